@@ -1,0 +1,1 @@
+"""A testing toolkit for multi-tenant Temporal workflows."""

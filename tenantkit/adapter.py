@@ -1,0 +1,1 @@
+"""What a platform tells the suites about itself."""

@@ -1,0 +1,1 @@
+"""Checks: pure functions from a trace and a policy to a verdict."""

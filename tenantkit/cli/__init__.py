@@ -1,0 +1,49 @@
+"""The `tenantkit` command. Each command lives in the module of its name."""
+
+from __future__ import annotations
+
+import importlib
+import sys
+from pathlib import Path
+from typing import Any
+
+import click
+
+from tenantkit.model.errors import TenantkitError
+from tenantkit.report.text import printable
+
+_COMMANDS = ("audit", "demo", "doctor", "fetch", "init", "replay", "show")
+
+
+class _Commands(click.Group):
+    """Imports a command only when it is asked for, since the SDK is slow to import."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _COMMANDS:
+            return None
+        command: click.Command = getattr(
+            importlib.import_module(f"{__name__}.{cmd_name}"), cmd_name
+        )
+        return command
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except TenantkitError as error:
+            click.echo("\n".join(map(printable, f"Error: {error}".splitlines())), err=True)
+            ctx.exit(2)
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="tenantkit")
+def main() -> None:
+    """Test multi-tenant Temporal workflows.
+
+    Exit status: 0 if everything held, 1 for a failing finding, 2 if something could not be
+    checked or the usage was wrong.
+    """
+    # Modules named on the command line import from the current folder.
+    sys.path.insert(0, str(Path.cwd()))

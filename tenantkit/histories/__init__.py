@@ -1,0 +1,1 @@
+"""Reading, decoding, storing and fetching workflow histories."""

@@ -1,0 +1,27 @@
+"""One run's raw history, with what is known about where it came from."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from temporalio.api.history.v1 import HistoryEvent
+
+
+@dataclass(frozen=True, kw_only=True)
+class History:
+    """The events of one run, oldest first, beginning with its start event."""
+
+    events: Sequence[HistoryEvent]
+    source: str = ""
+    workflow_id: str = ""
+    """Empty where the export does not hold it."""
+    run_id: str = ""
+    namespace: str = ""
+    lossy: bool = False
+    """Whether the payloads were rebuilt from a "readable" export, and so may differ in form."""
+
+    @property
+    def workflow_type(self) -> str:
+        """The type that the start event names."""
+        return self.events[0].workflow_execution_started_event_attributes.workflow_type.name

@@ -1,0 +1,49 @@
+"""The errors that tenantkit raises, one per kind of remedy."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from tenantkit.model.verdict import Finding, Verdict
+
+
+class TenantkitError(Exception):
+    """Base of every error that tenantkit raises."""
+
+
+class UsageError(TenantkitError):
+    """The test, adapter, policy or configuration is wrong, not the code under test."""
+
+
+class ServerError(TenantkitError):
+    """The Temporal server could not be found, started or reached, or it died."""
+
+
+class NeedsTimeSkipping(TenantkitError):
+    """The scenario has to skip time, and this server runs on real time."""
+
+
+class CheckFailed(TenantkitError, AssertionError):
+    """A check was violated, or had too little evidence to hold."""
+
+    def __init__(self, message: str, verdicts: Sequence[Verdict] = ()) -> None:
+        super().__init__(message)
+        self.verdicts = tuple(verdicts)
+
+    @property
+    def findings(self) -> tuple[Finding, ...]:
+        """The findings that made the checks fail."""
+        return tuple(f for verdict in self.verdicts for f in verdict.findings if f.fails)
+
+    @property
+    def codes(self) -> frozenset[str]:
+        """The codes of those findings."""
+        return frozenset(finding.code for finding in self.findings)
+
+
+class Inconclusive(CheckFailed):
+    """Nothing was violated, but a check had too little evidence to hold."""
+
+
+class Stuck(CheckFailed):
+    """The scenario cannot finish. Without the harness it would have hung."""

@@ -1,0 +1,78 @@
+"""A workflow run's history as plain, decoded data."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any, Literal
+
+Role = Literal[
+    "input", "result", "header", "memo", "search-attribute", "failure", "heartbeat", "detail"
+]
+RunStatus = Literal[
+    "running", "completed", "failed", "cancelled", "terminated", "timed-out", "continued"
+]
+
+
+@dataclass(frozen=True, slots=True)
+class Value:
+    """One decoded payload, or one piece of text that travelled with a step."""
+
+    role: Role
+    key: str
+    """An argument's position, or the name of a header, memo field or search attribute."""
+    data: Any = None
+    """Plain JSON data. Binary payloads are Latin-1 text, so that they can be searched."""
+    unreadable: str | None = None
+    """Why it could not be decoded, if so."""
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Event:
+    """One history event, reduced to what checks and reports need."""
+
+    id: int
+    time: datetime
+    kind: str
+    """Temporal's event type in Pascal case, such as `ActivityTaskScheduled`."""
+    name: str = ""
+    """The activity, workflow type, signal, update or marker. A step's later events repeat it."""
+    task_queue: str = ""
+    """Where the work was sent. A sticky queue shows as the queue that it stands for."""
+    namespace: str = ""
+    """The namespace of the child or external workflow, if the event names one."""
+    workflow_id: str = ""
+    """The child or external workflow that the event concerns."""
+    step_id: str = ""
+    """An activity's id, equal to `Call.step_id`."""
+    begun_by: int | None = None
+    """The event that scheduled or initiated this one's step."""
+    attempt: int = 0
+    seconds: float | None = None
+    """A timer's duration."""
+    local: bool = False
+    """Whether this marker records a local activity, which `name` then names."""
+    values: tuple[Value, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Run:
+    """One run of a workflow. Children and continue-as-new are runs of their own."""
+
+    workflow_id: str
+    run_id: str
+    workflow_type: str
+    namespace: str = ""
+    """Empty where an export does not say."""
+    task_queue: str = ""
+    tenant: str | None = None
+    """Whom the scenario started it for. Otherwise the policy's locators find the tenant."""
+    parent_workflow_id: str = ""
+    parent_run_id: str = ""
+    previous_run_id: str = ""
+    """The run that this one continues or retries."""
+    status: RunStatus = "running"
+    stubbed: bool = False
+    source: str = ""
+    """The file that it was read from, if any."""
+    events: tuple[Event, ...] = ()

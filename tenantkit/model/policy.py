@@ -1,0 +1,78 @@
+"""What a platform promises its tenants, in the form that checks read."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+from functools import cached_property
+
+from tenantkit.model.errors import UsageError
+from tenantkit.model.locator import Envelope, Locator
+from tenantkit.model.tenant import Tenant
+
+
+@dataclass(frozen=True, kw_only=True)
+class Policy:
+    """The tenants, where their ids live, and which queues belong to which region."""
+
+    tenants: Sequence[Tenant] = ()
+    tenant_of: Sequence[str | Callable[[Envelope], object]] = ()
+    """Locators, such as `header:tenant-id` or `input:0.tenant_id`."""
+    shared: Collection[str] = ()
+    """Workflow types that serve several tenants on purpose."""
+    regions: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    """Each region's task queues, as globs."""
+    anywhere: Sequence[str] = ()
+    """Globs of the task queues that belong to no region."""
+    region_of: Callable[[str, str], str | None] | None = None
+    """Maps a namespace and a task queue to a region, where globs cannot."""
+
+    def tenant(self, any_id: object) -> Tenant | None:
+        """The tenant with this name or id. `7` and `"7"` are the same id."""
+        return self._tenants_by_id.get(str(any_id))
+
+    def identify(self, envelope: Envelope) -> Iterator[tuple[str, str]]:
+        """Each locator that finds an id in the envelope, with that id."""
+        for locator in self._locators:
+            found = locator.find(envelope)
+            if found is not None:
+                yield locator.label, str(found)
+
+    def named_by(self, envelope: Envelope) -> Tenant | None:
+        """The first known tenant that the envelope names."""
+        return next(filter(None, (self.tenant(i) for _, i in self.identify(envelope))), None)
+
+    def is_anywhere(self, task_queue: str) -> bool:
+        """Whether the queue is declared to belong to no region."""
+        return any(fnmatchcase(task_queue, glob) for glob in self.anywhere)
+
+    def region(self, namespace: str, task_queue: str) -> str | None:
+        """The region of a queue, or None if the policy does not know it."""
+        if self.region_of is not None and (region := self.region_of(namespace, task_queue)):
+            return region
+        matching = [
+            region
+            for region, globs in self.regions.items()
+            if any(fnmatchcase(task_queue, glob) for glob in globs)
+        ]
+        if len(matching) > 1:
+            raise UsageError(
+                f"task queue {task_queue!r} matches the globs of {' and '.join(matching)}; "
+                "narrow them so that each queue has one region"
+            )
+        return matching[0] if matching else None
+
+    @cached_property
+    def _locators(self) -> tuple[Locator, ...]:
+        return tuple(Locator.parse(spec) for spec in self.tenant_of)
+
+    @cached_property
+    def _tenants_by_id(self) -> dict[str, Tenant]:
+        namespaces = [tenant.namespace for tenant in self.tenants]
+        by_id = {
+            t.namespace: t
+            for t in self.tenants
+            if t.namespace and namespaces.count(t.namespace) == 1
+        }
+        return by_id | {str(i): t for t in self.tenants for i in (*t.ids, t.name)}

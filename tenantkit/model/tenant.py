@@ -1,0 +1,32 @@
+"""A customer of the platform under test."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
+
+
+@dataclass(frozen=True)
+class Tenant:
+    """A tenant, and what the platform promises it."""
+
+    name: str
+    _: KW_ONLY
+    ids: Sequence[str | int] = ()
+    """Other ids by which the tenant appears in arguments, headers or workflow ids."""
+    region: str | None = None
+    tier: str | None = None
+    namespace: str | None = None
+    """Its own Temporal namespace, where tenants do not share one."""
+    budget: float | None = None
+    """The most that it may spend, in the unit of the adapter's costs."""
+    max_concurrent: int | None = None
+    """The most cases that it may have in progress at once."""
+    cap_group: str | None = None
+    """Tenants in one group, such as an organisation's workspaces, share `max_concurrent`."""
+    pool: str | None = None
+    """The reviewer pool that must get its reviews."""
+
+    def __post_init__(self) -> None:
+        if isinstance(self.ids, list):
+            object.__setattr__(self, "ids", tuple(self.ids))

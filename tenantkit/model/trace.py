@@ -1,0 +1,199 @@
+"""The immutable record of a scenario, or of exported histories, that checks judge."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from datetime import datetime
+from functools import cached_property
+from typing import Any, Literal
+
+from tenantkit.model.history import Run, Value
+
+CallKind = Literal["activity", "local-activity", "child"]
+CallStatus = Literal["running", "completed", "failed", "cancelled", "timed-out", "handed-off"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Call:
+    """One attempt at an activity, local activity or stubbed child workflow.
+
+    Histories omit failed attempts and local activities' arguments; calls have both.
+    """
+
+    name: str
+    kind: CallKind = "activity"
+    tenant: str | None = None
+    namespace: str = ""
+    workflow_id: str = ""
+    run_id: str = ""
+    step_id: str = ""
+    """Shared by the attempts of one step within a run."""
+    task_queue: str = ""
+    attempt: int = 1
+    started: datetime
+    ended: datetime | None = None
+    start_order: int = 0
+    """Its place among all that the scenario recorded. Times can tie; this cannot."""
+    end_order: int | None = None
+    status: CallStatus = "running"
+    """`handed-off` means left for asynchronous completion."""
+    stubbed: bool = False
+    ran: bool = True
+    """False if a fault stopped the attempt before the activity or its stub began."""
+    error: str | None = None
+    values: tuple[Value, ...] = ()
+    args: tuple[Any, ...] = field(default=(), compare=False, metadata={"stored": False})
+    """The arguments as the activity got them. A saved trace has them under `values` only."""
+    result: Any = field(default=None, compare=False, metadata={"stored": False})
+
+
+@dataclass(frozen=True, kw_only=True)
+class Message:
+    """Something said outside the histories: a client's request, or a log line."""
+
+    kind: Literal["start", "signal", "update", "query", "cancel", "terminate", "answer", "log"]
+    name: str = ""
+    tenant: str | None = None
+    """On whose behalf it was sent, or whose work logged it."""
+    namespace: str = ""
+    workflow_id: str = ""
+    run_id: str = ""
+    time: datetime
+    order: int = 0
+    error: str | None = None
+    values: tuple[Value, ...] = ()
+
+
+@dataclass(frozen=True)
+class Effect:
+    """Something that really happened outside Temporal, such as a payment or a stored row."""
+
+    tenant: str | int
+    """The tenant's name, or any of its ids."""
+    key: str
+    """Equal for the same effect in two runs of one scenario, so free of times and random ids."""
+    reversible: bool = field(default=False, kw_only=True)
+    """Whether the platform must undo it when the case fails or is cancelled."""
+    undoes: str | None = field(default=None, kw_only=True)
+    """For a compensation, the key of the effect that it reverses."""
+    data: Any = field(default=None, kw_only=True)
+    """What was written or sent. It is searched for other tenants' canaries."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class FaultRecord:
+    """An injected fault that fired."""
+
+    kind: str
+    step: str | None = None
+    tenant: str | None = None
+    workflow_id: str = ""
+    run_id: str = ""
+    attempt: int | None = None
+    time: datetime
+    last_durable_event: int | None = None
+    attempted: str = ""
+    """What the step had done when the fault struck."""
+    recovery: str = ""
+    """What the platform did next."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class CaseRecord:
+    """One business case that a scenario started for a tenant, and how it ended."""
+
+    tenant: str
+    key: str
+    namespace: str = ""
+    workflow_id: str = ""
+    run_id: str = ""
+    started: datetime
+    start_order: int = 0
+    status: str = "running"
+    """A run's status, or `refused` if the platform would not start the case."""
+    outcome: Any = None
+    """The business result as plain data, or the error's description."""
+    labels: frozenset[str] = frozenset()
+    """How the adapter reads the case: `review`, `approved`, `out-of-budget`, `over-cap`."""
+    pool: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class DecisionRecord:
+    """A reviewer's decision that a scenario sent to a case."""
+
+    workflow_id: str
+    namespace: str = ""
+    approve: bool
+    tenant: str
+    """The tenant that the reviewer acted for."""
+    pool: str | None = None
+    time: datetime
+    order: int = 0
+    error: str | None = None
+    """Why the platform refused it, if it did."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Checkpoint:
+    """A moment at which nothing could run, with what the platform's ledgers said then."""
+
+    time: datetime
+    order: int = 0
+    spent: Mapping[str, float] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Trace:
+    """Everything that happened. Checks read it and nothing changes it."""
+
+    runs: tuple[Run, ...] = ()
+    calls: tuple[Call, ...] = ()
+    messages: tuple[Message, ...] = ()
+    effects: tuple[Effect, ...] = ()
+    faults: tuple[FaultRecord, ...] = ()
+    cases: tuple[CaseRecord, ...] = ()
+    decisions: tuple[DecisionRecord, ...] = ()
+    checkpoints: tuple[Checkpoint, ...] = ()
+    canaries: Mapping[str, str] = field(default_factory=dict)
+    """The marker planted in each tenant's data. Exported histories have none."""
+    seed: int | None = None
+    ended: datetime | None = None
+
+    @property
+    def stubbed(self) -> tuple[str, ...]:
+        """The steps that a stub answered, whose real code this trace says nothing about."""
+        return tuple(sorted({call.name for call in self.calls if call.stubbed}))
+
+    def runs_of(self, case: CaseRecord) -> Iterator[Run]:
+        """The case's own run, the runs that continued it, and all their descendants."""
+        waiting = [self._runs_by_id[case.run_id]] if case.run_id in self._runs_by_id else []
+        while waiting:
+            run = waiting.pop(0)
+            yield run
+            waiting += self._offspring.get(run.run_id, ())
+
+    def calls_of(self, case: CaseRecord) -> list[Call]:
+        """The attempts made by the case's runs, in order."""
+        calls = [c for run in self.runs_of(case) for c in self._calls_by_run.get(run.run_id, ())]
+        return sorted(calls, key=lambda call: call.start_order)
+
+    @cached_property
+    def _runs_by_id(self) -> dict[str, Run]:
+        return {run.run_id: run for run in self.runs}
+
+    @cached_property
+    def _offspring(self) -> dict[str, list[Run]]:
+        offspring: dict[str, list[Run]] = {}
+        for run in self.runs:
+            if origin := run.previous_run_id or run.parent_run_id:
+                offspring.setdefault(origin, []).append(run)
+        return offspring
+
+    @cached_property
+    def _calls_by_run(self) -> dict[str, list[Call]]:
+        calls: dict[str, list[Call]] = {}
+        for call in self.calls:
+            calls.setdefault(call.run_id, []).append(call)
+        return calls

@@ -1,0 +1,68 @@
+"""What a check concludes."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+Severity = Literal["violation", "inconclusive", "warning"]
+Status = Literal["held", "violated", "inconclusive"]
+
+
+@dataclass(frozen=True)
+class Place:
+    """A spot in a trace that a finding points at."""
+
+    label: str
+    """The place's part in the finding, such as `source` or `found`."""
+    workflow_id: str
+    run_id: str = ""
+    event_id: int | None = None
+    what: str = ""
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One thing that a check found, under a permanent code such as `isolation/foreign-data`."""
+
+    code: str
+    message: str
+    severity: Severity = field(default="violation", kw_only=True)
+    places: tuple[Place, ...] = field(default=(), kw_only=True)
+    location: str | None = field(default=None, kw_only=True)
+    """The user's `file:line`, where it is known."""
+    likely: str = field(default="", kw_only=True)
+    """The usual cause, or the remedy."""
+    detail: str = field(default="", kw_only=True)
+    """Preformatted lines, such as a traceback or a side-by-side comparison."""
+
+    @property
+    def fails(self) -> bool:
+        """Whether this finding stops its check from holding."""
+        return self.severity != "warning"
+
+    @property
+    def event_id(self) -> int | None:
+        """The event at which the problem shows: that of the last place that has one."""
+        return next((p.event_id for p in reversed(self.places) if p.event_id is not None), None)
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """A check's conclusion, with the evidence that it rests on."""
+
+    check: str
+    findings: tuple[Finding, ...] = ()
+    examined: Mapping[str, int] = field(default_factory=dict)
+    """How much was looked at, such as `{"tenants": 2, "payloads": 14}`."""
+    notes: tuple[str, ...] = ()
+    """What this verdict cannot speak for, such as stubbed activities."""
+
+    @property
+    def status(self) -> Status:
+        """`violated` outranks `inconclusive`; warnings alone leave a check `held`."""
+        severities = {finding.severity for finding in self.findings}
+        if "violation" in severities:
+            return "violated"
+        return "inconclusive" if "inconclusive" in severities else "held"

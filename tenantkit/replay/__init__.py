@@ -1,0 +1,1 @@
+"""Replaying histories against workflow code."""

@@ -1,0 +1,1 @@
+"""Turning verdicts and traces into text, JSON, JUnit and HTML."""

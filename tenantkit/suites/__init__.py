@@ -1,0 +1,1 @@
+"""Suites that a platform reuses by subclassing."""
