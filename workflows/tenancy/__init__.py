@@ -1,0 +1,1 @@
+"""Long-lived workflows that keep tenants within their limits and queue their reviews."""

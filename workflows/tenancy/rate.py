@@ -1,0 +1,20 @@
+"""The rate limit: a sliding window of booked call times."""
+
+from dataclasses import dataclass, field
+
+# A minute and a margin, since a call starts a little after its slot.
+WINDOW_SECONDS = 62
+
+
+@dataclass
+class RateLimit:
+    slots: dict[str, float] = field(default_factory=dict)
+
+    def book(self, key: str, now: float, calls_per_minute: int) -> float:
+        """Return when the call may start. Asking again gives the same slot."""
+        if key not in self.slots:
+            self.slots = {old: at for old, at in self.slots.items() if at > now - WINDOW_SECONDS}
+            booked = sorted(self.slots.values())
+            has_room = len(booked) < calls_per_minute
+            self.slots[key] = now if has_room else booked[-calls_per_minute] + WINDOW_SECONDS
+        return self.slots[key]
