@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from temporalio.api.history.v1 import HistoryEvent
 
@@ -12,7 +12,7 @@ from temporalio.api.history.v1 import HistoryEvent
 class History:
     """The events of one run, oldest first, beginning with its start event."""
 
-    events: Sequence[HistoryEvent]
+    events: Sequence[HistoryEvent] = field(repr=False)
     source: str = ""
     workflow_id: str = ""
     """Empty where the export does not hold it."""

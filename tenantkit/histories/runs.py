@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Mapping
+from dataclasses import replace
 from datetime import UTC
 from functools import cache
 from typing import Any
@@ -55,6 +56,38 @@ def status_of(history: History) -> RunStatus:
     return _STATUS_AFTER.get(kind_of(history.events[-1].event_type), "running")
 
 
+def step_name(event: HistoryEvent) -> str:
+    """The activity, workflow type, signal, update or marker that the event itself names."""
+    which = event.WhichOneof("attributes")
+    return str(_name_facts(getattr(event, which)).get("name", "")) if which else ""
+
+
+def marker_data(marker: MarkerRecordedEventAttributes, key: str) -> Any:
+    """One of a marker's own details, which no codec touches. An empty dict if it has none."""
+    try:
+        return json.loads(marker.details[key].payloads[0].data) if key in marker.details else {}
+    except (IndexError, ValueError, RecursionError):
+        return {}
+
+
+def activity_context(
+    history: History, *, name: str, task_queue: str, step_id: str, local: bool = False
+) -> ActivitySerializationContext:
+    """What a codec was told when it encoded one of this run's activities."""
+    # Older SDKs' contexts have no activity id.
+    has_id = "activity_id" in ActivitySerializationContext.__dataclass_fields__
+    activity_id: dict[str, Any] = {"activity_id": step_id} if has_id else {}
+    return ActivitySerializationContext(
+        namespace=history.namespace,
+        workflow_id=history.workflow_id,
+        workflow_type=history.workflow_type,
+        activity_type=name,
+        activity_task_queue=task_queue,
+        is_local=local,
+        **activity_id,
+    )
+
+
 async def decode_run(history: History, decoder: Decoder) -> Run:
     """Decode every event and payload of a history."""
     start = history.events[0].workflow_execution_started_event_attributes
@@ -80,7 +113,7 @@ class _RunReader:
     def __init__(self, history: History, decoder: Decoder) -> None:
         start = history.events[0].workflow_execution_started_event_attributes
         self.workflow_id = history.workflow_id or start.workflow_id
-        self._history = history
+        self._history = replace(history, workflow_id=self.workflow_id)
         self._queue = start.task_queue.name
         self._decoder = decoder.within(
             WorkflowSerializationContext(namespace=history.namespace, workflow_id=self.workflow_id)
@@ -114,21 +147,14 @@ class _RunReader:
             if pointer in has and (begun_by := getattr(attributes, pointer)):
                 facts = {**self._facts.get(begun_by, {}), "begun_by": begun_by}
                 break
-        for field in ("activity_type", "workflow_type"):
-            if field in has and getattr(attributes, field).name:
-                facts["name"] = getattr(attributes, field).name
+        facts |= _name_facts(attributes)
         for field, fact in (
-            ("signal_name", "name"),
-            ("operation", "name"),
             ("activity_id", "step_id"),
             ("namespace", "namespace"),
             ("attempt", "attempt"),
         ):
             if field in has and getattr(attributes, field):
                 facts[fact] = getattr(attributes, field)
-        for field in ("accepted_request", "request"):
-            if field in has:
-                facts["name"] = getattr(attributes, field).input.name
         if "task_queue" in has:
             facts["task_queue"] = self._true_queue(kind, attributes.task_queue)
         if "workflow_execution" in has and attributes.workflow_execution.workflow_id:
@@ -137,8 +163,8 @@ class _RunReader:
             facts["workflow_id"] = attributes.workflow_id
         elif kind == "TimerStarted":
             facts["seconds"] = attributes.start_to_fire_timeout.ToTimedelta().total_seconds()
-        elif kind == "MarkerRecorded":
-            facts |= _marker_facts(attributes, self._queue)
+        elif facts.get("local"):
+            facts["task_queue"] = self._queue
         return facts
 
     def _true_queue(self, kind: str, queue: Any) -> str:
@@ -152,14 +178,12 @@ class _RunReader:
         namespace = facts.get("namespace") or self._history.namespace
         if kind.startswith("ActivityTask") or facts.get("local"):
             return self._decoder.within(
-                ActivitySerializationContext(
-                    namespace=namespace,
-                    workflow_id=self.workflow_id,
-                    workflow_type=self._history.workflow_type,
-                    activity_type=facts.get("name", ""),
-                    activity_task_queue=facts.get("task_queue", ""),
-                    is_local=bool(facts.get("local")),
-                    **_activity_id_option(facts.get("step_id", "")),
+                activity_context(
+                    self._history,
+                    name=facts.get("name", ""),
+                    task_queue=facts.get("task_queue", ""),
+                    step_id=facts.get("step_id", ""),
+                    local=bool(facts.get("local")),
                 )
             )
         if other := facts.get("workflow_id"):
@@ -180,30 +204,30 @@ class _RunReader:
         )
 
 
-def _activity_id_option(step_id: str) -> dict[str, Any]:
-    """Older SDKs' contexts have no activity id."""
-    known = "activity_id" in ActivitySerializationContext.__dataclass_fields__
-    return {"activity_id": step_id} if known else {}
+def _name_facts(attributes: Any) -> dict[str, Any]:
+    has = attributes.DESCRIPTOR.fields_by_name
+    if "marker_name" in has:
+        return _marker_facts(attributes)
+    names = [getattr(attributes, f).name for f in ("activity_type", "workflow_type") if f in has]
+    names += [getattr(attributes, f) for f in ("signal_name", "operation") if f in has]
+    names += [
+        getattr(attributes, f).input.name for f in ("accepted_request", "request") if f in has
+    ]
+    return {"name": names[0]} if names and names[0] else {}
 
 
-def _marker_facts(marker: MarkerRecordedEventAttributes, queue: str) -> dict[str, Any]:
+def _marker_facts(marker: MarkerRecordedEventAttributes) -> dict[str, Any]:
     if marker.marker_name not in ("core_local_activity", "LocalActivity"):
-        return {"name": marker.marker_name}
-
-    def detail(key: str) -> Any:
-        try:
-            return json.loads(marker.details[key].payloads[0].data) if key in marker.details else {}
-        except (IndexError, ValueError, RecursionError):
-            return {}
-
-    data = detail("data")
+        patch = marker_data(marker, "patch-data")
+        patch_id = patch.get("id") if isinstance(patch, dict) else None
+        return {"name": f"patch {patch_id}" if patch_id else marker.marker_name}
+    data = marker_data(marker, "data")
     data = data if isinstance(data, dict) else {}
     # The core SDKs, Go and Java each spell it their own way.
-    name = data.get("activity_type") or data.get("ActivityType") or detail("type")
+    name = data.get("activity_type") or data.get("ActivityType") or marker_data(marker, "type")
     return {
         "name": str(name or marker.marker_name),
         "step_id": str(data.get("activity_id", "")),
-        "task_queue": queue,
         "local": True,
     }
 

@@ -1,0 +1,258 @@
+"""From what a replay showed to findings."""
+
+from __future__ import annotations
+
+from temporalio.workflow import NondeterminismError
+
+from tenantkit.histories.payloads import Decoder
+from tenantkit.histories.runs import decode_run
+from tenantkit.model.verdict import Finding, Place, Severity
+from tenantkit.replay.divergence import find_divergence, side_by_side, unnoticed_divergence
+from tenantkit.replay.drift import UNDECODABLE, Drift, DriftFinder
+from tenantkit.replay.guesses import Guess
+from tenantkit.replay.locate import Line, format_line
+from tenantkit.replay.observe import Observation, Raised
+from tenantkit.replay.rules import ROUTING, ReplayRules, drift_kinds
+from tenantkit.replay.steps import ENDINGS, current_steps, pair, recorded_steps
+
+_PATCH = (
+    "keep the old behaviour for runs in flight: put the change behind workflow.patched(), or "
+    "deploy it as a new worker version. If the code did not change, it depends on something "
+    "outside the history, such as a global, a set's order or the clock"
+)
+_CODEC = "give the worker's converter and its keys: --data-converter MODULE:NAME"
+_DEADLOCK = "TMPRL1101"
+
+
+class Judge:
+    """Judges one observed replay."""
+
+    def __init__(self, seen: Observation, decoder: Decoder, rules: ReplayRules) -> None:
+        self.findings: list[Finding] = []
+        self.notes: list[str] = []
+        self.verified = len(seen.history.events)
+        """How many events the code is known to agree with."""
+        self._seen = seen
+        self._decoder = decoder
+        self._rules = rules
+        self._recorded = recorded_steps(seen.history.events)
+        self._current = [
+            step
+            for step in current_steps(seen.issued)
+            if not (seen.ending_hidden and step.kind in ENDINGS)
+        ]
+        self._pairs = pair(self._recorded, self._current)
+
+    async def judge(self) -> None:
+        """Fill in `findings`, `notes` and `verified`."""
+        seen = self._seen
+        if (
+            seen.raised
+            or seen.refusal
+            or seen.stalled
+            or not seen.activations
+            or unnoticed_divergence(self._recorded, self._current, self._pairs)
+        ):
+            finding = await self._failure()
+            self.findings.append(finding)
+            self.verified = max((finding.event_id or 1) - 1, 0) if seen.activations else 0
+            return
+        finder = DriftFinder(seen.history, self._decoder, self._rules)
+        for recorded, current in self._pairs.items():
+            await finder.compare(recorded, current)
+        # A step in a loop drifts the same way each time round.
+        distinct: dict[tuple[str, str, str | None], Finding] = {}
+        for drift in finder.found:
+            if found := self._drift(drift):
+                distinct.setdefault((found.code, found.message, found.location), found)
+        self.findings += distinct.values()
+
+    async def _failure(self) -> Finding:
+        seen, refusal = self._seen, str(self._seen.refusal or "")
+        if seen.raised and seen.raised.loading:
+            return self._finding(
+                "workflow-not-loaded",
+                f"importing {seen.history.workflow_type} raised {seen.raised.type}: "
+                f"{seen.raised.message}",
+                "inconclusive",
+                line=seen.raised.line,
+                likely="give the worker's sandbox settings: --workflow-runner MODULE:NAME",
+            )
+        if _DEADLOCK in refusal or seen.stalled:
+            return self._stuck(deadlocked=_DEADLOCK in refusal)
+        if undecodable := await self._first_undecodable():
+            return undecodable
+        if seen.raised:
+            return self._raised(seen.raised)
+        if not seen.activations or (
+            seen.refusal
+            and not isinstance(seen.refusal, NondeterminismError)
+            and "TMPRL1100" not in refusal
+        ):
+            return self._finding(
+                "refused",
+                "the SDK's replayer could not work through this history",
+                "inconclusive",
+                seen.task or None,
+                likely="export it again; it may be edited, from another language's SDK, or from a "
+                "newer SDK than this one. --show-values gives the SDK's own words",
+                detail=refusal[:500] if self._rules.show_values else "",
+            )
+        return self._nondeterminism(refusal)
+
+    def _stuck(self, *, deadlocked: bool) -> Finding:
+        seen = self._seen
+        line = seen.busy_at
+        if deadlocked:
+            return self._finding(
+                "workflow-stuck",
+                "the workflow's code ran for 2 seconds without awaiting anything",
+                "violation",
+                seen.task,
+                line=line or seen.entry,
+                likely="a loop that never awaits, or a blocking call that belongs in an activity",
+            )
+        return self._finding(
+            "timeout",
+            f"the replay made no progress for {self._rules.timeout:g} seconds",
+            "inconclusive",
+            seen.task or None,
+            line=line or seen.entry,
+            likely="workflow code that blocks or swallows BaseException, or a codec that waits "
+            "for a service; if it is only slow, raise --timeout",
+        )
+
+    async def _first_undecodable(self) -> Finding | None:
+        run = await decode_run(self._seen.history, self._decoder)
+        # Later payloads had not reached the code, so they cannot be why it failed.
+        reached = next(
+            (s.task for s in self._recorded if s.task > self._seen.task), len(run.events)
+        )
+        for event in run.events[:reached]:
+            for value in event.values:
+                if value.unreadable and value.role != "header":
+                    return self._undecodable(value.unreadable, event.id)
+        return None
+
+    def _undecodable(self, why: str, event_id: int) -> Finding:
+        lacking = " and ".join(f"--{g.field.replace('_', '-')}" for g in self._seen.guesses)
+        return self._finding(
+            "missing-codec",
+            f"a payload could not be decoded: {why}",
+            "inconclusive",
+            event_id,
+            likely=_CODEC + (f". If its key depends on them, add {lacking}" if lacking else ""),
+        )
+
+    def _raised(self, raised: Raised) -> Finding:
+        if guess := self._explaining_guess(raised.message):
+            return self._guessed(guess, raised.task, raised.line)
+        hidden = not self._rules.show_values
+        return self._finding(
+            "workflow-error",
+            f"the code now raises {raised.type} in a workflow task that the recorded run completed",
+            "violation",
+            raised.task,
+            line=raised.line or self._seen.entry,
+            likely="the code must still accept what older runs hold: give new fields a default, or "
+            "use workflow.patched()" + (". --show-values gives the message" if hidden else ""),
+            detail="" if hidden else raised.message[:1000],
+        )
+
+    def _nondeterminism(self, refusal: str) -> Finding:
+        steps = self._recorded, self._current, self._pairs
+        last_event = self._seen.history.events[-1].event_id
+        found = find_divergence(*steps, refusal=refusal, last_event=last_event)
+        before = [step.line for step in self._current if step.line]
+        line = found.current.line if found.current else before[-1] if before else self._seen.entry
+        table = side_by_side(found, *steps)
+        same_step = found.recorded and found.current and found.recorded.label == found.current.label
+        if guess := self._explaining_guess(
+            found.current.key[-1] if found.current and same_step else ""
+        ):
+            return self._guessed(guess, found.event_id, line, table)
+        return self._finding(
+            "nondeterminism",
+            found.message,
+            "violation",
+            found.event_id,
+            line=line,
+            likely=_PATCH,
+            detail=table,
+        )
+
+    def _drift(self, drift: Drift) -> Finding | None:
+        step, event_id, line = drift.recorded, drift.recorded.event_id, drift.current.line
+        if drift.kind == UNDECODABLE:
+            return self._undecodable(drift.what.partition(": ")[2], event_id)
+        name = step.name or step.kind
+        for accepted in self._rules.accept:
+            if accepted.covers(self._seen.history.workflow_type, name, drift.kind, drift.now):
+                note = f"accepted {drift.kind} drift of {step.label}: {accepted.reason}"
+                self.notes += [] if note in self.notes else [note]
+                return None
+        if guess := self._explaining_guess(drift.now):
+            return self._guessed(guess, event_id, line)
+        effect = "go somewhere else" if drift.kind in ROUTING else "behave differently"
+        cause = (
+            "give replay the worker's interceptors. Otherwise, " if drift.kind == "headers" else ""
+        )
+        return self._finding(
+            f"{drift.kind}-drift",
+            f"{step.label}: {drift.what}",
+            "violation" if drift.kind in drift_kinds(self._rules.fail_on_drift) else "warning",
+            event_id,
+            line=line,
+            likely=f"{cause}runs that have yet to reach this step will {effect}. If that is meant, "
+            f'add [[tool.tenantkit.accept-drift]] with step = "{name}", kind = "{drift.kind}" '
+            "and a reason",
+            detail=drift.values if self._rules.show_values else "",
+        )
+
+    def _explaining_guess(self, now: str) -> Guess | None:
+        """The stand-in that shows in the mismatch, or that the code may have branched on."""
+        for guess in self._seen.guesses:
+            if guess.stand_in in now or guess.inspected:
+                return guess
+            passed_on = guess.stand_in.encode()
+            if guess.read and not any(
+                passed_on in one.command.SerializeToString() for one in self._seen.issued
+            ):
+                return guess
+        return None
+
+    def _guessed(self, guess: Guess, event_id: int, line: Line | None, detail: str = "") -> Finding:
+        name, flag = guess.field.replace("_", " "), guess.field.replace("_", "-")
+        return self._finding(
+            f"unknown-{flag}",
+            f"the code uses the {name}, which this history lacks; that may explain a mismatch",
+            "inconclusive",
+            event_id,
+            line=line,
+            likely=f"give it with --{flag}, or export the history with `tenantkit fetch`",
+            detail=detail,
+        )
+
+    def _finding(
+        self,
+        code: str,
+        message: str,
+        severity: Severity,
+        event_id: int | None = None,
+        *,
+        line: Line | None = None,
+        likely: str,
+        detail: str = "",
+    ) -> Finding:
+        history = self._seen.history
+        guessed = any(guess.field == "workflow_id" for guess in self._seen.guesses)
+        workflow_id = "" if guessed else history.workflow_id
+        return Finding(
+            f"replay/{code}",
+            message,
+            severity=severity,
+            places=(Place("found", workflow_id, history.run_id, event_id, history.workflow_type),),
+            location=format_line(line),
+            likely=likely,
+            detail=detail,
+        )

@@ -1,0 +1,107 @@
+"""Finding the line of the user's code behind a command or an error."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+import re
+import sys
+import sysconfig
+import traceback
+import weakref
+from functools import cache
+from pathlib import Path
+from types import FrameType
+from typing import Any
+
+import temporalio
+
+from tenantkit.histories.sdk_private import LOOP_FUNCTION
+
+Line = tuple[str, int]
+
+# An interceptor's frame is the user's too, but it is the same for every step.
+_INTERCEPTING = frozenset(
+    {
+        "continue_as_new",
+        "signal_child_workflow",
+        "signal_external_workflow",
+        "start_activity",
+        "start_child_workflow",
+        "start_local_activity",
+        "start_nexus_operation",
+    }
+)
+_STANDARD_LIBRARY = sysconfig.get_path("stdlib") + os.sep
+_OURS = Path(__file__).parent.parent
+_LIBRARIES = tuple(
+    f"{folder}{os.sep}"
+    for folder in (
+        Path(temporalio.__file__).parent,
+        *(_OURS / part for part in ("histories", "replay", "runtime")),
+    )
+)
+
+
+@cache
+def is_users(file: str) -> bool:
+    """Whether a source file is neither Python's, the SDK's nor ours."""
+    if file.startswith(("<", *_LIBRARIES)):
+        return False
+    return "-packages" in file or not file.startswith(_STANDARD_LIBRARY)
+
+
+def format_line(line: Line | None) -> str | None:
+    """`file:line`, relative to the current folder if the file is below it."""
+    if line is None:
+        return None
+    file = Path(line[0])
+    if file.is_relative_to(Path.cwd()):
+        file = file.relative_to(Path.cwd())
+    return f"{file.as_posix()}:{line[1]}"
+
+
+def line_in_trace(stack_trace: str) -> Line | None:
+    """The innermost of the user's lines in a formatted traceback."""
+    frames = re.findall(r'^ *File "(.+)", line (\d+)', stack_trace, re.MULTILINE)
+    return next(((file, int(line)) for file, line in reversed(frames) if is_users(file)), None)
+
+
+def line_in_stack(frame: FrameType | None) -> Line | None:
+    """The innermost of the user's lines in a running workflow's stack."""
+    while frame is not None and (code := frame.f_code).co_name != LOOP_FUNCTION:
+        if is_users(code.co_filename) and code.co_name not in _INTERCEPTING:
+            return code.co_filename, frame.f_lineno
+        frame = frame.f_back
+    return None
+
+
+class LineFinder:
+    """Tells which of the user's lines one workflow instance is acting for."""
+
+    def __init__(self, loop: Any) -> None:
+        self._loop = loop
+        self._origins: weakref.WeakKeyDictionary[Any, Line | None] = weakref.WeakKeyDictionary()
+        create_task = loop.create_task
+
+        # `gather(execute_activity(...))` runs the step in a task with none of the user's frames.
+        def create_and_remember(*args: Any, **options: Any) -> Any:
+            task = create_task(*args, **options)
+            self._origins[task] = self.current()
+            return task
+
+        loop.create_task = create_and_remember
+
+    def current(self) -> Line | None:
+        """The running line; else the one that raised; else the one that started this task."""
+        if running := line_in_stack(sys._getframe(2)):
+            return running
+        raised = [
+            (frame.f_code.co_filename, line)
+            for frame, line in traceback.walk_tb(sys.exc_info()[2])
+            if is_users(frame.f_code.co_filename) and frame.f_code.co_name not in _INTERCEPTING
+        ]
+        if raised:
+            return raised[-1]
+        task = asyncio.current_task(self._loop)
+        return self._origins.get(task) if task else None

@@ -1,0 +1,111 @@
+"""What counts as drift, and which drift fails."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+
+from tenantkit.model.errors import UsageError
+
+ROUTING = ("queue", "namespace", "target")
+DRIFT_KINDS = (
+    *ROUTING,
+    "input",
+    "headers",
+    "memo",
+    "search-attributes",
+    "timer",
+    "timeouts",
+    "retry",
+    "priority",
+    "options",
+    "result",
+)
+_GROUPS = {"all": DRIFT_KINDS, "routing": ROUTING, "none": ()}
+_SPELLINGS = {"header": "headers", "timeout": "timeouts", "retry-policy": "retry"}
+# These differ on every run by design.
+_TRACING_HEADERS = (
+    "_tracer-data",
+    "traceparent",
+    "tracestate",
+    "baggage",
+    "b3",
+    "x-b3-*",
+    "sentry-trace",
+    "uber-trace-id",
+    "x-amzn-trace-id",
+    "x-datadog-*",
+    "dd_trace_span",
+    "*langsmith*",
+    "__openai_span",
+)
+
+
+def drift_kinds(names: str | Collection[str]) -> frozenset[str]:
+    """The kinds that a list or a comma-separated text names. `all`, `routing` and `none` too."""
+    kinds: set[str] = set()
+    for given in names.split(",") if isinstance(names, str) else names:
+        name = given.strip().lower().removeprefix("replay/").removesuffix("-drift")
+        name = _SPELLINGS.get(name, name)
+        if name not in _GROUPS and name not in DRIFT_KINDS:
+            choices = ", ".join([*_GROUPS, *DRIFT_KINDS])
+            raise UsageError(f"{given!r} is no kind of drift; choose from {choices}")
+        kinds.update(_GROUPS.get(name, (name,)))
+    return frozenset(kinds)
+
+
+@dataclass(frozen=True, kw_only=True)
+class AcceptedDrift:
+    """An intended change to one step, which replay then notes and does not report."""
+
+    step: str
+    """The step as findings name it: an activity, child type or signal, or such as `timer`."""
+    kind: str
+    reason: str
+    workflow: str | None = None
+    """Only in this workflow type."""
+    to: str | None = None
+    """Only while the new queue, namespace or target matches this glob."""
+
+    def __post_init__(self) -> None:
+        drift_kinds(self.kind)
+        if not self.reason.strip():
+            raise UsageError(f"the accepted drift of {self.step!r} needs a reason")
+
+    def covers(self, workflow: str, step: str, kind: str, now: str) -> bool:
+        """Whether this is the change that was accepted."""
+        return (
+            self.step == step
+            and kind in drift_kinds(self.kind)
+            and self.workflow in (None, workflow)
+            and (self.to is None or fnmatchcase(now, self.to))
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReplayRules:
+    """How histories are judged."""
+
+    fail_on_drift: str | Collection[str] = "routing"
+    accept: Sequence[AcceptedDrift] = ()
+    ignore_headers: Sequence[str] = ()
+    """Globs of headers that differ on every run, besides the usual tracing ones."""
+    workflow_id: str = ""
+    """For histories that hold none."""
+    namespace: str = ""
+    """For histories that hold none."""
+    show_values: bool = False
+    """Whether findings may quote payloads and exception messages."""
+    timeout: float = 20
+    """Seconds that a replay may go without finishing a workflow task."""
+
+    def __post_init__(self) -> None:
+        drift_kinds(self.fail_on_drift)
+        if not 0 < self.timeout <= 86_400:
+            raise UsageError(f"the replay timeout must be above 0 and within a day: {self.timeout}")
+
+    def ignores_header(self, name: str) -> bool:
+        """Whether a change in this header means nothing."""
+        globs = (*_TRACING_HEADERS, *self.ignore_headers)
+        return any(fnmatchcase(name.lower(), glob.lower()) for glob in globs)

@@ -1,0 +1,52 @@
+"""The replay check that the harness runs as a scenario ends."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from temporalio.runtime import Runtime
+
+from tenantkit.histories.history import History
+from tenantkit.model.verdict import Finding, Verdict
+from tenantkit.replay.gate import ReplayGate
+from tenantkit.replay.rules import ReplayRules
+
+# The payloads are the test's own, so they may be shown.
+_RULES = ReplayRules(fail_on_drift="none", show_values=True)
+
+
+async def replay_scenario(
+    histories: Sequence[History], worker: Mapping[str, Any], *, runtime: Runtime | None = None
+) -> Verdict:
+    """Replay runs against the code that has just produced them.
+
+    `worker` holds keyword arguments for the SDK's `Replayer`. Nondeterminism is a violation, and
+    drift is a warning.
+    """
+    findings: list[Finding] = []
+    examined = {"histories": 0, "events": 0}
+    unstarted = 0
+    async with ReplayGate({**worker, "runtime": runtime or worker.get("runtime")}, _RULES) as gate:
+        for history in sorted(histories, key=lambda history: history.namespace):
+            result = await gate.replay(history)
+            if any(finding.code == "replay/nothing-to-replay" for finding in result.findings):
+                unstarted += 1
+                continue
+            findings += map(_for_unchanged_code, result.findings)
+            examined["histories"] += 1
+            examined["events"] += result.verified or 0
+    notes = (f"runs left out for having no completed workflow task: {unstarted}",)
+    return Verdict("replay", tuple(findings), examined, notes if unstarted else ())
+
+
+def _for_unchanged_code(finding: Finding) -> Finding:
+    """Advice on deploying a change is no help when the same code ran a moment ago."""
+    if finding.severity == "inconclusive" or finding.code == "replay/workflow-stuck":
+        return finding
+    return replace(
+        finding,
+        likely="the code depends on something outside its history, such as a global, a set's order "
+        "or the clock; use workflow.now(), workflow.random() and workflow.uuid4(), or an activity",
+    )
