@@ -170,10 +170,10 @@ class LoanApproval:
             await steps.run("human_review", ticket)
             escalate_at = workflow.time() + self._terms.review_deadline_seconds
             expire_at = workflow.time() + self._terms.review_expiry_seconds
-            state.stage = "in_review"
             # A wait of days must not use up the tenant's cap.
             await steps.release_permit()
 
+            state.stage = "in_review"
             await steps.wait_for(self._is_decided, until=escalate_at)
             if not self._is_decided():
                 state.stage = "escalated"
