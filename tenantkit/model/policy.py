@@ -4,12 +4,28 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from datetime import timedelta
 from fnmatch import fnmatchcase
 from functools import cached_property
 
 from tenantkit.model.errors import UsageError
 from tenantkit.model.locator import Envelope, Locator
 from tenantkit.model.tenant import Tenant
+from tenantkit.model.trace import Call
+
+Step = str | Callable[[Call], bool]
+"""A step's name, or a test on its calls."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReviewRules:
+    """Which steps mark the stages of a human review."""
+
+    opened: Step
+    gated: Sequence[Step]
+    refused: Sequence[Step] = ()
+    escalation: Step | None = None
+    deadline: timedelta | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,6 +43,11 @@ class Policy:
     """Globs of the task queues that belong to no region."""
     region_of: Callable[[str, str], str | None] | None = None
     """Maps a namespace and a task queue to a region, where globs cannot."""
+    costs: Mapping[str, float | Callable[[Call], float]] = field(default_factory=dict)
+    """The price of each paid step."""
+    reviews: ReviewRules | None = None
+    capped_step: Step | None = None
+    """A step that a case runs only while it holds a permit."""
 
     def tenant(self, any_id: object) -> Tenant | None:
         """The tenant with this name or id. `7` and `"7"` are the same id."""

@@ -52,7 +52,7 @@ class Call:
 class Message:
     """Something said outside the histories: a client's request, or a log line."""
 
-    kind: Literal["start", "signal", "update", "query", "cancel", "terminate", "answer", "log"]
+    kind: Literal["start", "signal", "update", "query", "cancel", "terminate", "log"]
     name: str = ""
     tenant: str | None = None
     """On whose behalf it was sent, or whose work logged it."""
@@ -62,6 +62,8 @@ class Message:
     time: datetime
     order: int = 0
     error: str | None = None
+    probe: bool = False
+    """Whether the test sent it as an outsider, so that its foreign identity is no leak."""
     values: tuple[Value, ...] = ()
 
 

@@ -1,0 +1,164 @@
+"""Each tenant's work stays on the task queues of its region."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from tenantkit.checks.canaries import Canaries
+from tenantkit.checks.owners import Owners, notes_on, place, step_envelope
+from tenantkit.model.history import Event, Run, Value
+from tenantkit.model.policy import Policy
+from tenantkit.model.tenant import Tenant
+from tenantkit.model.trace import Trace
+from tenantkit.model.verdict import Finding, Place, Verdict
+
+UNSERVED_REGION = "nowhere"
+"""The region given to a tenant in order to see the platform refuse it."""
+
+_KIND_OF_WORK = {
+    "WorkflowExecutionStarted": "workflow",
+    "WorkflowTaskScheduled": "workflow",
+    "ActivityTaskScheduled": "activity",
+    "StartChildWorkflowExecutionInitiated": "child",
+    "WorkflowExecutionContinuedAsNew": "continue-as-new",
+}
+_CODE_AND_CAUSE = {
+    "workflow": ("residency/workflow", "the starter picks the queue without the tenant's region"),
+    "activity": ("residency/activity", "a fixed, default or fallback task_queue on this step"),
+    "child": ("residency/child", "a fixed or default task_queue on the child workflow"),
+    "continue-as-new": ("residency/continue-as-new", "a task_queue given to continue_as_new"),
+    "local-activity": (
+        "residency/local-activity",
+        "a local activity runs on its workflow's worker: use a regular one on a regional queue",
+    ),
+}
+
+
+class _Work(NamedTuple):
+    kind: str
+    name: str
+    tenant: Tenant
+    namespace: str
+    queue: str
+    where: Place
+
+
+def check_residency(trace: Trace, policy: Policy) -> Verdict:
+    """Judge whether work stayed in region. It serves scenarios and exported histories alike."""
+    owners = Owners(trace, policy)
+    work = list(_work(trace, policy, owners))
+    distinct = {
+        (w.kind, w.name, w.queue, w.where.run_id or w.where.workflow_id): w for w in work[::-1]
+    }
+    findings = [f for item in reversed(distinct.values()) if (f := _judge(item, policy))]
+    findings += _data_out_of_region(trace, policy, owners)
+    for run in trace.runs:
+        if not owners.is_shared(run) and owners.of(run) is None:
+            findings.append(owners.unknown("residency", run))
+    if not trace.runs and not trace.cases:
+        findings.append(
+            Finding("residency/no-evidence", "no workflow ran", severity="inconclusive")
+        )
+    examined = {
+        "tenants": len({item.tenant.name for item in work}),
+        "tasks": len(work),
+        "queues": len({item.queue for item in work}),
+    }
+    return Verdict("residency", tuple(dict.fromkeys(findings)), examined, notes_on(trace))
+
+
+def _work(trace: Trace, policy: Policy, owners: Owners) -> Iterator[_Work]:
+    for run in trace.runs:
+        owner = owners.of(run)
+        for event in run.events[:1] if run.stubbed else run.events:
+            kind = "local-activity" if event.local else _KIND_OF_WORK.get(event.kind)
+            if kind is None:
+                continue
+            # A shared workflow belongs to nobody, but a step of it may be one tenant's.
+            tenant = owner or (
+                None if kind == "workflow" else policy.named_by(step_envelope(event))
+            )
+            if tenant is not None and not (owner is None and kind == "continue-as-new"):
+                name = run.workflow_type if kind == "workflow" else event.name
+                queue = event.task_queue or run.task_queue
+                where = place("found", run, event, f"{name} on {queue}")
+                yield _Work(kind, name, tenant, event.namespace or run.namespace, queue, where)
+
+
+def _judge(work: _Work, policy: Policy) -> Finding | None:
+    tenant = work.tenant
+    if policy.is_anywhere(work.queue):
+        return None
+    region = policy.region(work.namespace, work.queue)
+    if tenant.region is None:
+        return Finding(
+            "residency/no-region",
+            f"{tenant.name} has no region to compare with",
+            severity="inconclusive",
+            likely="give the tenant a region",
+        )
+    if region is None:
+        return Finding(
+            "residency/unknown-queue",
+            f"{tenant.name}'s {work.name} ran on {work.queue}, which belongs to no known region",
+            severity="inconclusive",
+            places=(work.where,),
+            likely="add the queue to a region's globs, or to `anywhere` if it carries only ids",
+        )
+    if region == tenant.region:
+        return None
+    if tenant.region == UNSERVED_REGION:
+        return Finding(
+            "residency/unknown-region-accepted",
+            f"a tenant of a region that the platform does not serve was run in {region}",
+            places=(work.where,),
+            likely="a default in the lookup from region to queue: refuse the request instead",
+        )
+    code, likely = _CODE_AND_CAUSE[work.kind]
+    message = f"{tenant.name} belongs in {tenant.region}, but its {work.name} ran in {region}"
+    return Finding(code, message, places=(work.where,), likely=likely)
+
+
+def _data_out_of_region(trace: Trace, policy: Policy, owners: Owners) -> Iterator[Finding]:
+    """Global queues and shared workflows may handle ids, but never a canary from elsewhere."""
+    canaries = Canaries(trace.canaries)
+    reported: set[tuple[str, str, str]] = set()
+    for kind, namespace, queue, values, where in _handled_apart(trace, policy, owners):
+        for name, path in canaries.within(values):
+            tenant = policy.tenant(name)
+            anywhere = policy.is_anywhere(queue)
+            if tenant is None or (kind, name, where.run_id) in reported:
+                continue
+            if anywhere or policy.region(namespace, queue) != tenant.region:
+                reported.add((kind, name, where.run_id))
+                code, likely = _CODE_AND_CAUSE["local-activity"]
+                if kind != "local-activity":
+                    code = "residency/data-out-of-region"
+                    likely = "send only ids through global queues and other regions' workflows"
+                what = f"{where.what}, {path}"
+                yield Finding(
+                    code,
+                    f"{name} belongs in {tenant.region}, but its data was handled on {queue}",
+                    places=(Place("found", where.workflow_id, where.run_id, where.event_id, what),),
+                    likely=likely,
+                )
+
+
+def _handled_apart(
+    trace: Trace, policy: Policy, owners: Owners
+) -> Iterator[tuple[str, str, str, Sequence[Value], Place]]:
+    def of_event(run: Run, event: Event) -> tuple[str, str, str, Sequence[Value], Place]:
+        where = place("found", run, event, f"{event.kind} {event.name}".rstrip())
+        kind = "local-activity" if event.local else "workflow"
+        return kind, run.namespace, run.task_queue, event.values, where
+
+    if not trace.canaries:
+        return
+    for call in trace.calls:
+        if policy.is_anywhere(call.task_queue):
+            where = Place("found", call.workflow_id, call.run_id, None, call.name)
+            yield call.kind, call.namespace, call.task_queue, call.values, where
+    for run in trace.runs:
+        if owners.is_shared(run) or policy.is_anywhere(run.task_queue):
+            yield from (of_event(run, event) for event in run.events if event.values)
