@@ -27,6 +27,7 @@ _STATUS_AFTER: Mapping[str, RunStatus] = {
     "WorkflowExecutionTimedOut": "timed-out",
     "WorkflowExecutionContinuedAsNew": "continued",
 }
+CLOSING_KINDS = frozenset(_STATUS_AFTER)
 _ROLE_OF_FIELD: Mapping[str, Role] = {
     "input": "input",
     "args": "input",
@@ -162,7 +163,7 @@ class _RunReader:
         if kind == "StartChildWorkflowExecutionInitiated":
             facts["workflow_id"] = attributes.workflow_id
         elif kind == "TimerStarted":
-            facts["seconds"] = attributes.start_to_fire_timeout.ToTimedelta().total_seconds()
+            facts["seconds"] = _seconds(attributes.start_to_fire_timeout)
         elif facts.get("local"):
             facts["task_queue"] = self._queue
         return facts
@@ -202,6 +203,11 @@ class _RunReader:
         return values + (
             await decoder.failure(marker.failure) if marker.HasField("failure") else []
         )
+
+
+def _seconds(duration: Any) -> float:
+    """A damaged file can hold more seconds than a timedelta does."""
+    return float(min(max(duration.seconds + duration.nanos / 1e9, 0), 1e12))
 
 
 def _name_facts(attributes: Any) -> dict[str, Any]:

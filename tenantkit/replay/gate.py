@@ -32,12 +32,18 @@ class ReplayGate:
         self._worker = worker
         self._rules = rules or ReplayRules()
         self._session: Session | None = None
+        self._stalled = False
 
     async def __aenter__(self) -> Self:
         return self
 
     async def __aexit__(self, *error: object) -> None:
         await self._close()
+
+    @property
+    def tainted(self) -> bool:
+        """Whether a replay was given up on, so that its code may still be running."""
+        return self._stalled
 
     async def replay(self, history: History) -> HistoryResult:
         """Replay a history. Whatever goes wrong with it is in the result."""
@@ -76,10 +82,13 @@ class ReplayGate:
             hides_ending(history.events),
         )
         await session.replay(seen, rules.timeout)
+        self._stalled |= seen.stalled
         judge = Judge(seen, Decoder(session.converter), rules)
         await judge.judge()
-        if unseen := len(history.events) - len(events):
-            judge.notes.append(f"no workflow task completed after the last {unseen} events")
+        if len(events) < len(history.events):
+            judge.notes.append(
+                "events after the last completed workflow task have no code to verify"
+            )
         return HistoryResult.of(
             history, _status(judge.findings), judge.findings, judge.notes, verified=judge.verified
         )

@@ -1,0 +1,131 @@
+"""What `show`, `replay` and `audit` share: their options, output and exit status."""
+
+from __future__ import annotations
+
+import io
+import os
+import sys
+import time
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, NoReturn, TypeVar
+
+import click
+
+from tenantkit.histories.result import HistoryResult
+from tenantkit.model.config import load_config
+from tenantkit.model.errors import UsageError
+from tenantkit.report.annotations import format_annotation
+from tenantkit.report.results_json import JsonResults
+from tenantkit.report.results_junit import JunitResults
+from tenantkit.report.results_text import Summary, format_unreadable
+from tenantkit.report.text import printable
+
+_Command = TypeVar("_Command", bound=Callable[..., Any])
+_REDRAW_SECONDS = 0.1
+
+
+def history_options(command: _Command) -> _Command:
+    """Add the paths, and the options for decoding and output."""
+    for add in (
+        click.option(
+            "--junit",
+            type=click.Path(dir_okay=False, path_type=Path),
+            help="Also write JUnit XML to this file.",
+        ),
+        click.option("--format", type=click.Choice(["text", "json"]), help="Default: text."),
+        click.option("--data-converter", metavar="MODULE:NAME", help="The converter or codec."),
+        click.argument("histories", nargs=-1, metavar="PATH..."),
+    ):
+        command = add(command)
+    return command
+
+
+def identity_options(command: _Command) -> _Command:
+    """Add the options that supply what an export may lack."""
+    for name, metavar in (("--namespace", "NAME"), ("--workflow-id", "ID")):
+        command = click.option(name, metavar=metavar, help="For histories that hold none.")(command)
+    return command
+
+
+def settings_from(options: Mapping[str, Any]) -> dict[str, Any]:
+    """`[tool.tenantkit]`, overridden by the options that were given."""
+    given = {k.replace("_", "-"): v for k, v in options.items() if v is not None and v != ()}
+    settings = load_config() | given
+    if not settings.get("histories"):
+        raise UsageError(
+            "give a file, a folder or -, or set histories under [tool.tenantkit] in pyproject.toml"
+        )
+    return settings
+
+
+class Output:
+    """Results go to standard output as they come, and progress to standard error."""
+
+    def __init__(self, command: str, settings: Mapping[str, Any]) -> None:
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(errors="backslashreplace")
+        self._command = command
+        self._stdout = sys.stdout
+        self._summary = Summary()
+        self._json = JsonResults(sys.stdout) if settings.get("format") == "json" else None
+        self._junit = JunitResults(settings["junit"], command) if "junit" in settings else None
+        self._count = 0
+        self._drawn_at = 0.0
+        self._on_terminal = sys.stderr.isatty()
+
+    @property
+    def is_text(self) -> bool:
+        """Whether standard output is for people."""
+        return self._json is None
+
+    def skipped(self, path: str) -> None:
+        """Say that a file in a folder was passed over."""
+        click.echo(printable(f"skipped {path}: not a history"), err=True)
+
+    def say(self, text: str) -> None:
+        """Write a block of text that is already safe to print."""
+        self._erase_progress()
+        self._stdout.write(f"{text}\n")
+
+    def add(self, result: HistoryResult) -> None:
+        """Take one result."""
+        self._count += 1
+        self._summary.add(result)
+        if self._junit:
+            self._junit.add(result)
+        if self._json:
+            self._json.add(result)
+        elif result.status == "unreadable":
+            self.say(format_unreadable(result) + "\n")
+        shares_screen = self._json is not None and self._stdout.isatty()
+        due = time.monotonic() - self._drawn_at > _REDRAW_SECONDS
+        if self._on_terminal and due and not shares_screen:
+            self._stdout.flush()
+            click.echo(f"\r{self._command}: {self._count} done\x1b[K", nl=False, err=True)
+            self._drawn_at = time.monotonic()
+
+    def finish(self) -> NoReturn:
+        """Write what is left, and exit with the status that the results call for."""
+        self._erase_progress()
+        if self._junit:
+            self._junit.finish()
+        if os.environ.get("GITHUB_ACTIONS", "false") not in ("", "false"):
+            # The runner reads annotations from either stream.
+            stream = self._stdout if self.is_text else sys.stderr
+            for group in self._summary.groups.values():
+                more = f" and {group.count - 1} more" if group.count > 1 else ""
+                source = group.sources[0]
+                line = format_annotation(group.finding, source=source, context=f"in {source}{more}")
+                stream.write(f"{line}\n")
+        if self._json:
+            self._json.finish()
+        else:
+            self.say("\n\n".join(self._summary.blocks()))
+        self._stdout.flush()
+        sys.exit(self._summary.exit_status)
+
+    def _erase_progress(self) -> None:
+        if self._drawn_at:
+            click.echo("\r\x1b[K", nl=False, err=True)
+            self._drawn_at = 0.0

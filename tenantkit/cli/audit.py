@@ -1,0 +1,47 @@
+"""`tenantkit audit`."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import sys
+from typing import Any
+
+import click
+
+from tenantkit.cli._results import Output, history_options, identity_options, settings_from
+from tenantkit.histories import read_policy
+from tenantkit.histories.imports import load_converter
+from tenantkit.model.errors import UsageError
+from tenantkit.replay import audit_histories
+
+
+@click.command()
+@click.option("--policy", metavar="FILE", help="The tenants, their regions and ids, in TOML.")
+@history_options
+@identity_options
+def audit(**options: Any) -> None:
+    """Check exported histories for work outside a tenant's region, and for mixed-up tenants.
+
+    A PATH is a file, a folder or - for standard input. No workflow code is needed.
+    """
+    settings = settings_from(options)
+    if "policy" not in settings:
+        raise UsageError("give --policy FILE, or set policy under [tool.tenantkit]")
+    output = Output("audit", settings)
+    with contextlib.redirect_stdout(sys.stderr):  # The user's codec may print.
+        asyncio.run(_audit(settings, output))
+    output.finish()
+
+
+async def _audit(settings: dict[str, Any], output: Output) -> None:
+    converter = settings.get("data-converter")
+    async for result in audit_histories(
+        settings["histories"],
+        read_policy(settings["policy"]),
+        data_converter=load_converter(converter) if converter else None,
+        workflow_id=settings.get("workflow-id", ""),
+        namespace=settings.get("namespace", ""),
+        on_skip=output.skipped,
+    ):
+        output.add(result)

@@ -1,0 +1,119 @@
+"""`tenantkit fetch`."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+import sys
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+import click
+from temporalio.client import Client
+from temporalio.envconfig import ClientConfig
+
+from tenantkit.histories import fetch_histories
+from tenantkit.histories.quiet import quiet_runtime
+from tenantkit.model.errors import ServerError, UsageError
+from tenantkit.report.text import printable
+
+_SECONDS_TO_CONNECT = 20
+# Each option stands for one of the variables that Temporal's CLI and SDKs read.
+_VARIABLES = {
+    "address": "TEMPORAL_ADDRESS",
+    "namespace": "TEMPORAL_NAMESPACE",
+    "api_key": "TEMPORAL_API_KEY",
+    "tls": "TEMPORAL_TLS",
+    "tls_cert_path": "TEMPORAL_TLS_CLIENT_CERT_PATH",
+    "tls_key_path": "TEMPORAL_TLS_CLIENT_KEY_PATH",
+    "tls_ca_path": "TEMPORAL_TLS_SERVER_CA_CERT_PATH",
+    "tls_server_name": "TEMPORAL_TLS_SERVER_NAME",
+    "profile": "TEMPORAL_PROFILE",
+    "config_file": "TEMPORAL_CONFIG_FILE",
+}
+
+
+@click.command()
+@click.option("--query", required=True, help="A visibility query, such as WorkflowType='Loan'.")
+@click.option(
+    "--out",
+    required=True,
+    type=click.Path(file_okay=False, path_type=Path),
+    help="The folder to save into.",
+)
+@click.option("--limit", type=click.IntRange(min=1), help="Take at most this many matches.")
+@click.option(
+    "--follow/--no-follow",
+    default=True,
+    help="Also take each match's earlier and later runs and its children (the default).",
+)
+@click.option("--address", metavar="HOST:PORT", help="Default: localhost:7233.")
+@click.option("--namespace", metavar="NAME", help="Default: default.")
+@click.option("--api-key", metavar="KEY", help="Safer in TEMPORAL_API_KEY. It turns TLS on.")
+@click.option("--tls/--no-tls", default=None, help="Whether to use TLS.")
+@click.option("--tls-cert-path", metavar="FILE", help="The client's certificate.")
+@click.option("--tls-key-path", metavar="FILE", help="The client's private key.")
+@click.option("--tls-ca-path", metavar="FILE", help="The authority that signed the server.")
+@click.option("--tls-server-name", metavar="NAME", help="The name in the server's certificate.")
+@click.option("--profile", metavar="NAME", help="A profile in Temporal's configuration file.")
+@click.option("--config-file", metavar="FILE", help="Temporal's configuration file.")
+def fetch(query: str, out: Path, limit: int | None, follow: bool, **connection: Any) -> None:
+    """Export histories from a cluster, one file a run. Run it again to resume.
+
+    Connection settings not given here come from Temporal's TEMPORAL_* variables and
+    configuration file.
+    """
+    counts = asyncio.run(_fetch(query, out, limit, follow, connection))
+    if not counts["saved"] + counts["kept"]:
+        raise UsageError(f"the query matched no run that still has a history: {query}")
+    gone = f", {counts['gone']} past retention" if counts["gone"] else ""
+    click.echo(printable(f"{out}: {counts['saved']} saved, {counts['kept']} already there{gone}"))
+
+
+async def _fetch(
+    query: str, out: Path, limit: int | None, follow: bool, connection: dict[str, Any]
+) -> Counter[str]:
+    counts: Counter[str] = Counter()
+    client = await _connect(connection)
+    erase = "\r\x1b[K" if sys.stderr.isatty() else ""
+    async for fetched in fetch_histories(client, query, out, limit=limit, follow=follow):
+        counts[fetched.outcome] += 1
+        if fetched.outcome == "gone":
+            run = printable(f"{fetched.workflow_id} run {fetched.run_id}")
+            click.echo(f"{erase}{run} has left the cluster's retention", err=True)
+        if erase:
+            click.echo(f"{erase}fetch: {counts.total()} done", nl=False, err=True)
+    click.echo(erase, nl=False, err=True)
+    return counts
+
+
+async def _connect(options: dict[str, Any]) -> Client:
+    given = {
+        _VARIABLES[name]: str(value).lower() if isinstance(value, bool) else value
+        for name, value in options.items()
+        if value is not None
+    }
+    try:
+        config: dict[str, Any] = dict(
+            ClientConfig.load_client_connect_config(override_env_vars={**os.environ, **given})
+        )
+    except Exception as error:
+        raise UsageError(f"cannot load Temporal's connection settings: {error}") from None
+    address = config.setdefault("target_host", "localhost:7233")
+    try:
+        async with asyncio.timeout(_SECONDS_TO_CONNECT):
+            return await Client.connect(**config, runtime=quiet_runtime())
+    except (RuntimeError, ValueError, TimeoutError) as error:
+        raise ServerError(
+            f"cannot connect to {address}: {_cause(error)}; check --address, and the TLS and "
+            "API-key settings"
+        ) from None
+
+
+def _cause(error: Exception) -> str:
+    """The SDK's text is a Rust debug dump, whose last quoted part is the cause."""
+    if isinstance(error, TimeoutError):
+        return f"no answer in {_SECONDS_TO_CONNECT} seconds"
+    quoted = str(error).split('"')[1::2]
+    return quoted[-1] if quoted else str(error)

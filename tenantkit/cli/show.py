@@ -1,0 +1,46 @@
+"""`tenantkit show`."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import sys
+from typing import Any
+
+import click
+
+from tenantkit.cli._results import Output, history_options, settings_from
+from tenantkit.histories import HistoryResult, Unreadable, read_histories
+from tenantkit.histories.imports import load_converter
+from tenantkit.histories.payloads import Decoder
+from tenantkit.histories.runs import decode_run
+from tenantkit.report.history_timeline import timeline_lines
+
+
+@click.command()
+@history_options
+@click.option("--show-values", is_flag=True, help="Print each payload's value.")
+def show(**options: Any) -> None:
+    """Print the timeline of each exported history, or say why it cannot be read.
+
+    A PATH is a file, a folder or - for standard input. No workflow code is needed.
+    """
+    settings = settings_from(options)
+    output = Output("show", settings)
+    with contextlib.redirect_stdout(sys.stderr):  # The user's codec may print.
+        asyncio.run(_show(settings, output))
+    output.finish()
+
+
+async def _show(settings: dict[str, Any], output: Output) -> None:
+    show_values = settings["show-values"]
+    converter = settings.get("data-converter") if show_values else None
+    decoder = Decoder(load_converter(converter) if converter else None)
+    for history in read_histories(settings["histories"], on_skip=output.skipped):
+        if isinstance(history, Unreadable):
+            output.add(history.as_result())
+            continue
+        if output.is_text:
+            run = await decode_run(history, decoder)
+            output.say("\n".join(timeline_lines(run, show_values=show_values)) + "\n")
+        output.add(HistoryResult.of(history, "ok"))

@@ -1,0 +1,127 @@
+"""Exporting histories from a cluster by visibility query."""
+
+from __future__ import annotations
+
+import asyncio
+import hashlib
+import json
+from collections import deque
+from collections.abc import AsyncIterator, Iterator
+from dataclasses import dataclass
+from datetime import timedelta
+from pathlib import Path
+from typing import Literal
+
+from temporalio.client import Client
+from temporalio.service import RPCError, RPCStatusCode
+
+from tenantkit.histories.history import History
+from tenantkit.histories.reader import read_histories
+from tenantkit.histories.runs import status_of
+from tenantkit.histories.store import safe_name, write_history
+from tenantkit.model.errors import ServerError, UsageError
+
+_AT_ONCE = 8
+_CALL_TIMEOUT = timedelta(seconds=60)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Fetched:
+    """What became of one run."""
+
+    workflow_id: str
+    run_id: str
+    outcome: Literal["saved", "kept", "gone"]
+    """`kept` was there already, closed and whole. `gone` has left the cluster's retention."""
+    file: Path | None
+
+
+async def fetch_histories(
+    client: Client,
+    query: str,
+    folder: Path,
+    *,
+    limit: int | None = None,
+    follow: bool = True,
+    page_size: int = 500,
+) -> AsyncIterator[Fetched]:
+    """Save each run that the query matches, one file a run. Calling it again resumes.
+
+    `limit` caps the matches. `follow` adds their earlier and later runs and their children.
+    Payloads are saved as the server holds them, so encrypted ones stay encrypted.
+    """
+    waiting: deque[tuple[str, str]] = deque()
+    known: set[tuple[str, str]] = set()
+
+    def want(run: tuple[str, str]) -> None:
+        if run not in known:
+            known.add(run)
+            waiting.append(run)
+
+    matches = client.list_workflows(
+        query, limit=limit, page_size=page_size, rpc_timeout=_CALL_TIMEOUT
+    )
+    try:
+        while True:
+            while len(waiting) < _AT_ONCE and (match := await anext(matches, None)):
+                want((match.id, match.run_id))
+            if not waiting:
+                return
+            batch = [waiting.popleft() for _ in range(min(_AT_ONCE, len(waiting)))]
+            # Every download ends before an error is raised, so none is left running.
+            for outcome in await asyncio.gather(
+                *(_fetch(client, *run, folder, page_size) for run in batch), return_exceptions=True
+            ):
+                if isinstance(outcome, BaseException):
+                    raise outcome
+                fetched, history = outcome
+                for run in _related_runs(history) if follow and history else ():
+                    want(run)
+                yield fetched
+    except RPCError as error:
+        if error.status == RPCStatusCode.INVALID_ARGUMENT:
+            raise UsageError(f"the server refused the query: {error.message}") from None
+        raise ServerError(
+            f"the server answered {error.status.name} for namespace {client.namespace}: "
+            f"{error.message}\nWhat was saved is whole; run the same command again to resume."
+        ) from None
+
+
+async def _fetch(
+    client: Client, workflow_id: str, run_id: str, folder: Path, page_size: int
+) -> tuple[Fetched, History | None]:
+    digest = hashlib.sha256(json.dumps([client.namespace, workflow_id, run_id]).encode())
+    file = folder / f"{safe_name(workflow_id)}-{digest.hexdigest()[:16]}.json"
+    saved = next(read_histories(file)) if file.is_file() else None
+    if isinstance(saved, History) and status_of(saved) != "running":
+        return Fetched(workflow_id=workflow_id, run_id=run_id, outcome="kept", file=file), saved
+    handle = client.get_workflow_handle(workflow_id, run_id=run_id)
+    try:
+        pages = handle.fetch_history_events(page_size=page_size, rpc_timeout=_CALL_TIMEOUT)
+        events = [event async for event in pages]
+    except RPCError as error:
+        if error.status != RPCStatusCode.NOT_FOUND:
+            raise
+        events = []
+    if not events:
+        return Fetched(workflow_id=workflow_id, run_id=run_id, outcome="gone", file=None), None
+    history = History(
+        events=events, workflow_id=workflow_id, run_id=run_id, namespace=client.namespace
+    )
+    write_history(history, file, overwrite=True)
+    return Fetched(workflow_id=workflow_id, run_id=run_id, outcome="saved", file=file), history
+
+
+def _related_runs(history: History) -> Iterator[tuple[str, str]]:
+    first, last = history.events[0], history.events[-1]
+    ending = getattr(last, last.WhichOneof("attributes") or "", None)
+    for run_id in (
+        first.workflow_execution_started_event_attributes.continued_execution_run_id,
+        getattr(ending, "new_execution_run_id", ""),
+    ):
+        if run_id:
+            yield history.workflow_id, run_id
+    for event in history.events:
+        child = event.child_workflow_execution_started_event_attributes
+        if child.workflow_execution.run_id and child.namespace in ("", history.namespace):
+            yield child.workflow_execution.workflow_id, child.workflow_execution.run_id

@@ -1,0 +1,66 @@
+"""Why something could not be read as a history."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from tenantkit.histories.result import HistoryResult
+from tenantkit.model.verdict import Finding, Place
+
+_AGAIN = "export it again: temporal workflow show --output json, or tenantkit fetch"
+_REMEDIES = {
+    "none-found": "check the path; --tenantkit-record and `tenantkit fetch` save histories",
+    "cannot-open": "check the path and its permissions",
+    "web-page": "the download got a login or error page; sign in, or use `tenantkit fetch`",
+    "too-large": "split the file; no single history that Temporal allows is this large",
+    "more-pages": "`tenantkit fetch` and temporal workflow show get every page",
+    "unknown-event": "upgrade temporalio to a version that knows this event type",
+    "newer-format": "upgrade tenantkit",
+}
+
+
+class ReadError(Exception):
+    """Raised inside the reader, which hands it on as an `Unreadable`."""
+
+    def __init__(self, code: str, message: str, event_id: int | None = None) -> None:
+        super().__init__(message)
+        self.code = code
+        self.event_id = event_id
+
+
+@dataclass(frozen=True, kw_only=True)
+class Unreadable:
+    """A file, or one history in a file, that cannot be used. The message names the place."""
+
+    source: str
+    code: str
+    message: str
+    event_id: int | None = None
+    events: int = 0
+    """How many events it holds, if that could be told."""
+    workflow_id: str = ""
+    workflow_type: str = ""
+
+    @staticmethod
+    def because(error: ReadError, source: str) -> Unreadable:
+        """The problem that an error stands for."""
+        code = f"history/{error.code}"
+        return Unreadable(source=source, code=code, message=str(error), event_id=error.event_id)
+
+    def as_result(self) -> HistoryResult:
+        """The same as a result with the status `unreadable`."""
+        finding = Finding(
+            self.code,
+            self.message,
+            severity="inconclusive",
+            places=(Place("found", self.workflow_id, event_id=self.event_id),),
+            likely=_REMEDIES.get(self.code.removeprefix("history/"), _AGAIN),
+        )
+        return HistoryResult(
+            source=self.source,
+            status="unreadable",
+            workflow_id=self.workflow_id,
+            workflow_type=self.workflow_type,
+            events=self.events,
+            findings=(finding,),
+        )

@@ -1,0 +1,124 @@
+"""Reading exported histories of any shape. Content decides, never a file's name."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+from google.protobuf.message import DecodeError
+from temporalio.api.history.v1 import HistoryEvent
+
+from tenantkit.histories.binary_export import binary_entries, layers_of
+from tenantkit.histories.entry import Entry
+from tenantkit.histories.history import History
+from tenantkit.histories.json_events import EventParser
+from tenantkit.histories.json_export import json_entries
+from tenantkit.histories.problem import ReadError, Unreadable
+from tenantkit.histories.sources import Paths, Source, find_sources
+from tenantkit.histories.structure import check_structure
+from tenantkit.model.config import decode_text
+
+MAX_EVENTS = 200_000
+"""For one history. Temporal ends a run at 51,200."""
+
+_ARCHIVES = {b"PK\x03\x04": "zip", b"\x28\xb5\x2f\xfd": "zstd", b"BZh": "bzip2", b"\xfd7zXZ": "xz"}
+
+
+def read_histories(
+    paths: Paths, *, on_skip: Callable[[str], None] | None = None
+) -> Iterator[History | Unreadable]:
+    """Each history in the given files and folders (`-` is standard input), sorted by file.
+
+    Bad input never raises: it is yielded as an `Unreadable`, and reading goes on. `on_skip` is
+    told of each note or script in a folder that was passed over.
+    """
+    for source in find_sources(paths, on_skip):
+        for _, history in read_source(source):
+            yield history
+
+
+def read_source(
+    source: Source, wanted: Callable[[int], bool] = lambda index: True
+) -> Iterator[tuple[int, History | Unreadable]]:
+    """The wanted histories of one file, each with its index there."""
+    for index, entry in enumerate(_entries(source)):
+        if not wanted(index):
+            continue
+        if isinstance(entry, ReadError):
+            yield index, Unreadable.because(entry, source.name)
+        else:
+            yield index, _history(entry, source.name, index)
+
+
+def _entries(source: Source) -> Iterator[Entry | ReadError]:
+    try:
+        data = source.read()
+        entries = binary_entries(data) if layers_of(data) else json_entries(_json_text(data))
+        del data
+        yield from entries
+    except ReadError as error:
+        yield error
+    except MemoryError:
+        yield ReadError("too-large", "it does not fit in this machine's memory")
+
+
+def _json_text(data: bytes) -> str:
+    for magic, name in _ARCHIVES.items():
+        if data.startswith(magic):
+            raise ReadError("not-a-history", f"it is a {name} archive; unpack it first")
+    text = decode_text(data)
+    begins = text.lstrip()[:1]
+    if not begins:
+        raise ReadError("empty", "the file is empty")
+    if begins == "<":
+        raise ReadError("web-page", "it is an HTML or XML page, from line 1 on")
+    if begins not in "{[":
+        raise ReadError("not-a-history", "it begins with neither JSON nor a protobuf history")
+    return text
+
+
+def _history(entry: Entry, source: str, index: int) -> History | Unreadable:
+    parser = EventParser()
+    events: list[HistoryEvent] = []
+    problem = None
+    try:
+        if len(entry.events) > MAX_EVENTS:
+            raise ReadError("too-large", f"it has more than the limit of {MAX_EVENTS:,} events")
+        for position, raw in enumerate(entry.events, 1):
+            parse = _parse_binary if isinstance(raw, bytes) else parser.parse
+            events.append(parse(raw, position))
+        if len(events) > 1 and events[0].event_id > events[1].event_id:
+            events.reverse()
+        if entry.more_pages:
+            message = f"it is one page of {len(events)} events, with a token for more"
+            raise ReadError("more-pages", message, events[-1].event_id if events else None)
+        check_structure(events)
+    except ReadError as error:
+        problem = error
+    except RecursionError:
+        problem = ReadError("too-deep", f"the event at position {len(events) + 1} nests too deeply")
+    start = (events[0] if events else HistoryEvent()).workflow_execution_started_event_attributes
+    workflow_id = start.workflow_id or entry.about.get("workflowid", "")
+    if problem is not None:
+        return replace(
+            Unreadable.because(problem, source),
+            message=f"history {index + 1} of the file: {problem}" if index else str(problem),
+            events=len(entry.events),
+            workflow_id=workflow_id,
+            workflow_type=start.workflow_type.name,
+        )
+    return History(
+        events=events,
+        source=source,
+        workflow_id=workflow_id,
+        run_id=entry.about.get("runid") or start.original_execution_run_id,
+        namespace=entry.about.get("namespace", ""),
+        lossy=parser.lossy or entry.lossy,
+    )
+
+
+def _parse_binary(raw: bytes, position: int) -> HistoryEvent:
+    try:
+        return HistoryEvent.FromString(raw)
+    except DecodeError:
+        raise ReadError("malformed", f"the event at position {position} is damaged") from None

@@ -1,0 +1,112 @@
+"""Reading `[tool.tenantkit]`, and any TOML file however an editor saved it."""
+
+from __future__ import annotations
+
+import difflib
+import json
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Literal
+
+from tenantkit.model.errors import UsageError
+
+Shape = Literal["text", "texts", "ids", "count", "number", "table", "tables"]
+
+_KEYS: Mapping[str, Shape] = {
+    "histories": "texts",
+    "policy": "text",
+    "workflows": "texts",
+    "data-converter": "text",
+    "interceptors": "texts",
+    "plugins": "texts",
+    "workflow-runner": "text",
+    "passthrough-modules": "texts",
+    "worker-options": "text",
+    "namespace": "text",
+    "fail-on-drift": "texts",
+    "ignore-headers": "texts",
+    "accept-drift": "tables",
+    "jobs": "count",
+    "timeout": "number",
+}
+_ACCEPT_KEYS: Mapping[str, Shape] = dict.fromkeys(
+    ("step", "kind", "reason", "workflow", "to"), "text"
+)
+_SHAPES: Mapping[Shape, tuple[str, tuple[type, ...]]] = {
+    "text": ("a string", (str,)),
+    "texts": ("a list of strings", (str,)),
+    "ids": ("a list of strings or integers", (str, int)),
+    "count": ("an integer", (int,)),
+    "number": ("a number", (int, float)),
+    "table": ("a table", (dict,)),
+    "tables": ("a list of tables", (dict,)),
+}
+
+
+def load_config(start: Path | None = None) -> dict[str, Any]:
+    """The nearest pyproject.toml's `[tool.tenantkit]`, checked. Empty if there is none.
+
+    Its paths are made usable from the current folder.
+    """
+    start = (start or Path.cwd()).absolute()
+    folder = next((f for f in (start, *start.parents) if (f / "pyproject.toml").is_file()), None)
+    if folder is None:
+        return {}
+    file = folder / "pyproject.toml"
+    tools = read_toml(file).get("tool")
+    where = f"{file}: [tool.tenantkit]"
+    config = checked(tools.get("tenantkit", {}) if isinstance(tools, dict) else {}, _KEYS, where)
+    for number, accepted in enumerate(config.get("accept-drift", ()), 1):
+        entry = f"{where} accept-drift entry {number}"
+        checked(accepted, _ACCEPT_KEYS, entry)
+        if missing := [key for key in ("step", "kind", "reason") if not accepted.get(key)]:
+            raise UsageError(f"{entry} needs {' and '.join(missing)}")
+    base = Path() if folder == Path.cwd() else folder
+    if "histories" in config:
+        config["histories"] = [str(base / path) for path in config["histories"]]
+    if "policy" in config:
+        config["policy"] = str(base / config["policy"])
+    return config
+
+
+def checked(table: object, shapes: Mapping[str, Shape], where: str) -> dict[str, Any]:
+    """The table, once each key is known and each value has its shape. One item makes a list."""
+    if not isinstance(table, dict):
+        raise UsageError(f"{where} must be a table")
+    result = {}
+    for key, value in table.items():
+        if key not in shapes:
+            close = difflib.get_close_matches(key.lower(), shapes, 1)
+            hint = f"did you mean {close[0]!r}?" if close else f"the keys are {', '.join(shapes)}"
+            raise UsageError(f"{where} has the unknown key {key!r}; {hint}")
+        description, types = _SHAPES[shapes[key]]
+        many = description.startswith("a list")
+        items = value if many and isinstance(value, list) else [value]
+        if not all(type(item) in types for item in items):
+            raise UsageError(f"{where}: {key} must be {description}")
+        result[key] = items if many else value
+    return result
+
+
+def read_toml(file: Path) -> dict[str, Any]:
+    """A TOML file's contents, whatever its encoding and line ends."""
+    try:
+        text = decode_text(file.read_bytes())
+        return tomllib.loads(text.replace("\r\n", "\n").replace("\r", "\n"))
+    except OSError as error:
+        raise UsageError(f"cannot read {file}: {error.strerror}") from None
+    except (ValueError, RecursionError) as error:
+        raise UsageError(f"{file} is not valid TOML: {error}") from None
+
+
+def decode_text(data: bytes) -> str:
+    """Text in UTF-8, UTF-16 or UTF-32, with or without a byte-order mark, or in Windows-1252."""
+    encoding = json.detect_encoding(data)
+    try:
+        text = data.decode(encoding)
+    except UnicodeDecodeError as error:
+        cut_off = error.end == len(data)
+        legacy = encoding == "utf-8" and not cut_off
+        text = data.decode("cp1252" if legacy else encoding, "replace")
+    return text.lstrip("\ufeff").rstrip("\x1a")

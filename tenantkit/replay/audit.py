@@ -1,0 +1,83 @@
+"""Running the isolation and residency checks over exported histories."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import AsyncIterator, Callable
+from dataclasses import replace
+
+from temporalio.converter import DataConverter
+
+from tenantkit.checks.isolation import check_isolation
+from tenantkit.checks.residency import check_residency
+from tenantkit.histories.history import History
+from tenantkit.histories.payloads import Decoder
+from tenantkit.histories.problem import Unreadable
+from tenantkit.histories.reader import read_histories
+from tenantkit.histories.result import HistoryResult, ResultStatus
+from tenantkit.histories.runs import decode_run
+from tenantkit.histories.sources import Paths
+from tenantkit.model.policy import Policy
+from tenantkit.model.trace import Trace
+from tenantkit.model.verdict import Finding
+
+_SECONDS_TO_DECODE = 60
+_SECONDS_PER_EVENT = 0.05
+
+
+async def audit_histories(
+    paths: Paths,
+    policy: Policy,
+    *,
+    data_converter: DataConverter | None = None,
+    workflow_id: str = "",
+    namespace: str = "",
+    on_skip: Callable[[str], None] | None = None,
+) -> AsyncIterator[HistoryResult]:
+    """Judge each history under the paths against the policy. It needs no workflow code.
+
+    `workflow_id` and `namespace` are for histories that hold none.
+    """
+    decoder = Decoder(data_converter)
+    for history in read_histories(paths, on_skip=on_skip):
+        if isinstance(history, Unreadable):
+            yield history.as_result()
+            continue
+        history = replace(
+            history,
+            workflow_id=history.workflow_id or workflow_id,
+            namespace=history.namespace or namespace,
+        )
+        yield await _audit(history, policy, decoder)
+
+
+async def _audit(history: History, policy: Policy, decoder: Decoder) -> HistoryResult:
+    allowed = _SECONDS_TO_DECODE + len(history.events) * _SECONDS_PER_EVENT
+    try:
+        async with asyncio.timeout(allowed):
+            trace = Trace(runs=(await decode_run(history, decoder),))
+    except TimeoutError:
+        finding = Finding(
+            "audit/timeout",
+            "the codec did not finish decoding this history",
+            severity="inconclusive",
+            likely="a key service or codec server that does not answer",
+        )
+        return HistoryResult.of(history, "inconclusive", [finding])
+    verdicts = [check_isolation(trace, policy)]
+    notes = []
+    if policy.regions or policy.region_of:
+        verdicts.append(check_residency(trace, policy))
+    else:
+        notes.append("residency was not checked: the policy has no regions")
+    statuses = {verdict.status for verdict in verdicts}
+    status: ResultStatus = (
+        "violated"
+        if "violated" in statuses
+        else "inconclusive"
+        if "inconclusive" in statuses
+        else "ok"
+    )
+    notes += dict.fromkeys(note for verdict in verdicts for note in verdict.notes)
+    findings = [finding for verdict in verdicts for finding in verdict.findings]
+    return HistoryResult.of(history, status, findings, notes)
