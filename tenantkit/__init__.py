@@ -1,1 +1,99 @@
-"""A testing toolkit for multi-tenant Temporal workflows."""
+"""A testing toolkit for multi-tenant Temporal workflows.
+
+Names are imported on first use, because pytest loads this package in every run.
+"""
+
+from __future__ import annotations
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from tenantkit.adapter import Adapter, Budget, Case, Concurrency, Decision, Reviews
+    from tenantkit.model.errors import (
+        CheckFailed,
+        Inconclusive,
+        NeedsTimeSkipping,
+        ServerError,
+        Stuck,
+        TenantkitError,
+        UsageError,
+    )
+    from tenantkit.model.fault import Fault
+    from tenantkit.model.locator import Envelope
+    from tenantkit.model.policy import Policy
+    from tenantkit.model.store import load_trace, save_trace
+    from tenantkit.model.tenant import Tenant
+    from tenantkit.model.trace import Call, Effect, Trace
+    from tenantkit.model.verdict import Finding, Place, Verdict
+    from tenantkit.runtime.handle import CaseHandle
+    from tenantkit.runtime.harness import Harness
+    from tenantkit.runtime.settings import Settings
+    from tenantkit.runtime.stubs import Stub
+
+__all__ = [
+    "Adapter",
+    "Budget",
+    "Call",
+    "Case",
+    "CaseHandle",
+    "CheckFailed",
+    "Concurrency",
+    "Decision",
+    "Effect",
+    "Envelope",
+    "Fault",
+    "Finding",
+    "Harness",
+    "Inconclusive",
+    "NeedsTimeSkipping",
+    "Place",
+    "Policy",
+    "Reviews",
+    "ServerError",
+    "Settings",
+    "Stub",
+    "Stuck",
+    "Tenant",
+    "TenantkitError",
+    "Trace",
+    "UsageError",
+    "Verdict",
+    "load_trace",
+    "save_trace",
+]
+
+_HOMES = {
+    "adapter": ("Adapter", "Budget", "Case", "Concurrency", "Decision", "Reviews"),
+    "model.errors": (
+        "CheckFailed",
+        "Inconclusive",
+        "NeedsTimeSkipping",
+        "ServerError",
+        "Stuck",
+        "TenantkitError",
+        "UsageError",
+    ),
+    "model.fault": ("Fault",),
+    "model.locator": ("Envelope",),
+    "model.policy": ("Policy",),
+    "model.store": ("load_trace", "save_trace"),
+    "model.tenant": ("Tenant",),
+    "model.trace": ("Call", "Effect", "Trace"),
+    "model.verdict": ("Finding", "Place", "Verdict"),
+    "runtime.handle": ("CaseHandle",),
+    "runtime.harness": ("Harness",),
+    "runtime.settings": ("Settings",),
+    "runtime.stubs": ("Stub",),
+}
+_HOME_OF = {name: module for module, names in _HOMES.items() for name in names}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOME_OF:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOME_OF[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted(_HOME_OF)

@@ -1,1 +1,224 @@
-"""What a platform tells the suites about itself."""
+"""What a platform tells the harness and the suites about itself."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import timedelta
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from tenantkit.definitions import step_name
+from tenantkit.model.locator import Envelope
+from tenantkit.model.policy import Policy, ReviewRules, Step
+from tenantkit.model.tenant import Tenant
+from tenantkit.model.trace import Call, Effect
+
+if TYPE_CHECKING:
+    from faker import Faker
+    from temporalio.client import Client, WorkflowHandle
+    from temporalio.common import SearchAttributeKey
+    from temporalio.worker import Worker
+
+    from tenantkit.runtime.handle import CaseHandle
+    from tenantkit.runtime.harness import Harness
+
+StepRef = str | Callable[..., Any]
+"""An activity or workflow, or its name. Any other function is a test on a `Call`."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Case:
+    """One piece of business for one tenant, such as a loan or an order."""
+
+    tenant: Tenant
+    key: str
+    """The business key. Every tenant gets the same ones, so that ids and caches can collide."""
+    canary: str
+    """The tenant's marker. Put it in the data that must not leak."""
+    options: Mapping[str, Any] = field(default_factory=dict)
+    """What the test passed to `kit.start`, or the `options` of `Reviews`."""
+    seed: int = 0
+    workflow_id: str = ""
+    """Known once the case has started."""
+
+    @cached_property
+    def fake(self) -> Faker:
+        """Faker, seeded by the run's seed, the tenant and the key."""
+        from faker import Faker  # Slow to import, and many adapters never ask.
+
+        fake = Faker()
+        fake.seed_instance(f"{self.seed}/{self.tenant.name}/{self.key}")
+        return fake
+
+
+@dataclass(frozen=True, kw_only=True)
+class Decision:
+    """A reviewer's decision, for `Adapter.decide` to send."""
+
+    approve: bool
+    tenant: Tenant
+    """The tenant that the reviewer acts for, which may not be the case's."""
+    pool: str | None = None
+    """The reviewer's pool, which may not be the case's."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reviews:
+    """How a case reaches a human review, and which steps mark its stages."""
+
+    opened: StepRef
+    """The activity that opens the review. The deadline runs from here."""
+    gated: Sequence[StepRef]
+    """Activities that may run only after an approval, and then run once."""
+    refused: Sequence[StepRef] = ()
+    """Activities that record a denial or an expiry."""
+    deadline: timedelta | None = None
+    escalation: StepRef | None = None
+    """The activity that runs when the deadline passes."""
+    options: Mapping[str, Any] = field(default_factory=lambda: {"review": True})
+    """The `case.options` with which `start` makes a case that needs a review."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Budget:
+    """What steps cost, and what running out looks like."""
+
+    costs: Mapping[StepRef, float | Callable[[Call], float]]
+    """Each paid activity's price, or a function from its call to its price."""
+    stopped: Callable[[Any], bool]
+    """Whether a case's result, or its error, means that the budget ran out."""
+    rollover_within: int = 20
+    """The number of cases after which the counter's workflow has surely continued as new."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Concurrency:
+    """Where a case holds its permit, and how permits come back."""
+
+    step: StepRef
+    """An activity that a case runs only while it holds a permit."""
+    reclaim_after: timedelta = timedelta(0)
+    """How long the permit of a terminated run may stay taken."""
+    admit_within: timedelta = timedelta(0)
+    """How long a case may take to get a free permit, where the platform polls for one."""
+    rejected: Callable[[Any], bool] | None = None
+    """For a cap that rejects: whether a case's result, or its error, is such a rejection."""
+
+
+class Adapter:
+    """Subclass this to describe a platform. `tenants`, `workers` and `start` are required.
+
+    Hooks may be plain or async. Read tenants from `self.tenants` or `case.tenant`, since
+    suites vary their regions and limits.
+    """
+
+    tenants: Sequence[Tenant] = ()
+    tenant_of: Sequence[str | Callable[[Envelope], object]] = ()
+    """Where the tenant id lives, such as `header:tenant-id` or `input:0.tenant_id`."""
+    shared: Collection[StepRef] = ()
+    """Workflows that serve several tenants on purpose."""
+    regions: Mapping[str, Sequence[str]] = {}
+    """Each region's task queues, as globs."""
+    anywhere: Sequence[str] = ()
+    """Globs of the task queues that belong to no region, and carry only ids."""
+    external_queues: Sequence[str] = ()
+    """Globs of the task queues that workers outside this process poll."""
+    client_options: Mapping[str, Any] = {}
+    """Arguments for `Client.connect`, such as `data_converter`, `interceptors` and `plugins`."""
+    search_attributes: Sequence[SearchAttributeKey[Any]] = ()
+    reviews: Reviews | None = None
+    budget: Budget | None = None
+    concurrency: Concurrency | None = None
+
+    def world(self, folder: Path) -> Any:
+        """Make fresh stores behind the real activities, and keep them on `self`.
+
+        It is called once per scenario with an empty folder, and not again after a crash.
+        To clean up afterwards, `yield` once.
+        """
+
+    def workers(self, client: Client) -> Worker | Iterable[Worker] | Awaitable[Iterable[Worker]]:
+        """Build the workers, unstarted. Called for each namespace, and again after a crash."""
+        raise NotImplementedError
+
+    async def start(self, client: Client, case: Case) -> WorkflowHandle[Any, Any]:
+        """Start one case the way production does."""
+        raise NotImplementedError
+
+    def stubs(self, kit: Harness) -> None:
+        """Set default stubs. Unlike a test's own, they may go unused."""
+
+    async def finish(self, run: CaseHandle) -> None:
+        """Do what an ordinary case needs in order to end, such as sending a signal."""
+
+    def region_of(self, namespace: str, task_queue: str) -> str | None:
+        """A queue's region, where the globs in `regions` cannot say."""
+        return None
+
+    def effects(self) -> Iterable[Effect] | Awaitable[Iterable[Effect]]:
+        """List what has really happened outside Temporal."""
+        raise NotImplementedError
+
+    def outcome(self, result: Any) -> Any:
+        """Reduce a workflow's result to its business meaning, without times or random ids."""
+        return result
+
+    def act_as(
+        self, client: Client, actor: Tenant, case: Case
+    ) -> Mapping[str, Callable[[], Awaitable[Any]]]:
+        """Name each entry point by which `actor` might signal, update, query or cancel a case."""
+        raise NotImplementedError
+
+    async def decide(self, client: Client, case: Case, decision: Decision) -> Any:
+        """Send a reviewer's decision. Raise if the platform refuses it."""
+        raise NotImplementedError
+
+    async def pool_of(self, client: Client, case: Case) -> str | None:
+        """The reviewer pool in which the case's open review really waits."""
+        raise NotImplementedError
+
+    async def spent(self, client: Client, tenant: Tenant) -> float:
+        """What the platform's own counter says that the tenant has spent."""
+        raise NotImplementedError
+
+
+def provides(adapter: Adapter, part: str) -> bool:
+    """Whether the adapter sets this attribute or overrides this hook."""
+    value = getattr(adapter, part)
+    if inspect.ismethod(value):
+        return value.__func__ is not getattr(Adapter, part)
+    return bool(value)
+
+
+def as_step(ref: StepRef) -> Step:
+    """The name of an activity or workflow; any other function stays a test on calls."""
+    return step_name(ref) or ref
+
+
+def policy_of(adapter: Adapter) -> Policy:
+    """The adapter's promises, in the form that checks read."""
+    costs = adapter.budget.costs if adapter.budget else {}
+    return Policy(
+        tenants=tuple(adapter.tenants),
+        tenant_of=tuple(adapter.tenant_of),
+        shared={str(step_name(workflow)) for workflow in adapter.shared},
+        regions=adapter.regions,
+        anywhere=adapter.anywhere,
+        region_of=adapter.region_of,
+        costs={str(step_name(step)): cost for step, cost in costs.items()},
+        reviews=_review_rules(adapter.reviews) if adapter.reviews else None,
+        capped_step=as_step(adapter.concurrency.step) if adapter.concurrency else None,
+    )
+
+
+def _review_rules(reviews: Reviews) -> ReviewRules:
+    return ReviewRules(
+        opened=as_step(reviews.opened),
+        gated=[as_step(step) for step in reviews.gated],
+        refused=[as_step(step) for step in reviews.refused],
+        escalation=as_step(reviews.escalation) if reviews.escalation else None,
+        deadline=reviews.deadline,
+    )

@@ -117,7 +117,8 @@ class CaseRecord:
     outcome: Any = None
     """The business result as plain data, or the error's description."""
     labels: frozenset[str] = frozenset()
-    """How the adapter reads the case: `review`, `approved`, `out-of-budget`, `over-cap`."""
+    """`out-of-budget` and `over-cap` as the adapter reads it; `stalled` if no time would end it;
+    `pool-seen` if its reviewer pool was looked up."""
     pool: str | None = None
 
 
@@ -144,6 +145,8 @@ class Checkpoint:
     time: datetime
     order: int = 0
     spent: Mapping[str, float] = field(default_factory=dict)
+    active: tuple[str, ...] = ()
+    """The tenants that had a case open."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -66,3 +66,16 @@ class Verdict:
         if "violation" in severities:
             return "violated"
         return "inconclusive" if "inconclusive" in severities else "held"
+
+    @staticmethod
+    def merged(check: str, parts: Iterable[Verdict]) -> Verdict:
+        """One verdict for a check that was made in several parts."""
+        findings: dict[Finding, None] = {}
+        notes: dict[str, None] = {}
+        examined: dict[str, int] = {}
+        for part in parts:
+            findings |= dict.fromkeys(part.findings)
+            notes |= dict.fromkeys(part.notes)
+            for what, count in part.examined.items():
+                examined[what] = examined.get(what, 0) + count
+        return Verdict(check, tuple(findings), examined, tuple(notes))

@@ -1,0 +1,136 @@
+"""Nothing is spent past a tenant's limit, and its counter tells the truth."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+
+from tenantkit.checks.owners import notes_on
+from tenantkit.checks.steps import at_call, at_case
+from tenantkit.model.policy import Policy
+from tenantkit.model.tenant import Tenant
+from tenantkit.model.trace import Call, Trace
+from tenantkit.model.verdict import Finding, Verdict
+
+Charge = tuple[Call, float]
+_ROUNDING = 1e-9
+
+
+def charges(trace: Trace, policy: Policy) -> dict[str, list[Charge]]:
+    """Each tenant's completed paid steps with their prices, in order. Retries cost nothing."""
+    paid: dict[str, dict[tuple[str, str], Charge]] = defaultdict(dict)
+    for call in trace.calls:
+        if call.name in policy.costs and call.status == "completed" and call.tenant:
+            cost = policy.costs[call.name]
+            price = cost(call) if callable(cost) else cost
+            paid[call.tenant].setdefault((call.run_id, call.step_id), (call, price))
+    return {tenant: list(by_step.values()) for tenant, by_step in paid.items()}
+
+
+def check_budget(trace: Trace, policy: Policy) -> Verdict:
+    """Compare what really ran with each limit, and with the platform's own counter."""
+    paid = charges(trace, policy)
+    limited = [tenant for tenant in policy.tenants if tenant.budget is not None]
+    findings = [f for tenant in limited for f in _overspending(tenant, paid.get(tenant.name, []))]
+    findings += _miscounts(trace, paid)
+    stops = [case for case in trace.cases if "out-of-budget" in case.labels]
+    if not stops and not any(tenant.name in paid for tenant in limited):
+        findings.append(
+            Finding(
+                "budget/no-evidence",
+                "no paid step ran for a tenant that has a budget",
+                severity="inconclusive",
+                likely="the names in `costs` are not those of the activities that run",
+            )
+        )
+    examined = {
+        "limits": len(limited),
+        "paid steps": sum(map(len, paid.values())),
+        "stops": len(stops),
+        "counter readings": sum(len(checkpoint.spent) for checkpoint in trace.checkpoints),
+    }
+    return Verdict("budget", tuple(findings), examined, notes_on(trace))
+
+
+def check_affordable(trace: Trace, tenant: str, *, full_cost: float, policy: Policy) -> Verdict:
+    """For a tenant whose limit covers its cases: none was stopped, and no step was dropped."""
+    cases = [case for case in trace.cases if case.tenant == tenant]
+    spent = sum(price for _, price in charges(trace, policy).get(tenant, []))
+    findings = []
+    if spent < full_cost * len(cases) - _ROUNDING or any(
+        "out-of-budget" in c.labels for c in cases
+    ):
+        limit = next(t.budget for t in policy.tenants if t.name == tenant)
+        findings.append(
+            Finding(
+                "budget/refused-within-limit",
+                f"{tenant} got work worth {spent:g} of the {full_cost * len(cases):g} that it "
+                f"asked for, though its limit of {limit:g} covers it all",
+                places=tuple(at_case(case) for case in cases[:3]),
+                likely=">= where > is meant, or a counter that other tenants also add to",
+            )
+        )
+    return Verdict("budget", tuple(findings), {"affordable cases": len(cases)})
+
+
+def check_graceful(trace: Trace) -> Verdict:
+    """Each case completed, or ended in the way that the adapter calls running out of budget."""
+    findings = [
+        Finding(
+            "budget/ungraceful-stop",
+            f"{case.tenant}'s case is {case.status} rather than stopped for its budget",
+            places=(at_case(case, str(case.outcome)),),
+            likely="an unhandled budget error, or a `stopped` that does not recognise this ending",
+        )
+        for case in trace.cases
+        if case.status != "completed" and "out-of-budget" not in case.labels
+    ]
+    return Verdict("budget", tuple(findings), {"cases": len(trace.cases)})
+
+
+def _overspending(tenant: Tenant, paid: Sequence[Charge]) -> Iterator[Finding]:
+    assert tenant.budget is not None
+    spent = 0.0
+    for call, price in paid:
+        spent += price
+        if spent > tenant.budget + _ROUNDING:
+            total = sum(price for _, price in paid)
+            yield Finding(
+                "budget/overspent",
+                f"{tenant.name} spent {total:g} against a limit of {tenant.budget:g}",
+                places=(at_call("crossed", call),),
+                likely="a check that comes after the spend, reads before others write, or uses a "
+                "counter that was reset; or an adapter that ignores tenant.budget",
+            )
+            return
+
+
+def _miscounts(trace: Trace, paid: Mapping[str, Sequence[Charge]]) -> Iterator[Finding]:
+    reported = set()
+    for checkpoint in trace.checkpoints:
+        real = {
+            tenant: sum(p for call, p in charged if (call.end_order or 0) < checkpoint.order)
+            for tenant, charged in paid.items()
+        }
+        everyone = sum(real.values())
+        for tenant, counted in checkpoint.spent.items():
+            own = real.get(tenant, 0)
+            # A counter may run ahead while a case holds a reservation.
+            is_fair = abs(counted - own) < _ROUNDING or (
+                counted > own and tenant in checkpoint.active
+            )
+            if is_fair or tenant in reported:
+                continue
+            reported.add(tenant)
+            message = f"{tenant}'s counter says {counted:g}, but its completed steps cost {own:g}"
+            if abs(counted - everyone) < _ROUNDING:
+                likely = "the counter's key, or its workflow's id, lacks the tenant"
+                yield Finding("budget/shared-counter", message, likely=likely)
+            elif counted > own:
+                likely = (
+                    "a retry that is charged again, or a failed step that keeps its reservation"
+                )
+                yield Finding("budget/overcharged", message, likely=likely)
+            else:
+                likely = "a counter that continue-as-new resets, or a lost update"
+                yield Finding("budget/undercounted", message, likely=likely)

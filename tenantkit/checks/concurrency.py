@@ -1,0 +1,131 @@
+"""A tenant's cap is reached and never passed, and its permits come back."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from tenantkit.checks.owners import notes_on
+from tenantkit.checks.steps import at_case, is_step
+from tenantkit.model.policy import Policy
+from tenantkit.model.trace import CaseRecord, Checkpoint, Trace
+from tenantkit.model.verdict import Finding, Verdict
+
+_ENDED_BADLY = ("failed", "cancelled", "terminated", "timed-out")
+
+
+@dataclass(frozen=True)
+class _Stay:
+    """The stretch of a case, in recorded order, for which it surely held a permit."""
+
+    case: CaseRecord
+    group: str
+    entered: float
+    left: float
+
+    def covers(self, order: float) -> bool:
+        return self.entered <= order < self.left
+
+
+def check_concurrency(trace: Trace, policy: Policy) -> Verdict:
+    """Count the cases in the capped step. At a checkpoint, none may wait while a permit is free."""
+    capped = [t for t in policy.tenants if t.max_concurrent is not None]
+    groups = {t.name: t.cap_group or t.name for t in capped}
+    caps = {groups[t.name]: t.max_concurrent or 0 for t in capped}
+    stays = [_stay(trace, policy, c, groups[c.tenant]) for c in trace.cases if c.tenant in groups]
+    by_group: dict[str, list[_Stay]] = defaultdict(list)
+    for stay in stays:
+        by_group[stay.group].append(stay)
+    peaks = {group: _peak(own) for group, own in by_group.items()}
+    findings = [
+        Finding(
+            "concurrency/cap-exceeded",
+            f"{group} had {peak} cases in progress at once, against a cap of {caps[group]}",
+            places=tuple(at_case(stay.case, "admitted") for stay in by_group[group][:peak]),
+            likely="> where >= is meant, or an await between counting and taking a permit",
+        )
+        for group, peak in peaks.items()
+        if peak > caps[group]
+    ]
+    for checkpoint in trace.checkpoints:
+        findings += (
+            f for group in by_group for f in _kept_out(checkpoint, group, caps[group], stays)
+        )
+    if not findings and not any(peak == caps[group] for group, peak in peaks.items()):
+        findings.append(
+            Finding(
+                "concurrency/cap-never-reached",
+                f"no tenant reached its cap; the most at once was {max(peaks.values(), default=0)}",
+                severity="inconclusive",
+                likely="`step` is not run under the permit, or max_concurrent is not the real cap",
+            )
+        )
+    examined = {
+        "caps": len(by_group),
+        "cases": len(stays),
+        "at most at once": max(peaks.values(), default=0),
+    }
+    return Verdict("concurrency", tuple(dict.fromkeys(findings)), examined, notes_on(trace))
+
+
+def _stay(trace: Trace, policy: Policy, case: CaseRecord, group: str) -> _Stay:
+    step = policy.capped_step
+    calls = [call for call in trace.calls_of(case) if step and is_step(call, step)]
+    first_use = [c for c in calls if (c.run_id, c.step_id) == (calls[0].run_id, calls[0].step_id)]
+    if not first_use:
+        return _Stay(case, group, math.inf, math.inf)
+    # A case that is told to stop may give its permit back before its step has wound down.
+    stopped = [
+        said.order
+        for said in trace.messages
+        if said.kind in ("cancel", "terminate") and said.workflow_id == case.workflow_id
+    ]
+    left = min([first_use[-1].end_order or math.inf, *stopped])
+    return _Stay(case, group, first_use[0].start_order, max(left, first_use[0].start_order))
+
+
+def _peak(stays: Sequence[_Stay]) -> int:
+    entered = [stay for stay in stays if stay.entered < stay.left]
+    changes = sorted([(s.entered, 1) for s in entered] + [(s.left, -1) for s in entered])
+    peak = inside = 0
+    for _, change in changes:
+        inside += change
+        peak = max(peak, inside)
+    return peak
+
+
+def _kept_out(
+    checkpoint: Checkpoint, group: str, cap: int, stays: Sequence[_Stay]
+) -> Iterator[Finding]:
+    now = checkpoint.order
+    own = [stay for stay in stays if stay.group == group and stay.case.start_order < now]
+    inside = [stay for stay in own if stay.covers(now)]
+    gone = [stay for stay in own if stay.left < now]
+    last_exit = max((stay.left for stay in gone), default=0)
+    waiting = [
+        stay
+        for stay in own
+        if stay.entered > now
+        # A rejection from the time when the cap was rightly full is no evidence.
+        and not ("over-cap" in stay.case.labels and stay.case.start_order < last_exit)
+    ]
+    if not waiting or len(inside) >= cap:
+        return
+    message = f"{group} has {len(inside)} of {cap} permits in use, yet a case is kept out"
+    if gone:
+        endings = sorted({stay.case.status for stay in gone} & set(_ENDED_BADLY)) or ["finished"]
+        yield Finding(
+            "concurrency/permit-leak",
+            f"{message} after others had {' or '.join(endings)}",
+            places=(at_case(gone[0].case), at_case(waiting[0].case, "kept out")),
+            likely="a release that some ending skips; after termination only a lease can free it",
+        )
+    elif any(stay.group != group and stay.covers(now) for stay in stays):
+        yield Finding(
+            "concurrency/starved",
+            f"{message} by another tenant's burst",
+            places=(at_case(waiting[0].case, "kept out"),),
+            likely="one cap, or one pool of worker slots, for all tenants",
+        )

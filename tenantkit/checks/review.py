@@ -1,0 +1,196 @@
+"""Each review goes to the right pool, keeps its deadline, and has one final outcome."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from datetime import datetime, timedelta
+
+from tenantkit.checks.owners import notes_on
+from tenantkit.checks.steps import at_call, at_case, is_step, uses_of
+from tenantkit.model.policy import Policy, ReviewRules
+from tenantkit.model.trace import CaseRecord, DecisionRecord, Trace
+from tenantkit.model.verdict import Finding, Verdict
+
+
+def tolerance(deadline: timedelta) -> timedelta:
+    """How far from its deadline an escalation may be, since real time passes between steps."""
+    return min(timedelta(seconds=30), deadline / 4)
+
+
+def check_reviews(trace: Trace, policy: Policy) -> Verdict:
+    """Judge every case that opened a review, against the decisions that the scenario sent."""
+    rules = policy.reviews
+    reviews = [_Review(trace, policy, rules, case) for case in trace.cases] if rules else []
+    reviews = [review for review in reviews if review.opened]
+    findings = [finding for review in reviews for finding in review.findings()]
+    if not reviews:
+        findings.append(
+            Finding(
+                "review/never-opened",
+                "no case opened a review",
+                severity="inconclusive",
+                likely="start() ignores the `options` of Reviews, or `opened` names another step",
+            )
+        )
+    examined = {
+        "reviews": len(reviews),
+        "decisions": sum(len(review.decisions) for review in reviews),
+        "escalations": sum(len(review.escalations) for review in reviews),
+    }
+    return Verdict("review", tuple(findings), examined, notes_on(trace))
+
+
+class _Review:
+    def __init__(self, trace: Trace, policy: Policy, rules: ReviewRules, case: CaseRecord) -> None:
+        calls = trace.calls_of(case)
+        tenant = policy.tenant(case.tenant)
+        self.case = case
+        self.rules = rules
+        self.pool = tenant.pool if tenant else None
+        self.opened = uses_of(calls, rules.opened)
+        self.gated = [uses_of(calls, step) for step in rules.gated]
+        self.refusals = [use for step in rules.refused for use in uses_of(calls, step)]
+        self.escalations = uses_of(calls, rules.escalation) if rules.escalation else []
+        self.decisions = [
+            decision
+            for decision in trace.decisions
+            if (decision.namespace, decision.workflow_id) == (case.namespace, case.workflow_id)
+        ]
+        self.rightful = [d for d in self.decisions if self._is_rightful(d) and d.error is None]
+        runs = list(trace.runs_of(case))
+        ends = [run.events[-1].time for run in runs if run.events]
+        self.watched_until = trace.ended if case.status == "running" else max(ends, default=None)
+        # A platform's clock starts somewhere between the opening step's start and its end.
+        openings = [c for c in calls if is_step(c, rules.opened) and c.status == "completed"]
+        self.opened_by = openings[0].ended if openings else None
+        self.undisturbed = not trace.faults
+
+    def findings(self) -> Iterator[Finding]:
+        yield from self._pool()
+        yield from self._gate()
+        yield from self._outcomes()
+        if self.rules.deadline is not None and self.undisturbed:
+            yield from self._deadline(self.rules.deadline)
+
+    def _is_rightful(self, decision: DecisionRecord) -> bool:
+        return decision.tenant == self.case.tenant and decision.pool == self.pool
+
+    def _pool(self) -> Iterator[Finding]:
+        if "pool-seen" in self.case.labels and self.case.pool != self.pool:
+            yield Finding(
+                "review/wrong-pool",
+                f"{self.case.tenant}'s review belongs in {self.pool}, but waits in "
+                f"{self.case.pool or 'no known pool'}",
+                places=(at_call("found", self.opened[0]),),
+                likely="a default pool, or a pool chosen without the tenant's tier or region",
+            )
+
+    def _gate(self) -> Iterator[Finding]:
+        acts = [(uses[0], True) for uses in self.gated if uses]
+        acts += [(use, False) for use in self.refusals[:1]]
+        for act, approving in acts:
+            before = [
+                d for d in self.decisions if d.order < act.start_order and d.approve == approving
+            ]
+            if any(self._is_rightful(decision) for decision in before):
+                continue
+            if foreign := [
+                d for d in before if d.error is None and not self._expired_by(act.started)
+            ]:
+                who = f"{foreign[0].tenant}'s reviewer" + (
+                    f" of {foreign[0].pool}" if foreign[0].pool else ""
+                )
+                yield Finding(
+                    "review/foreign-decision",
+                    f"{who} decided {self.case.tenant}'s review",
+                    places=(at_call("found", act),),
+                    likely="the decision's tenant or pool is not compared with the case's",
+                )
+                return
+            if approving:
+                yield Finding(
+                    "review/gate-skipped",
+                    f"{act.name} ran for {self.case.tenant} without an approval",
+                    places=(at_call("opened", self.opened[0]), at_call("found", act)),
+                    likely="a timeout, a denial or an error that falls through to the approval",
+                )
+                return
+
+    def _outcomes(self) -> Iterator[Finding]:
+        approved = [uses[0] for uses in self.gated if uses]
+        repeated = [uses for uses in self.gated if len(uses) > 1]
+        if approved and self.refusals:
+            yield Finding(
+                "review/two-outcomes",
+                f"one review ended in both {approved[0].name} and {self.refusals[0].name}",
+                places=(at_call("found", approved[0]), at_call("and", self.refusals[0])),
+                likely="state that is not checked again after an await, or a second decision",
+            )
+        for uses in repeated[:1]:
+            yield Finding(
+                "review/acted-twice",
+                f"{uses[0].name} ran {len(uses)} times for one review",
+                places=tuple(at_call("found", use) for use in uses[:2]),
+                likely="the handler acts on each decision, rather than on the first",
+            )
+        timely = [d for d in self.rightful if not self._expired_by(d.time)]
+        if not timely or not self.undisturbed or self.case.status not in ("running", "completed"):
+            return
+        if "out-of-budget" in self.case.labels or len({d.approve for d in timely}) > 1:
+            return
+        escalated = any(use.start_order > timely[0].order for use in self.escalations)
+        ignored = (
+            not approved if timely[0].approve else bool(self.rules.refused) and not self.refusals
+        )
+        if (ignored or escalated) and self._had_its_chance():
+            yield Finding(
+                "review/decision-lost",
+                f"a decision on {self.case.tenant}'s review was accepted, and then not acted on",
+                places=(at_case(self.case),),
+                likely="state that is reset as the review opens: keep the decision, or refuse it",
+            )
+
+    def _had_its_chance(self) -> bool:
+        """A case that is still open may yet act, unless the deadline has gone by meanwhile."""
+        if self.case.status != "running" or "stalled" in self.case.labels:
+            return True
+        return self.watched_until is not None and self._expired_by(self.watched_until)
+
+    def _expired_by(self, moment: datetime) -> bool:
+        deadline = self.rules.deadline
+        return deadline is not None and moment > self.opened[0].started + deadline - tolerance(
+            deadline
+        )
+
+    def _deadline(self, deadline: timedelta) -> Iterator[Finding]:
+        opened = self.opened[0]
+        latest = (self.opened_by or opened.started) + deadline + tolerance(deadline)
+        if len(self.escalations) > 1:
+            yield Finding(
+                "review/escalated-twice",
+                f"{self.case.tenant}'s review was escalated {len(self.escalations)} times",
+                places=tuple(at_call("found", use) for use in self.escalations[:2]),
+                likely="a loop that escalates each time that it wakes",
+            )
+        escalated_at = self.escalations[0].started if self.escalations else None
+        if escalated_at is not None and not self._expired_by(escalated_at):
+            yield Finding(
+                "review/early-escalation",
+                f"escalated after {_rounded(escalated_at - opened.started)}, not {deadline}",
+                places=(at_call("found", self.escalations[0]),),
+                likely="a wrong timeout, or one that runs from before the review opened",
+            )
+        waited_until = escalated_at or self.watched_until
+        decided = any(decision.time <= latest for decision in self.rightful)
+        if not decided and waited_until is not None and waited_until > latest:
+            yield Finding(
+                "review/missed-escalation",
+                f"the review went {_rounded(waited_until - opened.started)} without an answer or "
+                f"an escalation, though its deadline is {deadline}",
+                places=(at_call("opened", opened),),
+                likely="a message that restarts the timer: fix the deadline as the review opens",
+            )
+
+
+def _rounded(length: timedelta) -> timedelta:
+    return timedelta(seconds=round(length.total_seconds()))

@@ -1,0 +1,83 @@
+"""Saving a trace as JSON, and opening it again."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+import types
+import typing
+from collections.abc import Mapping
+from datetime import datetime
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from tenantkit.model.errors import UsageError
+from tenantkit.model.trace import Trace
+
+FORMAT = "tenantkit-trace"
+VERSION = 1
+
+
+def save_trace(trace: Trace, path: str | Path) -> None:
+    """Write the whole trace, decoded payloads included."""
+    document = {"format": FORMAT, "schema": VERSION, **to_plain(trace)}
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    Path(path).write_text(json.dumps(document, indent=1) + "\n", encoding="utf-8")
+
+
+def load_trace(path: str | Path) -> Trace:
+    """Open a trace that any version of tenantkit up to this one saved."""
+    try:
+        document = json.loads(Path(path).read_bytes())
+    except (OSError, ValueError) as error:
+        raise UsageError(f"{path} cannot be read as a trace: {error}") from None
+    if not isinstance(document, dict) or document.get("format") != FORMAT:
+        raise UsageError(f"{path} is not a tenantkit trace")
+    if document.get("schema") != VERSION:
+        raise UsageError(
+            f"{path} has trace schema {document.get('schema')}, and this tenantkit reads "
+            f"{VERSION}: upgrade tenantkit"
+        )
+    try:
+        trace: Trace = from_plain(Trace, document)
+    except (TypeError, ValueError, AttributeError) as error:
+        raise UsageError(f"{path} is a damaged trace: {error}") from None
+    return trace
+
+
+def to_plain(value: Any) -> Any:
+    """Any part of the model as JSON data. Fields that hold their default are left out."""
+    if dataclasses.is_dataclass(value):
+        return {
+            field.name: to_plain(getattr(value, field.name))
+            for field in dataclasses.fields(value)
+            if field.metadata.get("stored", True) and getattr(value, field.name) != field.default
+        }
+    if isinstance(value, Mapping):
+        return {key: to_plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple | frozenset):
+        return [
+            to_plain(item) for item in (sorted(value) if isinstance(value, frozenset) else value)
+        ]
+    return value.isoformat() if isinstance(value, datetime) else value
+
+
+def from_plain(kind: Any, data: Any) -> Any:
+    """The inverse of `to_plain`, given the type."""
+    origin, arguments = typing.get_origin(kind), typing.get_args(kind)
+    if data is None:
+        return None
+    if isinstance(kind, type) and dataclasses.is_dataclass(kind):
+        hints = _hints(kind)
+        return kind(**{name: from_plain(hints[name], data[name]) for name in hints if name in data})
+    if origin in (tuple, frozenset):
+        return origin(from_plain(arguments[0], item) for item in data)
+    if origin is types.UnionType:
+        return from_plain(arguments[0], data)
+    return datetime.fromisoformat(data) if kind is datetime else data
+
+
+@cache
+def _hints(kind: type) -> dict[str, Any]:
+    return typing.get_type_hints(kind)

@@ -1,0 +1,52 @@
+"""A scenario's last moments in a few lines, to print beside a failure."""
+
+from __future__ import annotations
+
+from datetime import datetime, timedelta
+
+from tenantkit.model.trace import Trace
+from tenantkit.report.text import printable
+
+_MILESTONES = {
+    "WorkflowExecutionStarted": "start",
+    "WorkflowExecutionSignaled": "signal",
+    "WorkflowExecutionUpdateAccepted": "update",
+    "WorkflowExecutionCancelRequested": "asked to cancel",
+    "TimerFired": "timer fired",
+    "WorkflowTaskFailed": "workflow task failed",
+    "WorkflowTaskTimedOut": "workflow task timed out",
+}
+
+
+def format_recap(trace: Trace, *, lines: int = 25) -> str:
+    """The last steps, messages and faults, in virtual time since the start."""
+    moments: list[tuple[datetime, str, str]] = []
+    for run in trace.runs:
+        for event in run.events:
+            if event.kind in _MILESTONES:
+                what = f"{_MILESTONES[event.kind]} {event.name}"
+                moments.append((event.time, run.workflow_id, what))
+        if run.status != "running" and run.events:
+            moments.append((run.events[-1].time, run.workflow_id, run.status))
+    for call in trace.calls:
+        remarks = [f"attempt {call.attempt}"] * (call.attempt > 1) + ["stub"] * call.stubbed
+        remarks += [call.error or call.status] * (call.status != "completed")
+        what = f"{call.name} ({', '.join(remarks)})" if remarks else call.name
+        moments.append((call.started, call.workflow_id, what))
+    moments += [(f.time, f.workflow_id, f"FAULT {f.kind} {f.step or ''}") for f in trace.faults]
+    if not moments:
+        return "no workflow ran"
+    moments.sort(key=lambda moment: moment[0])
+    start, shown = moments[0][0], moments[-lines:]
+    width = max(len(workflow_id) for _, workflow_id, _ in shown)
+    rows = [f"… {len(moments) - lines} earlier"] if len(moments) > lines else []
+    rows += [
+        f"{_clock(at - start):>13}  {who:<{width}}  {what[:120]}".rstrip()
+        for at, who, what in shown
+    ]
+    return "\n".join(map(printable, rows))
+
+
+def _clock(elapsed: timedelta) -> str:
+    minutes, seconds = divmod(round(elapsed.total_seconds(), 2), 60)
+    return f"+{minutes // 60:.0f}:{minutes % 60:02.0f}:{seconds:05.2f}"

@@ -1,0 +1,361 @@
+"""Around every activity attempt: recording it, and applying faults and stubs."""
+
+from __future__ import annotations
+
+import asyncio
+import dataclasses
+import functools
+import inspect
+from collections.abc import Callable, Sequence
+from datetime import datetime, timedelta
+from typing import Any
+
+from temporalio import activity
+from temporalio.exceptions import ApplicationError, CancelledError
+from temporalio.worker import (
+    ActivityInboundInterceptor,
+    ActivityOutboundInterceptor,
+    ExecuteActivityInput,
+)
+
+from tenantkit.definitions import Signature, is_handoff
+from tenantkit.histories.payloads import plain
+from tenantkit.model.fault import Fault
+from tenantkit.model.history import Value
+from tenantkit.model.locator import Envelope
+from tenantkit.model.trace import Call, CallKind
+from tenantkit.model.verdict import Finding, Place
+from tenantkit.runtime.contracts import result_problem
+from tenantkit.runtime.diagnosis import endless_retry, unregistered
+from tenantkit.runtime.faults import INJECTED
+from tenantkit.runtime.fleet import current_life
+from tenantkit.runtime.journal import Actor, Attempt, acting
+from tenantkit.runtime.parking import Abandoned, deadline_of, freezable, park
+from tenantkit.runtime.stage import Stage
+from tenantkit.runtime.stand_ins import CHILD_QUEUE, any_activity
+from tenantkit.runtime.stubs import Answer, Rule
+from tenantkit.runtime.values import argument_values, failure_values
+
+_LOCAL_RETRY_SECONDS = 2.0
+_MALFORMED = [{"malformed": None}, 0]
+
+
+class ActivityHook(ActivityInboundInterceptor):
+    """One per attempt, outside the user's own interceptors, which still run around a stub."""
+
+    def __init__(self, next: ActivityInboundInterceptor, stage: Stage) -> None:
+        super().__init__(next)
+        self._stage = stage
+        self._journal = stage.journal
+        self._life = current_life.get()
+        self._declared_failure = False
+
+    def init(self, outbound: ActivityOutboundInterceptor) -> None:
+        super().init(_Outbound(outbound, self))
+
+    async def execute_activity(self, input: ExecuteActivityInput) -> Any:
+        attempt = self.attempt = await self._begin(input)
+        acting.set(Actor(attempt.call.tenant, attempt=attempt))
+        try:
+            result = await self._with_faults(input)
+        except BaseException as error:
+            if isinstance(error, Abandoned) or self._life.dead:
+                await self._leave_unanswered(cancelled=error.args == ("cancelled",))
+            self._end_in_error(error)
+            raise
+        finally:
+            attempt.task = None
+        self._journal.end_attempt(attempt, "completed")
+        return result
+
+    def heartbeat(self, details: Sequence[Any]) -> bool:
+        """Record a heartbeat, and say whether it may be sent."""
+        self.attempt.values += [Value("heartbeat", str(i), plain(d)) for i, d in enumerate(details)]
+        self.attempt.deadline = deadline_of(activity.info(), self._journal.now())
+        return not self._life.dead
+
+    def plain_info(self, info: activity.Info) -> activity.Info:
+        """The attempt's info, with its queue as the platform knows it."""
+        queue = self._stage.plain_queue(info.task_queue)
+        return info if queue == info.task_queue else dataclasses.replace(info, task_queue=queue)
+
+    async def _begin(self, input: ExecuteActivityInput) -> Attempt:
+        info, journal = activity.info(), self._journal
+        kind: CallKind = "local-activity" if info.is_local else "activity"
+        if info.task_queue == CHILD_QUEUE:
+            kind = "child"
+        if not info.is_local:
+            journal.saw_time(info.started_time)
+        self._signature = self._find_signature(info, kind)
+        self._run = run = journal.runs.get(info.workflow_run_id or "")
+        args = self._arguments(input)
+        decoder = self._stage.decoder(self._life.namespace)
+        values = argument_values(args, activity.payload_converter(), decoder)
+        values += await decoder.named("header", input.headers)
+        tenant = run.tenant if run else None
+        if tenant is None and (named := journal.policy.named_by(Envelope(values=values))):
+            tenant = named.name
+        call = Call(
+            name=info.activity_type,
+            kind=kind,
+            tenant=tenant,
+            namespace=self._life.namespace,
+            workflow_id=info.workflow_id or "",
+            run_id=info.workflow_run_id or "",
+            step_id=info.activity_id,
+            task_queue=info.task_queue,
+            attempt=info.attempt,
+            started=journal.now() if info.is_local else info.started_time,
+            start_order=journal.tick(),
+            ran=False,
+            args=tuple(args),
+        )
+        attempt = Attempt(
+            call=call,
+            worker=self._life.identity,
+            threaded=input.executor is not None,
+            values=values,
+            task=asyncio.current_task(),
+            deadline=deadline_of(info, info.started_time),
+        )
+        journal.begin_attempt(attempt)
+        return attempt
+
+    def _find_signature(self, info: activity.Info, kind: CallKind) -> Signature | None:
+        name = info.activity_type
+        stubbed = (rule.signature for rule in self._stage.stubs.named(name) if rule.signature)
+        registered = self._stage.fleet.signature(name, info.task_queue, workflow=kind == "child")
+        return registered or next(stubbed, None)
+
+    def _arguments(self, input: ExecuteActivityInput) -> Sequence[Any]:
+        if input.fn is not any_activity:
+            return input.args
+        payloads = [raw.payload for raw in input.args[0]]
+        declared = list((self._signature and self._signature.arg_types) or ())
+        hints = declared if len(declared) == len(payloads) else None
+        try:
+            return activity.payload_converter().from_payloads(payloads, hints)
+        except Exception:
+            return list(input.args[0])  # The contract check has reported it.
+
+    async def _with_faults(self, input: ExecuteActivityInput) -> Any:
+        if self._life.dead:
+            raise Abandoned
+        call = self.attempt.call
+        fault = self._stage.faults.for_attempt(call)
+        self._declared_failure = fault is not None
+        if fault is not None and fault.kind not in ("lose-ack", "crash-after", "malformed"):
+            await self._strike_before(fault)
+        try:
+            result = await self._with_stubs(input)
+        finally:
+            if fault is not None and fault.kind in ("lose-ack", "crash-after"):
+                self._record(fault, "it ran, but the server never heard how it ended")
+                # A local activity is acknowledged with its workflow task, so only a crash loses it.
+                if fault.kind == "crash-after" or call.kind == "local-activity":
+                    self._crash()
+                raise Abandoned
+        if fault is not None and fault.kind == "malformed":
+            self._record(fault, "it ran, and its result was replaced")
+            result = _MALFORMED if fault.value is None else fault.value
+        if self._life.dead:
+            raise Abandoned
+        return result
+
+    async def _strike_before(self, fault: Fault) -> None:
+        call = self.attempt.call
+        self._record(fault, "it had not begun")
+        if fault.kind == "delay":
+            spot = (call.tenant, call.name, call.attempt)
+            await self._park(until=call.started + self._stage.faults.length_of(fault, spot))
+            return
+        if fault.kind == "crash-before":
+            self._crash()
+        if fault.kind == "hang" and call.kind == "local-activity":
+            await asyncio.Event().wait()  # The SDK times it out, in real time.
+        if fault.kind in ("crash-before", "hang"):
+            raise Abandoned
+        is_limit = fault.kind == "rate-limit"
+        raise ApplicationError(
+            f"{fault.kind} fault {INJECTED}",
+            type="RateLimited" if is_limit else "InjectedFault",
+            non_retryable=fault.kind == "fail-for-good",
+            next_retry_delay=(fault.delay or timedelta(seconds=30)) if is_limit else None,
+        )
+
+    def _record(self, fault: Fault, attempted: str) -> None:
+        self._stage.faults.record(
+            fault.kind, self._run, call=self.attempt.call, attempted=attempted
+        )
+
+    def _crash(self) -> None:
+        self._stage.fleet.in_background(self._stage.fleet.crash())
+
+    async def _with_stubs(self, input: ExecuteActivityInput) -> Any:
+        call = self.attempt.call
+        try:
+            rules = self._stage.stubs.matching(call.name, call.tenant, call.args)
+        except Exception as error:
+            raise self._give_up(error) from None
+        for rule in rules:
+            rule.used = True
+            await self._hold(rule, "before")
+            if rule.duration is not None:
+                await self._park(until=self._journal.now() + rule.duration)
+        # An answer may have been added while the call was held.
+        stub = next((rule for rule in rules if rule.answers), None)
+        answer = stub.next_answer(call.tenant) if stub else self._without_stub(input)
+        if answer.kind != "real":
+            self._declared_failure |= answer.kind == "raises" and not answer.is_last
+            input = dataclasses.replace(input, fn=self._stand_in(input.fn, answer))
+        self.attempt.call = dataclasses.replace(call, ran=True, stubbed=answer.kind != "real")
+        self.attempt.working = True
+        try:
+            work = self.next.execute_activity(input)
+            result = await freezable(work, self._life, self._stage.fleet.frozen_work)
+        finally:
+            self.attempt.working = False
+        self._keep_result(result, stub if answer.kind != "real" else None)
+        for rule in rules:
+            await self._hold(rule, "after")
+        return result
+
+    def _without_stub(self, input: ExecuteActivityInput) -> Answer:
+        call = self.attempt.call
+        if input.fn is any_activity:
+            known = self._stage.fleet.registered(workflows=False)
+            raise self._give_up(
+                unregistered("activity", call.name, call.task_queue, known, self._place())
+            )
+        if self._stage.strict:
+            raise self._give_up(
+                Finding(
+                    "stub/missing",
+                    f"{call.name} has no stub for this call, and the harness is strict",
+                    places=(self._place(),),
+                    likely="stub it, or let it through with kit.stub(...).runs_real()",
+                )
+            )
+        return Answer("real")
+
+    def _stand_in(self, real: Callable[..., Any], answer: Answer) -> Callable[..., Any]:
+        call = self.attempt.call
+        is_plain = answer.kind == "runs" and not inspect.iscoroutinefunction(answer.content)
+        if is_plain and self.attempt.threaded:
+            return functools.wraps(real)(lambda *args: answer.content(*args))
+
+        @functools.wraps(real)
+        async def stand_in(*args: Any) -> Any:
+            if answer.kind == "raises":
+                error = answer.content() if isinstance(answer.content, type) else answer.content
+                raise error.with_traceback(None)
+            if answer.kind == "runs":
+                result = answer.content(*(call.args if real is any_activity else args))
+                return await result if inspect.isawaitable(result) else result
+            return self._generate(answer) if answer.kind == "generates" else answer.content
+
+        return stand_in
+
+    def _generate(self, answer: Answer) -> Any:
+        from tenantkit.runtime.generate import generate  # Slow to import, and seldom needed.
+
+        call = self.attempt.call
+        seed = f"{self._stage.server.settings.seed}/{call.tenant}/{call.name}/{call.step_id}"
+        try:
+            return generate(self._signature and self._signature.return_type, seed, answer.content)
+        except Exception as error:
+            raise self._give_up(error) from None
+
+    def _keep_result(self, result: Any, stub: Rule | None) -> None:
+        attempt, converter = self.attempt, activity.payload_converter()
+        if stub and self._signature and (why := result_problem(result, self._signature, converter)):
+            raise self._give_up(
+                Finding(
+                    "contract/result",
+                    f"the stub of {attempt.call.name} gave what the real one cannot: {why}",
+                    places=(self._place(),),
+                    location=stub.location,
+                    likely="make the stub's result fit the declared return type",
+                )
+            )
+        decoder = self._stage.decoder(self._life.namespace)
+        attempt.values += argument_values([result], converter, decoder, role="result")
+        attempt.call = dataclasses.replace(attempt.call, result=result)
+
+    async def _hold(self, rule: Rule, when: str) -> None:
+        if rule.holding == when:
+            rule.held += 1
+            try:
+                await self._park(holding=lambda: rule.holding == when)
+            finally:
+                rule.held -= 1
+
+    async def _park(
+        self, *, until: datetime | None = None, holding: Callable[[], bool] = lambda: True
+    ) -> None:
+        client = self._stage.fleet.clients[self._life.namespace]
+        await park(self.attempt, self._journal, client, until=until, holding=holding)
+        if self._life.dead:
+            raise Abandoned
+
+    async def _leave_unanswered(self, *, cancelled: bool) -> None:
+        attempt = self.attempt
+        if attempt.call.kind == "local-activity":
+            while self._life.dead and not self._life.cut.is_set():  # noqa: ASYNC110
+                await asyncio.sleep(0.002)
+            self._journal.end_attempt(attempt, "timed-out")
+            raise ApplicationError(f"crash {INJECTED}")
+        if cancelled:
+            self._journal.end_attempt(attempt, "cancelled")
+        else:
+            attempt.unanswered = True
+            self._journal.tick()
+            self._check_attempts(TimeoutError("it is held past its timeout again and again"))
+        activity.raise_complete_async()
+
+    def _end_in_error(self, error: BaseException) -> None:
+        attempt = self.attempt
+        if is_handoff(error):
+            attempt.unanswered = True
+            attempt.call = dataclasses.replace(attempt.call, status="handed-off")
+            self._journal.tick()
+        elif isinstance(error, asyncio.CancelledError | CancelledError):
+            self._journal.end_attempt(attempt, "cancelled")
+        else:
+            attempt.values += failure_values(error)
+            attempt.retry_delay = getattr(error, "next_retry_delay", None)
+            self._journal.end_attempt(attempt, "failed", error=f"{type(error).__name__}: {error}")
+            self._check_attempts(error)
+
+    def _check_attempts(self, error: BaseException) -> None:
+        call, policy = self.attempt.call, activity.info().retry_policy
+        if self._declared_failure or self._life.dead:
+            return
+        # A local activity backs off in real time, so what is limited is the time that it takes.
+        failures, seconds = self._journal.count_failure(call)
+        is_slow = call.kind == "local-activity" and seconds > _LOCAL_RETRY_SECONDS
+        too_many = failures >= self._stage.max_attempts or is_slow
+        is_final = getattr(error, "non_retryable", False)
+        if too_many and not is_final and not (policy and policy.maximum_attempts):
+            self._journal.fail(endless_retry(call, error))
+
+    def _give_up(self, problem: BaseException | Finding) -> BaseException:
+        self._journal.fail(problem)
+        return ApplicationError("tenantkit ended the scenario", non_retryable=True)
+
+    def _place(self) -> Place:
+        call = self.attempt.call
+        return Place("found", call.workflow_id, call.run_id, None, call.name)
+
+
+class _Outbound(ActivityOutboundInterceptor):
+    def __init__(self, next: ActivityOutboundInterceptor, hook: ActivityHook) -> None:
+        super().__init__(next)
+        self._hook = hook
+
+    def info(self) -> activity.Info:
+        return self._hook.plain_info(self.next.info())
+
+    def heartbeat(self, *details: Any) -> None:
+        if self._hook.heartbeat(details):
+            self.next.heartbeat(*details)

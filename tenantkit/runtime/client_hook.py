@@ -1,0 +1,165 @@
+"""Recording what clients ask of workflows, and on whose behalf."""
+
+from __future__ import annotations
+
+import dataclasses
+import time
+from collections.abc import Awaitable, Callable, Mapping
+from typing import Any, TypeVar
+
+from temporalio.client import (
+    CancelWorkflowInput,
+    OutboundInterceptor,
+    QueryWorkflowInput,
+    SignalWorkflowInput,
+    StartWorkflowInput,
+    StartWorkflowUpdateInput,
+    StartWorkflowUpdateWithStartInput,
+    TerminateWorkflowInput,
+    WorkflowHandle,
+    WorkflowUpdateHandle,
+)
+
+from tenantkit.histories.payloads import plain
+from tenantkit.model.history import Value
+from tenantkit.model.trace import Message
+from tenantkit.runtime.journal import Actor, LiveRun, acting
+from tenantkit.runtime.stage import Stage
+from tenantkit.runtime.values import argument_values, failure_values
+
+T = TypeVar("T")
+
+
+class ClientHook(OutboundInterceptor):
+    """Inside the user's own interceptors, so that it sees the headers that they add."""
+
+    def __init__(
+        self,
+        next: OutboundInterceptor,
+        stage: Stage,
+        namespace: str,
+        finish: Callable[[LiveRun], Awaitable[None]],
+    ) -> None:
+        super().__init__(next)
+        self._stage = stage
+        self._journal = stage.journal
+        self._namespace = namespace
+        self._finish = finish
+
+    async def start_workflow(self, input: StartWorkflowInput) -> WorkflowHandle[Any, Any]:
+        start = await self._starting(input)
+        handle = await self._send(start, lambda: self.next.start_workflow(input))
+        if input.start_signal:
+            signal = await self._message(
+                "signal", input.start_signal, input.id, input.start_signal_args, input.headers
+            )
+            self._journal.messages.append(signal)
+        self._started(handle, input.workflow)
+        return handle
+
+    async def start_update_with_start_workflow(
+        self, input: StartWorkflowUpdateWithStartInput
+    ) -> WorkflowUpdateHandle[Any]:
+        start, update = input.start_workflow_input, input.update_workflow_input
+        self._journal.messages.append(await self._starting(start))
+        message = await self._message(
+            "update", update.update, start.id, update.args, update.headers
+        )
+        handle = await self._send(
+            message, lambda: self.next.start_update_with_start_workflow(input)
+        )
+        if handle.workflow_run_id:
+            self._journal.see_run(self._namespace, start.id, handle.workflow_run_id, start.workflow)
+        return handle
+
+    async def signal_workflow(self, input: SignalWorkflowInput) -> None:
+        message = await self._message("signal", input.signal, input.id, input.args, input.headers)
+        await self._send(message, lambda: self.next.signal_workflow(input))
+
+    async def start_workflow_update(
+        self, input: StartWorkflowUpdateInput
+    ) -> WorkflowUpdateHandle[Any]:
+        message = await self._message("update", input.update, input.id, input.args, input.headers)
+        return await self._send(message, lambda: self.next.start_workflow_update(input))
+
+    async def query_workflow(self, input: QueryWorkflowInput) -> Any:
+        if input.query == "__stack_trace":
+            return await self.next.query_workflow(input)
+        message = await self._message("query", input.query, input.id, input.args, input.headers)
+        return await self._send(message, lambda: self.next.query_workflow(input))
+
+    async def cancel_workflow(self, input: CancelWorkflowInput) -> None:
+        message = await self._message("cancel", "", input.id, (), {})
+        await self._send(message, lambda: self.next.cancel_workflow(input))
+
+    async def terminate_workflow(self, input: TerminateWorkflowInput) -> None:
+        message = await self._message("terminate", "", input.id, (), {})
+        await self._send(message, lambda: self.next.terminate_workflow(input))
+
+    async def _starting(self, start: Any) -> Message:
+        start.task_queue = self._stage.actual_queue(start.task_queue)
+        message = await self._message("start", start.workflow, start.id, start.args, start.headers)
+        # The worker may see the run before the server's answer gets back here.
+        self._journal.starters[self._namespace, start.id] = message.tenant
+        return message
+
+    def _started(self, handle: WorkflowHandle[Any, Any], workflow_type: str) -> None:
+        run_id = handle.result_run_id or handle.first_execution_run_id
+        if not run_id:
+            return
+        run = self._journal.see_run(self._namespace, handle.id, run_id, workflow_type)
+        actor = acting.get()
+        if actor is None or actor.attempt is None:
+            finish, result = self._finish, handle.result
+
+            async def result_moving_time(**options: Any) -> Any:
+                await finish(run)
+                return await result(**options)
+
+            handle.result = result_moving_time  # type: ignore[method-assign]
+
+    async def _message(
+        self, kind: Any, name: str, workflow_id: str, args: Any, headers: Mapping[str, Any]
+    ) -> Message:
+        target = self._journal.newest.get((self._namespace, workflow_id))
+        if target is None and (self._namespace, workflow_id) not in self._journal.starters:
+            await self._stage.server.claim(self._namespace, workflow_id)
+        actor = acting.get() or Actor(None, probe=True)
+        decoder = self._stage.decoder(self._namespace)
+        converter = self._stage.fleet.clients[self._namespace].data_converter.payload_converter
+        return Message(
+            kind=kind,
+            name=name,
+            tenant=actor.tenant or (target.tenant if target and kind == "query" else None),
+            namespace=self._namespace,
+            workflow_id=workflow_id,
+            run_id=target.run_id if target and kind != "start" else "",
+            time=self._journal.now(),
+            order=self._journal.tick(),
+            probe=actor.probe,
+            values=(
+                *argument_values(args, converter, decoder),
+                *await decoder.named("header", headers or {}),
+            ),
+        )
+
+    async def _send(self, message: Message, send: Callable[[], Awaitable[T]]) -> T:
+        journal, actor, token = self._journal, acting.get(), object()
+        journal.requests[token] = (time.monotonic(), message, actor.attempt if actor else None)
+        answer: list[Value] = []
+        try:
+            result = await send()
+            if message.kind == "query":
+                answer = [Value("result", "0", plain(result))]
+            return result
+        except Exception as error:
+            answer = failure_values(error)
+            message = dataclasses.replace(message, error=f"{type(error).__name__}: {error}")
+            raise
+        finally:
+            del journal.requests[token]
+            journal.messages.append(dataclasses.replace(message, values=(*message.values, *answer)))
+            journal.tick()
+            target = journal.newest.get((message.namespace, message.workflow_id))
+            if target is not None and message.kind != "query":
+                target.stale = True

@@ -1,0 +1,157 @@
+"""Turning what a scenario left behind into its trace."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+from temporalio.client import WorkflowFailureError, WorkflowHandle
+
+from tenantkit.adapter import Case, provides
+from tenantkit.histories.payloads import plain
+from tenantkit.histories.runs import decode_run, status_of
+from tenantkit.model.errors import UsageError
+from tenantkit.model.history import Run
+from tenantkit.model.trace import Call, CaseRecord, Effect, FaultRecord, Trace
+from tenantkit.runtime.hooks import resolved
+from tenantkit.runtime.journal import LiveRun
+from tenantkit.runtime.scenario import Scenario
+
+
+@dataclass(kw_only=True)
+class StartedCase:
+    """A case that was handed to the adapter, whether or not the platform took it."""
+
+    case: Case
+    time: datetime
+    order: int
+    run: LiveRun | None = None
+    handle: WorkflowHandle[Any, Any] | None = None
+    refusal: Exception | None = None
+
+
+async def collect_trace(scenario: Scenario, cases: Sequence[StartedCase], *, ask: bool) -> Trace:
+    """Build the trace. Without `ask` the adapter is left alone, as the scenario has failed."""
+    journal = scenario.journal
+    runs = {
+        live.run_id: dataclasses.replace(
+            await decode_run(live.history(), scenario.stage.decoder(live.namespace)),
+            tenant=live.tenant,
+            stubbed=live.stubbed,
+            source="",
+        )
+        for live in list(journal.runs.values())
+        if live.events
+    }
+    calls = [dataclasses.replace(a.call, values=tuple(a.values)) for a in journal.attempts]
+    return Trace(
+        runs=tuple(runs.values()),
+        calls=tuple(calls),
+        messages=tuple(journal.messages),
+        effects=await _effects(scenario) if ask else (),
+        faults=tuple(_explained(f, runs.get(f.run_id), calls) for f in journal.faults),
+        cases=tuple([await _case_record(scenario, started, ask) for started in cases]),
+        decisions=tuple(journal.decisions),
+        checkpoints=tuple(journal.checkpoints),
+        canaries=scenario.canaries,
+        seed=scenario.settings.seed,
+        ended=journal.now(),
+    )
+
+
+async def _effects(scenario: Scenario) -> tuple[Effect, ...]:
+    if not provides(scenario.adapter, "effects"):
+        return ()
+    effects = list(await resolved(scenario.adapter.effects()))
+    for effect in effects:
+        if not isinstance(effect, Effect):
+            raise UsageError(f"effects() must list tenantkit.Effect objects, not {effect!r}")
+    return tuple(
+        dataclasses.replace(
+            effect,
+            key=_without_suffix(scenario, str(effect.key)),
+            undoes=_without_suffix(scenario, effect.undoes),
+            data=plain(effect.data),
+        )
+        for effect in effects
+    )
+
+
+async def _case_record(scenario: Scenario, started: StartedCase, ask: bool) -> CaseRecord:
+    journal, adapter, run = scenario.journal, scenario.adapter, started.run
+    status = "refused"
+    ending: Any = started.refusal
+    if run is not None:
+        status = status_of(run.latest.history()) if run.latest.events else "running"
+        status = "running" if status == "continued" else status
+    has_ended = ask and status != "running"
+    if has_ended and started.handle is not None:
+        try:
+            ending = await WorkflowHandle.result(started.handle)
+        except WorkflowFailureError as error:
+            ending = error.cause
+    budget, cap = adapter.budget, adapter.concurrency
+    labels = {
+        "out-of-budget": has_ended and budget and _holds(budget.stopped, ending),
+        "over-cap": has_ended and cap and cap.rejected and _holds(cap.rejected, ending),
+        "stalled": run and run.run_id in journal.stalled and status == "running",
+        "pool-seen": run and run.run_id in journal.pools,
+    }
+    outcome = None
+    if isinstance(ending, BaseException):
+        outcome = _describe(ending)
+    elif has_ended:
+        outcome = plain(await resolved(adapter.outcome(ending)))
+    return CaseRecord(
+        tenant=started.case.tenant.name,
+        key=_without_suffix(scenario, started.case.key),
+        namespace=run.namespace if run else "",
+        workflow_id=run.workflow_id if run else "",
+        run_id=run.run_id if run else "",
+        started=started.time,
+        start_order=started.order,
+        status=status,
+        outcome=_without_suffix(scenario, outcome),
+        labels=frozenset(label for label, applies in labels.items() if applies),
+        pool=journal.pools.get(run.run_id) if run else None,
+    )
+
+
+def _holds(test: Callable[[Any], bool], ending: Any) -> bool:
+    """Apply an adapter's test, which need not cope with both results and errors."""
+    try:
+        if test(ending):
+            return True
+    except (AttributeError, LookupError, TypeError):
+        pass
+    cause = ending.__cause__ if isinstance(ending, BaseException) else None
+    return cause is not None and _holds(test, cause)
+
+
+def _describe(error: BaseException) -> str:
+    text = str(error) or type(error).__name__
+    return f"{text}: {_describe(error.__cause__)}" if error.__cause__ else text
+
+
+def _without_suffix(scenario: Scenario, data: Any) -> Any:
+    """On a cluster each scenario's business keys differ, yet scenarios are compared."""
+    suffix = scenario.server.suffix
+    return json.loads(json.dumps(data).replace(suffix, "")) if suffix else data
+
+
+def _explained(fault: FaultRecord, run: Run | None, calls: Sequence[Call]) -> FaultRecord:
+    if run is None:
+        return dataclasses.replace(fault, recovery="new workers took over")
+    # The server writes an activity's start only once it has ended.
+    durable = [e.id for e in run.events if e.time <= fault.time and e.kind != "ActivityTaskStarted"]
+    again = [
+        f"attempt {call.attempt} {call.status}"
+        for call in calls
+        if (call.run_id, call.name) == (fault.run_id, fault.step) and call.started > fault.time
+    ]
+    recovery = ", ".join([*again[:5], f"the run is {run.status}"])
+    return dataclasses.replace(fault, last_durable_event=max(durable, default=1), recovery=recovery)

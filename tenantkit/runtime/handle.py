@@ -1,0 +1,159 @@
+"""A test's grip on one case or workflow that it started."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from temporalio.client import WorkflowHandle
+
+from tenantkit.adapter import Case, Decision, StepRef, as_step, provides
+from tenantkit.checks.steps import is_step
+from tenantkit.model.errors import UsageError
+from tenantkit.model.tenant import Tenant
+from tenantkit.model.trace import Call, DecisionRecord
+from tenantkit.runtime.hooks import resolved
+from tenantkit.runtime.journal import LiveRun
+from tenantkit.runtime.scenario import Scenario
+from tenantkit.runtime.validation import hook_outline
+
+__tracebackhide__ = True
+
+
+class CaseHandle:
+    """Returned by `kit.start`. Every wait on it has a deadline."""
+
+    def __init__(
+        self, scenario: Scenario, handle: WorkflowHandle[Any, Any], run: LiveRun, case: Case | None
+    ) -> None:
+        self.handle = handle
+        """The SDK's own handle."""
+        self._scenario = scenario
+        self._run = run
+        self._case = case
+
+    @property
+    def workflow_id(self) -> str:
+        """The id of the case's workflow."""
+        return self.handle.id
+
+    @property
+    def case(self) -> Case:
+        """What the adapter was asked to start."""
+        if self._case is None:
+            raise UsageError(
+                f"{self.workflow_id} was started as a workflow, not as a tenant's case"
+            )
+        return self._case
+
+    @property
+    def path(self) -> list[str]:
+        """The steps begun so far by the run, its successors and its children, less retries."""
+        return list({(call.run_id, call.step_id): call.name for call in self.calls()}.values())
+
+    def calls(self, step: StepRef | None = None) -> list[Call]:
+        """This case's attempts, at one step or at all, in order."""
+        run_ids = {run.run_id for run in self._run.family()}
+        calls = (a.call for a in self._scenario.journal.attempts if a.call.run_id in run_ids)
+        return [call for call in calls if step is None or is_step(call, as_step(step))]
+
+    async def result(self) -> Any:
+        """The workflow's result or error. Time moves no further than this run needs."""
+        await self._scenario.finish(self._run)
+        return await self._wait("result()", lambda: self.handle.result())
+
+    async def ends(self) -> bool:
+        """Move time as `result` does, but only say whether the run ended, in whatever way."""
+        ended = await self._scenario.run_out(self._run)
+        if not ended:
+            self._scenario.journal.stalled.add(self._run.run_id)
+        return ended
+
+    async def reaches(self, step: StepRef) -> bool:
+        """Move time until the case has begun this step, and settle. False if it never does."""
+        scenario = self._scenario
+        async with scenario.watchdog.waiting(f"the wait for a step of {self.workflow_id}"):
+            await scenario.clock.run_until(
+                lambda: bool(self.calls(step)) or self._run.latest.closed, self._run, settled=True
+            )
+        return bool(self.calls(step))
+
+    async def query(self, query: Any, *args: Any, **options: Any) -> Any:
+        """Query the workflow as it is now. To see it at rest, `kit.settle()` first."""
+        return await self._wait("query()", lambda: self.handle.query(query, args=args, **options))
+
+    async def signal(self, signal: Any, *args: Any) -> None:
+        """Signal the workflow."""
+        await self._wait("signal()", lambda: self.handle.signal(signal, args=args))
+
+    async def update(self, update: Any, *args: Any, **options: Any) -> Any:
+        """Send an update and wait for its answer, without moving time."""
+        send = self.handle.execute_update
+        return await self._wait("update()", lambda: send(update, args=args, **options))
+
+    async def cancel(self) -> None:
+        """Ask the workflow to cancel."""
+        await self._wait("cancel()", self.handle.cancel)
+
+    async def terminate(self) -> None:
+        """End the workflow at once, with no chance to clean up."""
+        await self._wait("terminate()", self.handle.terminate)
+
+    async def decide(
+        self, approve: bool, *, tenant: str | Tenant | None = None, pool: str | None = None
+    ) -> str | None:
+        """Send a reviewer's decision through the adapter. Gives the reason if it is refused.
+
+        The reviewer is of the case's own tenant and pool, unless others are named.
+        """
+        scenario, case = self._scenario, self.case
+        self._require("decide")
+        actor = case.tenant if tenant is None else scenario.tenant(tenant)
+        decision = Decision(approve=approve, tenant=actor, pool=pool or actor.pool)
+        time, order = scenario.journal.now(), scenario.journal.tick()
+
+        async def send() -> str | None:
+            try:
+                await resolved(scenario.adapter.decide(scenario.client(actor), case, decision))
+            except (AttributeError, NameError, TypeError):
+                raise  # A slip in the adapter must not pass for a refusal.
+            except Exception as error:
+                return f"{type(error).__name__}: {error.__cause__ or error}"
+            return None
+
+        with scenario.acting_as(actor, probe=actor.name != case.tenant.name):
+            async with scenario.watchdog.waiting("decide()"):
+                refusal = await send()
+        scenario.journal.decisions.append(
+            DecisionRecord(
+                workflow_id=self.workflow_id,
+                namespace=self._run.namespace,
+                approve=approve,
+                tenant=actor.name,
+                pool=decision.pool,
+                time=time,
+                order=order,
+                error=refusal,
+            )
+        )
+        return refusal
+
+    async def pool(self) -> str | None:
+        """Ask the adapter in which pool the open review waits, and record it for the check."""
+        scenario, case = self._scenario, self.case
+        self._require("pool_of")
+        # A shared pool's listing spans tenants, so it is nobody's own.
+        with scenario.acting_as(None, probe=True):
+            async with scenario.watchdog.waiting("pool()"):
+                client = scenario.client(case.tenant)
+                pool: str | None = await resolved(scenario.adapter.pool_of(client, case))
+        scenario.journal.pools[self._run.run_id] = pool
+        return pool
+
+    def _require(self, hook: str) -> None:
+        if not provides(self._scenario.adapter, hook):
+            raise UsageError(f"this needs the adapter to have `{hook_outline(hook)}`")
+
+    async def _wait(self, what: str, request: Callable[[], Awaitable[Any]]) -> Any:
+        async with self._scenario.watchdog.waiting(f"{what} on {self.workflow_id}"):
+            return await request()

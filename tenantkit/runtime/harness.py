@@ -1,0 +1,421 @@
+"""The harness: what a test holds while its scenario runs."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import dataclasses
+import itertools
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from datetime import datetime, timedelta
+from types import TracebackType
+from typing import Any, Self
+
+from temporalio.client import Client, WorkflowHandle
+
+from tenantkit.adapter import Adapter, Case, StepRef, as_step, provides
+from tenantkit.checks.steps import is_step
+from tenantkit.definitions import signature_of, step_name
+from tenantkit.histories.history import History
+from tenantkit.model.errors import UsageError
+from tenantkit.model.fault import Fault
+from tenantkit.model.policy import Policy
+from tenantkit.model.tenant import Tenant
+from tenantkit.model.trace import Call, Checkpoint, Trace
+from tenantkit.model.verdict import Verdict
+from tenantkit.runtime import judgement
+from tenantkit.runtime.collect import StartedCase, collect_trace
+from tenantkit.runtime.diagnosis import caller, did_you_mean
+from tenantkit.runtime.handle import CaseHandle
+from tenantkit.runtime.hooks import resolved
+from tenantkit.runtime.journal import LiveRun
+from tenantkit.runtime.plain import PlainAdapter
+from tenantkit.runtime.scenario import Scenario
+from tenantkit.runtime.settings import Settings
+from tenantkit.runtime.stubs import Rule, Stub
+from tenantkit.runtime.validation import validate
+
+__tracebackhide__ = True
+
+_SALVAGE_SECONDS = 5
+
+
+class Harness:
+    """Runs one scenario on a server of its own: `async with Harness(adapter) as kit`.
+
+    Leaving the block records the trace and judges it. In pytest, `tenant_harness` builds one
+    with the command line's settings.
+    """
+
+    def __init__(
+        self,
+        adapter: Adapter | None = None,
+        *,
+        workflows: Sequence[type] = (),
+        activities: Sequence[Callable[..., Any]] = (),
+        client_options: Mapping[str, Any] | None = None,
+        worker_options: Mapping[str, Any] | None = None,
+        checks: Sequence[str | Callable[[Trace, Policy], Verdict]] | None = None,
+        strict: bool = False,
+        workflow_cache: int | None = None,
+        max_attempts: int = 25,
+        timeout: float | None = None,
+        settings: Settings | None = None,
+    ) -> None:
+        """Give an adapter, or else workflows and activities with their options.
+
+        Args:
+            checks: What judges the trace, in place of isolation, residency and replay.
+            strict: Refuse any activity that has no stub.
+            workflow_cache: Overrides the workers' cache size. Stopping and crashing need 0.
+            max_attempts: How often an activity may fail under a policy that never gives up.
+            timeout: The real seconds that any one wait may take.
+        """
+        if adapter is None:
+            if not workflows:
+                raise UsageError("give the harness an adapter, or workflows=[...]")
+            adapter = PlainAdapter(
+                workflows, activities, client_options or {}, worker_options or {}
+            )
+        elif workflows or activities or client_options or worker_options:
+            raise UsageError("an adapter brings its own workers and client: give it alone")
+        else:
+            validate(adapter)
+        judgement.validate_checks(checks or ())
+        settings = settings or Settings()
+        self.adapter = adapter
+        self.settings = dataclasses.replace(settings, timeout=timeout or settings.timeout)
+        self.verdicts: Sequence[Verdict] = ()
+        """What the checks concluded, once the block is left."""
+        self._checks = checks
+        self._strict = strict
+        self._max_attempts = max_attempts
+        self._workflow_cache = workflow_cache
+        self._opened: Scenario | None = None
+        self._stack = contextlib.AsyncExitStack()
+        self._trace: Trace | None = None
+        self._cases: list[StartedCase] = []
+        self._started: Counter[str] = Counter()
+        self._workflow_numbers = itertools.count(1)
+        self._setting_defaults = False
+
+    async def __aenter__(self) -> Self:
+        if self._opened is not None:
+            raise UsageError("a harness runs one scenario: make another for the next")
+        self._opened = Scenario(
+            self.adapter,
+            self.settings,
+            strict=self._strict,
+            max_attempts=self._max_attempts,
+            workflow_cache=self._workflow_cache,
+        )
+        try:
+            await self._opened.open(self._stack)
+            self._setting_defaults = True
+            await resolved(self.adapter.stubs(self))  # type: ignore[func-returns-value]
+            self._setting_defaults = False
+        except BaseException:
+            await self._stack.aclose()
+            raise
+        return self
+
+    async def __aexit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        scenario = self._scenario
+        async with self._stack:
+            if error is not None:
+                cause = scenario.watchdog.cause_of(error)
+                await self._salvage()
+                if cause is not None:
+                    raise cause from None
+                return
+            if scenario.watchdog.delivered:
+                await self._salvage()  # The test expected the problem, and has caught it.
+                return
+            try:
+                self._trace = trace = await self._conclude()
+            except BaseException:
+                await self._salvage()
+                raise
+        checks = self._checks
+        if checks is None:
+            checks = judgement.default_checks(trace, scenario.policy)
+        self.verdicts = await judgement.judge(scenario, trace, checks)
+        judgement.raise_unless_held(
+            [*self.verdicts, judgement.loose_ends(scenario)], self.settings.rerun
+        )
+
+    @property
+    def trace(self) -> Trace:
+        """The record of the scenario, once the block is left."""
+        if self._trace is None:
+            raise UsageError("the trace is made as the block is left; inside it, use kit.calls()")
+        return self._trace
+
+    @property
+    def histories(self) -> list[History]:
+        """The raw history of each run that was not stubbed, complete once the block is left."""
+        runs = self._opened.journal.runs.values() if self._opened else ()
+        return [run.history() for run in runs if run.events and not run.stubbed]
+
+    @property
+    def now(self) -> datetime:
+        """The virtual time."""
+        return self._scenario.journal.now()
+
+    def client(self, tenant: str | Tenant | None = None) -> Client:
+        """A client of the tenant's namespace. Its workflows are watched; `result()` moves time."""
+        return self._scenario.client(None if tenant is None else self._scenario.tenant(tenant))
+
+    async def start(
+        self, tenant: str | Tenant, /, key: str | None = None, **options: Any
+    ) -> CaseHandle:
+        """Start a case through the adapter, which finds the options in `case.options`.
+
+        Each tenant's first case has the same key, as has each one's second, and so on.
+        """
+        scenario = self._scenario
+        if signature_of(tenant) is not None:
+            raise UsageError("start() takes a tenant; for a workflow, use kit.start_workflow()")
+        owner = scenario.tenant(tenant)
+        self._started[owner.name] += key is None
+        case = Case(
+            tenant=owner,
+            key=(key or f"case-{self._started[owner.name]}") + scenario.server.suffix,
+            canary=scenario.canaries[owner.name],
+            options=options,
+            seed=self.settings.seed,
+        )
+        started = StartedCase(case=case, time=self.now, order=scenario.journal.tick())
+        self._cases.append(started)
+        async with scenario.watchdog.waiting(f"the start of {owner.name}'s {case.key}"):
+            with scenario.acting_as(owner):
+                try:
+                    handle = await resolved(self.adapter.start(scenario.client(owner), case))
+                except Exception as error:
+                    started.refusal = error
+                    raise
+            if not isinstance(handle, WorkflowHandle):
+                raise UsageError(f"the adapter's start() must return a WorkflowHandle: {handle!r}")
+            started.handle, started.run = handle, await self._run_of(handle, owner)
+        case = dataclasses.replace(case, workflow_id=handle.id)
+        return CaseHandle(scenario, handle, started.run, case)
+
+    async def start_workflow(
+        self, workflow: Any, /, *args: Any, tenant: str | Tenant | None = None, **options: Any
+    ) -> CaseHandle:
+        """Start any workflow, given its class, run method or name, and `start_workflow` options."""
+        scenario = self._scenario
+        name = step_name(workflow)
+        if name is None:
+            raise UsageError(f"{workflow!r} is not a workflow, its run method or its name")
+        owner = None if tenant is None else scenario.tenant(tenant)
+        signature = signature_of(workflow) or scenario.fleet.signature(name, workflow=True)
+        defaults: dict[str, Any] = {
+            "id": f"{name}-{next(self._workflow_numbers)}{scenario.server.suffix}",
+            "task_queue": scenario.fleet.queue_for(name),
+            "result_type": signature and signature.return_type,
+        }
+        async with scenario.watchdog.waiting(f"the start of {name}"):
+            with scenario.acting_as(owner):
+                client = scenario.client(owner)
+                handle = await client.start_workflow(name, args=args, **(defaults | options))
+            return CaseHandle(scenario, handle, await self._run_of(handle, owner), None)
+
+    def stub(
+        self,
+        step: StepRef,
+        *,
+        tenant: str | Tenant | None = None,
+        when: Callable[..., object] | None = None,
+        external: bool = False,
+    ) -> Stub:
+        """Stub an activity or a child workflow, by function, method, class or name.
+
+        Args:
+            tenant: Only this tenant's calls.
+            when: Only calls whose arguments pass this test.
+            external: The name is right, although no worker here has it.
+        """
+        scenario = self._scenario
+        name = self._known_name(step, must_exist=self._setting_defaults, external=external)
+        rule = Rule(
+            name,
+            signature=signature_of(step),
+            tenant=None if tenant is None else scenario.tenant(tenant).name,
+            when=when,
+            is_default=self._setting_defaults,
+            location=caller(),
+        )
+        scenario.stage.stubs.rules.append(rule)
+        return Stub(rule, scenario.journal)
+
+    def calls(
+        self, step: StepRef | None = None, *, tenant: str | Tenant | None = None
+    ) -> list[Call]:
+        """The attempts so far, real and stubbed, in order."""
+        name = None if tenant is None else self._scenario.tenant(tenant).name
+        calls = [attempt.call for attempt in self._scenario.journal.attempts]
+        if isinstance(step, str) and not any(call.name == step for call in calls):
+            # Or an assertion that a misspelt step never ran would always hold.
+            self._known_name(step, must_exist=not self._scenario.stage.stubs.named(step))
+        return [
+            call
+            for call in calls
+            if name in (None, call.tenant) and (step is None or is_step(call, as_step(step)))
+        ]
+
+    def inject(self, *faults: Fault) -> None:
+        """Arm faults. One that never fires fails the test."""
+        for fault in faults:
+            if fault.kind.startswith("crash"):
+                self._require_restartable()
+            if fault.step is not None:
+                self._known_name(fault.step)
+            tenant = fault.tenant and self._scenario.tenant(fault.tenant).name
+            self._scenario.stage.faults.arm(dataclasses.replace(fault, tenant=tenant))
+
+    async def settle(self) -> None:
+        """Wait until every workflow and activity is blocked. Use it in place of a sleep."""
+        async with self._scenario.watchdog.waiting("settle()"):
+            await self._scenario.clock.settle()
+
+    async def advance(self, duration: timedelta) -> None:
+        """Move virtual time on, running all that falls due on the way."""
+        if not isinstance(duration, timedelta) or duration < timedelta(0):
+            raise UsageError(f"advance() takes a timedelta of zero or more, not {duration!r}")
+        async with self._scenario.watchdog.waiting(f"advance({duration})"):
+            await self._scenario.clock.advance(duration)
+
+    def at(self, moment: datetime | timedelta, callback: Callable[[], object]) -> None:
+        """Call a plain or async function when time is moved to this moment, or this far ahead."""
+        if isinstance(moment, datetime) and moment.tzinfo is None:
+            raise UsageError(
+                "at() needs a datetime with a time zone, such as kit.now + a timedelta"
+            )
+        due = self.now + moment if isinstance(moment, timedelta) else moment
+        self._scenario.clock.call_at(due, callback)
+
+    async def checkpoint(self) -> None:
+        """Settle, and record the moment and the tenants' counters for the budget and cap checks."""
+        await self.settle()
+        scenario, spent = self._scenario, {}
+        for tenant in self.adapter.tenants if provides(self.adapter, "spent") else ():
+            with scenario.acting_as(tenant):
+                async with scenario.watchdog.waiting("the adapter's spent()"):
+                    reading = self.adapter.spent(scenario.client(tenant), tenant)
+                    spent[tenant.name] = await resolved(reading)
+        await scenario.surveyor.refresh()
+        active = {s.case.tenant.name for s in self._cases if s.run and not s.run.latest.closed}
+        scenario.journal.checkpoints.append(
+            Checkpoint(
+                time=self.now,
+                order=scenario.journal.tick(),
+                spent=spent,
+                active=tuple(sorted(active)),
+            )
+        )
+
+    async def crash(
+        self, *, resume_with: int = 1, workers: Callable[[Client], Any] | None = None
+    ) -> None:
+        """Kill all workers with no chance to report or clean up, and start new ones.
+
+        Args:
+            resume_with: How many sets of workers take over at once.
+            workers: Another worker factory, to restart on new code.
+        """
+        self._require_restartable()
+        fleet = self._scenario.fleet
+        fleet.factory = workers or fleet.factory
+        self._scenario.stage.faults.record("crash", None)
+        async with self._scenario.watchdog.waiting("crash()"):
+            await fleet.crash(copies=resume_with)
+
+    async def stop_workers(
+        self, *, region: str | None = None, task_queue: str | None = None
+    ) -> None:
+        """Declare an outage of a region, a queue or all workers. Time can still move."""
+        self._require_restartable()
+        scenario = self._scenario
+        async with scenario.watchdog.waiting("stop_workers()"):
+            stopped = await scenario.fleet.stop(
+                lambda life: (
+                    task_queue in (None, life.queue)
+                    and region in (None, scenario.policy.region(life.namespace, life.queue))
+                )
+            )
+        if not stopped:
+            polled = ", ".join(sorted(scenario.fleet.polled_queues())) or "nothing"
+            raise UsageError(f"no running worker matches that; they poll {polled}")
+
+    async def start_workers(self) -> None:
+        """End the outage."""
+        async with self._scenario.watchdog.waiting("start_workers()"):
+            await self._scenario.fleet.start()
+
+    @property
+    def _scenario(self) -> Scenario:
+        if self._opened is None:
+            raise UsageError("enter the harness first: `async with tenant_harness(...) as kit:`")
+        return self._opened
+
+    def _require_restartable(self) -> None:
+        if self._workflow_cache != 0:
+            raise UsageError(
+                "stopping or crashing workers needs tenant_harness(..., workflow_cache=0): "
+                "the test server never hands a cached workflow to another worker"
+            )
+
+    def _known_name(
+        self, step: StepRef, *, must_exist: bool = False, external: bool = False
+    ) -> str:
+        name, fleet = step_name(step), self._scenario.fleet
+        if name is None:
+            raise UsageError(f"{step!r} is not an activity, a workflow or a name")
+        known = fleet.registered(workflows=False) | fleet.registered(workflows=True)
+        if isinstance(step, str) and name not in known and not external:
+            suggestion = did_you_mean(name, known, cutoff=0.8)
+            if suggestion or must_exist:
+                raise UsageError(
+                    f"no worker has a step called {name!r}.{suggestion} "
+                    "If it runs elsewhere, stub it with external=True."
+                )
+        return name
+
+    async def _run_of(self, handle: WorkflowHandle[Any, Any], tenant: Tenant | None) -> LiveRun:
+        scenario = self._scenario
+        journal, namespace = scenario.journal, scenario.client(tenant).namespace
+        run = journal.runs.get(handle.result_run_id or handle.first_execution_run_id or "")
+        if run is None and (namespace, handle.id) not in journal.newest:
+            await scenario.clock.settle()  # Another workflow may be about to start it.
+        run = run or journal.newest.get((namespace, handle.id))
+        if run is None:
+            raise UsageError(
+                f"{handle.id} was not seen to start in {namespace}: use the client that is given"
+            )
+        return run
+
+    async def _conclude(self) -> Trace:
+        scenario = self._scenario
+        if "budget" in (self._checks or ()):
+            await self.checkpoint()
+        async with scenario.watchdog.waiting("recording the trace"):
+            if scenario.journal.open_runs or scenario.journal.live_attempts:
+                await scenario.clock.settle(patient=False)
+                await scenario.surveyor.look(stalled=True)
+            return await collect_trace(scenario, self._cases, ask=True)
+
+    async def _salvage(self) -> None:
+        """Keep what trace can be had of a scenario that failed."""
+        scenario = self._scenario
+        await scenario.watchdog.stop()
+        with contextlib.suppress(Exception):
+            async with asyncio.timeout(0 if scenario.server.death() else _SALVAGE_SECONDS):
+                await scenario.surveyor.refresh(everything=True)
+        self._trace = await collect_trace(scenario, self._cases, ask=False)

@@ -1,0 +1,32 @@
+"""Calling an adapter's hooks, whether they are plain, async or generators."""
+
+from __future__ import annotations
+
+import inspect
+from contextlib import (
+    AbstractAsyncContextManager,
+    AbstractContextManager,
+    AsyncExitStack,
+    asynccontextmanager,
+    contextmanager,
+)
+from typing import Any
+
+
+async def resolved(value: Any) -> Any:
+    """The value, awaited if need be."""
+    return await value if inspect.isawaitable(value) else value
+
+
+async def enter_world(world: Any, stack: AsyncExitStack) -> None:
+    """Finish setting up what `Adapter.world` gave, and have the stack clean it up."""
+    if inspect.isgenerator(world):
+        stack.enter_context(contextmanager(lambda: world)())
+    elif inspect.isasyncgen(world):
+        await stack.enter_async_context(asynccontextmanager(lambda: world)())
+    elif isinstance(world, AbstractAsyncContextManager):
+        await stack.enter_async_context(world)
+    elif isinstance(world, AbstractContextManager):
+        stack.enter_context(world)
+    else:
+        await resolved(world)

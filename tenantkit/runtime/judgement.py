@@ -1,0 +1,122 @@
+"""The checks that run as a scenario ends."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+
+from tenantkit.checks.budget import check_budget
+from tenantkit.checks.concurrency import check_concurrency
+from tenantkit.checks.isolation import check_isolation
+from tenantkit.checks.residency import check_residency
+from tenantkit.checks.review import check_reviews
+from tenantkit.histories.history import History
+from tenantkit.model.errors import CheckFailed, Inconclusive, UsageError
+from tenantkit.model.policy import Policy
+from tenantkit.model.trace import Trace
+from tenantkit.model.verdict import Finding, Verdict
+from tenantkit.replay.scenario import replay_scenario
+from tenantkit.report.text import format_failures
+from tenantkit.runtime.diagnosis import did_you_mean
+from tenantkit.runtime.fleet import Life
+from tenantkit.runtime.scenario import Scenario
+from tenantkit.runtime.wiring import replay_options
+
+__tracebackhide__ = True
+
+Check = Callable[[Trace, Policy], Verdict]
+CHECKS: Mapping[str, Check] = {
+    "isolation": check_isolation,
+    "residency": check_residency,
+    "budget": check_budget,
+    "review": check_reviews,
+    "concurrency": check_concurrency,
+}
+
+
+def validate_checks(checks: Sequence[str | Check]) -> None:
+    """Refuse a misspelt check, which would otherwise check nothing."""
+    for check in [None] if isinstance(checks, str) else checks:
+        if not callable(check) and check not in (*CHECKS, "replay"):
+            raise UsageError(
+                f"`checks` is a list of functions or of {', '.join(CHECKS)} and replay, "
+                f"not {check or checks!r}"
+            )
+
+
+def default_checks(trace: Trace, policy: Policy) -> list[str]:
+    """Those that have something to judge in this scenario."""
+    has_tenants = any(run.tenant for run in trace.runs)
+    applies = {
+        "isolation": has_tenants,
+        "residency": has_tenants and any(tenant.region for tenant in policy.tenants),
+        "replay": bool(trace.runs),
+    }
+    return [name for name, wanted in applies.items() if wanted]
+
+
+async def judge(scenario: Scenario, trace: Trace, checks: Sequence[str | Check]) -> list[Verdict]:
+    """One verdict a check."""
+    verdicts = []
+    for check in checks:
+        if check == "replay":
+            verdicts.append(await _replay(scenario))
+        else:
+            verdicts.append(
+                (CHECKS[check] if isinstance(check, str) else check)(trace, scenario.policy)
+            )
+    return verdicts
+
+
+def loose_ends(scenario: Scenario) -> Verdict:
+    """Stubs, faults and callbacks that the test set up for nothing."""
+    stage, fleet = scenario.stage, scenario.fleet
+    known = fleet.registered(workflows=False) | fleet.registered(workflows=True)
+    findings = [
+        Finding(
+            "stub/unused",
+            f"the stub of {rule.name}{f' for {rule.tenant}' if rule.tenant else ''} was never "
+            f"called.{did_you_mean(rule.name, known) if rule.name not in known else ''}",
+            location=rule.location,
+            likely="the run took another path, or the stub's tenant or `when` never matched",
+        )
+        for rule in stage.stubs.rules
+        if not rule.used and not rule.is_default
+    ]
+    findings += [
+        Finding(
+            "fault/never-fired",
+            f"{fault!r} never fired",
+            severity="inconclusive",
+            likely="the run never reached that step, tenant, use or attempt",
+        )
+        for fault in stage.faults.unfired()
+    ]
+    if scenario.clock.unfired:
+        message = f"time never reached {scenario.clock.unfired} of the callbacks given to kit.at"
+        findings.append(Finding("clock/callback-never-ran", message, severity="inconclusive"))
+    return Verdict("scenario", tuple(findings))
+
+
+def raise_unless_held(verdicts: Iterable[Verdict], rerun: str = "") -> None:
+    """Raise `CheckFailed`, or `Inconclusive` if nothing was actually violated."""
+    failed = [verdict for verdict in verdicts if verdict.status != "held"]
+    if failed:
+        is_violated = any(verdict.status == "violated" for verdict in failed)
+        error = CheckFailed if is_violated else Inconclusive
+        raise error(format_failures(failed, rerun=rerun), failed)
+
+
+async def _replay(scenario: Scenario) -> Verdict:
+    lives = [life for life in scenario.fleet.lives.values() if life.worker and life.workflows]
+    by_code: dict[object, tuple[Life, list[History]]] = {}
+    for run in scenario.journal.runs.values():
+        if not run.events or run.stubbed:
+            continue
+        queue = run.events[0].workflow_execution_started_event_attributes.task_queue.name
+        # The newest worker has the code that a deploy would have left running.
+        for life in reversed(lives):
+            if (life.namespace, life.queue) == (run.namespace, queue):
+                by_code.setdefault(life.identity, (life, []))[1].append(run.history())
+                break
+    parts = [await replay_scenario(found, replay_options(life)) for life, found in by_code.values()]
+    return Verdict.merged("replay", parts)

@@ -1,0 +1,158 @@
+"""Bringing one scenario's server, clients, workers and clock up, and down again."""
+
+from __future__ import annotations
+
+import hashlib
+import tempfile
+from collections.abc import Iterator
+from contextlib import AsyncExitStack, contextmanager
+from pathlib import Path
+
+from temporalio.client import Client
+
+from tenantkit.adapter import Adapter, policy_of
+from tenantkit.model.errors import UsageError
+from tenantkit.model.tenant import Tenant
+from tenantkit.runtime.clock import Clock, RealClock, SkippingClock
+from tenantkit.runtime.cluster import Cluster
+from tenantkit.runtime.deadman import interrupting_blocked_loop
+from tenantkit.runtime.diagnosis import did_you_mean
+from tenantkit.runtime.faults import Faults
+from tenantkit.runtime.fleet import Fleet
+from tenantkit.runtime.hooks import enter_world
+from tenantkit.runtime.journal import Actor, Journal, LiveRun, acting
+from tenantkit.runtime.logs import capturing_logs
+from tenantkit.runtime.server import DevServer, Server, TimeSkippingServer
+from tenantkit.runtime.settings import Settings
+from tenantkit.runtime.stage import Stage
+from tenantkit.runtime.stubs import Stubs
+from tenantkit.runtime.survey import Surveyor
+from tenantkit.runtime.watchdog import Watchdog
+from tenantkit.runtime.wiring import Wiring, stand_in_worker
+
+__tracebackhide__ = True
+
+_SERVERS: dict[str, type[Server]] = {
+    "time-skipping": TimeSkippingServer,
+    "dev": DevServer,
+    "cluster": Cluster,
+}
+
+
+class Scenario:
+    """The running machinery behind a `Harness`."""
+
+    clock: Clock
+
+    def __init__(
+        self,
+        adapter: Adapter,
+        settings: Settings,
+        *,
+        strict: bool,
+        max_attempts: int,
+        workflow_cache: int | None,
+    ) -> None:
+        self.adapter = adapter
+        self.settings = settings
+        self.policy = policy_of(adapter)
+        self.journal = Journal(self.policy, settings.rerun)
+        self.server = _SERVERS[settings.server](settings)
+        stubs = Stubs()
+        self.fleet = Fleet(self.journal, stubs, self._connect, adapter.external_queues)
+        self.stage = Stage(
+            server=self.server,
+            journal=self.journal,
+            fleet=self.fleet,
+            stubs=stubs,
+            faults=Faults(self.journal, settings.seed),
+            strict=strict,
+            max_attempts=max_attempts,
+            workflow_cache=workflow_cache,
+        )
+        self.surveyor = Surveyor(self.journal, self.fleet, self.server.suffix)
+        self.watchdog = Watchdog(self.stage, self.surveyor, settings.timeout)
+        self.canaries = {tenant.name: _canary(settings.seed, tenant) for tenant in adapter.tenants}
+        self.default_namespace = self.server.default_namespace(
+            adapter.client_options.get("namespace")
+        )
+
+    async def open(self, stack: AsyncExitStack) -> None:
+        """Start everything, leaving on the stack what stops it."""
+        adapter, fleet = self.adapter, self.fleet
+        wanted = [tenant.namespace or self.default_namespace for tenant in adapter.tenants]
+        namespaces = list(dict.fromkeys(wanted or [self.default_namespace]))
+        stack.callback(self.server.stop)
+        await self.server.start(namespaces, adapter.search_attributes)
+        stack.enter_context(interrupting_blocked_loop(self.journal, self.settings.timeout))
+        stack.enter_context(capturing_logs(self.journal))
+        folder = tempfile.TemporaryDirectory(prefix="tenantkit-", ignore_cleanup_errors=True)
+        stack.callback(folder.cleanup)
+        stack.push_async_callback(self.watchdog.stop)
+        self.watchdog.start()
+        async with self.watchdog.waiting("setting up the world and the workers"):
+            await enter_world(adapter.world(Path(folder.name)), stack)
+            for namespace in namespaces:
+                fleet.clients[namespace] = await self._connect(namespace)
+            service = fleet.clients[namespaces[0]].test_service
+            self.clock = (
+                SkippingClock(self.journal, self.surveyor, service)
+                if self.server.skips_time
+                else RealClock(self.journal, self.surveyor)
+            )
+            if self.stage.workflow_cache == 0:
+                fleet.void = await self.server.void()
+            stack.push_async_callback(self._remove_runs)
+            stack.push_async_callback(fleet.close)
+            fleet.factory, fleet.make_stand_in = adapter.workers, stand_in_worker
+            await fleet.start()
+
+    def tenant(self, tenant: str | int | Tenant) -> Tenant:
+        """The adapter's tenant of this name or id."""
+        name = tenant.name if isinstance(tenant, Tenant) else tenant
+        if found := self.policy.tenant(name):
+            return found
+        known = [tenant.name for tenant in self.adapter.tenants]
+        raise UsageError(
+            f"there is no tenant {name!r}.{did_you_mean(str(name), known)} "
+            f"The harness has {', '.join(known) or 'none, since it was given no adapter'}."
+        )
+
+    def client(self, tenant: Tenant | None) -> Client:
+        """The client of a tenant's namespace."""
+        namespace = (tenant and tenant.namespace) or self.default_namespace
+        return self.fleet.clients.get(namespace) or next(iter(self.fleet.clients.values()))
+
+    @contextmanager
+    def acting_as(self, tenant: Tenant | None, *, probe: bool = False) -> Iterator[None]:
+        """Attribute the client calls made within to this tenant."""
+        token = acting.set(Actor(tenant.name if tenant else None, probe=probe))
+        try:
+            yield
+        finally:
+            acting.reset(token)
+
+    async def run_out(self, run: LiveRun) -> bool:
+        """Move time until the run's chain has ended. False if it never will."""
+        async with self.watchdog.waiting(f"the run of {run.workflow_id}"):
+            return await self.clock.run_until(lambda: run.latest.closed, run)
+
+    async def finish(self, run: LiveRun) -> None:
+        """Move time until the run's chain has ended, or raise with the line where it waits."""
+        if not await self.run_out(run):
+            finding = await self.watchdog.waits_for_ever(run, f"the result of {run.workflow_id}")
+            raise self.journal.stuck(finding)
+
+    async def _connect(self, namespace: str) -> Client:
+        options = dict(self.adapter.client_options)
+        options["plugins"] = [*options.get("plugins", ()), Wiring(self.stage, self.finish)]
+        return await self.server.connect(namespace, options)
+
+    async def _remove_runs(self) -> None:
+        runs = self.journal.runs.values()
+        await self.server.clean_up([(run.namespace, run.workflow_id, run.run_id) for run in runs])
+
+
+def _canary(seed: int, tenant: Tenant) -> str:
+    """Letters and digits, to pass validation; all of one length, so that none holds another."""
+    return "canary" + hashlib.sha256(f"{seed}/{tenant.name}".encode()).hexdigest()[:10]

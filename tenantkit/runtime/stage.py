@@ -1,0 +1,38 @@
+"""The parts of one scenario that its hooks share."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from tenantkit.histories.payloads import Decoder
+from tenantkit.runtime.faults import Faults
+from tenantkit.runtime.fleet import Fleet
+from tenantkit.runtime.journal import Journal
+from tenantkit.runtime.server import Server
+from tenantkit.runtime.stubs import Stubs
+
+
+@dataclass(kw_only=True)
+class Stage:
+    """Hooks in the client, in activities and around workflows all act through this."""
+
+    server: Server
+    journal: Journal
+    fleet: Fleet
+    stubs: Stubs
+    faults: Faults
+    strict: bool
+    max_attempts: int
+    workflow_cache: int | None
+
+    def decoder(self, namespace: str) -> Decoder:
+        """Decodes as the platform's clients of that namespace do."""
+        return Decoder(self.fleet.clients[namespace].data_converter)
+
+    def actual_queue(self, queue: str) -> str:
+        """The name that a queue has on the server, which on a shared cluster is this run's own."""
+        return queue + self.server.suffix if queue and not self.fleet.is_external(queue) else queue
+
+    def plain_queue(self, queue: str) -> str:
+        """The name by which the platform knows a queue."""
+        return queue.removesuffix(self.server.suffix)

@@ -1,0 +1,299 @@
+"""Around every activation of a workflow, whatever runner or sandbox the user chose."""
+
+from __future__ import annotations
+
+import asyncio
+import dataclasses
+import threading
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from datetime import UTC
+from typing import Any, cast
+
+from temporalio.api.common.v1 import Payload
+from temporalio.converter import PayloadConverter
+from temporalio.worker import (
+    UnsandboxedWorkflowRunner,
+    WorkflowInstance,
+    WorkflowInstanceDetails,
+    WorkflowRunner,
+)
+from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner
+
+from tenantkit.definitions import workflow_definition
+from tenantkit.model.fault import Fault
+from tenantkit.model.locator import Envelope
+from tenantkit.model.verdict import Finding, Place
+from tenantkit.runtime.contracts import arguments_problem
+from tenantkit.runtime.diagnosis import unregistered
+from tenantkit.runtime.faults import INJECTED
+from tenantkit.runtime.fleet import Life
+from tenantkit.runtime.journal import LiveRun
+from tenantkit.runtime.stage import Stage
+from tenantkit.runtime.stand_ins import CHILD_QUEUE, AnyWorkflow
+
+# A workflow defined in a test file brings the file's imports into the sandbox with it.
+_TEST_TOOLS = ("tenantkit", "pytest", "_pytest", "pytest_asyncio", "hypothesis", "coverage")
+# Under the SDK's two seconds, after which it declares a workflow deadlocked.
+_LONGEST_PAUSE_SECONDS = 1.5
+_validated: set[tuple[type, frozenset[str]]] = set()
+
+activating = threading.local()
+"""`.run` is the run whose code this thread is executing, outside replay."""
+
+Create = Callable[[WorkflowInstanceDetails], WorkflowInstance]
+
+
+def with_test_tools(runner: WorkflowRunner) -> WorkflowRunner:
+    """The user's runner, with test tools passed through its sandbox and nothing else changed."""
+    if not isinstance(runner, SandboxedWorkflowRunner):
+        return runner
+    restrictions = runner.restrictions.with_passthrough_modules(*_TEST_TOOLS)
+    return dataclasses.replace(runner, restrictions=restrictions)
+
+
+def watched(runner: WorkflowRunner, stage: Stage, life: Life) -> WorkflowRunner:
+    """A runner whose workflows the harness sees."""
+
+    def watch(details: WorkflowInstanceDetails, create: Create) -> WorkflowInstance:
+        return cast(WorkflowInstance, _WatchedInstance(details, create, stage, life))
+
+    if type(runner) is SandboxedWorkflowRunner:
+        return _WatchedSandbox(runner.restrictions, runner.runner_class, watch=watch)
+    return _WatchedRunner(runner, watch)
+
+
+def unwatched(runner: WorkflowRunner) -> WorkflowRunner:
+    """The runner without the harness, but with what later plugins changed."""
+    if isinstance(runner, _WatchedSandbox):
+        return SandboxedWorkflowRunner(runner.restrictions, runner.runner_class)
+    return runner.inner if isinstance(runner, _WatchedRunner) else runner
+
+
+@dataclass(frozen=True)
+class _WatchedSandbox(SandboxedWorkflowRunner):
+    """Still a sandbox, since worker plugins that run later look for one to adjust."""
+
+    watch: Any = None
+
+    def prepare_workflow(self, defn: Any) -> None:
+        # Validating re-imports the workflow's module, and the answer is the same each time.
+        key = (defn.cls, frozenset(self.restrictions.passthrough_modules))
+        if key not in _validated:
+            super().prepare_workflow(defn)
+            _validated.add(key)
+
+    def create_instance(self, det: WorkflowInstanceDetails) -> WorkflowInstance:
+        return cast(WorkflowInstance, self.watch(det, super().create_instance))
+
+
+class _WatchedRunner(WorkflowRunner):
+    def __init__(
+        self,
+        inner: WorkflowRunner,
+        watch: Callable[[WorkflowInstanceDetails, Create], WorkflowInstance],
+    ) -> None:
+        self.inner = inner
+        self._watch = watch
+
+    def prepare_workflow(self, defn: Any) -> None:
+        self.inner.prepare_workflow(defn)
+
+    def create_instance(self, det: WorkflowInstanceDetails) -> WorkflowInstance:
+        return self._watch(det, self.inner.create_instance)
+
+    def set_worker_level_failure_exception_types(
+        self, types: Sequence[type[BaseException]]
+    ) -> None:
+        self.inner.set_worker_level_failure_exception_types(types)
+
+
+class _WatchedInstance:
+    def __init__(
+        self, details: WorkflowInstanceDetails, create: Create, stage: Stage, life: Life
+    ) -> None:
+        if stage.server.suffix:
+            info = dataclasses.replace(details.info, task_queue=life.queue)
+            details = dataclasses.replace(details, info=info)
+        self._details = details
+        self._stage = stage
+        self._life = life
+        self._run: LiveRun | None = None
+        self._converter: PayloadConverter = stage.fleet.clients[
+            life.namespace
+        ].data_converter.payload_converter
+        stage.journal.activations.add(details.info.run_id)
+        try:
+            self._inner = create(details)
+        finally:
+            stage.journal.activations.discard(details.info.run_id)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._inner, name)
+
+    def activate(self, activation: Any) -> Any:
+        journal = self._stage.journal
+        jobs = {job.WhichOneof("variant") for job in activation.jobs}
+        if jobs == {"remove_from_cache"}:
+            if "TMPRL1100" in activation.jobs[0].remove_from_cache.message and self._run:
+                self._run.stale = True
+                journal.suspect()
+            return self._inner.activate(activation)
+        run = self._run = self._run or self._begin(activation)
+        is_live = not activation.is_replaying and jobs != {"query_workflow"}
+        journal.activations.add(run.run_id)
+        activating.run = run if is_live else None
+        try:
+            return self._activate_live(run, activation) if is_live else self._activate(activation)
+        finally:
+            activating.run = None
+            run.stale = run.stale or is_live
+            journal.tick()
+            journal.activations.discard(run.run_id)
+
+    def _activate(self, activation: Any) -> Any:
+        completion: Any = self._inner.activate(activation)
+        if completion.HasField("failed"):
+            assert self._run is not None
+            self._run.stale = True
+            self._stage.journal.suspect()
+        for command in completion.successful.commands if self._stage.server.suffix else ():
+            content = getattr(command, command.WhichOneof("variant"))
+            if getattr(content, "task_queue", ""):
+                content.task_queue = self._stage.actual_queue(content.task_queue)
+        return completion
+
+    def _activate_live(self, run: LiveRun, activation: Any) -> Any:
+        self._stage.journal.saw_time(activation.timestamp.ToDatetime(UTC))
+        fault = None
+        if activation.history_length not in run.tasks and not self._life.dead:
+            run.tasks.append(activation.history_length)
+            fault = self._stage.faults.for_task(run)
+        doomed = self._life.dead
+        completion = self._activate(activation)
+        if not run.stubbed:
+            self._check_contracts(run, completion)
+        if fault is not None:
+            self._strike(fault, run, completion)
+            doomed = fault.kind == "crash-before-task"
+        if doomed:
+            # Once the connection is cut, the server never hears of this task again.
+            self._life.cut.wait(_LONGEST_PAUSE_SECONDS)
+            completion.failed.failure.message = f"crash {INJECTED}"
+        return completion
+
+    def _strike(self, fault: Fault, run: LiveRun, completion: Any) -> None:
+        stage = self._stage
+        commands = ", ".join(c.WhichOneof("variant") for c in completion.successful.commands)
+        attempted = f"workflow task {len(run.tasks)} had decided on: {commands or 'nothing'}"
+        stage.faults.record(fault.kind, run, attempted=attempted)
+        if fault.kind == "fail-task":
+            completion.failed.failure.message = f"fail-task fault {INJECTED}"
+        elif fault.kind == "delay-task":
+            length = stage.faults.length_of(fault, (run.tenant, len(run.tasks)))
+            time.sleep(min(length.total_seconds(), _LONGEST_PAUSE_SECONDS))
+        else:
+            once = None if fault.kind == "crash-before-task" else lambda: _recorded(stage, run)
+            stage.journal.soon(stage.fleet.in_background, stage.fleet.crash(once=once))
+
+    def _begin(self, activation: Any) -> LiveRun:
+        info, stage = self._details.info, self._stage
+        run = stage.journal.see_run(
+            self._life.namespace,
+            info.workflow_id,
+            info.run_id,
+            info.workflow_type,
+            parent_run_id=info.parent.run_id if info.parent else "",
+            previous_run_id=info.continued_run_id or "",
+        )
+        start = next(
+            j.initialize_workflow for j in activation.jobs if j.HasField("initialize_workflow")
+        )
+        if run.tenant is None and run.workflow_type not in stage.journal.policy.shared:
+            run.tenant = self._named_in(run, start)
+        if not run.tasks and info.parent is not None:
+            run.stubbed = self._is_stubbed(run, start.arguments)
+        if run.stubbed:
+            stand_in = dataclasses.replace(
+                self._details, defn=workflow_definition(AnyWorkflow), interceptor_classes=[]
+            )
+            self._inner = UnsandboxedWorkflowRunner().create_instance(stand_in)
+            stage.journal.soon(
+                stage.fleet.stand_in, run.namespace, CHILD_QUEUE, run.workflow_type, False
+            )
+        elif self._details.defn.cls is AnyWorkflow:
+            at = Place("found", run.workflow_id, run.run_id, 1, run.workflow_type)
+            known = stage.fleet.registered(workflows=True)
+            stage.journal.fail(
+                unregistered("workflow", run.workflow_type, self._life.queue, known, at)
+            )
+        return run
+
+    def _named_in(self, run: LiveRun, start: Any) -> str | None:
+        decoder = self._stage.decoder(run.namespace)
+        values = [decoder.unencrypted("input", str(i), p) for i, p in enumerate(start.arguments)]
+        values += [decoder.unencrypted("header", key, p) for key, p in start.headers.items()]
+        values += [decoder.unencrypted("memo", key, p) for key, p in start.memo.fields.items()]
+        indexed = start.search_attributes.indexed_fields
+        values += [decoder.unencrypted("search-attribute", key, p) for key, p in indexed.items()]
+        envelope = Envelope(
+            name=run.workflow_type,
+            values=values,
+            workflow_id=run.workflow_id,
+            namespace=run.namespace,
+        )
+        named = self._stage.journal.policy.named_by(envelope)
+        return named.name if named else None
+
+    def _is_stubbed(self, run: LiveRun, payloads: Sequence[Payload]) -> bool:
+        stage, name = self._stage, run.workflow_type
+        rules = stage.stubs.named(name)
+        if not rules:
+            return False
+        signature = stage.fleet.signature(name, workflow=True) or rules[-1].signature
+        declared = list((signature and signature.arg_types) or ())
+        try:
+            hints = declared if len(declared) == len(payloads) else None
+            args = self._converter.from_payloads(payloads, hints)
+            return any(rule.answers for rule in stage.stubs.matching(name, run.tenant, args))
+        except Exception as error:
+            stage.journal.fail(error)
+            return False
+
+    def _check_contracts(self, run: LiveRun, completion: Any) -> None:
+        """The SDK decodes arguments before any interceptor runs, so the check is on this side."""
+        stage = self._stage
+        for command in completion.successful.commands:
+            variant = command.WhichOneof("variant")
+            step = getattr(command, variant)
+            if variant in ("schedule_activity", "schedule_local_activity"):
+                name, payloads, is_child = step.activity_type, step.arguments, False
+            elif variant == "start_child_workflow_execution":
+                name, payloads, is_child = step.workflow_type, step.input, True
+            else:
+                continue
+            queue = stage.plain_queue(getattr(step, "task_queue", "")) or self._life.queue
+            stubbed = (rule.signature for rule in stage.stubs.named(name) if rule.signature)
+            signature = stage.fleet.signature(name, queue, workflow=is_child) or next(stubbed, None)
+            if signature and (why := arguments_problem(payloads, signature, self._converter)):
+                stage.journal.fail(
+                    Finding(
+                        "contract/arguments",
+                        f"{run.workflow_type} calls {name} with what it cannot take: {why}",
+                        places=(Place("found", run.workflow_id, run.run_id, None, name),),
+                        likely="a field that nothing on this path wrote, or types that disagree",
+                    )
+                )
+
+
+async def _recorded(stage: Stage, run: LiveRun) -> None:
+    """Wait until the server has the completion of the run's newest workflow task."""
+    handle = stage.fleet.clients[run.namespace].get_workflow_handle(
+        run.workflow_id, run_id=run.run_id
+    )
+    deadline = time.monotonic() + _LONGEST_PAUSE_SECONDS / 2
+    while time.monotonic() < deadline:
+        if len((await handle.fetch_history()).events) > run.tasks[-1]:
+            return
+        await asyncio.sleep(0.002)
