@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import os
+import re
 import sys
 from collections import Counter
 from pathlib import Path
@@ -115,5 +116,9 @@ def _cause(error: Exception) -> str:
     """The SDK's text is a Rust debug dump, whose last quoted part is the cause."""
     if isinstance(error, TimeoutError):
         return f"no answer in {_SECONDS_TO_CONNECT} seconds"
+    if "InvalidContentType" in str(error):
+        return "the server does not speak TLS"
+    if refused := re.search(r"(?:InvalidCertificate|AlertReceived)\((\w+)", str(error)):
+        return f"the TLS handshake failed with {refused[1]}"
     quoted = str(error).split('"')[1::2]
-    return quoted[-1] if quoted else str(error)
+    return quoted[-1] if quoted else str(error).partition("tonic::")[0].rstrip(": ")

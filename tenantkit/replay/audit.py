@@ -17,9 +17,10 @@ from tenantkit.histories.reader import read_histories
 from tenantkit.histories.result import HistoryResult, ResultStatus
 from tenantkit.histories.runs import decode_run
 from tenantkit.histories.sources import Paths
+from tenantkit.model.errors import UsageError
 from tenantkit.model.policy import Policy
 from tenantkit.model.trace import Trace
-from tenantkit.model.verdict import Finding
+from tenantkit.model.verdict import Finding, Verdict
 
 _SECONDS_TO_DECODE = 60
 _SECONDS_PER_EVENT = 0.05
@@ -67,7 +68,7 @@ async def _audit(history: History, policy: Policy, decoder: Decoder) -> HistoryR
     verdicts = [check_isolation(trace, policy)]
     notes = []
     if policy.regions or policy.region_of:
-        verdicts.append(check_residency(trace, policy))
+        verdicts.append(_residency(trace, policy))
     else:
         notes.append("residency was not checked: the policy has no regions")
     statuses = {verdict.status for verdict in verdicts}
@@ -81,3 +82,12 @@ async def _audit(history: History, policy: Policy, decoder: Decoder) -> HistoryR
     notes += dict.fromkeys(note for verdict in verdicts for note in verdict.notes)
     findings = [finding for verdict in verdicts for finding in verdict.findings]
     return HistoryResult.of(history, status, findings, notes)
+
+
+def _residency(trace: Trace, policy: Policy) -> Verdict:
+    try:
+        return check_residency(trace, policy)
+    except UsageError as error:  # One history's queue must not end the audit of the others.
+        return Verdict(
+            "residency", (Finding("audit/ambiguous-queue", str(error), severity="inconclusive"),)
+        )

@@ -148,14 +148,18 @@ class Judge:
         if guess := self._explaining_guess(raised.message):
             return self._guessed(guess, raised.task, raised.line)
         hidden = not self._rules.show_values
+        decoding = (
+            "give the worker's --data-converter; if you have, " if "decoding" in raised.type else ""
+        )
         return self._finding(
             "workflow-error",
             f"the code now raises {raised.type} in a workflow task that the recorded run completed",
             "violation",
             raised.task,
             line=raised.line or self._seen.entry,
-            likely="the code must still accept what older runs hold: give new fields a default, or "
-            "use workflow.patched()" + (". --show-values gives the message" if hidden else ""),
+            likely=f"{decoding}the code must still accept what older runs hold: give new fields a "
+            "default, or use workflow.patched()"
+            + (". --show-values gives the message" if hidden else ""),
             detail="" if hidden else raised.message[:1000],
         )
 

@@ -26,7 +26,8 @@ def differences(was: Any, now: Any, path: str, *, lossy: bool) -> Iterator[tuple
             below = f"{path}.{key if _FIELD_NAME.fullmatch(key) else '*'}"
             yield from differences(was.get(key, ABSENT), now.get(key, ABSENT), below, lossy=lossy)
     elif isinstance(was, list) and isinstance(now, list) and len(was) == len(now):
-        if was != now and sorted(map(repr, was)) == sorted(map(repr, now)):
+        before, after = list(map(repr, was)), list(map(repr, now))
+        if before != after and sorted(before) == sorted(after):
             yield f"{path} (order only)", was, now
             return
         for position, (old, new) in enumerate(zip(was, now, strict=True)):

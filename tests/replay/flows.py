@@ -7,13 +7,14 @@ import sys
 from datetime import timedelta
 
 from temporalio import activity, workflow
-from temporalio.common import Priority, RetryPolicy
+from temporalio.common import Priority, RetryPolicy, SearchAttributeKey
 from temporalio.exceptions import ActivityError, ApplicationError, ChildWorkflowError
 
 with workflow.unsafe.imports_passed_through():
     import tests.replay.knobs as knobs
 
 MINUTE = timedelta(minutes=1)
+STAGE = SearchAttributeKey.for_keyword("Stage")
 SECRET = "s3cret-tax-id"
 
 
@@ -110,6 +111,7 @@ class Order:
         await peer.signal("tell", pick("signal-input", {}, data))
         await child
         workflow.upsert_memo({"stage": pick("memo", "late", "scored")})
+        workflow.upsert_search_attributes([STAGE.value_set(pick("attributes", "late", "scored"))])
         return workflow.continue_as_new(  # continue
             {"last": pick("next-input", 2, 1)}, task_queue=pick("next-queue", "us", None)
         )
@@ -126,7 +128,7 @@ class Busy:
     async def run(self, data: dict) -> dict:
         info = workflow.info()
         fresh = {"id": str(workflow.uuid4()), "at": str(workflow.now()), "n": f"{data['rate']}"}
-        if workflow.patched("first"):
+        if knobs.CHANGE == "unpatched" or workflow.patched("first"):
             await workflow.execute_local_activity(score, fresh, start_to_close_timeout=MINUTE)
         workflow.deprecate_patch("old")
         withdrawn = workflow.start_activity(notify, {}, start_to_close_timeout=MINUTE)
@@ -218,9 +220,12 @@ class RoutedById:
     @workflow.run
     async def run(self, data: dict) -> None:
         workflow_id = workflow.info().workflow_id
-        in_eu = pick("regex", re.match("eu", workflow_id), None) or (
-            knobs.CHANGE != "regex" and workflow_id.startswith("eu")
-        )
+        if knobs.CHANGE == "regex":
+            in_eu = re.match("eu", workflow_id)
+        elif knobs.CHANGE == "by-namespace":
+            in_eu = workflow.info().namespace == "default"
+        else:
+            in_eu = workflow_id.startswith("eu")
         await workflow.execute_activity(
             score, data, task_queue="eu" if in_eu else "us", start_to_close_timeout=MINUTE
         )

@@ -8,13 +8,14 @@ CHANGE = os.environ.get("REPLAY_TEST_CHANGE", "")
 SPANS = itertools.count()
 UNBLOCK = threading.Event()
 
+if noise := os.environ.get("REPLAY_TEST_NOISE"):
+    print(noise, flush=True)
+
 
 def die():
     os._exit(7)
 
 
 def block():
-    if marker := os.environ.get("REPLAY_TEST_BLOCKED"):
-        with open(marker, "w") as pipe:
-            pipe.write(str(os.getpid()))
+    os.write(2, b"%d\n" % os.getpid())
     UNBLOCK.wait()

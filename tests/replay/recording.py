@@ -8,6 +8,8 @@ import sys
 from datetime import timedelta
 from pathlib import Path
 
+from temporalio.api.enums.v1 import IndexedValueType
+from temporalio.api.operatorservice.v1 import AddSearchAttributesRequest
 from temporalio.client import Client
 from temporalio.common import RetryPolicy
 from temporalio.converter import DataConverter
@@ -24,6 +26,15 @@ WORKER = {"workflows": flows.WORKFLOWS, "interceptors": [wiring.Stamping()]}
 
 
 async def start_server(server):
+    env = await _start(server)
+    keyword = IndexedValueType.INDEXED_VALUE_TYPE_KEYWORD
+    await env.client.operator_service.add_search_attributes(
+        AddSearchAttributesRequest(namespace="default", search_attributes={"Stage": keyword})
+    )
+    return env
+
+
+async def _start(server):
     if server == "dev":
         return await WorkflowEnvironment.start_local(
             dev_server_existing_path=require_tool("temporal", "conda-forge's temporalio-cli"),

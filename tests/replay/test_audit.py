@@ -1,0 +1,120 @@
+from dataclasses import replace
+
+import pytest
+
+from tenantkit.histories import read_policy
+from tenantkit.histories.store import history_json
+from tenantkit.model.errors import UsageError
+from tests.replay import flows
+from tests.replay.command import invoke, results_of
+
+POLICY = """
+tenant = ["header:tenant-id", "input:0.tenant"]
+anywhere = ["nobody"]
+[regions]
+eu = ["eu*"]
+us = "us"
+[tenants.acme]
+region = "eu"
+ids = [7, "äcme"]
+[tenants.globex]
+region = "us"
+"""
+
+
+@pytest.fixture
+def audit(tmp_path):
+    def audit(history, *options, policy=POLICY):
+        (tmp_path / "policy.toml").write_text(policy, encoding="utf-8")
+        arguments = "audit", "-", "--policy", tmp_path / "policy.toml", *options
+        text = invoke(*arguments, stdin=history_json(history))
+        outcome = invoke(*arguments, "--format", "json", stdin=history_json(history))
+        assert flows.SECRET not in text.output + outcome.output
+        assert text.exit_code == outcome.exit_code
+        [result] = results_of(outcome)
+        return outcome.exit_code, {f["code"] for f in result["findings"]}, result
+
+    return audit
+
+
+def altered(history, field, change):
+    events = [type(event).FromString(event.SerializeToString()) for event in history.events]
+    change(next(getattr(event, field) for event in events if event.HasField(field)))
+    return replace(history, events=events)
+
+
+def test_a_clean_run_passes_with_notes_on_what_an_export_lacks(audit, either_server):
+    status, codes, result = audit(either_server["busy"])
+    assert (status, codes, result["status"]) == (0, set(), "ok")
+    assert "child" in result["notes"][0]
+    assert "local activities" in result["notes"][1]
+
+
+def test_work_outside_the_region_is_a_violation(audit, histories):
+    def move(activity):
+        activity.task_queue.name = "us"
+
+    moved = altered(histories["order"], "activity_task_scheduled_event_attributes", move)
+    status, codes, result = audit(moved)
+    assert (status, codes, result["status"]) == (1, {"residency/activity"}, "violated")
+    assert result["findings"][0]["event_id"] == 5
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        "activity_task_scheduled",
+        "start_child_workflow_execution_initiated",
+        "signal_external_workflow_execution_initiated",
+    ],
+)
+def test_another_tenants_identity_is_a_violation(audit, histories, step):
+    def swap(attributes):
+        payload = attributes.input.payloads[0]
+        payload.data = payload.data.replace(b"acme", b"globex")
+
+    mixed = altered(histories["order"], f"{step}_event_attributes", swap)
+    assert audit(mixed)[:2] == (1, {"isolation/foreign-identity"})
+
+
+def test_the_unknown_and_the_undecodable_are_no_pass(audit, histories):
+    order, encrypted = histories["order"], histories["encrypted-order"]
+    status, codes, _ = audit(order, policy=POLICY.replace("acme", "initech"))
+    assert (status, "isolation/unknown-tenant" in codes) == (2, True)
+    assert audit(order, policy=POLICY.replace("eu*", "other"))[:2] == (
+        2,
+        {"residency/unknown-queue"},
+    )
+    overlapping = POLICY.replace('us = "us"', 'us = "*"')
+    assert audit(order, policy=overlapping)[:2] == (2, {"audit/ambiguous-queue"})
+    status, codes, _ = audit(encrypted)
+    assert (status, "isolation/unreadable-payload" in codes) == (2, True)
+    assert audit(encrypted, "--data-converter", "tests.replay.wiring:encrypted")[:2] == (0, set())
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-be", "cp1252"])
+@pytest.mark.parametrize("newline", ["\r\n", "\r"])
+def test_a_policy_reads_the_same_however_it_was_saved(tmp_path, encoding, newline):
+    (tmp_path / "policy").write_bytes(POLICY.replace("\n", newline).encode(encoding))
+    policy = read_policy(tmp_path / "policy")
+    assert policy.tenant("äcme") is policy.tenant(7) is policy.tenants[0]
+    assert policy.region("", "us") == "us"
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "words"),
+    [
+        ("anywhere", "anywere", "unknown key 'anywere'; did you mean 'anywhere'"),
+        ('region = "us"', 'region = "asia"', "globex's region 'asia' is not under"),
+        ('region = "us"', "ids = [7]", "acme and globex both have the id '7'"),
+        ("input:0.", "input:", "must begin with the argument's position"),
+        ('us = "us"', "us = 5", "us must be a list of strings"),
+        ("[regions]", "[regions", r"not valid TOML.*line 4"),
+        ("tenant = ", "format = 2\ntenant = ", "has format 2"),
+        ("tenant = ", "shared = ", "must say where ids live"),
+    ],
+)
+def test_a_mistake_in_a_policy_is_named(tmp_path, old, new, words):
+    (tmp_path / "policy").write_text(POLICY.replace(old, new), encoding="utf-8")
+    with pytest.raises(UsageError, match=words):
+        read_policy(tmp_path / "policy")
