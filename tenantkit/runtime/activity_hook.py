@@ -31,10 +31,12 @@ from tenantkit.runtime.faults import INJECTED
 from tenantkit.runtime.fleet import current_life
 from tenantkit.runtime.journal import Actor, Attempt, acting
 from tenantkit.runtime.parking import Abandoned, deadline_of, freezable, park
+from tenantkit.runtime.retries import retries_end
 from tenantkit.runtime.stage import Stage
 from tenantkit.runtime.stand_ins import CHILD_QUEUE, any_activity
 from tenantkit.runtime.stubs import Answer, Rule
 from tenantkit.runtime.values import argument_values, failure_values
+from tenantkit.runtime.whereabouts import line_of_step
 
 _LOCAL_RETRY_SECONDS = 2.0
 _MALFORMED = [{"malformed": None}, 0]
@@ -49,6 +51,7 @@ class ActivityHook(ActivityInboundInterceptor):
         self._journal = stage.journal
         self._life = current_life.get()
         self._declared_failure = False
+        self._stubbed_at: str | None = None
 
     def init(self, outbound: ActivityOutboundInterceptor) -> None:
         super().init(_Outbound(outbound, self))
@@ -62,6 +65,8 @@ class ActivityHook(ActivityInboundInterceptor):
             if isinstance(error, Abandoned) or self._life.dead:
                 await self._leave_unanswered(cancelled=error.args == ("cancelled",))
             self._end_in_error(error)
+            if self._journal.problem is not None and attempt.call.kind == "local-activity":
+                raise self._give_up(error) from None  # Its retries would delay the shutdown.
             raise
         finally:
             attempt.task = None
@@ -193,17 +198,18 @@ class ActivityHook(ActivityInboundInterceptor):
 
     async def _with_stubs(self, input: ExecuteActivityInput) -> Any:
         call = self.attempt.call
-        try:
-            rules = self._stage.stubs.matching(call.name, call.tenant, call.args)
-        except Exception as error:
-            raise self._give_up(error) from None
+        rules = self._matching_rules()
+        waits = any(rule.holding == "before" or rule.duration for rule in rules)
         for rule in rules:
             rule.used = True
             await self._hold(rule, "before")
             if rule.duration is not None:
                 await self._park(until=self._journal.now() + rule.duration)
         # An answer may have been added while the call was held.
-        stub = next((rule for rule in rules if rule.answers), None)
+        latest = self._matching_rules() + rules if waits else rules
+        stub = next((rule for rule in latest if rule.answers), None)
+        if stub is not None:
+            stub.used, self._stubbed_at = True, stub.location
         answer = stub.next_answer(call.tenant) if stub else self._without_stub(input)
         if answer.kind != "real":
             self._declared_failure |= answer.kind == "raises" and not answer.is_last
@@ -213,6 +219,10 @@ class ActivityHook(ActivityInboundInterceptor):
         try:
             work = self.next.execute_activity(input)
             result = await freezable(work, self._life, self._stage.fleet.frozen_work)
+        except AssertionError as error:
+            if answer.kind == "runs":  # The test's own assertion, which a retry would hide.
+                raise self._give_up(error) from None
+            raise
         finally:
             self.attempt.working = False
         self._keep_result(result, stub if answer.kind != "real" else None)
@@ -220,12 +230,21 @@ class ActivityHook(ActivityInboundInterceptor):
             await self._hold(rule, "after")
         return result
 
+    def _matching_rules(self) -> list[Rule]:
+        call = self.attempt.call
+        try:
+            return self._stage.stubs.matching(call.name, call.tenant, call.args)
+        except Exception as error:
+            raise self._give_up(error) from None
+
     def _without_stub(self, input: ExecuteActivityInput) -> Answer:
         call = self.attempt.call
         if input.fn is any_activity:
             known = self._stage.fleet.registered(workflows=False)
             raise self._give_up(
-                unregistered("activity", call.name, call.task_queue, known, self._place())
+                unregistered(
+                    "activity", call.name, call.task_queue, known, self._place(), self._run
+                )
             )
         if self._stage.strict:
             raise self._give_up(
@@ -233,6 +252,7 @@ class ActivityHook(ActivityInboundInterceptor):
                     "stub/missing",
                     f"{call.name} has no stub for this call, and the harness is strict",
                     places=(self._place(),),
+                    location=line_of_step(self._run, call.name),
                     likely="stub it, or let it through with kit.stub(...).runs_real()",
                 )
             )
@@ -304,7 +324,7 @@ class ActivityHook(ActivityInboundInterceptor):
             while self._life.dead and not self._life.cut.is_set():  # noqa: ASYNC110
                 await asyncio.sleep(0.002)
             self._journal.end_attempt(attempt, "timed-out")
-            raise ApplicationError(f"crash {INJECTED}")
+            raise ApplicationError(f"crash {INJECTED}", non_retryable=True)
         if cancelled:
             self._journal.end_attempt(attempt, "cancelled")
         else:
@@ -328,7 +348,7 @@ class ActivityHook(ActivityInboundInterceptor):
             self._check_attempts(error)
 
     def _check_attempts(self, error: BaseException) -> None:
-        call, policy = self.attempt.call, activity.info().retry_policy
+        call = self.attempt.call
         if self._declared_failure or self._life.dead:
             return
         # A local activity backs off in real time, so what is limited is the time that it takes.
@@ -336,8 +356,9 @@ class ActivityHook(ActivityInboundInterceptor):
         is_slow = call.kind == "local-activity" and seconds > _LOCAL_RETRY_SECONDS
         too_many = failures >= self._stage.max_attempts or is_slow
         is_final = getattr(error, "non_retryable", False)
-        if too_many and not is_final and not (policy and policy.maximum_attempts):
-            self._journal.fail(endless_retry(call, error))
+        if too_many and not is_final and not retries_end(activity.info(), self._run):
+            otherwise_at = self._stubbed_at or line_of_step(self._run, call.name)
+            self._journal.fail(endless_retry(call, error, otherwise_at))
 
     def _give_up(self, problem: BaseException | Finding) -> BaseException:
         self._journal.fail(problem)

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 from temporalio.client import (
     CancelWorkflowInput,
+    FetchWorkflowHistoryEventsInput,
     OutboundInterceptor,
     QueryWorkflowInput,
     SignalWorkflowInput,
@@ -17,6 +18,8 @@ from temporalio.client import (
     StartWorkflowUpdateWithStartInput,
     TerminateWorkflowInput,
     WorkflowHandle,
+    WorkflowHistoryEventAsyncIterator,
+    WorkflowHistoryEventFilterType,
     WorkflowUpdateHandle,
 )
 
@@ -26,6 +29,7 @@ from tenantkit.model.trace import Message
 from tenantkit.runtime.journal import Actor, LiveRun, acting
 from tenantkit.runtime.stage import Stage
 from tenantkit.runtime.values import argument_values, failure_values
+from tenantkit.runtime.whereabouts import STACK_QUERY
 
 T = TypeVar("T")
 
@@ -54,8 +58,30 @@ class ClientHook(OutboundInterceptor):
                 "signal", input.start_signal, input.id, input.start_signal_args, input.headers
             )
             self._journal.messages.append(signal)
-        self._started(handle, input.workflow)
+        if run_id := handle.result_run_id or handle.first_execution_run_id:
+            self._journal.see_run(self._namespace, handle.id, run_id, input.workflow)
         return handle
+
+    def fetch_workflow_history_events(
+        self, input: FetchWorkflowHistoryEventsInput
+    ) -> WorkflowHistoryEventAsyncIterator:
+        """This is how any handle's `result()` waits, so here it moves time."""
+        events, actor = self.next.fetch_workflow_history_events(input), acting.get()
+        journal, fetch = self._journal, events.fetch_next_page
+        run = journal.runs.get(input.run_id or "") or journal.newest.get(
+            (self._namespace, input.id)
+        )
+        wants_end = input.event_filter_type == WorkflowHistoryEventFilterType.CLOSE_EVENT
+        if run is None or not (wants_end and input.wait_new_event) or (actor and actor.attempt):
+            return events
+
+        async def fetch_once_ended(*, page_size: int | None = None) -> None:
+            if not run.closed:
+                await self._finish(run)
+            await fetch(page_size=page_size)
+
+        events.fetch_next_page = fetch_once_ended  # type: ignore[method-assign]
+        return events
 
     async def start_update_with_start_workflow(
         self, input: StartWorkflowUpdateWithStartInput
@@ -83,7 +109,7 @@ class ClientHook(OutboundInterceptor):
         return await self._send(message, lambda: self.next.start_workflow_update(input))
 
     async def query_workflow(self, input: QueryWorkflowInput) -> Any:
-        if input.query == "__stack_trace":
+        if input.query == STACK_QUERY:
             return await self.next.query_workflow(input)
         message = await self._message("query", input.query, input.id, input.args, input.headers)
         return await self._send(message, lambda: self.next.query_workflow(input))
@@ -102,21 +128,6 @@ class ClientHook(OutboundInterceptor):
         # The worker may see the run before the server's answer gets back here.
         self._journal.starters[self._namespace, start.id] = message.tenant
         return message
-
-    def _started(self, handle: WorkflowHandle[Any, Any], workflow_type: str) -> None:
-        run_id = handle.result_run_id or handle.first_execution_run_id
-        if not run_id:
-            return
-        run = self._journal.see_run(self._namespace, handle.id, run_id, workflow_type)
-        actor = acting.get()
-        if actor is None or actor.attempt is None:
-            finish, result = self._finish, handle.result
-
-            async def result_moving_time(**options: Any) -> Any:
-                await finish(run)
-                return await result(**options)
-
-            handle.result = result_moving_time  # type: ignore[method-assign]
 
     async def _message(
         self, kind: Any, name: str, workflow_id: str, args: Any, headers: Mapping[str, Any]

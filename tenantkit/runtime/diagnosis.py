@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import asyncio
 import difflib
-import os
+import inspect
 import re
-import sysconfig
+import sys
 import traceback
 from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
-from typing import Any
+from threading import get_ident
 
 import temporalio
 from temporalio.api.enums.v1 import WorkflowTaskFailedCause
@@ -20,50 +19,42 @@ from temporalio.converter import DataConverter
 
 from tenantkit.model.trace import Call, FaultRecord
 from tenantkit.model.verdict import Finding, Place
+from tenantkit.replay.locate import format_line, is_users
 from tenantkit.runtime.faults import INJECTED
 from tenantkit.runtime.journal import LiveRun
+from tenantkit.runtime.whereabouts import line_of_step
 
 _FRAME = re.compile(r'  File "(?P<file>.+?)", line (?P<line>\d+).*\n(?:    .*\n?)*')
-_PACKAGE = Path(__file__).parents[1]
-_MACHINERY = (
-    str(Path(temporalio.__file__).parent),
-    os.path.join(sysconfig.get_path("stdlib"), "asyncio"),
-    os.path.join(sysconfig.get_path("stdlib"), "concurrent"),
-    os.path.join(sysconfig.get_path("stdlib"), "contextlib"),
-    str(_PACKAGE / "runtime"),
-    str(_PACKAGE / "suites"),
-    "<",
-)
+_SDK = str(Path(temporalio.__file__).parent)
+_SUITES = str(Path(__file__).parents[1] / "suites")
 # The server fails a task for these reasons in the normal course of things, and retries it.
 _ROUTINE = ("UNHANDLED_COMMAND", "RESET_", "FORCE_CLOSE", "FAILOVER")
 
 
 def users_frames(stack: str) -> tuple[str | None, str]:
     """The innermost `file:line` of the user's in a printed stack, and just the user's frames."""
-    frames = [m for m in _FRAME.finditer(stack + "\n") if not m["file"].startswith(_MACHINERY)]
+    frames = [match for match in _FRAME.finditer(stack + "\n") if _is_users(match["file"])]
     if not frames:
         return None, ""
-    innermost = frames[-1]
-    return f"{_short(innermost['file'])}:{innermost['line']}", "".join(m[0] for m in frames)
+    # The line that calls a library says more than the library's own.
+    innermost = ([match for match in frames if "-packages" not in match["file"]] or frames)[-1]
+    location = format_line((innermost["file"], int(innermost["line"])))
+    return location, "".join(match[0] for match in frames)
 
 
 def caller() -> str:
     """The `file:line` of the user's code that called into the harness."""
-    for frame, line in traceback.walk_stack(None):
-        if not frame.f_code.co_filename.startswith(_MACHINERY):
-            return f"{_short(frame.f_code.co_filename)}:{line}"
+    for frame, line in traceback.walk_stack(inspect.currentframe()):
+        if _is_users(frame.f_code.co_filename):
+            return format_line((frame.f_code.co_filename, line)) or ""
     return ""
 
 
-def stack_of(task: asyncio.Task[Any]) -> str:
-    """Where a task waits, down through every coroutine that it awaits."""
-    frames = []
-    awaited: Any = task.get_coro()
-    while frame := getattr(awaited, "cr_frame", None) or getattr(awaited, "gi_frame", None):
-        frames.append((frame, frame.f_lineno))
-        inner = getattr(awaited, "cr_await", None) or getattr(awaited, "gi_yieldfrom", None)
-        awaited = frame.f_locals.get("frozen_work") or inner
-    return "".join(traceback.StackSummary.extract(iter(frames)).format())
+def stacks_of_activity_threads() -> str:
+    """Where the threads that the SDK has lent to the user's code are now."""
+    threads = (frame for ident, frame in sys._current_frames().items() if ident != get_ident())
+    stacks = ("".join(traceback.format_stack(frame)) for frame in threads)
+    return "".join(stack for stack in stacks if _SDK in stack)
 
 
 def did_you_mean(name: str, known: Iterable[str], cutoff: float = 0.7) -> str:
@@ -107,12 +98,15 @@ async def failed_task(
     )
 
 
-def unregistered(kind: str, name: str, queue: str, known: Collection[str], at: Place) -> Finding:
+def unregistered(
+    kind: str, name: str, queue: str, known: Collection[str], at: Place, by: LiveRun | None
+) -> Finding:
     """The finding for an activity or workflow that no worker on its queue has."""
     return Finding(
         "hang/unregistered-activity" if kind == "activity" else "hang/unregistered-workflow",
         f"no worker on {queue} has the {kind} {name}.{did_you_mean(name, known)}",
         places=(at,),
+        location=line_of_step(by, name),
         likely=f"register it or stub it; the workers have {', '.join(sorted(known)) or 'none'}",
     )
 
@@ -125,23 +119,23 @@ def unpolled_queue(
         "hang/unpolled-queue",
         f"no worker takes {name} from task queue {queue}.{did_you_mean(queue, polled)}",
         places=(Place("found", run.workflow_id, run.run_id, event.event_id, name),),
+        location=line_of_step(run, name) or line_of_step(run.parent, name),
         likely=f"add a worker for it, or stub the step; workers poll {', '.join(sorted(polled))}",
     )
 
 
-def endless_retry(call: Call, error: BaseException) -> Finding:
+def endless_retry(call: Call, error: BaseException, otherwise_at: str | None) -> Finding:
     """The finding for an activity that keeps failing under a policy that never gives up."""
     location, frames = users_frames("".join(traceback.format_tb(error.__traceback__)))
     return Finding(
         "hang/endless-retry",
         f"{call.name} has failed {call.attempt} times, and its retry policy never gives up",
         places=(Place("found", call.workflow_id, call.run_id, None, call.name),),
-        location=location,
+        location=location or otherwise_at,
         likely="fix it, raise a non-retryable error, set maximum_attempts, or raise max_attempts",
         detail=f"{frames}{type(error).__name__}: {error}",
     )
 
 
-def _short(path: str) -> str:
-    here = Path.cwd()
-    return str(Path(path).relative_to(here)) if Path(path).is_relative_to(here) else path
+def _is_users(file: str) -> bool:
+    return is_users(file) and not file.startswith(_SUITES)

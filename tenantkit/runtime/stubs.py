@@ -46,12 +46,14 @@ class Stub:
                 "only the server can time a step out, and a made-up TimeoutError hangs it: "
                 f"use kit.inject(Fault('hang', {self._rule.name!r}))"
             )
-        if not isinstance(error, BaseException | type):
+        if not issubclass(error if isinstance(error, type) else type(error), BaseException):
             raise UsageError(f"raises() takes an exception, not {error!r}")
         return self._then(Answer("raises", error), times)
 
     def runs(self, function: Callable[..., Any], *, times: int = 1) -> Self:
         """Answer by calling this plain or async function with the step's arguments."""
+        if not callable(function):
+            raise UsageError(f"runs() takes a function; for a value, use returns({function!r})")
         return self._then(Answer("runs", function), times)
 
     def runs_real(self, *, times: int = 1) -> Self:
@@ -64,8 +66,8 @@ class Stub:
 
     def takes(self, duration: timedelta) -> Self:
         """Spend this much virtual time before each answer, heartbeating as needed."""
-        if not isinstance(duration, timedelta):
-            raise UsageError(f"takes() needs a timedelta, not {duration!r}")
+        if not isinstance(duration, timedelta) or duration < timedelta(0):
+            raise UsageError(f"takes() needs a timedelta of zero or more, not {duration!r}")
         self._rule.duration = duration
         return self
 

@@ -10,10 +10,11 @@ from datetime import timedelta
 from typing import Any
 
 from tenantkit.model.verdict import Finding, Place
-from tenantkit.runtime.diagnosis import stack_of, users_frames
+from tenantkit.runtime.diagnosis import stacks_of_activity_threads, users_frames
 from tenantkit.runtime.journal import LiveRun
 from tenantkit.runtime.stage import Stage
 from tenantkit.runtime.survey import Picture, Surveyor
+from tenantkit.runtime.whereabouts import STACK_QUERY, stack_of
 
 __tracebackhide__ = True
 
@@ -120,7 +121,7 @@ class Watchdog:
         handle = client.get_workflow_handle(run.workflow_id, run_id=run.run_id)
         try:
             async with asyncio.timeout(0.2 if self._stage.fleet.down_queues() else 3):
-                return str(await handle.query("__stack_trace"))
+                return str(await handle.query(STACK_QUERY))
         except Exception:
             return ""
 
@@ -164,9 +165,12 @@ class Watchdog:
         is_idle = time.monotonic() - journal.last_progress > _UNANSWERED_SECONDS * 0.75
         if not is_idle or picture.busy or any(moment < soon for moment, _ in picture.due):
             return
+        only_the_test_waits = {task for task, _, _ in self._waits.values()} == {self._owner}
+        if self._stage.fleet.down_queues() and not only_the_test_waits:
+            return  # The test is free to end the outage.
         for _, request, attempt in list(journal.requests.values()):
             run = journal.newest.get((request.namespace, request.workflow_id))
-            if attempt is None and run is not None:
+            if request.kind == "update" and attempt is None and run is not None:
                 finding = await self.waits_for_ever(run, f"the answer to update {request.name}")
                 journal.fail(finding)
 
@@ -183,8 +187,10 @@ class Watchdog:
             self._journal.fail(await self._timed_out(overdue[0], busy))
 
     async def _timed_out(self, what: str, busy: Sequence[str]) -> Finding:
-        tasks = [a.task for a in self._journal.live_attempts if a.task and a.working]
-        stack = "".join(map(stack_of, tasks[:3]))
+        working = [attempt for attempt in self._journal.live_attempts if attempt.working]
+        stack = "".join(stack_of(attempt.task) for attempt in working[:3] if attempt.task)
+        if any(attempt.threaded for attempt in working):
+            stack += stacks_of_activity_threads()
         if not stack and what != "the test":
             stack = "\n".join(
                 [await self._stack(r) for r in list(self._journal.open_runs.values())[:3]]

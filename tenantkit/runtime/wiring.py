@@ -15,9 +15,9 @@ from tenantkit.runtime.activity_hook import ActivityHook
 from tenantkit.runtime.client_hook import ClientHook
 from tenantkit.runtime.fleet import Life, current_life
 from tenantkit.runtime.journal import LiveRun
+from tenantkit.runtime.runners import unwatched, watched, with_test_tools
 from tenantkit.runtime.stage import Stage
 from tenantkit.runtime.stand_ins import AnyWorkflow, any_activity
-from tenantkit.runtime.workflow_hook import unwatched, watched, with_test_tools
 
 
 class Wiring(client.Plugin, worker.Plugin):

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import asyncio
 import dataclasses
+import functools
 import threading
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from datetime import UTC
-from typing import Any, cast
+from typing import Any
 
 from temporalio.api.common.v1 import Payload
 from temporalio.converter import PayloadConverter
@@ -17,27 +17,25 @@ from temporalio.worker import (
     UnsandboxedWorkflowRunner,
     WorkflowInstance,
     WorkflowInstanceDetails,
-    WorkflowRunner,
 )
-from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner
 
 from tenantkit.definitions import workflow_definition
 from tenantkit.model.fault import Fault
 from tenantkit.model.locator import Envelope
 from tenantkit.model.verdict import Finding, Place
+from tenantkit.replay.locate import Line
 from tenantkit.runtime.contracts import arguments_problem
 from tenantkit.runtime.diagnosis import unregistered
 from tenantkit.runtime.faults import INJECTED
 from tenantkit.runtime.fleet import Life
-from tenantkit.runtime.journal import LiveRun
+from tenantkit.runtime.journal import Journal, LiveRun
 from tenantkit.runtime.stage import Stage
 from tenantkit.runtime.stand_ins import CHILD_QUEUE, AnyWorkflow
+from tenantkit.runtime.whereabouts import Locating, line_of_step, steps_begun
 
-# A workflow defined in a test file brings the file's imports into the sandbox with it.
-_TEST_TOOLS = ("tenantkit", "pytest", "_pytest", "pytest_asyncio", "hypothesis", "coverage")
 # Under the SDK's two seconds, after which it declares a workflow deadlocked.
 _LONGEST_PAUSE_SECONDS = 1.5
-_validated: set[tuple[type, frozenset[str]]] = set()
+_GIVEN_UP_SECONDS = 1.5
 
 activating = threading.local()
 """`.run` is the run whose code this thread is executing, outside replay."""
@@ -45,71 +43,9 @@ activating = threading.local()
 Create = Callable[[WorkflowInstanceDetails], WorkflowInstance]
 
 
-def with_test_tools(runner: WorkflowRunner) -> WorkflowRunner:
-    """The user's runner, with test tools passed through its sandbox and nothing else changed."""
-    if not isinstance(runner, SandboxedWorkflowRunner):
-        return runner
-    restrictions = runner.restrictions.with_passthrough_modules(*_TEST_TOOLS)
-    return dataclasses.replace(runner, restrictions=restrictions)
+class WatchedInstance:
+    """Stands between the worker and one instance of a workflow."""
 
-
-def watched(runner: WorkflowRunner, stage: Stage, life: Life) -> WorkflowRunner:
-    """A runner whose workflows the harness sees."""
-
-    def watch(details: WorkflowInstanceDetails, create: Create) -> WorkflowInstance:
-        return cast(WorkflowInstance, _WatchedInstance(details, create, stage, life))
-
-    if type(runner) is SandboxedWorkflowRunner:
-        return _WatchedSandbox(runner.restrictions, runner.runner_class, watch=watch)
-    return _WatchedRunner(runner, watch)
-
-
-def unwatched(runner: WorkflowRunner) -> WorkflowRunner:
-    """The runner without the harness, but with what later plugins changed."""
-    if isinstance(runner, _WatchedSandbox):
-        return SandboxedWorkflowRunner(runner.restrictions, runner.runner_class)
-    return runner.inner if isinstance(runner, _WatchedRunner) else runner
-
-
-@dataclass(frozen=True)
-class _WatchedSandbox(SandboxedWorkflowRunner):
-    """Still a sandbox, since worker plugins that run later look for one to adjust."""
-
-    watch: Any = None
-
-    def prepare_workflow(self, defn: Any) -> None:
-        # Validating re-imports the workflow's module, and the answer is the same each time.
-        key = (defn.cls, frozenset(self.restrictions.passthrough_modules))
-        if key not in _validated:
-            super().prepare_workflow(defn)
-            _validated.add(key)
-
-    def create_instance(self, det: WorkflowInstanceDetails) -> WorkflowInstance:
-        return cast(WorkflowInstance, self.watch(det, super().create_instance))
-
-
-class _WatchedRunner(WorkflowRunner):
-    def __init__(
-        self,
-        inner: WorkflowRunner,
-        watch: Callable[[WorkflowInstanceDetails, Create], WorkflowInstance],
-    ) -> None:
-        self.inner = inner
-        self._watch = watch
-
-    def prepare_workflow(self, defn: Any) -> None:
-        self.inner.prepare_workflow(defn)
-
-    def create_instance(self, det: WorkflowInstanceDetails) -> WorkflowInstance:
-        return self._watch(det, self.inner.create_instance)
-
-    def set_worker_level_failure_exception_types(
-        self, types: Sequence[type[BaseException]]
-    ) -> None:
-        self.inner.set_worker_level_failure_exception_types(types)
-
-
-class _WatchedInstance:
     def __init__(
         self, details: WorkflowInstanceDetails, create: Create, stage: Stage, life: Life
     ) -> None:
@@ -123,11 +59,29 @@ class _WatchedInstance:
         self._converter: PayloadConverter = stage.fleet.clients[
             life.namespace
         ].data_converter.payload_converter
+        self._lines: dict[str, Line | None] = {}
+        self._stand_in = self._prepare_stand_in()
+        locating: Any = functools.partial(Locating, lines=self._lines)
+        interceptors = [*details.interceptor_classes, locating]
         stage.journal.activations.add(details.info.run_id)
         try:
-            self._inner = create(details)
+            self._inner = create(dataclasses.replace(details, interceptor_classes=interceptors))
         finally:
             stage.journal.activations.discard(details.info.run_id)
+
+    def _prepare_stand_in(self) -> WorkflowInstance | None:
+        """Only the first activation says if it is wanted, but only this thread can make one."""
+        info, stage = self._details.info, self._stage
+        known = stage.journal.runs.get(info.run_id)
+        if not (known and known.stubbed) and not (
+            info.parent and stage.stubs.named(info.workflow_type)
+        ):
+            return None
+        return UnsandboxedWorkflowRunner().create_instance(
+            dataclasses.replace(
+                self._details, defn=workflow_definition(AnyWorkflow), interceptor_classes=[]
+            )
+        )
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._inner, name)
@@ -172,6 +126,7 @@ class _WatchedInstance:
             fault = self._stage.faults.for_task(run)
         doomed = self._life.dead
         completion = self._activate(activation)
+        self._note_steps(run, activation, completion)
         if not run.stubbed:
             self._check_contracts(run, completion)
         if fault is not None:
@@ -182,6 +137,18 @@ class _WatchedInstance:
             self._life.cut.wait(_LONGEST_PAUSE_SECONDS)
             completion.failed.failure.message = f"crash {INJECTED}"
         return completion
+
+    def _note_steps(self, run: LiveRun, activation: Any, completion: Any) -> None:
+        journal, begun = self._stage.journal, steps_begun(run)
+        begun.lines |= self._lines
+        for job in activation.jobs:
+            if job.HasField("resolve_activity"):
+                scheduled = begun.activities.pop(job.resolve_activity.seq, None)
+                if scheduled and job.resolve_activity.result.HasField("cancelled"):
+                    journal.soon(_stop_waiting_for, journal, run, scheduled.activity_id)
+        for command in completion.successful.commands:
+            if command.HasField("schedule_activity"):
+                begun.activities[command.schedule_activity.seq] = command.schedule_activity
 
     def _strike(self, fault: Fault, run: LiveRun, completion: Any) -> None:
         stage = self._stage
@@ -212,13 +179,10 @@ class _WatchedInstance:
         )
         if run.tenant is None and run.workflow_type not in stage.journal.policy.shared:
             run.tenant = self._named_in(run, start)
-        if not run.tasks and info.parent is not None:
+        if not run.tasks and self._stand_in is not None:
             run.stubbed = self._is_stubbed(run, start.arguments)
-        if run.stubbed:
-            stand_in = dataclasses.replace(
-                self._details, defn=workflow_definition(AnyWorkflow), interceptor_classes=[]
-            )
-            self._inner = UnsandboxedWorkflowRunner().create_instance(stand_in)
+        if run.stubbed and self._stand_in is not None:
+            self._inner = self._stand_in
             stage.journal.soon(
                 stage.fleet.stand_in, run.namespace, CHILD_QUEUE, run.workflow_type, False
             )
@@ -226,7 +190,7 @@ class _WatchedInstance:
             at = Place("found", run.workflow_id, run.run_id, 1, run.workflow_type)
             known = stage.fleet.registered(workflows=True)
             stage.journal.fail(
-                unregistered("workflow", run.workflow_type, self._life.queue, known, at)
+                unregistered("workflow", run.workflow_type, self._life.queue, known, at, run.parent)
             )
         return run
 
@@ -282,9 +246,25 @@ class _WatchedInstance:
                         "contract/arguments",
                         f"{run.workflow_type} calls {name} with what it cannot take: {why}",
                         places=(Place("found", run.workflow_id, run.run_id, None, name),),
+                        location=line_of_step(run, name),
                         likely="a field that nothing on this path wrote, or types that disagree",
                     )
                 )
+                # Left to run, a local activity would retry in real time and delay the shutdown.
+                completion.failed.failure.message = f"the end of the scenario, {INJECTED}"
+                return
+
+
+def _stop_waiting_for(journal: Journal, run: LiveRun, activity_id: str) -> None:
+    """An activity that its workflow gave up gets a moment to end, and then holds time no longer."""
+
+    def leave_behind() -> None:
+        attempt = journal.last_attempt.get((run.run_id, activity_id))
+        if attempt is not None and attempt.working:
+            attempt.unanswered = True
+            journal.tick()
+
+    asyncio.get_running_loop().call_later(_GIVEN_UP_SECONDS, leave_behind)
 
 
 async def _recorded(stage: Stage, run: LiveRun) -> None:
