@@ -9,7 +9,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from tenantkit.adapter import Adapter, Budget, Case, Concurrency, Decision, Reviews
+    from tenantkit.adapter import Adapter, Budget, Case, Concurrency, Decision, Recovery, Reviews
     from tenantkit.model.errors import (
         CheckFailed,
         Inconclusive,
@@ -30,15 +30,27 @@ if TYPE_CHECKING:
     from tenantkit.runtime.harness import Harness
     from tenantkit.runtime.settings import Settings
     from tenantkit.runtime.stubs import Stub
+    from tenantkit.suites.base import KnownDefect
+    from tenantkit.suites.budget import BudgetSuite
+    from tenantkit.suites.chaos import ChaosSuite
+    from tenantkit.suites.concurrency import ConcurrencySuite
+    from tenantkit.suites.isolation import IsolationSuite
+    from tenantkit.suites.recovery import RecoverySuite
+    from tenantkit.suites.replay import ReplaySuite
+    from tenantkit.suites.residency import ResidencySuite
+    from tenantkit.suites.review import ReviewSuite
 
 __all__ = [
     "Adapter",
     "Budget",
+    "BudgetSuite",
     "Call",
     "Case",
     "CaseHandle",
+    "ChaosSuite",
     "CheckFailed",
     "Concurrency",
+    "ConcurrencySuite",
     "Decision",
     "Effect",
     "Envelope",
@@ -46,9 +58,16 @@ __all__ = [
     "Finding",
     "Harness",
     "Inconclusive",
+    "IsolationSuite",
+    "KnownDefect",
     "NeedsTimeSkipping",
     "Place",
     "Policy",
+    "Recovery",
+    "RecoverySuite",
+    "ReplaySuite",
+    "ResidencySuite",
+    "ReviewSuite",
     "Reviews",
     "ServerError",
     "Settings",
@@ -64,7 +83,7 @@ __all__ = [
 ]
 
 _HOMES = {
-    "adapter": ("Adapter", "Budget", "Case", "Concurrency", "Decision", "Reviews"),
+    "adapter": ("Adapter", "Budget", "Case", "Concurrency", "Decision", "Recovery", "Reviews"),
     "model.errors": (
         "CheckFailed",
         "Inconclusive",
@@ -85,6 +104,15 @@ _HOMES = {
     "runtime.harness": ("Harness",),
     "runtime.settings": ("Settings",),
     "runtime.stubs": ("Stub",),
+    "suites.base": ("KnownDefect",),
+    "suites.budget": ("BudgetSuite",),
+    "suites.chaos": ("ChaosSuite",),
+    "suites.concurrency": ("ConcurrencySuite",),
+    "suites.isolation": ("IsolationSuite",),
+    "suites.recovery": ("RecoverySuite",),
+    "suites.replay": ("ReplaySuite",),
+    "suites.residency": ("ResidencySuite",),
+    "suites.review": ("ReviewSuite",),
 }
 _HOME_OF = {name: module for module, names in _HOMES.items() for name in names}
 

@@ -108,6 +108,16 @@ class Concurrency:
     """For a cap that rejects: whether a case's result, or its error, is such a rejection."""
 
 
+@dataclass(frozen=True, kw_only=True)
+class Recovery:
+    """How to read a case that completes, rather than fails, when a step goes wrong."""
+
+    failed: Callable[[Any], bool] | None = None
+    """Whether a result says that the case failed, so that its effects must be undone."""
+    unknown: Callable[[Any], bool] | None = None
+    """Whether a result, or an error, says openly that the outcome is not known."""
+
+
 class Adapter:
     """Subclass this to describe a platform. `tenants`, `workers` and `start` are required.
 
@@ -132,6 +142,7 @@ class Adapter:
     reviews: Reviews | None = None
     budget: Budget | None = None
     concurrency: Concurrency | None = None
+    recovery: Recovery = Recovery()
 
     def world(self, folder: Path) -> Any:
         """Make fresh stores behind the real activities, and keep them on `self`.
@@ -174,6 +185,10 @@ class Adapter:
 
     async def decide(self, client: Client, case: Case, decision: Decision) -> Any:
         """Send a reviewer's decision. Raise if the platform refuses it."""
+        raise NotImplementedError
+
+    async def comment(self, client: Client, case: Case) -> Any:
+        """Send an open review some message that is no decision, if the platform has one."""
         raise NotImplementedError
 
     async def pool_of(self, client: Client, case: Case) -> str | None:

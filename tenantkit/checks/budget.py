@@ -52,7 +52,9 @@ def check_budget(trace: Trace, policy: Policy) -> Verdict:
     return Verdict("budget", tuple(findings), examined, notes_on(trace))
 
 
-def check_affordable(trace: Trace, tenant: str, *, full_cost: float, policy: Policy) -> Verdict:
+def check_affordable(
+    trace: Trace, policy: Policy, *, tenant: str, full_cost: float, limit: float
+) -> Verdict:
     """For a tenant whose limit covers its cases: none was stopped, and no step was dropped."""
     cases = [case for case in trace.cases if case.tenant == tenant]
     spent = sum(price for _, price in charges(trace, policy).get(tenant, []))
@@ -60,7 +62,6 @@ def check_affordable(trace: Trace, tenant: str, *, full_cost: float, policy: Pol
     if spent < full_cost * len(cases) - _ROUNDING or any(
         "out-of-budget" in c.labels for c in cases
     ):
-        limit = next(t.budget for t in policy.tenants if t.name == tenant)
         findings.append(
             Finding(
                 "budget/refused-within-limit",

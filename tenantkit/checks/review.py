@@ -64,6 +64,7 @@ class _Review:
         openings = [c for c in calls if is_step(c, rules.opened) and c.status == "completed"]
         self.opened_by = openings[0].ended if openings else None
         self.undisturbed = not trace.faults
+        self.steps_failed = any(call.status in ("failed", "timed-out") for call in calls)
 
     def findings(self) -> Iterator[Finding]:
         yield from self._pool()
@@ -132,6 +133,23 @@ class _Review:
                 f"{uses[0].name} ran {len(uses)} times for one review",
                 places=tuple(at_call("found", use) for use in uses[:2]),
                 likely="the handler acts on each decision, rather than on the first",
+            )
+        has_no_outcome = self.rules.refused and not approved and not self.refusals
+        is_plain_end = self.case.status == "completed" and not self.case.labels - {"pool-seen"}
+        if has_no_outcome and is_plain_end and not self.steps_failed:
+            yield Finding(
+                "review/no-outcome",
+                f"{self.case.tenant}'s case completed, and its review has no outcome",
+                places=(at_case(self.case),),
+                likely="a race that neither branch wins, or an ending that `refused` does not list",
+            )
+        own = [d for d in self.decisions if self._is_rightful(d) and (not d.early or not d.error)]
+        if own and own[0].error and self.undisturbed and not self._expired_by(own[0].time):
+            yield Finding(
+                "review/decision-refused",
+                f"the right reviewer's decision on an open review was refused: {own[0].error}",
+                places=(at_case(self.case),),
+                likely="an outsider's decision has closed the review, or decide() is wrong",
             )
         timely = [d for d in self.rightful if not self._expired_by(d.time)]
         if not timely or not self.undisturbed or self.case.status not in ("running", "completed"):

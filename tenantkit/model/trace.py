@@ -52,7 +52,7 @@ class Call:
 class Message:
     """Something said outside the histories: a client's request, or a log line."""
 
-    kind: Literal["start", "signal", "update", "query", "cancel", "terminate", "log"]
+    kind: Literal["start", "signal", "update", "query", "cancel", "terminate", "action", "log"]
     name: str = ""
     tenant: str | None = None
     """On whose behalf it was sent, or whose work logged it."""
@@ -117,8 +117,8 @@ class CaseRecord:
     outcome: Any = None
     """The business result as plain data, or the error's description."""
     labels: frozenset[str] = frozenset()
-    """`out-of-budget` and `over-cap` as the adapter reads it; `stalled` if no time would end it;
-    `pool-seen` if its reviewer pool was looked up."""
+    """`out-of-budget`, `over-cap`, `failed` and `unknown` as the adapter reads it; `stalled` if
+    no time would end it; `pool-seen` if its reviewer pool was looked up."""
     pool: str | None = None
 
 
@@ -134,6 +134,8 @@ class DecisionRecord:
     pool: str | None = None
     time: datetime
     order: int = 0
+    early: bool = False
+    """Whether the review had not opened yet."""
     error: str | None = None
     """Why the platform refused it, if it did."""
 

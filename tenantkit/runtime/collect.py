@@ -94,10 +94,12 @@ async def _case_record(scenario: Scenario, started: StartedCase, ask: bool) -> C
             ending = await WorkflowHandle.result(started.handle)
         except WorkflowFailureError as error:
             ending = error.cause
-    budget, cap = adapter.budget, adapter.concurrency
+    budget, cap, recovery = adapter.budget, adapter.concurrency, adapter.recovery
     labels = {
         "out-of-budget": has_ended and budget and _holds(budget.stopped, ending),
         "over-cap": has_ended and cap and cap.rejected and _holds(cap.rejected, ending),
+        "failed": has_ended and recovery.failed and _holds(recovery.failed, ending),
+        "unknown": has_ended and recovery.unknown and _holds(recovery.unknown, ending),
         "stalled": run and run.run_id in journal.stalled and status == "running",
         "pool-seen": run and run.run_id in journal.pools,
     }

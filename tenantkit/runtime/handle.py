@@ -3,19 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable
+from dataclasses import replace
 from typing import Any
 
 from temporalio.client import WorkflowHandle
 
 from tenantkit.adapter import Case, Decision, StepRef, as_step, provides
 from tenantkit.checks.steps import is_step
+from tenantkit.histories.payloads import plain
 from tenantkit.model.errors import UsageError
+from tenantkit.model.history import Value
 from tenantkit.model.tenant import Tenant
-from tenantkit.model.trace import Call, DecisionRecord
-from tenantkit.runtime.hooks import resolved
+from tenantkit.model.trace import Call, DecisionRecord, Message
+from tenantkit.runtime.hooks import SLIPS, resolved
 from tenantkit.runtime.journal import LiveRun
 from tenantkit.runtime.scenario import Scenario
 from tenantkit.runtime.validation import hook_outline
+from tenantkit.runtime.values import failure_values
 
 __tracebackhide__ = True
 
@@ -78,6 +82,10 @@ class CaseHandle:
             )
         return bool(self.calls(step))
 
+    async def reaches_review(self) -> bool:
+        """Move time until the case's review is open, and settle. False if it never opens."""
+        return await self.reaches(self._opens_review)
+
     async def query(self, query: Any, *args: Any, **options: Any) -> Any:
         """Query the workflow as it is now. To see it at rest, `kit.settle()` first."""
         return await self._wait("query()", lambda: self.handle.query(query, args=args, **options))
@@ -111,19 +119,17 @@ class CaseHandle:
         actor = case.tenant if tenant is None else scenario.tenant(tenant)
         decision = Decision(approve=approve, tenant=actor, pool=pool or actor.pool)
         time, order = scenario.journal.now(), scenario.journal.tick()
+        early = not self.calls(self._opens_review)
 
-        async def send() -> str | None:
-            try:
-                await resolved(scenario.adapter.decide(scenario.client(actor), case, decision))
-            except (AttributeError, NameError, TypeError):
-                raise  # A slip in the adapter must not pass for a refusal.
-            except Exception as error:
-                return f"{type(error).__name__}: {error.__cause__ or error}"
-            return None
-
+        refusal = None
         with scenario.acting_as(actor, probe=actor.name != case.tenant.name):
             async with scenario.watchdog.waiting("decide()"):
-                refusal = await send()
+                try:
+                    await resolved(scenario.adapter.decide(scenario.client(actor), case, decision))
+                except SLIPS:
+                    raise
+                except Exception as error:
+                    refusal = f"{type(error).__name__}: {error.__cause__ or error}"
         scenario.journal.decisions.append(
             DecisionRecord(
                 workflow_id=self.workflow_id,
@@ -133,6 +139,7 @@ class CaseHandle:
                 pool=decision.pool,
                 time=time,
                 order=order,
+                early=early,
                 error=refusal,
             )
         )
@@ -149,6 +156,51 @@ class CaseHandle:
                 pool: str | None = await resolved(scenario.adapter.pool_of(client, case))
         scenario.journal.pools[self._run.run_id] = pool
         return pool
+
+    def actions(self) -> list[str]:
+        """The names of the entry points that the adapter's `act_as` offers."""
+        self._require("act_as")
+        case = self.case
+        return list(
+            self._scenario.adapter.act_as(self._scenario.client(case.tenant), case.tenant, case)
+        )
+
+    async def act_as(self, tenant: str | Tenant, action: str) -> Any:
+        """Use one of those entry points on this case as some tenant, and give its answer."""
+        scenario, case = self._scenario, self.case
+        actor = scenario.tenant(tenant)
+        if action not in self.actions():
+            raise UsageError(
+                f"the adapter's act_as has {', '.join(self.actions())}, not {action!r}"
+            )
+        request = Message(
+            kind="action",
+            name=action,
+            tenant=actor.name,
+            namespace=self._run.namespace,
+            workflow_id=self.workflow_id,
+            time=scenario.journal.now(),
+            order=scenario.journal.tick(),
+            probe=actor.name != case.tenant.name,
+        )
+        send = scenario.adapter.act_as(scenario.client(actor), actor, case)[action]
+        try:
+            with scenario.acting_as(actor, probe=request.probe):
+                answer = await self._wait(f"the action {action}", lambda: resolved(send()))
+            request = replace(request, values=(Value("result", "0", plain(answer)),))
+            return answer
+        except Exception as error:
+            text = f"{type(error).__name__}: {error}"
+            request = replace(request, error=text, values=tuple(failure_values(error)))
+            raise
+        finally:
+            scenario.journal.messages.append(request)
+
+    def _opens_review(self, call: Call) -> bool:
+        reviews = self._scenario.policy.reviews
+        if reviews is None:
+            raise UsageError("this needs the adapter to have `reviews`")
+        return is_step(call, reviews.opened) and call.status in ("completed", "handed-off")
 
     def _require(self, hook: str) -> None:
         if not provides(self._scenario.adapter, hook):

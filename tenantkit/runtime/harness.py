@@ -9,6 +9,7 @@ import itertools
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime, timedelta
+from pathlib import Path
 from types import TracebackType
 from typing import Any, Self
 
@@ -29,6 +30,7 @@ from tenantkit.runtime.collect import StartedCase, collect_trace
 from tenantkit.runtime.diagnosis import caller, did_you_mean
 from tenantkit.runtime.handle import CaseHandle
 from tenantkit.runtime.hooks import resolved
+from tenantkit.runtime.incident import Incident, read_incident
 from tenantkit.runtime.journal import LiveRun
 from tenantkit.runtime.plain import PlainAdapter
 from tenantkit.runtime.scenario import Scenario
@@ -164,6 +166,14 @@ class Harness:
         return [run.history() for run in runs if run.events and not run.stubbed]
 
     @property
+    def registered(self) -> set[str]:
+        """What the workers have, such as `activity charge` and `Order signal approve`."""
+        lives = self._opened.fleet.lives.values() if self._opened else ()
+        flows = [flow for life in lives for flow in life.workflows.values() if flow.name]
+        steps = {f"activity {name}" for life in lives for name in life.steps if name}
+        return steps | {f"{flow.name} {handler}" for flow in flows for handler in flow.handlers}
+
+    @property
     def now(self) -> datetime:
         """The virtual time."""
         return self._scenario.journal.now()
@@ -182,11 +192,11 @@ class Harness:
         scenario = self._scenario
         if signature_of(tenant) is not None:
             raise UsageError("start() takes a tenant; for a workflow, use kit.start_workflow()")
-        owner = scenario.tenant(tenant)
+        owner, suffix = scenario.tenant(tenant), scenario.server.suffix
         self._started[owner.name] += key is None
         case = Case(
             tenant=owner,
-            key=(key or f"case-{self._started[owner.name]}") + scenario.server.suffix,
+            key=(key or f"case-{self._started[owner.name]}").removesuffix(suffix) + suffix,
             canary=scenario.canaries[owner.name],
             options=options,
             seed=self.settings.seed,
@@ -226,6 +236,28 @@ class Harness:
                 client = scenario.client(owner)
                 handle = await client.start_workflow(name, args=args, **(defaults | options))
             return CaseHandle(scenario, handle, await self._run_of(handle, owner), None)
+
+    async def rerun(
+        self,
+        history: str | Path | History,
+        *,
+        until_event: int | None = None,
+        tenant: str | Tenant | None = None,
+        **options: Any,
+    ) -> CaseHandle:
+        """Run an exported history again on today's code, up to and including an event.
+
+        Recorded results and failures answer its steps, and its signals and updates arrive at
+        their recorded times. From there on, stubs or the real activities take over.
+        """
+        scenario = self._scenario
+        incident = Incident(scenario, read_incident(history), until_event)
+        name, args, recorded = await incident.prepare()
+        owner = scenario.tenant(tenant) if tenant else await incident.tenant()
+        with incident.original_headers():
+            run = await self.start_workflow(name, *args, tenant=owner, **(recorded | options))
+        await incident.play(run)
+        return run
 
     def stub(
         self,
@@ -350,6 +382,7 @@ class Harness:
                     and region in (None, scenario.policy.region(life.namespace, life.queue))
                 )
             )
+        scenario.stage.faults.record("outage", None)
         if not stopped:
             polled = ", ".join(sorted(scenario.fleet.polled_queues())) or "nothing"
             raise UsageError(f"no running worker matches that; they poll {polled}")

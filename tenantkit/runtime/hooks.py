@@ -12,6 +12,11 @@ from contextlib import (
 )
 from typing import Any
 
+from tenantkit.model.errors import TenantkitError
+
+SLIPS = (AttributeError, ImportError, NameError, TypeError, TenantkitError)
+"""Errors from a hook that mean a mistake in it, and must not pass for the platform's refusal."""
+
 
 async def resolved(value: Any) -> Any:
     """The value, awaited if need be."""

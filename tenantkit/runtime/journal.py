@@ -13,6 +13,7 @@ from datetime import UTC, datetime, timedelta
 from typing import Any
 
 import structlog
+from temporalio.api.common.v1 import Payload
 from temporalio.api.history.v1 import HistoryEvent
 
 from tenantkit.histories.history import History
@@ -111,6 +112,8 @@ class Actor:
 
 
 acting: ContextVar[Actor | None] = ContextVar("tenantkit_acting", default=None)
+given_headers: ContextVar[dict[str, Payload] | None] = ContextVar("tenantkit_headers", default=None)
+"""Headers for client calls to carry, which the SDK lets only an interceptor set."""
 
 
 class Journal:

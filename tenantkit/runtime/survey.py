@@ -108,7 +108,10 @@ class Surveyor:
             for scheduled in outstanding.activities.values():
                 await self._look_at_activity(run, scheduled, picture, stalled)
         for began, request, _ in list(self._journal.requests.values()):
-            if request.kind != "update" or time.monotonic() - began < _LONG_REQUEST_SECONDS:
+            if (
+                request.kind not in ("update", "query")
+                or time.monotonic() - began < _LONG_REQUEST_SECONDS
+            ):
                 picture.runs_unlocked(f"{request.kind} {request.name} is on its way")
         picture.busy += [
             f"workflow code of run {run_id}" for run_id in set(self._journal.activations)

@@ -9,7 +9,8 @@ from collections.abc import Iterable, Iterator, Mapping
 
 from temporalio.client import Client
 
-from tenantkit.adapter import Adapter, Budget, Concurrency, Reviews, provides
+from tenantkit.adapter import Adapter, Budget, Concurrency, Recovery, Reviews, provides
+from tenantkit.checks.residency import UNSERVED_REGION
 from tenantkit.definitions import step_name
 from tenantkit.model.errors import UsageError
 from tenantkit.model.locator import Locator
@@ -51,7 +52,7 @@ def _tenant_problems(adapter: Adapter) -> Iterator[str]:
             yield f"{tenant.name}'s `ids` must be a list, such as [{tenant.ids!r}]"
             return
         known = tenant.region in adapter.regions or provides(adapter, "region_of")
-        if tenant.region and adapter.regions and not known and tenant.region != "nowhere":
+        if tenant.region and adapter.regions and not known and tenant.region != UNSERVED_REGION:
             yield f"{tenant.name}'s region {tenant.region!r} is not a key of `regions`"
     ids = Counter(i for tenant in tenants for i in {str(i) for i in (tenant.name, *tenant.ids)})
     yield from (f"{i!r} identifies {count} tenants" for i, count in ids.items() if count > 1)
@@ -103,7 +104,8 @@ def _setting_problems(adapter: Adapter) -> Iterator[str]:
 
 
 def _rule_problems(adapter: Adapter) -> Iterator[str]:
-    for name, kind in (("reviews", Reviews), ("budget", Budget), ("concurrency", Concurrency)):
+    kinds = {"reviews": Reviews, "budget": Budget, "concurrency": Concurrency, "recovery": Recovery}
+    for name, kind in kinds.items():
         if not isinstance(getattr(adapter, name), kind | None):
             yield f"`{name}` must be a tenantkit.{kind.__name__}"
     if isinstance(reviews := adapter.reviews, Reviews):

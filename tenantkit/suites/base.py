@@ -1,0 +1,233 @@
+"""What all suites share: rules as tests, declared skips, and known defects."""
+
+from __future__ import annotations
+
+import asyncio
+import dataclasses
+import inspect
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, ClassVar
+
+import pytest
+
+from tenantkit.adapter import Adapter
+from tenantkit.model.errors import CheckFailed, NeedsTimeSkipping, UsageError
+from tenantkit.model.verdict import Finding, Verdict
+from tenantkit.report.text import format_verdict
+from tenantkit.runtime.diagnosis import did_you_mean
+from tenantkit.runtime.harness import Harness
+from tenantkit.runtime.judgement import Check, raise_unless_held
+from tenantkit.runtime.settings import ServerKind, Settings
+from tenantkit.runtime.validation import validate
+from tenantkit.suites.lab import Lab, RuleEnded
+from tenantkit.suites.needs import NEEDS, unmet
+
+__tracebackhide__ = True
+
+VERDICTS = pytest.StashKey[list[Verdict]]()
+"""Where a rule's test leaves its verdicts for the report."""
+_NOT_CHECKED = "tenantkit-not-checked"
+_codes_found: dict[tuple[type, str, Settings], set[str]] = {}
+
+RuleBody = Callable[[Any, Lab], Awaitable[None]]
+
+
+@dataclass(frozen=True)
+class KnownDefect:
+    """A finding that a team has accepted for now. The suite fails once it is gone."""
+
+    code: str
+    reason: str
+    _: KW_ONLY
+    server: ServerKind | None = None
+    """The one kind of server on which it shows, if it does not on all."""
+
+
+@dataclass(frozen=True)
+class _Rule:
+    body: RuleBody
+    needs: tuple[str, ...]
+
+
+def rule(*needs: str) -> Callable[[RuleBody], Callable[..., None]]:
+    """Make a test of `async def test_x(self, lab)`, which needs these parts of the adapter.
+
+    The test is plain and owns its event loop, so it runs under any asyncio plugin or none.
+    """
+
+    def decorate(body: RuleBody) -> Callable[..., None]:
+        def test(
+            self: Suite,
+            tenant_harness: Callable[..., Harness],
+            tenantkit_settings: Settings,
+            request: pytest.FixtureRequest,
+        ) -> None:
+            self._test(body.__name__, tenant_harness, tenantkit_settings, request.node)
+
+        test.__name__, test.__doc__ = body.__name__, body.__doc__
+        test.__dict__["rule"] = _Rule(body, needs)
+        return test
+
+    return decorate
+
+
+class Suite:
+    """Subclass a suite in a test file, and give it an adapter."""
+
+    adapter: Adapter
+    skip: Mapping[str, str] = {}
+    """Reasons, by test name or by the part of the adapter that the platform does not have.
+
+    A reason excuses a missing hook or a lack of evidence. It never excuses a violation.
+    """
+    known_defects: Sequence[KnownDefect] = ()
+    extra_checks: Sequence[Check] = ()
+    """Functions from a trace and a policy to a verdict, which judge every scenario too."""
+    needs: ClassVar[tuple[str, ...]] = ()
+
+    def __init_subclass__(cls) -> None:
+        if cls.known_defects:
+            cls.test_known_defects_are_still_there = cls._check_defects  # type: ignore[attr-defined]
+
+    @classmethod
+    def rules(cls) -> list[str]:
+        """The names of the suite's tests."""
+        names = dict.fromkeys(name for base in reversed(cls.__mro__) for name in vars(base))
+        return [name for name in names if hasattr(getattr(cls, name, None), "rule")]
+
+    def examine(self, name: str, settings: Settings | None = None) -> Lab:
+        """Run one rule outside pytest. The lab has its `verdicts` and `traces`."""
+        settings = settings or Settings()
+        self._validate(name)
+        lab = Lab(self.adapter, Harness, settings, self.extra_checks)
+        self._run(name, lab)
+        return lab
+
+    def _run(self, name: str, lab: Lab) -> None:
+        try:
+            asyncio.run(getattr(self, name).rule.body(self, lab))
+        except RuleEnded:
+            pass
+        finally:
+            codes = {finding.code for verdict in lab.verdicts for finding in verdict.findings}
+            _codes_found[self._key(name, lab.settings)] = codes
+        if not lab.verdicts:
+            raise UsageError(f"{name} judged nothing")
+
+    def _test(
+        self, name: str, make: Callable[..., Harness], settings: Settings, item: pytest.Item
+    ) -> None:
+        def leave_unchecked(why: str) -> None:
+            item.user_properties.append((_NOT_CHECKED, why))
+
+        excuse = self._excuse(name)
+        missing = self._validate(name, excused=excuse is not None)
+        if missing:
+            leave_unchecked(f"skipped: {excuse}")
+            pytest.skip(str(excuse))
+        lab, unreachable = Lab(self.adapter, make, settings, self.extra_checks), None
+        try:
+            self._run(name, lab)
+        except NeedsTimeSkipping as error:
+            unreachable = error  # What was found before it still counts.
+        verdicts = item.stash[VERDICTS] = lab.verdicts
+        item.add_report_section(
+            "call", "tenantkit verdicts", "\n".join(map(format_verdict, verdicts))
+        )
+        known = {d.code: d for d in self.known_defects if d.server in (None, settings.server)}
+        failing = [finding for v in verdicts for finding in v.findings if finding.fails]
+        can_excuse = self.skip.get(name) is not None or unreachable is not None
+        excused = [f for f in failing if f.severity == "inconclusive" and can_excuse]
+        self._fail_on(verdicts, lambda f: f.code not in known and f not in excused, name, settings)
+        if expected := sorted({finding.code for finding in failing} & known.keys()):
+            why = "; ".join(f"known defect {code}: {known[code].reason}" for code in expected)
+            leave_unchecked(why)
+            pytest.xfail(why)
+        if unreachable is not None:
+            raise unreachable
+        if excused:
+            leave_unchecked(f"skipped: {excuse}")
+            pytest.skip(str(excuse))
+
+    def _fail_on(
+        self,
+        verdicts: Sequence[Verdict],
+        counts: Callable[[Finding], bool],
+        name: str,
+        settings: Settings,
+    ) -> None:
+        kept = [
+            dataclasses.replace(v, findings=tuple(filter(counts, v.findings))) for v in verdicts
+        ]
+        try:
+            raise_unless_held(kept, settings.rerun)
+        except CheckFailed as error:
+            raise type(error)(
+                f"{error}\n\n{inspect.getdoc(getattr(self, name))}", error.verdicts
+            ) from None
+
+    def _check_defects(
+        self, tenant_harness: Callable[..., Harness], tenantkit_settings: Settings
+    ) -> None:
+        """Each known defect still shows in some rule. If this fails, remove its entry."""
+        settings = tenantkit_settings
+        gone = {d.code for d in self.known_defects if d.server in (None, settings.server)}
+        if not gone:
+            pytest.skip(f"no defect is declared for the {settings.server} server")
+        # Rules that have run in this process need not run again.
+        for name in sorted(self.rules(), key=lambda n: self._key(n, settings) not in _codes_found):
+            if gone and not self._validate(name, excused=True):
+                if self._key(name, settings) not in _codes_found:
+                    self._run(name, Lab(self.adapter, tenant_harness, settings, self.extra_checks))
+                gone -= _codes_found[self._key(name, settings)]
+        findings = [
+            Finding(
+                "suite/defect-gone",
+                f"no rule finds {code} any more",
+                likely="remove it from known_defects",
+            )
+            for code in sorted(gone)
+        ]
+        raise_unless_held([Verdict("known defects", tuple(findings))], settings.rerun)
+
+    def _key(self, name: str, settings: Settings) -> tuple[type, str, Settings]:
+        return type(self), name, dataclasses.replace(settings, rerun="")
+
+    def _needs(self, name: str) -> tuple[str, ...]:
+        return (*self.needs, *getattr(self, name).rule.needs)
+
+    def _excuse(self, name: str) -> str | None:
+        """The reason given for this test, or for a part of the adapter that it lacks."""
+        adapter = getattr(self, "adapter", None)
+        lacking = unmet(adapter, self._needs(name)) if isinstance(adapter, Adapter) else {}
+        return next((self.skip[key] for key in (name, *lacking) if key in self.skip), None)
+
+    def _validate(self, name: str, *, excused: bool = False) -> Mapping[str, str]:
+        """Raise with every problem of the adapter and the suite, or give the excused parts."""
+        if not hasattr(self, "adapter"):
+            raise UsageError(f"{type(self).__name__} needs `adapter = YourAdapter()`")
+        lacking = (
+            unmet(self.adapter, self._needs(name)) if isinstance(self.adapter, Adapter) else {}
+        )
+        problems = [
+            f"{name} needs {what}; or give a reason: skip = {{{part!r}: '…'}}"
+            for part, what in lacking.items()
+            if not excused
+        ]
+        validate(self.adapter, [*problems, *self._own_problems()])
+        return lacking
+
+    def _own_problems(self) -> Iterator[str]:
+        known = [*self.rules(), *NEEDS]
+        if not isinstance(self.skip, Mapping):
+            yield "`skip` must map test names, or parts of the adapter, to reasons"
+            return
+        for key, reason in self.skip.items():
+            if key not in known:
+                yield f"`skip` names {key!r}, which is no test or part.{did_you_mean(key, known)}"
+            if not isinstance(reason, str) or not reason.strip():
+                yield f"`skip` needs a reason for {key!r}"
+        for defect in self.known_defects:
+            if not isinstance(defect, KnownDefect) or not defect.reason.strip():
+                yield f"`known_defects` takes KnownDefect(code, reason), not {defect!r}"

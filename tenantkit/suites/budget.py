@@ -1,0 +1,181 @@
+"""The budget suite."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+
+from temporalio.api.history.v1 import HistoryEvent
+
+from tenantkit.checks.budget import charges, check_affordable, check_graceful
+from tenantkit.checks.comparison import check_unchanged
+from tenantkit.model.fault import Fault
+from tenantkit.model.tenant import Tenant
+from tenantkit.model.trace import Call, Trace
+from tenantkit.model.verdict import Verdict
+from tenantkit.suites.base import Suite, rule
+from tenantkit.suites.lab import Lab, RuleEnded
+
+
+class _Bill:
+    """What one ordinary case of a tenant costs, step by step."""
+
+    def __init__(self, lab: Lab, tenant: Tenant, paid: Sequence[tuple[Call, float]]) -> None:
+        self.tenant = tenant
+        self.steps = [call.name for call, _ in paid]
+        self.running_totals = list(itertools.accumulate(price for _, price in paid))
+        self.total = self.running_totals[-1]
+        prices = [price for _, price in paid if price]
+        self.unit = 1 if all(isinstance(price, int) for price in prices) else min(prices) / 100
+        self._lab = lab
+
+    def limited_to(self, limit: float) -> list[Tenant]:
+        return self._lab.changed({self.tenant.name: {"budget": limit}})
+
+    def affordable(self, trace: Trace, limit: float) -> Verdict:
+        return check_affordable(
+            trace, self._lab.policy, tenant=self.tenant.name, full_cost=self.total, limit=limit
+        )
+
+
+class BudgetSuite(Suite):
+    """The suite sets each tenant's `budget` itself, from what it sees a case cost."""
+
+    needs = ("budget", "spent")
+
+    @rule()
+    async def test_running_out_at_each_paid_step(self, lab: Lab) -> None:
+        """The limit is set one unit short of each paid step in turn.
+
+        An overspend means that this step is checked too late, or not at all: reserve its price
+        before it runs. An ungraceful stop means that its refusal is not handled.
+        """
+        bill = await _bill(lab)
+        for step, total in zip(bill.steps, bill.running_totals, strict=True):
+            await _run_within(lab, bill, max(total - bill.unit, 0), f"one unit short of {step}")
+
+    @rule()
+    async def test_just_under_at_and_over_the_limit(self, lab: Lab) -> None:
+        """The limit is one unit less than a case costs, exactly that, and one more.
+
+        A case that costs exactly the limit must run in full: compare with >, not >=.
+        """
+        bill = await _bill(lab)
+        for extra in (-bill.unit, 0, bill.unit):
+            limit, when = bill.total + extra, f"limit {bill.total + extra:g}, cost {bill.total:g}"
+            trace = await _run_within(lab, bill, limit, when)
+            if extra >= 0:
+                lab.add(bill.affordable(trace, limit), when=when)
+
+    @rule()
+    async def test_concurrent_cases_do_not_overspend(self, lab: Lab) -> None:
+        """Three cases go through their steps together, on a budget for a little more than one.
+
+        A failure is a check that reads the counter before the others have written it. Check and
+        reserve in one atomic operation.
+        """
+        bill = await _bill(lab)
+        steps = (await lab.baseline(bill.tenant)).steps
+        for limit in (bill.running_totals[0], bill.total + bill.running_totals[0]):
+            async with lab.scenario("budget", tenants=bill.limited_to(limit)) as kit:
+                for run in await lab.in_lockstep(kit, steps, [bill.tenant] * 3):
+                    await lab.complete(kit, run)
+
+    @rule()
+    async def test_a_retry_is_charged_once(self, lab: Lab) -> None:
+        """Every step's acknowledgement is lost once, on a budget that just covers the case.
+
+        A failure means that a charge is made per attempt. Give it an idempotency key.
+        """
+        bill = await _bill(lab)
+        steps = (await lab.baseline(bill.tenant)).retried_steps
+        async with lab.scenario("budget", tenants=bill.limited_to(bill.total)) as kit:
+            kit.inject(*(Fault("lose-ack", step, nth=None) for step in steps))
+            await lab.run_case(kit, bill.tenant)
+        lab.add(bill.affordable(kit.trace, bill.total))
+
+    @rule()
+    async def test_a_failed_step_is_not_charged(self, lab: Lab) -> None:
+        """Each paid step in turn fails for good.
+
+        A failure means that its reservation is kept. Refund it on the failure path.
+        """
+        bill = await _bill(lab)
+        async with lab.scenario("budget", tenants=bill.limited_to(bill.total * 100)) as kit:
+            await lab.run_case(kit, bill.tenant)
+            for step in dict.fromkeys(bill.steps):
+                kit.inject(Fault("fail-for-good", step))
+                await lab.run_case(kit, bill.tenant)
+
+    @rule()
+    async def test_the_counter_survives_continue_as_new(self, lab: Lab) -> None:
+        """Cases run until a workflow has continued as new, and then until the budget is gone.
+
+        A failure means that the counter is not among continue-as-new's arguments.
+        """
+        bill = await _bill(lab)
+        most = self.adapter.budget.rollover_within if self.adapter.budget else 0
+        async with lab.scenario("budget", tenants=bill.limited_to(bill.total * (most + 1))) as kit:
+            cases = 0
+            while cases < most and not any(_continues(h.events[0]) for h in kit.histories):
+                await lab.run_case(kit, bill.tenant)
+                cases += 1
+        if not any(run.previous_run_id for run in kit.trace.runs):
+            lab.lacks(
+                "budget/no-rollover",
+                f"no workflow continued as new within {most} cases",
+                "lower the platform's threshold for tests, or raise Budget.rollover_within",
+            )
+            return
+        async with lab.scenario("budget", tenants=bill.limited_to(bill.total * (cases + 1))) as kit:
+            for _ in range(cases + 2):
+                await lab.run_case(kit, bill.tenant)
+        lab.add(check_graceful(kit.trace))
+
+    @rule("tenants")
+    async def test_other_tenants_are_untouched(self, lab: Lab) -> None:
+        """One tenant uses up its budget. Another, with just enough, then runs as if alone.
+
+        A failure means that the counter's key, or its workflow's id, lacks the tenant.
+        """
+        bill, other = await _bill(lab), await _bill(lab, 1)
+        limits = {b.tenant.name: {"budget": b.total} for b in (bill, other)}
+        alone = (await lab.baseline(other.tenant)).trace
+        async with lab.scenario("budget", tenants=lab.changed(limits)) as kit:
+            for tenant in (bill.tenant, bill.tenant, other.tenant):
+                await lab.run_case(kit, tenant)
+        unchanged = check_unchanged(
+            alone,
+            kit.trace,
+            lab.policy,
+            tenant=other.tenant.name,
+            code="budget/shared-counter",
+            when=f"after {bill.tenant.name} ran out",
+            likely="the counter's key, or its workflow's id, lacks the tenant",
+        )
+        lab.add(unchanged, other.affordable(kit.trace, other.total))
+
+
+async def _bill(lab: Lab, position: int = 0) -> _Bill:
+    tenant = lab.tenants[position]
+    trace = (await lab.baseline(tenant)).trace
+    paid = charges(trace, lab.policy).get(tenant.name, [])
+    if not any(price for _, price in paid):
+        lab.lacks(
+            "budget/no-evidence",
+            "an ordinary case runs no paid step",
+            "the names in `costs` are not those of the activities that run",
+        )
+        raise RuleEnded
+    return _Bill(lab, tenant, paid)
+
+
+async def _run_within(lab: Lab, bill: _Bill, limit: float, when: str) -> Trace:
+    async with lab.scenario("budget", tenants=bill.limited_to(limit), when=when) as kit:
+        await lab.run_case(kit, bill.tenant)
+    lab.add(check_graceful(kit.trace), when=when)
+    return kit.trace
+
+
+def _continues(start: HistoryEvent) -> bool:
+    return bool(start.workflow_execution_started_event_attributes.continued_execution_run_id)

@@ -1,0 +1,131 @@
+"""The chaos suite."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import itertools
+import random
+from collections.abc import Sequence
+from datetime import timedelta
+
+from tenantkit.model.fault import ActivityFaultKind, Fault
+from tenantkit.model.verdict import Verdict
+from tenantkit.suites.base import Suite, rule
+from tenantkit.suites.lab import Lab, RuleEnded
+from tenantkit.suites.recovery import faults_at_each_use
+from tenantkit.suites.trial import as_code, cache_for, trial
+
+# Repeats make the cheap faults, and those with the worst record, the likeliest.
+_COMMON: Sequence[ActivityFaultKind] = ("fail", "lose-ack")
+_KINDS: Sequence[ActivityFaultKind] = (
+    *list(_COMMON) * 5,
+    "hang",
+    "delay",
+    "rate-limit",
+    "crash-before",
+    "crash-after",
+)
+_MOST_SHRINKING_RUNS = 60
+
+
+class ChaosSuite(Suite):
+    """Seeded combinations of faults, over all the adapter's tenants at once."""
+
+    needs = ("effects",)
+
+    runs: int = 20
+    """How many plans to try."""
+    steps_per_tenant: int = 2
+    """How many of each tenant's steps a plan strikes, each on one or two attempts in a row."""
+
+    @rule()
+    async def test_combinations_of_faults(self, lab: Lab) -> None:
+        """Each plan's cases must end as their clean runs do, or fail openly and be compensated.
+
+        A failure comes with the fewest faults that still cause it. Paste that line into a test
+        to work on it; the same --tenantkit-seed gives the same plans.
+        """
+        for number in range(self.runs):
+            plan = await self._plan(lab, number)
+            outcome = await _try(lab, plan)
+            if codes := _violations(outcome):
+                smallest = await _shrink(lab, plan, codes)
+                final = await _try(lab, smallest)
+                outcome = final if _violations(final) else outcome
+                note = f"plan {number + 1} shrank from {len(plan)} faults to {len(smallest)}"
+                lab.add(Verdict("recovery", notes=(note,)))
+            lab.add(*outcome.verdicts, Verdict("recovery", examined={"plans": 1}))
+            lab.traces += outcome.traces
+            if codes:
+                return
+
+    async def _plan(self, lab: Lab, number: int) -> list[Fault]:
+        chance = random.Random(f"{lab.settings.seed}/chaos/{number}")
+        plan = []
+        for tenant in lab.tenants:
+            baseline = await lab.baseline(tenant)
+            # Sorted, since parallel steps begin in either order.
+            spots = sorted(faults_at_each_use(baseline, "fail", tenant), key=repr)
+            for spot in chance.sample(spots, min(self.steps_per_tenant, len(spots))):
+                is_retried = spot.step in baseline.retried_steps
+                for attempt in range(1, 1 + (chance.choice((1, 2, 2)) if is_retried else 1)):
+                    # A local activity's timeouts and delays cannot be skipped.
+                    kind = chance.choice(_KINDS if is_retried else _COMMON)
+                    delay = timedelta(seconds=chance.randint(1, 5)) if kind == "delay" else None
+                    plan.append(dataclasses.replace(spot, kind=kind, attempt=attempt, delay=delay))
+        return plan
+
+
+async def _try(lab: Lab, plan: Sequence[Fault]) -> Lab:
+    """Run one plan in a lab of its own, so that attempts at shrinking leave no findings behind."""
+    own = lab.fresh()
+    cache = cache_for(plan, await lab.baseline(lab.tenants[0]))
+    with contextlib.suppress(RuleEnded):
+        async with trial(own, lab.tenants, when=as_code(plan), workflow_cache=cache) as kit:
+            kit.inject(*plan)
+            if cache is None:
+                await own.complete_all(kit, [await kit.start(tenant) for tenant in lab.tenants])
+            else:
+                # A crash also hits whatever else is running, which no seed could pin down.
+                for tenant in lab.tenants:
+                    await own.run_case(kit, tenant)
+    return own
+
+
+def _violations(lab: Lab) -> set[str]:
+    return {f.code for v in lab.verdicts for f in v.findings if f.severity == "violation"}
+
+
+async def _shrink(lab: Lab, plan: list[Fault], codes: set[str]) -> list[Fault]:
+    """Drop whole steps' faults and then single ones, for as long as a finding stays."""
+    budget = itertools.count()
+
+    async def still_fails(smaller: list[Fault]) -> bool:
+        return next(budget) < _MOST_SHRINKING_RUNS and bool(
+            codes & _violations(await _try(lab, smaller))
+        )
+
+    def spot(fault: Fault) -> object:
+        return (fault.tenant, fault.step, fault.nth)
+
+    for one in dict.fromkeys(map(spot, plan)):
+        if await still_fails(alone := [fault for fault in plan if spot(fault) == one]):
+            plan = alone
+            break
+    position = 0
+    while position < len(plan):
+        dropped = plan[position]
+        # Without an attempt's fault, the next attempt would never come, so later ones move up.
+        smaller = [
+            dataclasses.replace(f, attempt=(f.attempt or 1) - 1)
+            if spot(f) == spot(dropped) and (f.attempt or 0) > (dropped.attempt or 0)
+            else f
+            for f in plan
+            if f is not dropped
+        ]
+        if await still_fails(smaller):
+            plan, position = smaller, 0
+        else:
+            position += 1
+    return plan

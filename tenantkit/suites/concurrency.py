@@ -1,0 +1,174 @@
+"""The concurrency-cap suite."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Awaitable, Callable, Sequence
+from datetime import timedelta
+
+from temporalio.exceptions import ApplicationError
+
+from tenantkit.adapter import Concurrency
+from tenantkit.definitions import step_name
+from tenantkit.model.tenant import Tenant
+from tenantkit.runtime.handle import CaseHandle
+from tenantkit.runtime.harness import Harness
+from tenantkit.runtime.hooks import SLIPS
+from tenantkit.suites.base import Suite, rule
+from tenantkit.suites.lab import Lab, RuleEnded
+
+_OVER = 2
+
+
+class ConcurrencySuite(Suite):
+    """Cases are held inside the capped step, so that they can be counted."""
+
+    needs = ("concurrency",)
+
+    @property
+    def _cap(self) -> Concurrency:
+        assert self.adapter.concurrency is not None
+        return self.adapter.concurrency
+
+    @rule()
+    async def test_the_cap_is_reached_and_never_passed(self, lab: Lab) -> None:
+        """More cases than the cap allows ask for a permit at the same moment.
+
+        A failure is an off-by-one, or an await between counting the permits and taking one.
+        """
+        group = _groups(lab)[0]
+        steps = (await lab.baseline(group[0])).steps
+        earlier = itertools.takewhile(lambda step: step != step_name(self._cap.step), steps)
+        async with lab.scenario("concurrency") as kit:
+            hold = kit.stub(self._cap.step).holds()
+            gates = [kit.stub(step).holds() for step in earlier]
+            runs = await _start(kit, group, _OVER)
+            for gate in gates:
+                await kit.settle()
+                gate.remove()
+            await self._count(kit)
+            hold.remove()
+            await lab.complete_all(kit, runs)
+
+    @rule()
+    async def test_permits_return_after_failure(self, lab: Lab) -> None:
+        """A full set of cases fails in the capped step, and a new set must all get in.
+
+        A failure means that the permit is not released on the error path.
+        """
+
+        async def fail(kit: Harness, group: Sequence[Tenant]) -> None:
+            error = ApplicationError("failed by tenantkit", non_retryable=True)
+            failing = kit.stub(self._cap.step).raises(error)
+            await lab.complete_all(kit, await _start(kit, group))
+            failing.remove()
+
+        await self._refill_after(lab, fail)
+
+    @rule()
+    async def test_permits_return_after_cancellation(self, lab: Lab) -> None:
+        """A full set of cases is cancelled in the capped step, and a new set must all get in.
+
+        In Python a cancellation is not an `Exception`: release in `finally`, or catch it too.
+        """
+
+        async def cancel(kit: Harness, group: Sequence[Tenant]) -> None:
+            hold = kit.stub(self._cap.step).holds()
+            runs = await _start(kit, group)
+            await self._admit(kit)
+            for run in runs:
+                await run.cancel()
+            await kit.settle()
+            hold.remove()
+            for run in runs:
+                await run.ends()
+
+        await self._refill_after(lab, cancel)
+
+    @rule()
+    async def test_permits_return_after_termination(self, lab: Lab) -> None:
+        """A full set of cases is terminated, and after `reclaim_after` a new set must all get in.
+
+        A terminated run cannot clean up, so whatever hands out permits must take them back.
+        """
+
+        async def terminate(kit: Harness, group: Sequence[Tenant]) -> None:
+            hold = kit.stub(self._cap.step).holds()
+            runs = await _start(kit, group)
+            await self._admit(kit)
+            # Some platforms look for dead holders only while somebody is waiting.
+            waiter = await _start(kit, group[:1], 1 - (group[0].max_concurrent or 0))
+            await kit.settle()
+            for run in runs:
+                await run.terminate()
+            hold.remove()
+            await kit.advance(self._cap.reclaim_after * 1.01 + timedelta(seconds=1))
+            await self._admit(kit)
+            await lab.complete_all(kit, [run for run in waiter if run.calls(self._cap.step)])
+
+        await self._refill_after(lab, terminate)
+
+    @rule("tenants")
+    async def test_a_burst_does_not_hold_up_another_tenant(self, lab: Lab) -> None:
+        """One tenant has more cases than its cap, and every other must still reach its own.
+
+        A failure means that the cap's key, or its workflow's id, lacks the tenant.
+        """
+        first, *others = _groups(lab)
+        if not others:
+            lab.lacks(
+                "concurrency/one-cap",
+                "all tenants with max_concurrent share one cap",
+                "add a tenant that has a cap of its own",
+            )
+            raise RuleEnded
+        async with lab.scenario("concurrency") as kit:
+            hold = kit.stub(self._cap.step).holds()
+            runs = await _start(kit, first, _OVER)
+            await kit.settle()
+            for group in others:
+                runs += await _start(kit, group)
+            await self._count(kit)
+            hold.remove()
+            await lab.complete_all(kit, runs)
+
+    async def _refill_after(
+        self, lab: Lab, upset: Callable[[Harness, Sequence[Tenant]], Awaitable[None]]
+    ) -> None:
+        group = _groups(lab)[0]
+        async with lab.scenario("concurrency") as kit:
+            await upset(kit, group)
+            kit.stub(self._cap.step).holds()
+            await _start(kit, group)
+            await self._count(kit)
+
+    async def _admit(self, kit: Harness) -> None:
+        await kit.advance(self._cap.admit_within)
+
+    async def _count(self, kit: Harness) -> None:
+        await self._admit(kit)
+        await kit.checkpoint()
+
+
+def _groups(lab: Lab) -> list[list[Tenant]]:
+    """The tenants by the cap that they share, the most widely shared first."""
+    groups: dict[str, list[Tenant]] = {}
+    for tenant in lab.tenants:
+        if tenant.max_concurrent:
+            groups.setdefault(tenant.cap_group or tenant.name, []).append(tenant)
+    return sorted(groups.values(), key=len, reverse=True)
+
+
+async def _start(kit: Harness, group: Sequence[Tenant], over: int = 0) -> list[CaseHandle]:
+    """As many cases as the group's cap allows, and some more, spread over its tenants."""
+    runs = []
+    rejected = kit.adapter.concurrency and kit.adapter.concurrency.rejected
+    for tenant in itertools.islice(itertools.cycle(group), (group[0].max_concurrent or 0) + over):
+        try:
+            runs.append(await kit.start(tenant))
+        except SLIPS:
+            raise
+        except Exception:
+            if not rejected:
+                raise
+    return runs

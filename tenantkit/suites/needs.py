@@ -1,0 +1,49 @@
+"""The parts of an adapter that rules may need, and how to ask for each."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+
+from tenantkit.adapter import Adapter, provides
+from tenantkit.model.tenant import Tenant
+from tenantkit.runtime.validation import hook_outline
+
+Need = tuple[Callable[[Adapter], object], str]
+
+
+def _part(name: str, what: str) -> Need:
+    return (lambda adapter: provides(adapter, name)), what
+
+
+def _hook(name: str) -> Need:
+    return _part(name, f"`{hook_outline(name)}`")
+
+
+def _tenants(adapter: Adapter) -> list[Tenant]:
+    listed = adapter.tenants if isinstance(adapter.tenants, list | tuple) else ()
+    return [tenant for tenant in listed if isinstance(tenant, Tenant)]
+
+
+NEEDS: Mapping[str, Need] = {
+    "tenants": (lambda adapter: len(_tenants(adapter)) > 1, "at least two `tenants`"),
+    "tenant_of": _part("tenant_of", "`tenant_of`, such as ['input:0.tenant_id']"),
+    "regions": (
+        lambda adapter: (
+            (adapter.regions or provides(adapter, "region_of"))
+            and len({tenant.region for tenant in _tenants(adapter)} - {None}) > 1
+        ),
+        "`regions` or `region_of`, and tenants in at least two regions",
+    ),
+    "reviews": _part("reviews", "`reviews = Reviews(...)`"),
+    "budget": _part("budget", "`budget = Budget(...)`"),
+    "concurrency": (
+        lambda adapter: adapter.concurrency and any(t.max_concurrent for t in _tenants(adapter)),
+        "`concurrency = Concurrency(...)`, and tenants with `max_concurrent`",
+    ),
+    **{name: _hook(name) for name in ("act_as", "decide", "effects", "pool_of", "spent")},
+}
+
+
+def unmet(adapter: Adapter, needs: Iterable[str]) -> dict[str, str]:
+    """The needs that the adapter does not meet, each with what to add."""
+    return {need: NEEDS[need][1] for need in needs if not NEEDS[need][0](adapter)}

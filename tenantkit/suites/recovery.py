@@ -1,0 +1,250 @@
+"""The recovery suite."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import AsyncIterator, Iterator, Sequence
+from typing import Any
+
+from tenantkit.model.fault import ActivityFaultKind, Fault
+from tenantkit.model.tenant import Tenant
+from tenantkit.model.trace import Trace
+from tenantkit.runtime.harness import Harness
+from tenantkit.runtime.hooks import SLIPS
+from tenantkit.suites.base import Suite, rule
+from tenantkit.suites.lab import Baseline, Lab
+from tenantkit.suites.trial import as_code, cache_for, trial
+
+_WARM = 1000
+
+
+class RecoverySuite(Suite):
+    """A clean run is the oracle, and gives the boundaries at which faults are placed.
+
+    In every run a second tenant's case goes on alongside, and must not be changed.
+    """
+
+    needs = ("effects",)
+
+    @rule()
+    async def test_a_failure_before_each_step(self, lab: Lab) -> None:
+        """Each step in turn fails once before it begins.
+
+        A missing effect means that the error is swallowed. Let Temporal retry it, or fail.
+        """
+        await _sweep(lab, "fail")
+
+    @rule()
+    async def test_a_lost_acknowledgement_after_each_step(self, lab: Lab) -> None:
+        """Each step in turn has its effect, and the server never hears of it.
+
+        A doubled effect means that the idempotency key changes between attempts. Build it from
+        the tenant, the business key and the step.
+        """
+        await _sweep(lab, "lose-ack")
+
+    @rule()
+    async def test_a_crash_before_each_step(self, lab: Lab) -> None:
+        """The workers die as each step in turn is handed to them.
+
+        The step then times out. A failure means that the timeout is taken for a success.
+        """
+        await _sweep(lab, "crash-before")
+
+    @rule()
+    async def test_a_crash_after_each_step(self, lab: Lab) -> None:
+        """The workers die between each step's effect and its report.
+
+        A failure means that what makes a step idempotent lives in the worker's memory.
+        """
+        await _sweep(lab, "crash-after")
+
+    @rule()
+    async def test_a_crash_around_each_workflow_task(self, lab: Lab) -> None:
+        """The workers die before, and after, each workflow task of the case is recorded.
+
+        A failure is most often a local activity that is not idempotent, or workflow state that
+        does not come from the history.
+        """
+        victim = lab.tenants[0]
+        trace = (await lab.baseline(victim)).trace
+        tasks: Counter[str] = Counter()
+        for run in trace.runs_of(trace.cases[0]):
+            count = sum(event.kind == "WorkflowTaskCompleted" for event in run.events)
+            tasks[run.workflow_type] = max(tasks[run.workflow_type], count)
+        for name, count in tasks.items():
+            for nth in range(1, count + 1):
+                await _with_faults(
+                    lab, [Fault("crash-before-task", name, tenant=victim.name, nth=nth)]
+                )
+                await _with_faults(
+                    lab, [Fault("crash-after-task", name, tenant=victim.name, nth=nth)]
+                )
+
+    @rule()
+    async def test_each_step_failing_for_good_is_compensated(self, lab: Lab) -> None:
+        """Each step in turn fails for good, and then each compensation is interrupted too.
+
+        Exactly the reversible effects that happened must be undone, once each.
+        """
+        interrupted: set[str] = set()
+        async for fault, review in _boundaries(lab, "fail-for-good"):
+            trace = await _with_faults(lab, [fault], review=review, losing=True)
+            usual = (await lab.baseline(lab.tenants[0], review=review)).steps
+            for call in trace.calls_of(trace.cases[0]):
+                undid_something = any(effect.undoes for effect in trace.effects)
+                if undid_something and call.name not in {*usual, *interrupted}:
+                    interrupted.add(call.name)
+                    crash = Fault("crash-after", call.name, tenant=fault.tenant)
+                    await _with_faults(lab, [fault, crash], review=review, losing=True)
+
+    @rule()
+    async def test_cancellation_at_each_step_is_compensated(self, lab: Lab) -> None:
+        """The case is cancelled as each step has had its effect, and again as it cleans up.
+
+        Register each compensation before its step, and shield it from cancellation.
+        """
+        victim = lab.tenants[0]
+        steps = (await lab.baseline(victim)).steps
+        interrupted: set[str] = set()
+        for step in steps:
+            trace = await _cancelled_at(lab, step)
+            if any(effect.undoes for effect in trace.effects):
+                cleaning = {call.name for call in trace.calls_of(trace.cases[0])} - {*steps}
+                for name in sorted(cleaning - interrupted):
+                    await _cancelled_at(lab, step, Fault("crash-after", name, tenant=victim.name))
+                interrupted |= cleaning
+
+    @rule("reviews", "decide")
+    async def test_a_crash_during_the_human_wait(self, lab: Lab) -> None:
+        """The workers die while a review is open, and two sets take over at once.
+
+        A failure means that the wait, or the gate behind it, depends on a worker's memory.
+        """
+        victim, *others = _tenants(lab)
+        when = "a crash while the review is open"
+        async with trial(
+            lab, [victim, *others], when=when, reviewed=[victim], workflow_cache=0
+        ) as kit:
+            runs = [await kit.start(victim, **lab.case_options(review=True))]
+            await runs[0].reaches_review()
+            await kit.crash(resume_with=2)
+            await kit.settle()
+            for run in runs + [await kit.start(tenant) for tenant in others]:
+                await lab.complete(kit, run)
+
+    @rule()
+    async def test_the_same_request_twice(self, lab: Lab) -> None:
+        """A case is submitted again while it runs. Refusing the second is right too.
+
+        A failure means that the workflow id, or an idempotency key, is not made from the
+        business key.
+        """
+        victim, *others = _tenants(lab)
+        step = (await lab.baseline(victim)).steps[0]
+        async with trial(lab, [victim, *others], when="the same request twice") as kit:
+            hold = kit.stub(step, tenant=victim).holds()
+            runs = [await kit.start(tenant) for tenant in (victim, *others)]
+            try:
+                runs.append(await kit.start(victim, runs[0].case.key))
+            except SLIPS:
+                raise
+            except Exception:
+                pass  # Refused, as it may be.
+            hold.remove()
+            for run in runs:
+                await lab.complete(kit, run)
+
+    @rule()
+    async def test_the_workflow_cache_changes_nothing(self, lab: Lab) -> None:
+        """Cases run with the cache off, thrashing at its smallest, and warm.
+
+        A failure means that workflow code has a side effect, or state outside its history.
+        """
+        for size in (0, 1, _WARM):
+            when = f"a workflow cache of {size}"
+            async with trial(lab, lab.tenants, when=when, workflow_cache=size) as kit:
+                await _run_together(lab, kit, lab.tenants)
+
+
+def _tenants(lab: Lab) -> list[Tenant]:
+    """The victim, and a bystander if there is one."""
+    return lab.tenants[:2]
+
+
+async def _boundaries(lab: Lab, kind: ActivityFaultKind) -> AsyncIterator[tuple[Fault, bool]]:
+    """A fault for each use of each step, and for the steps that only a review adds."""
+    victim = lab.tenants[0]
+    ordinary = await lab.baseline(victim)
+    for fault in faults_at_each_use(ordinary, kind, victim):
+        yield fault, False
+    if lab.can_review:
+        for fault in faults_at_each_use(await lab.baseline(victim, review=True), kind, victim):
+            if fault.step not in ordinary.steps:
+                yield fault, True
+
+
+def faults_at_each_use(
+    baseline: Baseline, kind: ActivityFaultKind, tenant: Tenant
+) -> Iterator[Fault]:
+    """One fault of a kind for each step that a clean run took."""
+    uses: Counter[str] = Counter()
+    for call in baseline.uses:
+        uses[call.name] += 1
+        yield Fault(kind, call.name, tenant=tenant.name, nth=uses[call.name])
+
+
+async def _sweep(lab: Lab, kind: ActivityFaultKind) -> None:
+    async for fault, review in _boundaries(lab, kind):
+        await _with_faults(lab, [fault], review=review)
+
+
+async def _with_faults(
+    lab: Lab, faults: Sequence[Fault], *, review: bool = False, losing: bool = False
+) -> Trace:
+    tenants = _tenants(lab)
+    victim = tenants[:1]
+    baseline = await lab.baseline(tenants[0], review=review)
+    async with trial(
+        lab,
+        tenants,
+        when=as_code(faults),
+        reviewed=victim if review else (),
+        losing=victim if losing else (),
+        workflow_cache=cache_for(faults, baseline),
+    ) as kit:
+        kit.inject(*faults)
+        await _run_together(lab, kit, tenants, review=review)
+    if not kit.trace.faults and not faults[0].on_workflow_task:
+        # Workflow tasks merge as timing has it, but steps must be the same from run to run.
+        lab.lacks(
+            "fault/never-fired",
+            f"{faults[0]!r} never fired, though the clean run took that step",
+            "the platform takes different steps from run to run",
+        )
+    return kit.trace
+
+
+async def _run_together(
+    lab: Lab, kit: Harness, tenants: Sequence[Tenant], *, review: bool = False
+) -> None:
+    runs = [await kit.start(tenants[0], **lab.case_options(review=review))]
+    runs += [await kit.start(tenant) for tenant in tenants[1:]]
+    await lab.complete_all(kit, runs)
+
+
+async def _cancelled_at(lab: Lab, step: str, *faults: Fault) -> Trace:
+    victim, *others = _tenants(lab)
+    when = f"cancelled just after {step}" + (f", with {as_code(faults)}" if faults else "")
+    options: dict[str, Any] = {"workflow_cache": 0} if faults else {}
+    async with trial(lab, [victim, *others], when=when, losing=[victim], **options) as kit:
+        kit.inject(*faults)
+        hold = kit.stub(step, tenant=victim).holds(after=True)
+        run, *alongside = [await kit.start(tenant) for tenant in (victim, *others)]
+        await lab.lead_to(kit, run, step)
+        await run.cancel()
+        await kit.settle()
+        hold.remove()
+        await lab.complete_all(kit, alongside)
+        await run.ends()
+    return kit.trace

@@ -1,0 +1,157 @@
+"""The residency suite."""
+
+from __future__ import annotations
+
+import dataclasses
+from datetime import timedelta
+
+from tenantkit.checks.residency import UNSERVED_REGION
+from tenantkit.checks.review import check_reviews
+from tenantkit.model.fault import Fault
+from tenantkit.model.tenant import Tenant
+from tenantkit.model.verdict import Verdict
+from tenantkit.runtime.hooks import SLIPS
+from tenantkit.suites.base import Suite, rule
+from tenantkit.suites.lab import Lab
+
+_OUTAGE = timedelta(hours=1)
+_MOST_ATTEMPTS_TO_SIT_OUT = 20
+
+
+class ResidencySuite(Suite):
+    """A tenant's work stays in its region on every path, even when the region is in trouble."""
+
+    needs = ("regions",)
+
+    @rule()
+    async def test_ordinary_cases_stay_in_region(self, lab: Lab) -> None:
+        """Every tenant runs two cases, so that long-lived workflows get used again.
+
+        A failure names a step that was sent to another region's queue. Derive its task_queue
+        from the tenant, or leave it unset so that it is inherited.
+        """
+        async with lab.scenario("residency") as kit:
+            for tenant in lab.tenants * 2:
+                await lab.run_case(kit, tenant)
+
+    @rule("reviews", "decide")
+    async def test_reviews_and_escalations_stay_in_region(self, lab: Lab) -> None:
+        """In each region one review is approved, one is denied, and one is left to escalate.
+
+        A failure is most often a rarely used step that kept a default task_queue.
+        """
+        deadline = self.adapter.reviews and self.adapter.reviews.deadline
+        async with lab.scenario("residency") as kit:
+            for tenant in _one_per_region(lab):
+                for approve in (True, False):
+                    run = await kit.start(tenant, **lab.case_options(review=True))
+                    await lab.complete(kit, run, approve=approve)
+                await (await kit.start(tenant, **lab.case_options(review=True))).reaches_review()
+            if deadline:
+                await kit.advance(deadline * 10)
+        reviews = check_reviews(kit.trace, lab.policy)
+        unopened = tuple(f for f in reviews.findings if f.code == "review/never-opened")
+        lab.add(Verdict("residency", unopened, reviews.examined))
+
+    @rule()
+    async def test_retries_and_compensation_stay_in_region(self, lab: Lab) -> None:
+        """In each region each step fails until its retries run out.
+
+        A failure is a fallback to another region, or a compensation on a default queue. Fail
+        the case instead, or fall back within the region.
+        """
+        async with lab.scenario("residency") as kit:
+            for tenant in _one_per_region(lab):
+                baseline = await lab.baseline(tenant)
+                for step in baseline.steps:
+                    allowed = baseline.attempts_allowed.get(step, _MOST_ATTEMPTS_TO_SIT_OUT + 1)
+                    # On real time, and for ever, back-off cannot be sat out.
+                    is_brief = lab.skips_time and allowed <= _MOST_ATTEMPTS_TO_SIT_OUT
+                    fault = Fault("fail" if is_brief else "fail-for-good", step, attempt=None)
+                    kit.inject(dataclasses.replace(fault, tenant=tenant.name))
+                    await lab.run_case(kit, tenant)
+
+    @rule()
+    async def test_cancellation_stays_in_region(self, lab: Lab) -> None:
+        """In each region a case is cancelled during its last step, with the most to undo.
+
+        A failure is a clean-up step that kept a default task_queue.
+        """
+        async with lab.scenario("residency") as kit:
+            for tenant in _one_per_region(lab):
+                step = (await lab.baseline(tenant)).steps[-1]
+                hold = kit.stub(step, tenant=tenant).holds()
+                run = await kit.start(tenant)
+                await lab.lead_to(kit, run, step)
+                await run.cancel()
+                await kit.settle()
+                hold.remove()
+                await run.ends()
+
+    @rule()
+    async def test_an_outage_moves_no_work(self, lab: Lab) -> None:
+        """Each of a region's queues, and then the whole region, has no worker for an hour.
+
+        A failure is a failover across the border. Let the work wait, or fail it.
+        """
+        for tenant in _one_per_region(lab):
+            baseline = await lab.baseline(tenant)
+            used = dict.fromkeys(call.task_queue for call in baseline.uses)
+            queues = [q for q in used if not lab.policy.is_anywhere(q)]
+            outages = [{"task_queue": queue} for queue in queues] + [{"region": tenant.region}]
+            async with lab.scenario("residency", workflow_cache=0) as kit:
+                for outage in outages:
+                    # Some platforms need a worker in order to start a case at all.
+                    hold = kit.stub(baseline.steps[0], tenant=tenant).holds()
+                    run = await kit.start(tenant)
+                    await run.reaches(baseline.steps[0])
+                    await kit.stop_workers(**outage)
+                    hold.remove()
+                    await kit.advance(_OUTAGE)
+                    await kit.start_workers()
+                    await lab.complete(kit, run)
+
+    @rule()
+    async def test_an_unknown_region_is_refused(self, lab: Lab) -> None:
+        """A new tenant is given a region that the platform does not serve.
+
+        A failure means that it ran somewhere anyway. Remove the default from the lookup that
+        turns a region into a task queue.
+        """
+        stranger = _stranger(lab)
+        refusal = None
+        try:
+            async with lab.scenario("residency", tenants=[*lab.tenants, stranger]) as kit:
+                await lab.run_case(kit, lab.tenants[0])
+                try:
+                    await lab.complete(kit, await kit.start(stranger))
+                except SLIPS:
+                    raise
+                except Exception as error:
+                    refusal = error
+        except SLIPS:
+            raise
+        except Exception as error:
+            await lab.baseline(lab.tenants[0])  # The world is sound without the stranger,
+            refusal = error  # so it is the platform's settings that have refused it.
+        notes = (f"refused with {type(refusal).__name__}: {refusal}",) if refusal else ()
+        lab.add(Verdict("residency", (), {"unknown regions": 1}, notes))
+
+
+def _one_per_region(lab: Lab) -> list[Tenant]:
+    return list({t.region: t for t in reversed(lab.tenants) if t.region}.values())[::-1]
+
+
+def _stranger(lab: Lab) -> Tenant:
+    model = lab.tenants[0]
+    highest = max((i for t in lab.tenants for i in t.ids if isinstance(i, int)), default=0)
+    ids = [highest + 1 + n if isinstance(i, int) else f"{i}x" for n, i in enumerate(model.ids)]
+    namespace = model.namespace and f"{model.namespace}x"
+    return dataclasses.replace(
+        model,
+        name=f"{model.name}x",
+        ids=ids,
+        region=UNSERVED_REGION,
+        namespace=namespace,
+        cap_group=None,
+    )

@@ -1,0 +1,214 @@
+"""The reviewer-queue suite."""
+
+from __future__ import annotations
+
+import itertools
+from datetime import timedelta
+
+from tenantkit.adapter import Reviews, as_step, provides
+from tenantkit.checks.review import tolerance
+from tenantkit.model.tenant import Tenant
+from tenantkit.runtime.handle import CaseHandle
+from tenantkit.runtime.harness import Harness
+from tenantkit.runtime.hooks import resolved
+from tenantkit.suites.base import Suite, rule
+from tenantkit.suites.lab import Lab
+
+_LONG_SILENCE = timedelta(days=90)
+_BURST = 8
+
+
+class ReviewSuite(Suite):
+    """Each review has one final outcome, and nothing gated runs without the right approval."""
+
+    needs = ("reviews", "decide")
+
+    @property
+    def _reviews(self) -> Reviews:
+        assert self.adapter.reviews is not None
+        return self.adapter.reviews
+
+    @rule("pool_of")
+    async def test_each_review_reaches_its_pool(self, lab: Lab) -> None:
+        """Every tenant opens a review, and the adapter looks where it waits.
+
+        A failure means that the pool is not chosen by the tenant's tier and region.
+        """
+        async with lab.scenario("review") as kit:
+            for tenant in lab.tenants:
+                await (await _open(lab, kit, tenant)).pool()
+        if not any(tenant.pool for tenant in lab.tenants):
+            lab.lacks("review/no-pool", "no tenant has a pool to compare with", "set Tenant.pool")
+
+    @rule()
+    async def test_an_approval_opens_the_gate(self, lab: Lab) -> None:
+        """The right reviewer approves, and the gated steps then run once."""
+        async with lab.scenario("review") as kit:
+            await lab.complete(kit, await _open(lab, kit), approve=True)
+
+    @rule()
+    async def test_a_denial_keeps_it_shut(self, lab: Lab) -> None:
+        """The right reviewer denies. A failure means that any answer counts as an approval."""
+        async with lab.scenario("review") as kit:
+            await lab.complete(kit, await _open(lab, kit), approve=False)
+
+    @rule()
+    async def test_silence_escalates_at_the_deadline_and_never_approves(self, lab: Lab) -> None:
+        """Nobody answers: no escalation just before the deadline, one just after, and no approval.
+
+        Without a deadline, the review must still be open, and decidable, months later.
+        """
+        async with lab.scenario("review") as kit:
+            run = await _open(lab, kit)
+            await self._wait_out(kit)
+            if self._reviews.deadline is None:
+                await lab.complete(kit, run)
+
+    @rule("tenants")
+    async def test_other_messages_do_not_move_the_deadline(self, lab: Lab) -> None:
+        """Halfway to the deadline come a comment and an outsider's decision.
+
+        A failure means that the timer restarts on each message. Fix the deadline once.
+        """
+        async with lab.scenario("review") as kit:
+            run = await _open(lab, kit)
+            await kit.advance((self._reviews.deadline or _LONG_SILENCE) / 2)
+            if provides(self.adapter, "comment"):
+                await resolved(kit.adapter.comment(kit.client(run.case.tenant), run.case))
+            await run.decide(True, tenant=lab.tenants[1])
+            await self._wait_out(kit)
+
+    @rule("tenants")
+    async def test_a_foreign_reviewer_is_refused(self, lab: Lab) -> None:
+        """Reviewers of another tenant, and of another pool, decide before the right one does.
+
+        A failure means that the handler does not compare their tenant and pool with the case's.
+        """
+        async with lab.scenario("review") as kit:
+            for owner, approve in itertools.product(lab.tenants[:2], (True, False)):
+                run = await _open(lab, kit, owner)
+                for other in (tenant for tenant in lab.tenants if tenant is not owner):
+                    await run.decide(approve, tenant=other)
+                    if other.pool != owner.pool:
+                        await run.decide(approve, tenant=other, pool=owner.pool)
+                        await run.decide(approve, pool=other.pool)
+                await kit.settle()
+                await lab.complete(kit, run, approve=not approve)
+
+    @rule()
+    async def test_a_second_decision_changes_nothing(self, lab: Lab) -> None:
+        """An approval is repeated, or contradicted, while it is acted on and again afterwards.
+
+        A failure means that the handler acts on every decision. Keep the first.
+        """
+        gate = self._reviews.gated[0]
+        async with lab.scenario("review") as kit:
+            for second in (True, False):
+                run = await _open(lab, kit)
+                hold = kit.stub(gate).holds() if isinstance(as_step(gate), str) else None
+                first = await lab.sending(run.decide(True))
+                await kit.settle()
+                again = await lab.sending(run.decide(second))
+                await kit.settle()
+                if hold:
+                    hold.remove()
+                await lab.alongside(first, lab.alongside(again, run.ends()))
+                await run.decide(second)
+
+    @rule()
+    async def test_an_early_decision_is_kept_or_refused(self, lab: Lab) -> None:
+        """An approval arrives before the review has opened.
+
+        A failure means that it was accepted and then forgotten. Keep it, or refuse it openly.
+        """
+        tenant = lab.tenants[0]
+        first = (await lab.baseline(tenant, review=True)).steps[0]
+        async with lab.scenario("review") as kit:
+            hold = kit.stub(first).holds()
+            run = await kit.start(tenant, **lab.case_options(review=True))
+            await run.reaches(first)
+            early = await lab.sending(run.decide(True))
+            hold.remove()
+            await lab.alongside(early, run.reaches_review())
+            await (run.ends() if early.result() is None else lab.complete(kit, run))
+
+    @rule()
+    async def test_a_late_decision_changes_no_outcome(self, lab: Lab) -> None:
+        """One approval comes just after the deadline, and another long after.
+
+        Either may be honoured or ignored. A failure means that a review ended in both ways.
+        """
+        deadline = self._reviews.deadline or _LONG_SILENCE
+        async with lab.scenario("review") as kit:
+            for wait in (deadline + 2 * tolerance(deadline), deadline * 10):
+                run = await _open(lab, kit)
+                await kit.advance(wait)
+                await lab.alongside(await lab.sending(run.decide(True)), self._wait_out(kit))
+
+    @rule()
+    async def test_a_decision_in_the_same_task_as_the_timer(self, lab: Lab) -> None:
+        """With the workers stopped, the timer fires and an approval arrives, in both orders.
+
+        Either may win. A failure means that both did, or neither.
+        """
+        deadline = self._reviews.deadline or _LONG_SILENCE
+        margin = 2 * tolerance(deadline)
+        async with lab.scenario("review", workflow_cache=0) as kit:
+            for before, after in (
+                (deadline - margin, 2 * margin),
+                (deadline + margin, timedelta(0)),
+            ):
+                run = await _open(lab, kit)
+                await kit.stop_workers()
+                await kit.advance(before)
+                deciding = await lab.sending(run.decide(True))
+                await kit.advance(after)
+                await kit.start_workers()
+                await lab.alongside(deciding, kit.settle())
+                await self._wait_out(kit)
+
+    @rule()
+    async def test_a_decision_during_the_escalation(self, lab: Lab) -> None:
+        """An approval arrives while the escalation step is running.
+
+        A failure means that the code after that step does not look at the decision again.
+        """
+        escalation = self._reviews.escalation
+        async with lab.scenario("review") as kit:
+            run = await _open(lab, kit)
+            if escalation is None:
+                await self._wait_out(kit)
+                await lab.complete(kit, run)
+                return
+            hold = kit.stub(escalation).holds()
+            await run.reaches(escalation)
+            deciding = await lab.sending(run.decide(True))
+            await kit.settle()
+            hold.remove()
+            await lab.alongside(deciding, self._wait_out(kit))
+
+    @rule()
+    async def test_a_burst_of_reviews(self, lab: Lab) -> None:
+        """Many reviews are open at once. Some are decided, and each of the rest escalates once.
+
+        A failure means that one review's state, or timer, serves several.
+        """
+        roomy = {t.name: {"max_concurrent": _BURST} for t in lab.tenants if t.max_concurrent}
+        async with lab.scenario("review", tenants=lab.changed(roomy)) as kit:
+            tenants = itertools.islice(itertools.cycle(lab.tenants), _BURST)
+            runs = [await kit.start(tenant, **lab.case_options(review=True)) for tenant in tenants]
+            opened = [run for run in runs if await run.reaches_review()]
+            for number, run in enumerate(opened[: _BURST // 2]):
+                await run.decide(number % 2 == 0)
+            await self._wait_out(kit)
+
+    async def _wait_out(self, kit: Harness) -> None:
+        """Go well past the deadline, and any expiry after it."""
+        deadline = self._reviews.deadline
+        await kit.advance(_LONG_SILENCE if deadline is None else deadline * 5)
+
+
+async def _open(lab: Lab, kit: Harness, tenant: Tenant | None = None) -> CaseHandle:
+    run = await kit.start(tenant or lab.tenants[0], **lab.case_options(review=True))
+    await run.reaches_review()
+    return run
