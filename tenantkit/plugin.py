@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 from collections.abc import Callable, Generator
 from typing import TYPE_CHECKING, Any
 
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
 
 _SEED = pytest.StashKey[int]()
 _HARNESSES = pytest.StashKey[list["Harness"]]()
+_COVERAGE_OPTIONS = ("coverage", "graph", "production", "fail-under", "save-graph")
 NOT_CHECKED = "tenantkit-not-checked"
 """The user property under which a test says what it left unchecked, for the summary."""
 
@@ -56,13 +58,46 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         metavar="DIR",
         help="save passing tests' histories, one per distinct path (default: tests/histories)",
     )
+    add("--tenantkit-report", metavar="FILE.html", help="write findings and timelines as one page")
+    add(
+        "--tenantkit-coverage",
+        action="store_true",
+        default=None,
+        help="list the transitions taken, and the activities and handlers that no test reached",
+    )
+    add("--tenantkit-graph", metavar="FILE", help="measure coverage against this declared graph")
+    add(
+        "--tenantkit-production",
+        action="append",
+        metavar="DIR",
+        help="measure coverage against these exported histories; may be repeated",
+    )
+    add(
+        "--tenantkit-fail-under",
+        type=float,
+        metavar="PERCENT",
+        help="fail if the tests take less of the graph's, or of production's, transitions",
+    )
+    add("--tenantkit-save-graph", metavar="FILE", help="write the transitions taken as a graph")
 
 
 def pytest_configure(config: pytest.Config) -> None:
-    """Choose one seed for the whole run."""
+    """Choose one seed for the whole run, and gather results if a report or coverage needs them."""
     given = config.getoption("--tenantkit-seed")
     chosen = int.from_bytes(os.urandom(4)) % 100_000 if given is None else given
     config.stash[_SEED] = getattr(config, "workerinput", {}).get("tenantkit_seed", chosen)
+    if _wants_digests(config) and not hasattr(config, "workerinput"):
+        from tenantkit.runtime.roundup import Roundup
+
+        config.pluginmanager.register(Roundup(config, shows_coverage=_wants_coverage(config)))
+
+
+def _wants_coverage(config: pytest.Config) -> bool:
+    return any(config.getoption(f"--tenantkit-{name}") is not None for name in _COVERAGE_OPTIONS)
+
+
+def _wants_digests(config: pytest.Config) -> bool:
+    return bool(config.getoption("--tenantkit-report")) or _wants_coverage(config)
 
 
 @pytest.hookimpl(optionalhook=True)
@@ -151,12 +186,30 @@ def pytest_runtest_makereport(
 ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
     """Save a failed test's trace, or a passing test's histories, and then let go of them."""
     report = yield
+    if call.when == "call" and _wants_digests(item.config):
+        _attach_digest(item, call, report)
     if call.when == "call" and item.stash.get(_HARNESSES, None):
         from tenantkit.runtime.aftermath import attend_to
 
         attend_to(item, report, item.stash[_HARNESSES])
         item.stash[_HARNESSES].clear()
     return report
+
+
+def _attach_digest(
+    item: pytest.Item, call: pytest.CallInfo[None], report: pytest.TestReport
+) -> None:
+    harnesses = item.stash.get(_HARNESSES, [])
+    suites = sys.modules.get("tenantkit.suites.base")
+    overall = item.stash.get(suites.VERDICTS, ()) if suites else ()
+    if harnesses or overall:
+        from tenantkit.runtime.digest import digest_of
+
+        error = call.excinfo.value if call.excinfo else None
+        draw = bool(item.config.getoption("--tenantkit-report"))
+        # xdist sends a report's attributes along with it.
+        digest = digest_of(report, error, harnesses, overall, draw=draw)
+        vars(report)["tenantkit_digest"] = digest.dumps()
 
 
 def pytest_terminal_summary(terminalreporter: Any) -> None:

@@ -1,0 +1,146 @@
+"""The step-to-step transitions of a run, read from its workflow tasks and never from its times."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass
+
+from tenantkit.model.history import Event, Run
+
+Edge = tuple[str, str]
+
+START = "(start)"
+# Termination and timeouts are left out: they strike anywhere, and no workflow code takes them.
+ENDS = {
+    "WorkflowExecutionCompleted": "(completed)",
+    "WorkflowExecutionFailed": "(failed)",
+    "WorkflowExecutionCanceled": "(cancelled)",
+    "WorkflowExecutionContinuedAsNew": "(continued)",
+}
+BEGINNINGS = frozenset(
+    {"ActivityTaskScheduled", "StartChildWorkflowExecutionInitiated", "NexusOperationScheduled"}
+)
+ENDINGS = frozenset(
+    f"{step}{how}"
+    for step in ("ActivityTask", "ChildWorkflowExecution", "NexusOperation")
+    for how in ("Completed", "Failed", "TimedOut", "Canceled", "Terminated")
+) | {"StartChildWorkflowExecutionFailed"}
+
+
+@dataclass(frozen=True)
+class Turn:
+    """The steps whose end woke the workflow, and those that it then began."""
+
+    ended: tuple[str, ...] = ()
+    begun: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Route:
+    """A run reduced to the order of its steps."""
+
+    workflow_type: str
+    turns: tuple[Turn, ...] = ()
+
+
+def route_of(run: Run) -> Route:
+    """The run's activities, children and Nexus operations. A retry is not a second step."""
+    turns: list[Turn] = []
+    ended, begun = {START}, set[str]()
+
+    def close_turn() -> None:
+        if ended or begun:
+            turns.append(Turn(tuple(sorted(ended)), tuple(sorted(begun))))
+        ended.clear()
+        begun.clear()
+
+    # Whether a workflow task has dealt with what is in `ended`.
+    was_seen = False
+    for event in _with_local_activities_in_order(run.events):
+        if event.kind in BEGINNINGS or event.kind in ENDS:
+            begun.add(ENDS.get(event.kind, event.name))
+        elif event.local:
+            begun.add(event.name)
+            close_turn()
+            ended.add(event.name)
+        elif event.kind in ENDINGS:
+            if was_seen:
+                close_turn()
+            ended.add(event.name)
+            was_seen = False
+        elif event.kind == "WorkflowTaskCompleted":
+            if begun:
+                close_turn()
+            was_seen = True
+    close_turn()
+    return Route(run.workflow_type, tuple(turns))
+
+
+def transitions(route: Route, known: Collection[Edge] | None = None) -> set[Edge]:
+    """The transitions that a route takes.
+
+    A history does not say which of several ended steps a new one waited for. Where some of them
+    lead to it in the `known` graph, those are taken to be the ones, and the others wait for a
+    step of their own. That makes the answer the same however parallel branches interleave.
+    """
+    taken: set[Edge] = set()
+    # Each ended step that has led nowhere yet, with the first steps that were begun after it.
+    waiting: dict[str, tuple[str, ...]] = {}
+    newest: set[str] = set()
+    last_sources: set[str] = set()
+    for turn in route.turns:
+        waiting |= {name: waiting.get(name, ()) for name in turn.ended}
+        newest = set(turn.ended) or newest
+        if not turn.begun:
+            continue
+        # With nothing ended, a timer or a message began another branch from the same point.
+        candidates = set(waiting) or last_sources
+        used: set[str] = set()
+        for step in turn.begun:
+            sources = candidates
+            if known is not None:
+                explained = {source for source in candidates if (source, step) in known}
+                sources = explained or newest & candidates or candidates
+            taken |= {(source, step) for source in sources}
+            used |= sources
+        waiting = {name: after or turn.begun for name, after in waiting.items() if name not in used}
+        last_sources = used
+    if route.turns and set(route.turns[-1].begun) & set(ENDS.values()):
+        taken |= {(name, step) for name, after in waiting.items() for step in after}
+    return taken
+
+
+def certain_transitions(routes: Iterable[Route]) -> set[Edge]:
+    """The transitions of one workflow's routes, less those that may be accidents of timing."""
+    wakings: set[tuple[tuple[str, ...], str]] = set()
+    for route in routes:
+        newest: tuple[str, ...] = ()
+        for turn in route.turns:
+            newest = turn.ended or newest
+            wakings |= {(newest, step) for step in turn.begun}
+    certain = {(sources[0], step) for sources, step in wakings if len(sources) == 1}
+    return certain | {
+        (source, step)
+        for sources, step in wakings
+        if not any((source, step) in certain for source in sources)
+        for source in sources
+    }
+
+
+def _with_local_activities_in_order(events: Iterable[Event]) -> Iterator[Event]:
+    """Their markers are written as they end, but their ids count up as they begin."""
+    markers: list[Event] = []
+    seen: set[str] = set()
+    for event in events:
+        if not event.local:
+            yield from sorted(markers, key=_sequence_number)
+            markers.clear()
+            yield event
+        elif not event.step_id or event.step_id not in seen:
+            seen.add(event.step_id)
+            markers.append(event)
+    yield from sorted(markers, key=_sequence_number)
+
+
+def _sequence_number(marker: Event) -> tuple[int, str]:
+    return (len(marker.step_id), marker.step_id) if marker.step_id.isdecimal() else (0, "")

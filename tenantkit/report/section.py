@@ -1,0 +1,104 @@
+"""One test's, or one command's, part of the HTML report."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from tenantkit.model.policy import Policy
+from tenantkit.model.trace import Trace
+from tenantkit.model.verdict import Finding, Verdict
+from tenantkit.report.text import describe_examined, format_verdict
+from tenantkit.report.timeline import Timeline, run_at, timeline_of
+
+_FAILING_SCENARIOS = 20
+_SEVERITIES = ("violation", "inconclusive", "warning")
+
+
+@dataclass(frozen=True, kw_only=True)
+class LinkedFinding:
+    """A finding, with the anchor of each of its places; empty where no timeline has it."""
+
+    finding: Finding
+    checked: str = ""
+    anchors: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Section:
+    """Plain data: `model.store.to_plain` carries it between processes."""
+
+    name: str
+    outcome: str
+    """`passed`, `failed`, or `not checked`."""
+    findings: tuple[LinkedFinding, ...] = ()
+    verdicts: tuple[str, ...] = ()
+    timelines: tuple[Timeline, ...] = ()
+    error: str = ""
+    """A failure that is no finding, such as the test's own assertion."""
+    rerun: str = ""
+    scenarios: int = 0
+    """How many there were, drawn or not."""
+
+
+def section_of(
+    name: str,
+    scenarios: Sequence[tuple[Trace, Policy]],
+    verdicts: Iterable[Verdict] = (),
+    *,
+    outcome: str | None = None,
+    error: str = "",
+    rerun: str = "",
+    show_values: bool = False,
+) -> Section:
+    """Draw each scenario that a finding points at, or else the last one.
+
+    Payloads of exported histories are left out unless `show_values` asks for them.
+    """
+    verdicts = list(verdicts)
+    checked: dict[Finding, str] = {}
+    for verdict in verdicts:
+        for finding in verdict.findings:
+            checked.setdefault(finding, describe_examined(verdict.examined))
+    findings = sorted(checked, key=lambda finding: _SEVERITIES.index(finding.severity))
+    unplaced = {
+        f"{number}-{index}": place
+        for number, finding in enumerate(findings)
+        for index, place in enumerate(finding.places)
+    }
+    timelines: list[Timeline] = []
+    # Scenarios share their workflow ids, and the one that failed is most often the last.
+    for trace, policy in reversed(scenarios):
+        places = {anchor: place for anchor, place in unplaced.items() if run_at(place, trace)}
+        is_wanted = places or (trace is scenarios[0][0] and not timelines)
+        if is_wanted and len(timelines) < _FAILING_SCENARIOS:
+            trace, policy = (trace, policy) if places else scenarios[-1]
+            values = show_values or trace.seed is not None
+            if timeline := timeline_of(trace, policy, places, show_values=values):
+                timelines.insert(0, timeline)
+            unplaced = {anchor: p for anchor, p in unplaced.items() if anchor not in places}
+    drawn = {a for t in timelines for row in t.rows for mark in row.marks for a in mark.anchors}
+    fails = bool(error) or any(finding.fails for finding in findings)
+    return Section(
+        name=name,
+        outcome=outcome or ("failed" if fails else "passed"),
+        findings=tuple(
+            LinkedFinding(
+                finding=finding,
+                checked=checked[finding],
+                anchors=tuple(
+                    f"{number}-{index}" if f"{number}-{index}" in drawn else ""
+                    for index in range(len(finding.places))
+                ),
+            )
+            for number, finding in enumerate(findings)
+        ),
+        verdicts=tuple(
+            format_verdict(Verdict.merged(check, (v for v in verdicts if v.check == check)))
+            for check in dict.fromkeys(verdict.check for verdict in verdicts)
+        ),
+        timelines=tuple(timelines),
+        error=error,
+        rerun=rerun,
+        scenarios=len(scenarios),
+    )
