@@ -38,6 +38,37 @@ def arguments_problem(
     return None
 
 
+def bare(hint: Any) -> Any:
+    """The type under `Annotated`, `Required`, `NotRequired`, `NewType` and `type` statements."""
+    if typing.get_origin(hint) in (typing.Annotated, typing.Required, typing.NotRequired):
+        return bare(typing.get_args(hint)[0])
+    if type(hint).__name__ == "TypeAliasType":
+        return bare(hint.__value__)
+    return bare(hint.__supertype__) if isinstance(hint, typing.NewType) else hint
+
+
+def field_types(owner: Any) -> dict[str, Any]:
+    """The declared fields of a dataclass, TypedDict or Pydantic model; none of any other type."""
+    if isinstance(owner, type) and hasattr(owner, "model_fields"):
+        return {name: field.annotation for name, field in owner.model_fields.items()}
+    if not is_typeddict(owner) and not dataclasses.is_dataclass(owner):
+        return {}
+    try:
+        return typing.get_type_hints(owner, include_extras=True)
+    except NameError:
+        return {}
+
+
+def optional_keys(typed_dict: Any) -> list[str]:
+    """The keys that may be left out. Under postponed annotations the class itself is wrong."""
+    return [
+        key
+        for key, hint in field_types(typed_dict).items()
+        if typing.get_origin(hint) is typing.NotRequired
+        or (key in typed_dict.__optional_keys__ and typing.get_origin(hint) is not typing.Required)
+    ]
+
+
 def _problem(payload: Payload, hint: Any, converter: PayloadConverter) -> str | None:
     if hint is None or hint is Any:
         return None
@@ -45,9 +76,7 @@ def _problem(payload: Payload, hint: Any, converter: PayloadConverter) -> str | 
         [decoded] = converter.from_payloads([payload], [hint])
     except Exception as error:
         return _causes(error)
-    if decoded is None and not _admits_none(hint):
-        return f"it is None, not {getattr(hint, '__name__', hint)}"
-    return next(_missing_keys(decoded, hint), None)
+    return next(_let_through(decoded, hint, "it"), None)
 
 
 def _causes(error: BaseException) -> str:
@@ -57,35 +86,39 @@ def _causes(error: BaseException) -> str:
 
 
 def _admits_none(hint: Any) -> bool:
-    if typing.get_origin(hint) is not None:
-        return any(part is None or _admits_none(part) for part in typing.get_args(hint))
-    return not isinstance(hint, type) or hint in (types.NoneType, object, Any)
+    hint = bare(hint)
+    origin = typing.get_origin(hint)
+    if origin is typing.Literal:
+        return None in typing.get_args(hint)
+    if origin in (typing.Union, types.UnionType):
+        return any(map(_admits_none, typing.get_args(hint)))
+    return not isinstance(origin or hint, type) or hint in (types.NoneType, object, Any)
 
 
-def _missing_keys(value: Any, hint: Any) -> Iterator[str]:
-    """The default converter lets a TypedDict through without its required keys."""
+def _let_through(value: Any, hint: Any, name: str) -> Iterator[str]:
+    """What the default converter does not refuse: a bare None, and a TypedDict that lacks keys."""
+    hint = bare(hint)
     arguments = [part for part in typing.get_args(hint) if part is not types.NoneType]
-    if is_typeddict(hint) and isinstance(value, Mapping):
-        for key in sorted(hint.__required_keys__ - value.keys()):
-            yield f"{hint.__name__} lacks the required field {key}"
-        for key, part in _hints(hint).items():
-            yield from _missing_keys(value.get(key), part)
-    elif dataclasses.is_dataclass(value) and not isinstance(value, type):
-        for key, part in _hints(type(value)).items():
-            yield from _missing_keys(getattr(value, key, None), part)
+    if value is None:
+        if not _admits_none(hint):
+            yield f"{name} is None, not {hint.__name__ if isinstance(hint, type) else hint}"
     elif typing.get_origin(hint) in (typing.Union, types.UnionType):
         if len(arguments) == 1:
-            yield from _missing_keys(value, arguments[0])
-    elif isinstance(value, list) and len(arguments) == 1:
+            yield from _let_through(value, arguments[0], name)
+    elif is_typeddict(hint) and isinstance(value, Mapping):
+        optional = optional_keys(hint)
+        for key, part in field_types(hint).items():
+            if key in value:
+                yield from _let_through(value[key], part, f"{hint.__name__}.{key}")
+            elif key not in optional:
+                yield f"{hint.__name__} lacks the required field {key}"
+    elif dataclasses.is_dataclass(value) and not isinstance(value, type):
+        for key, part in field_types(type(value)).items():
+            if getattr(value, key, None) is not None:
+                yield from _let_through(getattr(value, key), part, f"{type(value).__name__}.{key}")
+    elif isinstance(value, list | tuple) and (len(arguments) == 1 or Ellipsis in arguments):
         for item in value:
-            yield from _missing_keys(item, arguments[0])
-    elif isinstance(value, dict) and len(arguments) == 2:
+            yield from _let_through(item, arguments[0], f"an item of {name}")
+    elif isinstance(value, dict) and len(typing.get_args(hint)) == 2:
         for item in value.values():
-            yield from _missing_keys(item, arguments[1])
-
-
-def _hints(owner: type) -> dict[str, Any]:
-    try:
-        return typing.get_type_hints(owner)
-    except NameError:
-        return {}
+            yield from _let_through(item, typing.get_args(hint)[1], f"a value of {name}")
