@@ -19,6 +19,7 @@ class Entry:
     """What its wrapper says: `workflowid`, `runid` and `namespace`."""
     more_pages: bool = False
     lossy: bool = False
+    saved_by_us: bool = False
 
 
 def split_runs(events: Sequence[_Event], is_first: Callable[[_Event], bool]) -> Iterator[Entry]:

@@ -20,6 +20,8 @@ class History:
     namespace: str = ""
     lossy: bool = False
     """Whether the payloads were rebuilt from a "readable" export, and so may differ in form."""
+    whole: bool = True
+    """Whether it surely has every event so far. Another tool's export of an open run may not."""
 
     @property
     def workflow_type(self) -> str:

@@ -132,7 +132,8 @@ def _entries_in(value: Any, about: dict[str, str], depth: int) -> Iterator[Entry
         about = about | _about(parts)
         entries: Any
         if isinstance(parts.get("events"), list):
-            entries = [Entry(parts["events"], about, lossy=ours.get("lossy") is True)]
+            lossy = ours.get("lossy") is True
+            entries = [Entry(parts["events"], about, lossy=lossy, saved_by_us=bool(ours))]
         elif isinstance(parts.get("rawhistory"), list) and parts["rawhistory"]:
             entries = _raw_entries(parts["rawhistory"], about)
         elif "history" in parts:

@@ -14,6 +14,7 @@ from tenantkit.histories.history import History
 from tenantkit.histories.json_events import EventParser
 from tenantkit.histories.json_export import json_entries
 from tenantkit.histories.problem import ReadError, Unreadable
+from tenantkit.histories.runs import status_of
 from tenantkit.histories.sources import Paths, Source, find_sources
 from tenantkit.histories.structure import check_structure
 from tenantkit.model.config import decode_text
@@ -107,7 +108,7 @@ def _history(entry: Entry, source: str, index: int) -> History | Unreadable:
             workflow_id=workflow_id,
             workflow_type=start.workflow_type.name,
         )
-    return History(
+    history = History(
         events=events,
         source=source,
         workflow_id=workflow_id,
@@ -115,6 +116,7 @@ def _history(entry: Entry, source: str, index: int) -> History | Unreadable:
         namespace=entry.about.get("namespace", ""),
         lossy=parser.lossy or entry.lossy,
     )
+    return replace(history, whole=entry.saved_by_us or status_of(history) != "running")
 
 
 def _parse_binary(raw: bytes, position: int) -> HistoryEvent:

@@ -147,6 +147,7 @@ class _RunReader:
         ):
             if pointer in has and (begun_by := getattr(attributes, pointer)):
                 facts = {**self._facts.get(begun_by, {}), "begun_by": begun_by}
+                facts.pop("local", None)  # Only a damaged history points at a marker.
                 break
         facts |= _name_facts(attributes)
         for field, fact in (

@@ -109,7 +109,7 @@ class DriftFinder:
     async def _child(self, was: Any, now: Any) -> None:
         self._queue(was, now)
         self._namespace(was.namespace, now.namespace)
-        self._options("timeouts", options.child_timeouts(was, now))
+        self._options("timeouts", options.child_timeouts(was, now, self._start))
         self._options("retry", options.retry_policy(was, now, retries_by_default=False))
         self._options(
             "priority", options.priority(was.priority, now.priority, self._start.priority)

@@ -17,7 +17,7 @@ from tenantkit.replay.judge import Judge
 from tenantkit.replay.observe import Observation
 from tenantkit.replay.rules import ReplayRules
 from tenantkit.replay.session import Session
-from tenantkit.replay.steps import hides_ending, replayable
+from tenantkit.replay.steps import broken_task, hides_ending, replayable
 
 _START_SECONDS = 60
 
@@ -61,6 +61,13 @@ class ReplayGate:
                 "the run has no completed workflow task, so no code has acted on it yet",
                 "export it again once a worker has picked it up",
             )
+        if misplaced := broken_task(events):
+            return _unchecked(
+                history,
+                "refused",
+                f"event {misplaced} breaks the order of a workflow task's events",
+                "export it again; no server writes this, so the file was edited",
+            )
         session = await self._session_for(known["namespace"] or STAND_INS["namespace"])
         if not session.types & {history.workflow_type, None}:
             return _unchecked(
@@ -75,6 +82,7 @@ class ReplayGate:
             replace(
                 history,
                 events=events,
+                whole=history.whole or len(events) < len(history.events),
                 workflow_id=known["workflow_id"] or STAND_INS["workflow_id"],
                 namespace=known["namespace"] or STAND_INS["namespace"],
             ),

@@ -175,6 +175,17 @@ class Judge:
             found.current.key[-1] if found.current and same_step else ""
         ):
             return self._guessed(guess, found.event_id, line, table)
+        if found.current and not (self._seen.history.whole or refusal or found.recorded):
+            return self._finding(
+                "ends-early",
+                f"the history ends where the code goes on to {found.current.label}",
+                "inconclusive",
+                found.event_id,
+                line=line,
+                likely="if the file was not cut short, this is nondeterminism: put the new step "
+                "behind workflow.patched(). A history from `tenantkit fetch` settles it",
+                detail=table,
+            )
         return self._finding(
             "nondeterminism",
             found.message,

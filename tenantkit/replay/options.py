@@ -53,13 +53,16 @@ def activity_timeouts(was: Any, now: Any, start: Any) -> Iterator[Change]:
     yield from _timeout("heartbeat_timeout", was, now, unset=0, caps=[*caps, attempt])
 
 
-def child_timeouts(was: Any, now: Any) -> Iterator[Change]:
+def child_timeouts(was: Any, now: Any, start: Any) -> Iterator[Change]:
     """A child workflow's three timeouts."""
     overall = _limit(now.workflow_execution_timeout)
     caps = [overall, _limit(now.workflow_run_timeout), *_LONGEST_TASK_TIMEOUTS]
     yield from _timeout("workflow_execution_timeout", was, now, unset=0, caps=[])
     yield from _timeout("workflow_run_timeout", was, now, unset=overall, caps=[overall])
-    yield from _timeout("workflow_task_timeout", was, now, unset=_DEFAULT_TASK_TIMEOUT, caps=caps)
+    # The time-skipping server gives a child its parent's task timeout.
+    inherits = was.workflow_task_timeout == start.workflow_task_timeout
+    task = _limit(start.workflow_task_timeout) if inherits else _DEFAULT_TASK_TIMEOUT
+    yield from _timeout("workflow_task_timeout", was, now, unset=task, caps=caps)
 
 
 def continued_timeouts(was: Any, now: Any, start: Any) -> Iterator[Change]:

@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections import defaultdict, deque
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
-from temporalio.api.enums.v1 import ContinueAsNewInitiator
+from temporalio.api.enums.v1 import ContinueAsNewInitiator, EventType
 from temporalio.api.history.v1 import HistoryEvent
 
 from tenantkit.histories.runs import marker_data, step_name
@@ -60,6 +61,10 @@ _WITHDRAWS = {
     "cancel_signal_workflow": "signal",
     "request_cancel_nexus_operation": "nexus operation",
 }
+_ABORTS_TASK = (
+    EventType.EVENT_TYPE_WORKFLOW_TASK_FAILED,
+    EventType.EVENT_TYPE_WORKFLOW_TASK_TIMED_OUT,
+)
 ENDINGS = frozenset({"complete", "fail", "end-as-cancelled", "continue-as-new"})
 ORDERED = ENDINGS | {
     "activity",
@@ -101,6 +106,16 @@ def replayable(events: Sequence[HistoryEvent]) -> list[HistoryEvent]:
     while 0 < end < len(events) and _is_commanded(events[end]):
         end += 1
     return list(events[: min(end, len(events) - hides_ending(events))])
+
+
+def broken_task(events: Sequence[HistoryEvent]) -> int | None:
+    """The first event that splits a workflow task's start from its end. The SDK panics on one."""
+    for before, event in pairwise(events):
+        started = before.event_type == EventType.EVENT_TYPE_WORKFLOW_TASK_STARTED
+        completes = event.event_type == EventType.EVENT_TYPE_WORKFLOW_TASK_COMPLETED
+        if started != completes and not (started and event.event_type in _ABORTS_TASK):
+            return event.event_id
+    return None
 
 
 def _is_commanded(event: HistoryEvent) -> bool:

@@ -124,6 +124,15 @@ def test_what_is_new_but_harmless_is_read(order):
         assert [len(history.events) for history in read(data)] == [len(order.events)]
 
 
+def test_an_event_that_points_at_a_marker_can_be_shown(order):
+    changed = events(order)
+    marker = next(e for e in changed if "markerRecordedEventAttributes" in e)
+    last_task = next(e for e in changed[::-1] if "workflowTaskStartedEventAttributes" in e)
+    last_task["workflowTaskStartedEventAttributes"]["scheduledEventId"] = marker["eventId"]
+    [history] = read(as_json(changed))
+    assert sum(event.local for event in decoded(history).events) == 1
+
+
 def test_a_flaw_costs_only_its_own_history(order):
     line = lines([{"events": events(order)}])
     for data, kinds in (

@@ -17,6 +17,9 @@ MINUTE = timedelta(minutes=1)
 STAGE = SearchAttributeKey.for_keyword("Stage")
 SECRET = "s3cret-tax-id"
 
+if knobs.CHANGE == "unloadable":
+    raise ImportError("a library that loads only once")
+
 
 def pick(change, new, old):
     return new if change == knobs.CHANGE else old

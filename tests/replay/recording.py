@@ -99,7 +99,9 @@ async def _record(base, converter, prefix):
         await keep(f"{name}-last", handle, (await handle.describe()).run_id)
 
     async def busy():
-        handle = await start(flows.Busy, "busy", run_timeout=timedelta(hours=1))
+        handle = await start(
+            flows.Busy, "busy", run_timeout=timedelta(hours=1), task_timeout=timedelta(seconds=20)
+        )
         await handle.execute_update(flows.Busy.add, 2)
         await finish("busy", handle)
 

@@ -92,6 +92,12 @@ def test_the_unknown_and_the_undecodable_are_no_pass(audit, histories):
     assert audit(encrypted, "--data-converter", "tests.replay.wiring:encrypted")[:2] == (0, set())
 
 
+def test_a_codec_that_never_answers_is_no_pass(audit, histories, monkeypatch):
+    monkeypatch.setattr("tenantkit.replay.audit._SECONDS_TO_DECODE", 0)
+    outcome = audit(histories["order-last"], "--data-converter", "tests.replay.wiring:Silent")
+    assert outcome[:2] == (2, {"audit/timeout"})
+
+
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-be", "cp1252"])
 @pytest.mark.parametrize("newline", ["\r\n", "\r"])
 def test_a_policy_reads_the_same_however_it_was_saved(tmp_path, encoding, newline):

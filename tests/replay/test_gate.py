@@ -1,13 +1,12 @@
 """Verdicts on real histories, from both servers."""
 
-import asyncio
 from dataclasses import replace
 from pathlib import Path
 
 import pytest
 from temporalio.api.history.v1 import HistoryEvent
 from temporalio.client import WorkflowHistory
-from temporalio.worker import Replayer
+from temporalio.worker import Replayer, UnsandboxedWorkflowRunner
 
 from tenantkit.histories import read_histories
 from tenantkit.histories.quiet import quiet_runtime
@@ -182,19 +181,11 @@ async def test_code_that_exits_loops_or_blocks_does_not_stop_the_next_history(hi
 
 
 async def test_a_codec_that_never_answers_times_out(histories):
-    class Silent(wiring.PayloadCodec):
-        async def encode(self, payloads):
-            return payloads
-
-        async def decode(self, payloads):
-            await answer.wait()
-            return payloads
-
-    answer = asyncio.Event()
-    worker = {**WORKER, "data_converter": replace(wiring.encrypted, payload_codec=Silent())}
+    codec = wiring.Silent()
+    worker = {**WORKER, "data_converter": replace(wiring.encrypted, payload_codec=codec)}
     async with ReplayGate(worker, ReplayRules(timeout=0.1)) as gate:
         result = await gate.replay(histories["order"])
-        answer.set()
+        codec.answer.set()
     assert (result.status, codes(result), result.verified) == ("inconclusive", ["timeout"], 0)
 
 
@@ -211,6 +202,21 @@ async def test_too_little_evidence_is_inconclusive(histories):
         assert result.findings[0].likely
 
 
+async def test_no_shortened_export_is_called_nondeterministic(histories, tmp_path):
+    order = histories["order"]
+    for count in range(1, len(order.events)):
+        (tmp_path / f"{count:02}").write_bytes(
+            shapes.sdk(replace(order, events=order.events[:count]))
+        )
+    async with ReplayGate(WORKER) as gate:
+        results = [await gate.replay(history) for history in read_histories(tmp_path)]
+    assert {code for result in results for code in codes(result)} == {
+        "nothing-to-replay",
+        "ends-early",
+    }
+    assert [result.status for result in results[2:5]] == ["inconclusive", "inconclusive", "ok"]
+
+
 async def test_a_history_that_the_sdk_refuses_is_inconclusive(histories):
     events = [HistoryEvent.FromString(e.SerializeToString()) for e in histories["order"].events]
     for event in events:
@@ -218,6 +224,9 @@ async def test_a_history_that_the_sdk_refuses_is_inconclusive(histories):
     async with ReplayGate(WORKER) as gate:
         result = await gate.replay(replace(histories["order"], events=events))
         assert (result.status, codes(result)) == ("inconclusive", ["refused"])
+        events[3], events[4] = events[4], events[3]
+        [finding] = (await gate.replay(replace(histories["order"], events=events))).findings
+        assert "breaks the order of a workflow task's events" in finding.message
         assert (await gate.replay(histories["order"])).status == "ok"
 
 
@@ -281,3 +290,11 @@ async def test_an_accepted_change_covers_only_its_own_step(histories, edit):
         assert (await replay(histories["order"], accept=[replace(moved, **other)])).exit_status == 1
     with pytest.raises(UsageError, match="needs a reason"):
         replace(moved, reason=" ")
+
+
+async def test_a_workflow_that_the_sandbox_cannot_import_is_inconclusive(histories, edit):
+    edit("unloadable")
+    result = await replay(histories["order"])
+    assert (result.status, codes(result)) == ("inconclusive", ["workflow-not-loaded"])
+    unsandboxed = {**WORKER, "workflow_runner": UnsandboxedWorkflowRunner()}
+    assert (await replay(histories["order"], unsandboxed)).status == "ok"

@@ -1,5 +1,6 @@
 """A codec, interceptors and a plugin such as platforms give their workers."""
 
+import asyncio
 import dataclasses
 import hashlib
 import os
@@ -40,6 +41,20 @@ class Encrypting(PayloadCodec, WithSerializationContext):
             else payload
             for payload in payloads
         ]
+
+
+class Silent(PayloadCodec):
+    """Waits for a key service that does not answer."""
+
+    def __init__(self):
+        self.answer = asyncio.Event()
+
+    async def encode(self, payloads):
+        return payloads
+
+    async def decode(self, payloads):
+        await self.answer.wait()
+        return payloads
 
 
 class _Outbound(worker.WorkflowOutboundInterceptor):
