@@ -1,13 +1,12 @@
-"""Around every activity attempt: recording it, and applying faults and stubs."""
+"""Around every activity attempt: recording it, and applying faults."""
 
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import dataclasses
-import functools
-import inspect
-from collections.abc import Callable, Sequence
-from datetime import datetime, timedelta
+from collections.abc import Sequence
+from datetime import timedelta
 from typing import Any
 
 from temporalio import activity
@@ -24,17 +23,15 @@ from tenantkit.model.fault import Fault
 from tenantkit.model.history import Value
 from tenantkit.model.locator import Envelope
 from tenantkit.model.trace import Call, CallKind
-from tenantkit.model.verdict import Finding, Place
-from tenantkit.runtime.contracts import result_problem
-from tenantkit.runtime.diagnosis import endless_retry, unregistered
+from tenantkit.runtime.answering import Answering
+from tenantkit.runtime.diagnosis import endless_retry
 from tenantkit.runtime.faults import INJECTED
 from tenantkit.runtime.fleet import current_life
 from tenantkit.runtime.journal import Actor, Attempt, acting
-from tenantkit.runtime.parking import Abandoned, deadline_of, freezable, park
+from tenantkit.runtime.parking import Abandoned, deadline_of
 from tenantkit.runtime.retries import retries_end
 from tenantkit.runtime.stage import Stage
 from tenantkit.runtime.stand_ins import CHILD_QUEUE, any_activity
-from tenantkit.runtime.stubs import Answer, Rule
 from tenantkit.runtime.values import argument_values, failure_values
 from tenantkit.runtime.whereabouts import line_of_step
 
@@ -51,13 +48,13 @@ class ActivityHook(ActivityInboundInterceptor):
         self._journal = stage.journal
         self._life = current_life.get()
         self._declared_failure = False
-        self._stubbed_at: str | None = None
 
     def init(self, outbound: ActivityOutboundInterceptor) -> None:
         super().init(_Outbound(outbound, self))
 
     async def execute_activity(self, input: ExecuteActivityInput) -> Any:
         attempt = self.attempt = await self._begin(input)
+        self._answering = Answering(attempt, self._signature, self._stage, self.next)
         acting.set(Actor(attempt.call.tenant, attempt=attempt))
         try:
             result = await self._with_faults(input)
@@ -66,7 +63,9 @@ class ActivityHook(ActivityInboundInterceptor):
                 await self._leave_unanswered(cancelled=error.args == ("cancelled",))
             self._end_in_error(error)
             if self._journal.problem is not None and attempt.call.kind == "local-activity":
-                raise self._give_up(error) from None  # Its retries would delay the shutdown.
+                raise self._answering.give_up(
+                    error
+                ) from None  # Its retries would delay the shutdown.
             raise
         finally:
             attempt.task = None
@@ -152,7 +151,7 @@ class ActivityHook(ActivityInboundInterceptor):
         if fault is not None and fault.kind not in ("lose-ack", "crash-after", "malformed"):
             await self._strike_before(fault)
         try:
-            result = await self._with_stubs(input)
+            result = await self._answering.answer(input)
         finally:
             if fault is not None and fault.kind in ("lose-ack", "crash-after"):
                 self._record(fault, "it ran, but the server never heard how it ended")
@@ -172,7 +171,9 @@ class ActivityHook(ActivityInboundInterceptor):
         self._record(fault, "it had not begun")
         if fault.kind == "delay":
             spot = (call.tenant, call.name, call.attempt)
-            await self._park(until=call.started + self._stage.faults.length_of(fault, spot))
+            await self._answering.wait(
+                until=call.started + self._stage.faults.length_of(fault, spot)
+            )
             return
         if fault.kind == "crash-before":
             self._crash()
@@ -196,133 +197,12 @@ class ActivityHook(ActivityInboundInterceptor):
     def _crash(self) -> None:
         self._stage.fleet.in_background(self._stage.fleet.crash())
 
-    async def _with_stubs(self, input: ExecuteActivityInput) -> Any:
-        call = self.attempt.call
-        rules = self._matching_rules()
-        waits = any(rule.holding == "before" or rule.duration for rule in rules)
-        for rule in rules:
-            rule.used = True
-            await self._hold(rule, "before")
-            if rule.duration is not None:
-                await self._park(until=self._journal.now() + rule.duration)
-        # An answer may have been added while the call was held.
-        latest = self._matching_rules() + rules if waits else rules
-        stub = next((rule for rule in latest if rule.answers), None)
-        if stub is not None:
-            stub.used, self._stubbed_at = True, stub.location
-        answer = stub.next_answer(call.tenant) if stub else self._without_stub(input)
-        if answer.kind != "real":
-            self._declared_failure |= answer.kind == "raises" and not answer.is_last
-            input = dataclasses.replace(input, fn=self._stand_in(input.fn, answer))
-        self.attempt.call = dataclasses.replace(call, ran=True, stubbed=answer.kind != "real")
-        self.attempt.working = True
-        try:
-            work = self.next.execute_activity(input)
-            result = await freezable(work, self._life, self._stage.fleet.frozen_work)
-        except AssertionError as error:
-            if answer.kind == "runs":  # The test's own assertion, which a retry would hide.
-                raise self._give_up(error) from None
-            raise
-        finally:
-            self.attempt.working = False
-        self._keep_result(result, stub if answer.kind != "real" else None)
-        for rule in rules:
-            await self._hold(rule, "after")
-        return result
-
-    def _matching_rules(self) -> list[Rule]:
-        call = self.attempt.call
-        try:
-            return self._stage.stubs.matching(call.name, call.tenant, call.args)
-        except Exception as error:
-            raise self._give_up(error) from None
-
-    def _without_stub(self, input: ExecuteActivityInput) -> Answer:
-        call = self.attempt.call
-        if input.fn is any_activity:
-            known = self._stage.fleet.registered(workflows=False)
-            raise self._give_up(
-                unregistered(
-                    "activity", call.name, call.task_queue, known, self._place(), self._run
-                )
-            )
-        if self._stage.strict:
-            raise self._give_up(
-                Finding(
-                    "stub/missing",
-                    f"{call.name} has no stub for this call, and the harness is strict",
-                    places=(self._place(),),
-                    location=line_of_step(self._run, call.name),
-                    likely="stub it, or let it through with kit.stub(...).runs_real()",
-                )
-            )
-        return Answer("real")
-
-    def _stand_in(self, real: Callable[..., Any], answer: Answer) -> Callable[..., Any]:
-        call = self.attempt.call
-        is_plain = answer.kind == "runs" and not inspect.iscoroutinefunction(answer.content)
-        if is_plain and self.attempt.threaded:
-            return functools.wraps(real)(lambda *args: answer.content(*args))
-
-        @functools.wraps(real)
-        async def stand_in(*args: Any) -> Any:
-            if answer.kind == "raises":
-                error = answer.content() if isinstance(answer.content, type) else answer.content
-                raise error.with_traceback(None)
-            if answer.kind == "runs":
-                result = answer.content(*(call.args if real is any_activity else args))
-                return await result if inspect.isawaitable(result) else result
-            return self._generate(answer) if answer.kind == "generates" else answer.content
-
-        return stand_in
-
-    def _generate(self, answer: Answer) -> Any:
-        from tenantkit.runtime.generate import generate  # Slow to import, and seldom needed.
-
-        call = self.attempt.call
-        seed = f"{self._stage.server.settings.seed}/{call.tenant}/{call.name}/{call.step_id}"
-        try:
-            return generate(self._signature and self._signature.return_type, seed, answer.content)
-        except Exception as error:
-            raise self._give_up(error) from None
-
-    def _keep_result(self, result: Any, stub: Rule | None) -> None:
-        attempt, converter = self.attempt, activity.payload_converter()
-        if stub and self._signature and (why := result_problem(result, self._signature, converter)):
-            raise self._give_up(
-                Finding(
-                    "contract/result",
-                    f"the stub of {attempt.call.name} gave what the real one cannot: {why}",
-                    places=(self._place(),),
-                    location=stub.location,
-                    likely="make the stub's result fit the declared return type",
-                )
-            )
-        decoder = self._stage.decoder(self._life.namespace)
-        attempt.values += argument_values([result], converter, decoder, role="result")
-        attempt.call = dataclasses.replace(attempt.call, result=result)
-
-    async def _hold(self, rule: Rule, when: str) -> None:
-        if rule.holding == when:
-            rule.held += 1
-            try:
-                await self._park(holding=lambda: rule.holding == when)
-            finally:
-                rule.held -= 1
-
-    async def _park(
-        self, *, until: datetime | None = None, holding: Callable[[], bool] = lambda: True
-    ) -> None:
-        client = self._stage.fleet.clients[self._life.namespace]
-        await park(self.attempt, self._journal, client, until=until, holding=holding)
-        if self._life.dead:
-            raise Abandoned
-
     async def _leave_unanswered(self, *, cancelled: bool) -> None:
         attempt = self.attempt
         if attempt.call.kind == "local-activity":
-            while self._life.dead and not self._life.cut.is_set():  # noqa: ASYNC110
-                await asyncio.sleep(0.002)
+            while self._life.dead and not self._life.cut.is_set():
+                with contextlib.suppress(asyncio.CancelledError):
+                    await asyncio.sleep(0.002)
             self._journal.end_attempt(attempt, "timed-out")
             raise ApplicationError(f"crash {INJECTED}", non_retryable=True)
         if cancelled:
@@ -349,7 +229,7 @@ class ActivityHook(ActivityInboundInterceptor):
 
     def _check_attempts(self, error: BaseException) -> None:
         call = self.attempt.call
-        if self._declared_failure or self._life.dead:
+        if self._declared_failure or self._answering.failed_on_purpose or self._life.dead:
             return
         # A local activity backs off in real time, so what is limited is the time that it takes.
         failures, seconds = self._journal.count_failure(call)
@@ -357,16 +237,8 @@ class ActivityHook(ActivityInboundInterceptor):
         too_many = failures >= self._stage.max_attempts or is_slow
         is_final = getattr(error, "non_retryable", False)
         if too_many and not is_final and not retries_end(activity.info(), self._run):
-            otherwise_at = self._stubbed_at or line_of_step(self._run, call.name)
+            otherwise_at = self._answering.stubbed_at or line_of_step(self._run, call.name)
             self._journal.fail(endless_retry(call, error, otherwise_at))
-
-    def _give_up(self, problem: BaseException | Finding) -> BaseException:
-        self._journal.fail(problem)
-        return ApplicationError("tenantkit ended the scenario", non_retryable=True)
-
-    def _place(self) -> Place:
-        call = self.attempt.call
-        return Place("found", call.workflow_id, call.run_id, None, call.name)
 
 
 class _Outbound(ActivityOutboundInterceptor):

@@ -26,7 +26,7 @@ from temporalio.client import (
 from tenantkit.histories.payloads import plain
 from tenantkit.model.history import Value
 from tenantkit.model.trace import Message
-from tenantkit.runtime.journal import Actor, LiveRun, acting
+from tenantkit.runtime.journal import Actor, LiveRun, acting, given_headers
 from tenantkit.runtime.stage import Stage
 from tenantkit.runtime.values import argument_values, failure_values
 from tenantkit.runtime.whereabouts import STACK_QUERY
@@ -51,6 +51,7 @@ class ClientHook(OutboundInterceptor):
         self._finish = finish
 
     async def start_workflow(self, input: StartWorkflowInput) -> WorkflowHandle[Any, Any]:
+        _add_given_headers(input)
         start = await self._starting(input)
         handle = await self._send(start, lambda: self.next.start_workflow(input))
         if input.start_signal:
@@ -99,12 +100,14 @@ class ClientHook(OutboundInterceptor):
         return handle
 
     async def signal_workflow(self, input: SignalWorkflowInput) -> None:
+        _add_given_headers(input)
         message = await self._message("signal", input.signal, input.id, input.args, input.headers)
         await self._send(message, lambda: self.next.signal_workflow(input))
 
     async def start_workflow_update(
         self, input: StartWorkflowUpdateInput
     ) -> WorkflowUpdateHandle[Any]:
+        _add_given_headers(input)
         message = await self._message("update", input.update, input.id, input.args, input.headers)
         return await self._send(message, lambda: self.next.start_workflow_update(input))
 
@@ -174,3 +177,7 @@ class ClientHook(OutboundInterceptor):
             target = journal.newest.get((message.namespace, message.workflow_id))
             if target is not None and message.kind != "query":
                 target.stale = True
+
+
+def _add_given_headers(input: Any) -> None:
+    input.headers = {**input.headers, **(given_headers.get() or {})}

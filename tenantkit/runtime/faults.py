@@ -31,6 +31,7 @@ class Faults:
         self._journal = journal
         self._seed = seed
         self._armed: list[_Armed] = []
+        self._arrived: set[tuple[str, str, int]] = set()
         self._lock = threading.Lock()
 
     def arm(self, fault: Fault) -> None:
@@ -46,6 +47,7 @@ class Faults:
     def for_attempt(self, call: Call) -> Fault | None:
         """The fault that strikes this attempt, if any."""
         use = (call.run_id, call.step_id)
+        self._arrived.add((*use, call.attempt))
         matching = self._matching(call.name, call.tenant, on_task=False)
         for armed in matching:
             if use not in armed.uses:
@@ -53,9 +55,13 @@ class Faults:
         for armed in matching:
             fault = armed.fault
             # After a crash a local activity starts again from attempt 1.
-            spot = (*use, call.attempt)
+            spot = (*use, fault.attempt or call.attempt)
             is_nth = fault.nth in (None, armed.uses.index(use) + 1)
-            if is_nth and fault.attempt in (None, call.attempt) and spot not in armed.fired_at:
+            # An attempt that another crash swallowed passes its fault on to the next.
+            is_due = spot[2] == call.attempt or (
+                spot[2] < call.attempt and spot not in self._arrived
+            )
+            if is_nth and is_due and spot not in armed.fired_at:
                 armed.fired_at.add(spot)
                 return fault
         return None

@@ -54,6 +54,8 @@ class Wiring(client.Plugin, worker.Plugin):
         stage.fleet.lives[life.identity] = life
         config["identity"] = life.identity
         config["task_queue"] = stage.actual_queue(life.queue)
+        if not config.get("build_id") and not config.get("deployment_config"):
+            config["build_id"] = "tenantkit"  # Or the SDK hashes every loaded module for one.
         config["graceful_shutdown_timeout"] = timedelta(0)
         config["workflow_runner"] = watched(config["workflow_runner"], stage, life)
         config["unsandboxed_workflow_runner"] = watched(

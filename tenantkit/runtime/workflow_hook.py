@@ -20,6 +20,7 @@ from temporalio.worker import (
 )
 
 from tenantkit.definitions import workflow_definition
+from tenantkit.model.errors import UsageError
 from tenantkit.model.fault import Fault
 from tenantkit.model.locator import Envelope
 from tenantkit.model.verdict import Finding, Place
@@ -29,6 +30,7 @@ from tenantkit.runtime.diagnosis import unregistered
 from tenantkit.runtime.faults import INJECTED
 from tenantkit.runtime.fleet import Life
 from tenantkit.runtime.journal import Journal, LiveRun
+from tenantkit.runtime.neighbours import claim_all, strangers
 from tenantkit.runtime.stage import Stage
 from tenantkit.runtime.stand_ins import CHILD_QUEUE, AnyWorkflow
 from tenantkit.runtime.whereabouts import Locating, line_of_step, steps_begun
@@ -55,6 +57,7 @@ class WatchedInstance:
         self._details = details
         self._stage = stage
         self._life = life
+        self._loop = asyncio.get_running_loop()
         self._run: LiveRun | None = None
         self._converter: PayloadConverter = stage.fleet.clients[
             life.namespace
@@ -129,9 +132,10 @@ class WatchedInstance:
         self._note_steps(run, activation, completion)
         if not run.stubbed:
             self._check_contracts(run, completion)
+        if self._stage.server.suffix:
+            self._spare_neighbours(completion)
         if fault is not None:
-            self._strike(fault, run, completion)
-            doomed = fault.kind == "crash-before-task"
+            doomed = self._strike(fault, run, completion)
         if doomed:
             # Once the connection is cut, the server never hears of this task again.
             self._life.cut.wait(_LONGEST_PAUSE_SECONDS)
@@ -150,19 +154,39 @@ class WatchedInstance:
             if command.HasField("schedule_activity"):
                 begun.activities[command.schedule_activity.seq] = command.schedule_activity
 
-    def _strike(self, fault: Fault, run: LiveRun, completion: Any) -> None:
+    def _spare_neighbours(self, completion: Any) -> None:
+        stage = self._stage
+        if targets := list(strangers(stage, self._life.namespace, completion.successful.commands)):
+            claim = asyncio.run_coroutine_threadsafe(claim_all(stage, targets), self._loop)
+            try:
+                claim.result(_LONGEST_PAUSE_SECONDS)
+            except Exception as error:
+                completion.failed.failure.message = f"a stop for safety's sake, {INJECTED}"
+                if not isinstance(error, TimeoutError):  # Then the server retries the task.
+                    stage.journal.fail(error)
+
+    def _strike(self, fault: Fault, run: LiveRun, completion: Any) -> bool:
+        """Apply the fault, and say whether the server must never hear of this task."""
         stage = self._stage
         commands = ", ".join(c.WhichOneof("variant") for c in completion.successful.commands)
         attempted = f"workflow task {len(run.tasks)} had decided on: {commands or 'nothing'}"
         stage.faults.record(fault.kind, run, attempted=attempted)
         if fault.kind == "fail-task":
             completion.failed.failure.message = f"fail-task fault {INJECTED}"
-        elif fault.kind == "delay-task":
+            return False
+        if fault.kind == "delay-task":
             length = stage.faults.length_of(fault, (run.tenant, len(run.tasks)))
-            time.sleep(min(length.total_seconds(), _LONGEST_PAUSE_SECONDS))
-        else:
-            once = None if fault.kind == "crash-before-task" else lambda: _recorded(stage, run)
-            stage.journal.soon(stage.fleet.in_background, stage.fleet.crash(once=once))
+            if length < self._details.info.task_timeout:
+                time.sleep(min(length.total_seconds(), _LONGEST_PAUSE_SECONDS))
+                return False
+            # A completion that comes after the timeout is refused, just as if it never came.
+            if stage.workflow_cache != 0:
+                why = "outlasts the task's timeout, which needs workflow_cache=0"
+                stage.journal.fail(UsageError(f"{fault!r} {why}"))
+                return False
+        once = (lambda: _recorded(stage, run)) if fault.kind == "crash-after-task" else None
+        stage.journal.soon(stage.fleet.in_background, stage.fleet.crash(once=once))
+        return once is None
 
     def _begin(self, activation: Any) -> LiveRun:
         info, stage = self._details.info, self._stage

@@ -152,6 +152,13 @@ class Approval:
 
 
 @workflow.defn
+class Approver:
+    @workflow.run
+    async def run(self, workflow_id: str) -> None:
+        await workflow.get_external_workflow_handle(workflow_id).signal("approve")
+
+
+@workflow.defn
 class Countdown:
     """Sleeps an hour in each run, and ends with a child."""
 
@@ -211,6 +218,7 @@ WORKFLOWS = [
     Parent,
     Sleeper,
     Approval,
+    Approver,
     Countdown,
     ThirdTimeLucky,
     GivesUpOnStep,

@@ -6,13 +6,20 @@ from datetime import timedelta
 from pathlib import Path
 
 from temporalio.worker import Worker
+from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner, SandboxRestrictions
 
 from tenantkit import Adapter, Tenant
 from tests.harness import flows
 
 HOUR = timedelta(hours=1)
 DAY = timedelta(days=1)
-EVERYTHING = {"workflows": flows.WORKFLOWS, "activities": flows.ACTIVITIES}
+# Importing the workflows afresh for each run would take much of these tests' time.
+SANDBOX = SandboxedWorkflowRunner(SandboxRestrictions.default.with_passthrough_modules("tests"))
+EVERYTHING = {
+    "workflows": flows.WORKFLOWS,
+    "activities": flows.ACTIVITIES,
+    "worker_options": {"workflow_runner": SANDBOX},
+}
 
 
 class Greetings(Adapter):
@@ -22,7 +29,11 @@ class Greetings(Adapter):
 
     def workers(self, client):
         return Worker(
-            client, task_queue="greetings", workflows=flows.WORKFLOWS, activities=[flows.greet]
+            client,
+            task_queue="greetings",
+            workflows=flows.WORKFLOWS,
+            activities=[flows.greet],
+            workflow_runner=SANDBOX,
         )
 
     async def start(self, client, case):
@@ -31,6 +42,10 @@ class Greetings(Adapter):
         return await client.start_workflow(
             flows.RunSteps.run, steps, id=f"{case.tenant.name}/{case.key}", task_queue="greetings"
         )
+
+
+async def result_of(kit, workflow, *args):
+    return await (await kit.start_workflow(workflow, *args)).result()
 
 
 def line_of(remark, module=flows):

@@ -11,7 +11,7 @@ from temporalio.workflow import ActivityCancellationType
 from tenantkit import Inconclusive, UsageError
 from tests.harness import flows
 from tests.harness.flows import Approval, GivesUpOnStep, RunStep, RunSteps, Sleeper, Step, greet
-from tests.harness.support import DAY, EVERYTHING, HOUR, only_finding, whole
+from tests.harness.support import DAY, EVERYTHING, HOUR, only_finding, result_of, whole
 
 MONTH = 30 * 24 * flows.HOUR
 
@@ -61,7 +61,7 @@ async def test_result_moves_time_no_further_than_its_run_needs(tenant_harness, t
         start = {"args": [flows.HOUR, 2], "id": "sleeper", "task_queue": "tenantkit"}
 
         if through == "kit":
-            naps = await (await kit.start_workflow(Sleeper, flows.HOUR, 2)).result()
+            naps = await result_of(kit, Sleeper, flows.HOUR, 2)
         elif through == "client":
             naps = await (await client.start_workflow(Sleeper.run, **start)).result()
         elif through == "execute_workflow":
@@ -179,7 +179,7 @@ async def test_a_terminated_workflows_activity_does_not_stop_the_clock(tenant_ha
 
         await doomed.terminate()
 
-        assert await (await kit.start_workflow(Sleeper, flows.HOUR, 2)).result() == 2
+        assert await result_of(kit, Sleeper, flows.HOUR, 2) == 2
 
 
 async def test_result_follows_continue_as_new(tenant_harness):

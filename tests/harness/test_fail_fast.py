@@ -11,7 +11,7 @@ from temporalio.client import WorkflowFailureError
 from tenantkit import Fault, Stuck
 from tests.harness import flows
 from tests.harness.flows import Approval, Buggy, Parent, RunStep, Step, greet
-from tests.harness.support import DAY, EVERYTHING, line_of, only_finding
+from tests.harness.support import DAY, EVERYTHING, line_of, only_finding, result_of
 
 THIS_FILE = sys.modules[__name__]
 
@@ -189,7 +189,7 @@ async def test_failures_that_the_test_declared_are_no_endless_retry(tenant_harne
         kit.inject(*(Fault("fail", greet, attempt=attempt) for attempt in (1, 2, 3)))
         kit.stub(greet).raises(ConnectionError, times=3).returns("at last")
 
-        assert await (await kit.start_workflow(RunStep, Step())).result() == "at last"
+        assert await result_of(kit, RunStep, Step()) == "at last"
         assert len(kit.calls()) == 7
 
 

@@ -11,11 +11,7 @@ from temporalio.exceptions import TimeoutError as TemporalTimeout
 from tenantkit import CheckFailed, Stuck, UsageError
 from tests.harness import flows
 from tests.harness.flows import Child, Greeter, Parent, RunStep, RunSteps, Step, greet
-from tests.harness.support import DAY, EVERYTHING, HOUR, Greetings, only_finding, whole
-
-
-async def result_of(kit, workflow, *args):
-    return await (await kit.start_workflow(workflow, *args)).result()
+from tests.harness.support import DAY, EVERYTHING, HOUR, Greetings, only_finding, result_of, whole
 
 
 @pytest.mark.parametrize(
