@@ -33,7 +33,9 @@ if TYPE_CHECKING:
     from tenantkit.suites.base import KnownDefect
     from tenantkit.suites.budget import BudgetSuite
     from tenantkit.suites.chaos import ChaosSuite
+    from tenantkit.suites.choices import Choice
     from tenantkit.suites.concurrency import ConcurrencySuite
+    from tenantkit.suites.explorer import ExplorerSuite
     from tenantkit.suites.isolation import IsolationSuite
     from tenantkit.suites.recovery import RecoverySuite
     from tenantkit.suites.replay import ReplaySuite
@@ -49,11 +51,13 @@ __all__ = [
     "CaseHandle",
     "ChaosSuite",
     "CheckFailed",
+    "Choice",
     "Concurrency",
     "ConcurrencySuite",
     "Decision",
     "Effect",
     "Envelope",
+    "ExplorerSuite",
     "Fault",
     "Finding",
     "Harness",
@@ -107,6 +111,8 @@ _HOMES = {
     "suites.base": ("KnownDefect",),
     "suites.budget": ("BudgetSuite",),
     "suites.chaos": ("ChaosSuite",),
+    "suites.choices": ("Choice",),
+    "suites.explorer": ("ExplorerSuite",),
     "suites.concurrency": ("ConcurrencySuite",),
     "suites.isolation": ("IsolationSuite",),
     "suites.recovery": ("RecoverySuite",),

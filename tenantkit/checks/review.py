@@ -14,7 +14,7 @@ from tenantkit.model.verdict import Finding, Verdict
 
 def tolerance(deadline: timedelta) -> timedelta:
     """How far from its deadline an escalation may be, since real time passes between steps."""
-    return min(timedelta(seconds=30), deadline / 4)
+    return min(timedelta(seconds=10), deadline / 4)
 
 
 def check_reviews(trace: Trace, policy: Policy) -> Verdict:

@@ -129,7 +129,7 @@ class CaseHandle:
                 except SLIPS:
                     raise
                 except Exception as error:
-                    refusal = f"{type(error).__name__}: {error.__cause__ or error}"
+                    refusal = f"{type(error).__name__}: {error}"
         scenario.journal.decisions.append(
             DecisionRecord(
                 workflow_id=self.workflow_id,

@@ -219,11 +219,20 @@ class Incident:
         overridden = [
             r for r in self._scenario.stage.stubs.named(recorded.event.name) if not r.is_default
         ]
-        if recorded.claimed_by is None and not overridden:
+        if not overridden and not await self._is_called(recorded):
             raise self._diverged(recorded.event.id, f"it has not called {recorded.event.name}")
         recorded.is_due = True
         self._scenario.journal.tick()
         self._scenario.journal.time_moved()
+
+    async def _is_called(self, recorded: _Recorded) -> bool:
+        """Give the new run time to catch up, as its timeouts fire a little later."""
+        scenario = self._scenario
+        runs = scenario.journal.runs.values()
+        run = next(run for run in runs if run.workflow_id == self._workflow_id)
+        async with scenario.watchdog.waiting("rerunning the incident"):
+            await scenario.clock.run_until(lambda: bool(recorded.claimed_by) or run.closed, run)
+        return recorded.claimed_by is not None
 
     async def _update(self, run: CaseHandle, raw: HistoryEvent) -> None:
         request = raw.workflow_execution_update_accepted_event_attributes.accepted_request.input

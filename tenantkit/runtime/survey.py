@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import time
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
 
 from temporalio.api.common.v1 import WorkflowExecution
@@ -17,6 +17,7 @@ from temporalio.api.workflowservice.v1 import (
 )
 
 from tenantkit.histories.runs import status_of
+from tenantkit.model.trace import Call
 from tenantkit.runtime.diagnosis import failed_task, unpolled_queue
 from tenantkit.runtime.fleet import Fleet
 from tenantkit.runtime.journal import Attempt, Journal, LiveRun
@@ -66,7 +67,6 @@ class Surveyor:
         self._fleet = fleet
         self._outstanding: dict[LiveRun, Outstanding] = {}
         self._fetching = asyncio.Lock()
-        self._lost: dict[tuple[str, str], datetime | None] = {}
         self._orphans: dict[Attempt, float] = {}
         self.leaked_locks = 0
         """Locks that the time-skipping server took for tasks and will never give back."""
@@ -97,6 +97,9 @@ class Surveyor:
     async def look(self, *, stalled: bool = False) -> Picture:
         """Take a picture. After a stall, also ask the server about tasks that never arrived."""
         await self.refresh(everything=stalled)
+        if stalled and self._fleet.disturbed and not self._fleet.changing:
+            for run in list(self._journal.open_runs.values()):
+                await self._find_lost(run, self._outstanding.get(run, Outstanding()))
         picture = Picture()
         self._look_at_attempts(picture)
         for run in list(self._journal.open_runs.values()):
@@ -106,7 +109,7 @@ class Surveyor:
                 continue
             self._look_at_workflow(run, outstanding, picture)
             for scheduled in outstanding.activities.values():
-                await self._look_at_activity(run, scheduled, picture, stalled)
+                self._look_at_activity(run, scheduled, picture, stalled)
         for began, request, _ in list(self._journal.requests.values()):
             if (
                 request.kind not in ("update", "query")
@@ -247,56 +250,78 @@ class Surveyor:
         elif not held:
             picture.busy.append(f"a workflow task of {run.workflow_id} is running")
 
-    async def _look_at_activity(
+    def _look_at_activity(
         self, run: LiveRun, event: HistoryEvent, picture: Picture, stalled: bool
     ) -> None:
         scheduled = event.activity_task_scheduled_event_attributes
-        key = (run.run_id, scheduled.activity_id)
         name, queue = scheduled.activity_type.name, scheduled.task_queue.name
-        last, now = self._journal.last_attempt.get(key), self._journal.now()
+        last = self._journal.last_attempt.get((run.run_id, scheduled.activity_id))
         if last in self._journal.live_attempts:
             return
         expires = after(time_of(event), scheduled.schedule_to_close_timeout)
         if last is None:
             expires = earliest(expires, after(time_of(event), scheduled.schedule_to_start_timeout))
-        elif last.call.status in ("completed", "cancelled"):
+        elif last.call.status in ("completed", "cancelled", "handed-off"):
             if self._outstanding[run].task is None:
+                run.stale = True
                 picture.busy.append(f"{name} of {run.workflow_id} is reporting back")
             return
-        elif (retry := _next_attempt(last, event)) > now:
+        elif (retry := _next_attempt(last, event)) > self._journal.now():
             picture.due.append((earliest(retry, expires) or retry, run))
             return
-        if stalled and self._fleet.disturbed and key not in self._lost:
-            await self._find_lost(run, event)
-        if key in self._lost and (timeout := self._lost[key]) is not None and timeout > now:
-            picture.blocks(run, timeout - TIMEOUT_MARGIN)
-        elif key in self._lost and timeout and (retry := timeout + _backoff(event, 1)) > now:
-            picture.due.append((retry, run))
-        elif stalled and self._fleet.is_saturated(run.namespace, queue):
+        if stalled and self._fleet.is_saturated(run.namespace, queue):
             picture.blocks(run, expires and expires - TIMEOUT_MARGIN)
         else:
             self._look_at_queued(run, event, name, queue, expires, picture)
 
-    async def _find_lost(self, run: LiveRun, event: HistoryEvent) -> None:
-        """The server may hand a task to a poll that its worker has just given up."""
-        scheduled = event.activity_task_scheduled_event_attributes
+    async def _find_lost(self, run: LiveRun, outstanding: Outstanding) -> None:
+        """Find the tasks that a dying worker never got, or whose report died with it."""
+        journal = self._journal
+        unaccounted = {
+            scheduled.activity_id: scheduled
+            for event in outstanding.activities.values()
+            for scheduled in [event.activity_task_scheduled_event_attributes]
+            if journal.last_attempt.get((run.run_id, scheduled.activity_id))
+            not in journal.live_attempts
+        }
+        if not unaccounted:
+            return
         service = self._fleet.clients[run.namespace].workflow_service
         request = DescribeWorkflowExecutionRequest(
             namespace=run.namespace, execution=_execution(run)
         )
         description = await service.describe_workflow_execution(request, timeout=RPC_TIMEOUT)
         for pending in description.pending_activities:
-            if (
-                pending.activity_id == scheduled.activity_id
-                and pending.state != PendingActivityState.PENDING_ACTIVITY_STATE_SCHEDULED
-                and self._fleet.is_dead(pending.last_worker_identity)
-                and (run.run_id, pending.activity_id) not in self._journal.last_attempt
-            ):
-                started = pending.last_started_time.ToDatetime(UTC)
-                self._lost[run.run_id, pending.activity_id] = earliest(
+            scheduled = unaccounted.get(pending.activity_id)
+            is_started = pending.state != PendingActivityState.PENDING_ACTIVITY_STATE_SCHEDULED
+            if not (scheduled and is_started and self._fleet.is_dead(pending.last_worker_identity)):
+                continue
+            started = pending.last_started_time.ToDatetime(UTC)
+            attempt = journal.last_attempt.get((run.run_id, pending.activity_id))
+            if attempt is None or attempt.call.attempt < pending.attempt:
+                call = Call(
+                    name=scheduled.activity_type.name,
+                    tenant=run.tenant,
+                    namespace=run.namespace,
+                    workflow_id=run.workflow_id,
+                    run_id=run.run_id,
+                    step_id=pending.activity_id,
+                    task_queue=scheduled.task_queue.name,
+                    attempt=pending.attempt,
+                    started=started,
+                    start_order=journal.tick(),
+                    ran=False,
+                )
+                deadline = earliest(
                     after(started, scheduled.start_to_close_timeout),
                     after(started, scheduled.heartbeat_timeout),
                 )
+                attempt = Attempt(call=call, worker=pending.last_worker_identity, deadline=deadline)
+                journal.begin_attempt(attempt)
+            if attempt.call.status != "timed-out" and self._fleet.is_dead(attempt.worker):
+                attempt.call = replace(attempt.call, status="running", ended=None, end_order=None)
+                attempt.unanswered = True
+                journal.live_attempts[attempt] = None
 
     def _look_at_queued(
         self,

@@ -13,6 +13,7 @@ import pytest
 
 from tenantkit.adapter import Adapter
 from tenantkit.model.errors import CheckFailed, NeedsTimeSkipping, UsageError
+from tenantkit.model.trace import Trace
 from tenantkit.model.verdict import Finding, Verdict
 from tenantkit.report.text import format_verdict
 from tenantkit.runtime.diagnosis import did_you_mean
@@ -96,13 +97,16 @@ class Suite:
         names = dict.fromkeys(name for base in reversed(cls.__mro__) for name in vars(base))
         return [name for name in names if hasattr(getattr(cls, name, None), "rule")]
 
-    def examine(self, name: str, settings: Settings | None = None) -> Lab:
-        """Run one rule outside pytest. The lab has its `verdicts` and `traces`."""
+    def examine(
+        self, name: str, settings: Settings | None = None
+    ) -> tuple[list[Verdict], list[Trace]]:
+        """Run one rule outside pytest, as far as its first violation."""
         settings = settings or Settings()
         self._validate(name)
         lab = Lab(self.adapter, Harness, settings, self.extra_checks)
+        lab.stops_early = True
         self._run(name, lab)
-        return lab
+        return lab.verdicts, lab.traces
 
     def _run(self, name: str, lab: Lab) -> None:
         try:

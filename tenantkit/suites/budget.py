@@ -143,6 +143,7 @@ class BudgetSuite(Suite):
         alone = (await lab.baseline(other.tenant)).trace
         async with lab.scenario("budget", tenants=lab.changed(limits)) as kit:
             for tenant in (bill.tenant, bill.tenant, other.tenant):
+                await kit.checkpoint()
                 await lab.run_case(kit, tenant)
         unchanged = check_unchanged(
             alone,

@@ -32,7 +32,7 @@ _baselines: dict[object, tuple[Adapter, Baseline]] = {}
 
 
 class RuleEnded(Exception):
-    """A scenario broke off, and the verdicts already say why."""
+    """The rule goes no further, and its verdicts already say why."""
 
 
 @dataclass(frozen=True)
@@ -70,6 +70,7 @@ class Lab:
         self.adapter = adapter
         self.settings = settings
         self.traces: list[Trace] = []
+        self.stops_early = False
         self._make = make
         self._extra_checks = extra_checks
         self._parts: list[Verdict] = []
@@ -127,6 +128,8 @@ class Lab:
         **options: Any,
     ) -> AsyncIterator[Harness]:
         """A harness whose findings are gathered here. If it breaks off, so does the rule."""
+        if self.stops_early and self.is_violated:
+            raise RuleEnded
         adapter = self._adapter_with(tenants or self.tenants)
         kit = self._make(
             adapter, checks=[*checks, *self._extra_checks], settings=self.settings, **options

@@ -191,7 +191,9 @@ def faults_at_each_use(
     uses: Counter[str] = Counter()
     for call in baseline.uses:
         uses[call.name] += 1
-        yield Fault(kind, call.name, tenant=tenant.name, nth=uses[call.name])
+        # A step that is left for asynchronous completion has no acknowledgement to lose.
+        if call.status != "handed-off" or kind not in ("lose-ack", "crash-after"):
+            yield Fault(kind, call.name, tenant=tenant.name, nth=uses[call.name])
 
 
 async def _sweep(lab: Lab, kind: ActivityFaultKind) -> None:

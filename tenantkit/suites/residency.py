@@ -12,7 +12,7 @@ from tenantkit.model.tenant import Tenant
 from tenantkit.model.verdict import Verdict
 from tenantkit.runtime.hooks import SLIPS
 from tenantkit.suites.base import Suite, rule
-from tenantkit.suites.lab import Lab
+from tenantkit.suites.lab import Lab, RuleEnded
 
 _OUTAGE = timedelta(hours=1)
 _MOST_ATTEMPTS_TO_SIT_OUT = 20
@@ -129,7 +129,7 @@ class ResidencySuite(Suite):
                     raise
                 except Exception as error:
                     refusal = error
-        except SLIPS:
+        except (*SLIPS, RuleEnded):
             raise
         except Exception as error:
             await lab.baseline(lab.tenants[0])  # The world is sound without the stranger,

@@ -89,7 +89,7 @@ class ReviewSuite(Suite):
                 run = await _open(lab, kit, owner)
                 for other in (tenant for tenant in lab.tenants if tenant is not owner):
                     await run.decide(approve, tenant=other)
-                    if other.pool != owner.pool:
+                    if other.pool and owner.pool and other.pool != owner.pool:
                         await run.decide(approve, tenant=other, pool=owner.pool)
                         await run.decide(approve, pool=other.pool)
                 await kit.settle()

@@ -1,5 +1,7 @@
 """The generic suites, on the loan platform."""
 
+import pytest
+
 import tenantkit
 from tests.loan.adapter import LoanPlatform
 
@@ -24,3 +26,14 @@ class TestReviews(tenantkit.ReviewSuite):
 
 class TestConcurrency(tenantkit.ConcurrencySuite):
     adapter = PLATFORM
+
+
+@pytest.mark.slow
+class TestRecovery(tenantkit.RecoverySuite):
+    adapter = PLATFORM
+
+
+@pytest.mark.slow
+class TestChaos(tenantkit.ChaosSuite):
+    adapter = PLATFORM
+    runs = 10

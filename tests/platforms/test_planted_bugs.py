@@ -1,0 +1,64 @@
+"""The unchanged, generic suites catch each planted bug, and accuse no correct design."""
+
+import dataclasses
+
+import pytest
+
+import tenantkit
+from tests.platforms.bugs import BUGS, LOST_ACK, NEEDS_TWO_FAULTS, RECOVERY
+from tests.platforms.planting import variant
+
+
+def examine(adapter, rule, settings, **options):
+    suite_name, _, test = rule.partition(".")
+    suite = type("Suite", (getattr(tenantkit, suite_name),), {"adapter": adapter, **options})
+    verdicts, _ = suite().examine(test, settings)
+    return verdicts
+
+
+def findings(verdicts):
+    return [finding for verdict in verdicts for finding in verdict.findings]
+
+
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[pytest.mark.slow] * (name in RECOVERY)) for name in BUGS]
+)
+def test_the_suite_catches(name, tmp_path, monkeypatch, tenantkit_settings):
+    bug = BUGS[name]
+    adapter = variant(bug.platform, bug.edits, tmp_path, monkeypatch)
+
+    found = findings(examine(adapter, bug.rule, tenantkit_settings))
+
+    assert bug.code in {finding.code for finding in found if finding.severity == "violation"}
+
+
+@pytest.mark.parametrize("rule", tenantkit.ReviewSuite.rules())
+def test_a_review_with_no_deadline_is_correct(rule, tmp_path, monkeypatch, tenantkit_settings):
+    edits = {
+        "timeout=DEADLINE)": "timeout=None)",
+        "timedelta(days=365)": "timedelta(days=3000)",
+        "deadline=flow.DEADLINE,": "",
+        'escalation="chase_customs",': "",
+    }
+    adapter = variant("shipping", edits, tmp_path, monkeypatch)
+
+    verdicts = examine(adapter, f"ReviewSuite.{rule}", tenantkit_settings)
+
+    assert findings(verdicts) == []
+    assert verdicts[-1].examined["reviews"] > 0
+
+
+@pytest.mark.slow
+def test_chaos_finds_and_shrinks_what_single_faults_miss(tmp_path, monkeypatch, tenantkit_settings):
+    adapter = variant("shipping", NEEDS_TWO_FAULTS, tmp_path, monkeypatch)
+    settings = dataclasses.replace(tenantkit_settings, seed=1)
+    assert findings(examine(adapter, LOST_ACK, settings)) == []
+
+    first, second = (
+        findings(examine(adapter, "ChaosSuite.test_combinations_of_faults", settings))
+        for _ in range(2)
+    )
+
+    assert [finding.code for finding in first] == ["recovery/doubled-effect"]
+    assert first[0].detail.count("Fault(") == 2
+    assert [(f.code, f.detail) for f in second] == [(f.code, f.detail) for f in first]
