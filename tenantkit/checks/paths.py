@@ -33,6 +33,8 @@ class Turn:
 
     ended: tuple[str, ...] = ()
     begun: tuple[str, ...] = ()
+    by_older_timer: bool = False
+    """Whether a timer that ran beside the last steps woke it, as in a branch with a late start."""
 
 
 @dataclass(frozen=True)
@@ -48,11 +50,15 @@ def route_of(run: Run) -> Route:
     turns: list[Turn] = []
     ended, begun = {START}, set[str]()
 
+    timers: list[int] = []
+    last_ending = 0
+
     def close_turn() -> None:
+        is_late = bool(begun) and any(started < last_ending for started in timers)
         if ended or begun:
-            turns.append(Turn(tuple(sorted(ended)), tuple(sorted(begun))))
-        ended.clear()
-        begun.clear()
+            turns.append(Turn(tuple(sorted(ended)), tuple(sorted(begun)), is_late))
+        for gathered in (ended, begun, timers):
+            gathered.clear()
 
     # Whether a workflow task has dealt with what is in `ended`.
     was_seen = False
@@ -67,7 +73,9 @@ def route_of(run: Run) -> Route:
             if was_seen:
                 close_turn()
             ended.add(event.name)
-            was_seen = False
+            was_seen, last_ending = False, event.id
+        elif event.kind == "TimerFired" and event.begun_by is not None:
+            timers.append(event.begun_by)
         elif event.kind == "WorkflowTaskCompleted":
             if begun:
                 close_turn()
@@ -100,6 +108,8 @@ def transitions(route: Route, known: Collection[Edge] | None = None) -> set[Edge
             sources = candidates
             if known is not None:
                 explained = {source for source in candidates if (source, step) in known}
+                if not explained and turn.by_older_timer:
+                    explained = {source for source in last_sources if (source, step) in known}
                 sources = explained or newest & candidates or candidates
             taken |= {(source, step) for source in sources}
             used |= sources
@@ -117,7 +127,7 @@ def certain_transitions(routes: Iterable[Route]) -> set[Edge]:
         newest: tuple[str, ...] = ()
         for turn in route.turns:
             newest = turn.ended or newest
-            wakings |= {(newest, step) for step in turn.begun}
+            wakings |= {(newest, step) for step in turn.begun if not turn.by_older_timer}
     certain = {(sources[0], step) for sources, step in wakings if len(sources) == 1}
     return certain | {
         (source, step)

@@ -9,6 +9,7 @@ from typing import Any
 
 import click
 
+from tenantkit.cli._report import HistoriesReport, report_option
 from tenantkit.cli._results import Output, history_options, identity_options, settings_from
 from tenantkit.histories import read_policy
 from tenantkit.histories.imports import load_converter
@@ -19,6 +20,7 @@ from tenantkit.replay import audit_histories
 @click.command()
 @click.option("--policy", metavar="FILE", help="The tenants, their regions and ids, in TOML.")
 @history_options
+@report_option
 @identity_options
 def audit(**options: Any) -> None:
     """Check exported histories for work outside a tenant's region, and for mixed-up tenants.
@@ -28,13 +30,14 @@ def audit(**options: Any) -> None:
     settings = settings_from(options)
     if "policy" not in settings:
         raise UsageError("give --policy FILE, or set policy under [tool.tenantkit]")
-    output = Output("audit", settings)
+    output, report = Output("audit", settings), HistoriesReport("audit", settings)
     with contextlib.redirect_stdout(sys.stderr):  # The user's codec may print.
-        asyncio.run(_audit(settings, output))
+        asyncio.run(_audit(settings, output, report))
+    report.write()
     output.finish()
 
 
-async def _audit(settings: dict[str, Any], output: Output) -> None:
+async def _audit(settings: dict[str, Any], output: Output, report: HistoriesReport) -> None:
     converter = settings.get("data-converter")
     async for result in audit_histories(
         settings["histories"],
@@ -45,3 +48,4 @@ async def _audit(settings: dict[str, Any], output: Output) -> None:
         on_skip=output.skipped,
     ):
         output.add(result)
+        report.add(result)

@@ -8,6 +8,7 @@ from typing import Any
 
 import click
 
+from tenantkit.cli._report import HistoriesReport, report_option
 from tenantkit.cli._results import Output, history_options, identity_options, settings_from
 from tenantkit.model.errors import UsageError
 from tenantkit.replay import replay_histories
@@ -25,6 +26,7 @@ _NAME = "MODULE:NAME"
     help="A workflow class, or a module or package of them. Repeatable.",
 )
 @history_options
+@report_option
 @identity_options
 @click.option("--interceptor", "interceptors", multiple=True, metavar=_NAME, help="Repeatable.")
 @click.option("--plugin", "plugins", multiple=True, metavar=_NAME, help="Repeatable.")
@@ -55,7 +57,7 @@ def replay(**options: Any) -> None:
     shard = re.fullmatch(r"(\d{1,9})/(\d{1,9})", settings.get("shard", "1/1"))
     if shard is None:
         raise UsageError(f"--shard takes I/N, such as 2/5, not {settings['shard']!r}")
-    output = Output("replay", settings)
+    output, report = Output("replay", settings), HistoriesReport("replay", settings)
     results = replay_histories(
         settings["histories"],
         worker_from(settings),
@@ -67,4 +69,6 @@ def replay(**options: Any) -> None:
     with contextlib.closing(results):
         for result in results:
             output.add(result)
+            report.add(result)
+    report.write()
     output.finish()

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from tenantkit.model.policy import Policy
 from tenantkit.model.trace import Trace
-from tenantkit.model.verdict import Finding, Verdict
+from tenantkit.model.verdict import Finding, Place, Verdict
 from tenantkit.report.text import describe_examined, format_verdict
 from tenantkit.report.timeline import Timeline, run_at, timeline_of
 
@@ -66,17 +66,18 @@ def section_of(
         for number, finding in enumerate(findings)
         for index, place in enumerate(finding.places)
     }
-    timelines: list[Timeline] = []
+    chosen: list[tuple[Trace, Policy, dict[str, Place]]] = []
     # Scenarios share their workflow ids, and the one that failed is most often the last.
     for trace, policy in reversed(scenarios):
-        places = {anchor: place for anchor, place in unplaced.items() if run_at(place, trace)}
-        is_wanted = places or (trace is scenarios[0][0] and not timelines)
-        if is_wanted and len(timelines) < _FAILING_SCENARIOS:
-            trace, policy = (trace, policy) if places else scenarios[-1]
-            values = show_values or trace.seed is not None
-            if timeline := timeline_of(trace, policy, places, show_values=values):
-                timelines.insert(0, timeline)
+        if places := {anchor: p for anchor, p in unplaced.items() if run_at(p, trace)}:
+            chosen.insert(0, (trace, policy, places))
             unplaced = {anchor: p for anchor, p in unplaced.items() if anchor not in places}
+    chosen = chosen[:_FAILING_SCENARIOS] or [(*scenario, {}) for scenario in scenarios[-1:]]
+    drawings = (
+        timeline_of(trace, policy, places, show_values=show_values or trace.seed is not None)
+        for trace, policy, places in chosen
+    )
+    timelines = list(filter(None, drawings))
     drawn = {a for t in timelines for row in t.rows for mark in row.marks for a in mark.anchors}
     fails = bool(error) or any(finding.fails for finding in findings)
     return Section(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import types
 import typing
@@ -75,8 +76,31 @@ def _problem(payload: Payload, hint: Any, converter: PayloadConverter) -> str | 
     try:
         [decoded] = converter.from_payloads([payload], [hint])
     except Exception as error:
+        with contextlib.suppress(Exception):
+            [data] = converter.from_payloads([payload])
+            return next(_within_optionals(data, hint, converter, ""))
         return _causes(error)
     return next(_let_through(decoded, hint, "it"), None)
+
+
+def _within_optionals(
+    data: Any, hint: Any, converter: PayloadConverter, where: str
+) -> Iterator[str]:
+    """The converter says only that `X | None` did not fit. Asked about `X`, it names the field."""
+    hint = bare(hint)
+    arguments = [part for part in typing.get_args(hint) if part is not types.NoneType]
+    if typing.get_origin(hint) in (typing.Union, types.UnionType):
+        if data is not None and len(arguments) == 1:
+            [payload] = converter.to_payloads([data])
+            if problem := _problem(payload, arguments[0], converter):
+                yield where + problem
+    elif isinstance(data, list) and arguments:
+        for item in data if len(arguments) == 1 or Ellipsis in arguments else ():
+            yield from _within_optionals(item, arguments[0], converter, where)
+    elif isinstance(data, dict):
+        fields = dict.fromkeys(data, arguments[1]) if len(arguments) == 2 else field_types(hint)
+        for key, part in fields.items():
+            yield from _within_optionals(data.get(key), part, converter, f"{where}in {key}: ")
 
 
 def _causes(error: BaseException) -> str:

@@ -12,6 +12,7 @@ from faker import Faker
 from polyfactory.factories import DataclassFactory
 
 from tenantkit.model.errors import UsageError
+from tenantkit.runtime.contracts import bare, field_types
 
 # A field's name says more than its type. The first ending that fits wins.
 _TEXT_FOR: Mapping[str, Callable[[Faker], str]] = {
@@ -50,6 +51,9 @@ def generate(hint: Any, seed: str, fixed: Mapping[str, Any]) -> Any:
         value = _realistic(factory.build().value, fake)
     except Exception as error:
         raise UsageError(f"cannot generate a {hint}: {error}. Use returns() instead.") from error
+    declared = field_types(bare(hint))
+    if declared and (unknown := sorted(fixed.keys() - declared.keys())):
+        raise UsageError(f"{bare(hint).__name__} has no field {', '.join(unknown)}")
     return with_fields(value, fixed)
 
 

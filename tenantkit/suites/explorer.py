@@ -97,6 +97,9 @@ class _Exploration:
         found = (f for v in self._lab.verdicts for f in v.findings if f.severity == "violation")
         return not self._suite.keep_going and any(f.code not in known for f in found)
 
+    def _all_held(self) -> bool:
+        return all(verdict.status == "held" for verdict in self._lab.verdicts)
+
     async def _take(self, path: Path) -> list[Fork]:
         lab, when = self._steered, f"on the path: {path}"
         checks = ["isolation"] + ["residency"] * any(tenant.region for tenant in lab.tenants)
@@ -126,6 +129,8 @@ class _Exploration:
         else:
             lab.add(Verdict("explorer", tuple(self._findings(path, kit, walks[0]))), when=when)
         self._reached |= {f"activity {call.name}" for call in kit.trace.calls}
+        if not path.choices and kit.trace.cases[0].status != "completed":
+            return []  # Every path from here would only repeat the finding.
         return walks[0].forks(kit.trace)
 
     def _tenants(self) -> list[Tenant]:
@@ -181,7 +186,7 @@ class _Exploration:
                     detail="\n".join(map(str, left[:_PATHS_LISTED])),
                 )
             )
-        elif self._paths == len(self._roots) and not self._unreachable:
+        elif self._paths == len(self._roots) and self._all_held() and not self._unreachable:
             findings.append(
                 Finding(
                     "explorer/nothing-to-vary",
