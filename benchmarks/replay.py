@@ -160,9 +160,3 @@ def _cost(*module_and_arguments: str) -> _Cost:
 
 def _median(costs: Sequence[_Cost]) -> _Cost:
     return _Cost(*map(statistics.median, zip(*(vars(c).values() for c in costs), strict=True)))
-
-
-if __name__ == "__main__":
-    for name, our_figure, baseline, unit in measure():
-        ratio = our_figure / baseline
-        print(f"{name:<60} {our_figure:8.2f} {unit:<2} {baseline:8.2f} {unit:<2} {ratio:6.2f}x")

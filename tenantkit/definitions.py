@@ -1,4 +1,4 @@
-"""Names and types of activities and workflows, which the SDK keeps to itself."""
+"""Names and types of activities and workflows."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from temporalio import activity, workflow
+from tenantkit.sdk_private import activity_definition, workflow_definition
 
 
 @dataclass(frozen=True)
@@ -27,17 +27,14 @@ def signature_of(target: object) -> Signature | None:
     """Describe an activity, a workflow class or its run method; None for anything else."""
     if not callable(target):
         return None
-    if isinstance(target, type):
-        flow = workflow._Definition.from_class(target)
-    else:
-        flow = workflow._Definition.from_run_fn(target)
+    flow = workflow_definition(target)
     if flow is not None:
         kinds = {"signal": flow.signals, "update": flow.updates, "query": flow.queries}
         handlers = tuple(
             f"{kind} {name}" for kind, names in kinds.items() for name in names if name
         )
         return Signature(flow.name, True, flow.arg_types, flow.ret_type, handlers)
-    step = activity._Definition.from_callable(target)
+    step = activity_definition(target)
     return Signature(step.name, False, step.arg_types, step.ret_type) if step else None
 
 
@@ -47,13 +44,3 @@ def step_name(target: object) -> str | None:
         return target
     signature = signature_of(target)
     return signature.name if signature else None
-
-
-def workflow_definition(workflow_class: type) -> Any:
-    """What a workflow runner is handed in order to run this class."""
-    return workflow._Definition.must_from_class(workflow_class)
-
-
-def is_handoff(error: BaseException) -> bool:
-    """Whether this is what `activity.raise_complete_async` raises."""
-    return isinstance(error, activity._CompleteAsyncError)

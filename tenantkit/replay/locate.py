@@ -16,7 +16,7 @@ from typing import Any
 
 import temporalio
 
-from tenantkit.histories.sdk_private import LOOP_FUNCTION
+from tenantkit.sdk_private import LOOP_FUNCTION
 
 Line = tuple[str, int]
 

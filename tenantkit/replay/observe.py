@@ -19,9 +19,9 @@ from temporalio.worker import (
 from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner
 
 from tenantkit.histories.history import History
-from tenantkit.histories.sdk_private import Activation, Command, Completion, watch_commands
 from tenantkit.replay.guesses import Guess, watched
 from tenantkit.replay.locate import Line, LineFinder, line_in_trace
+from tenantkit.sdk_private import Activation, Command, Completion, watch_commands
 
 
 @dataclass(frozen=True, slots=True)

@@ -18,10 +18,10 @@ from temporalio.converter import DataConverter
 from temporalio.worker import Plugin, Replayer, ReplayerConfig, Worker, WorkerConfig
 
 from tenantkit.histories.quiet import quiet_runtime
-from tenantkit.histories.sdk_private import WORKER_LOGGERS
 from tenantkit.model.errors import UsageError
 from tenantkit.replay.locate import Line, line_in_stack
 from tenantkit.replay.observe import Observation, ObservingRunner, failed_completion
+from tenantkit.sdk_private import WORKER_LOGGERS
 
 _GRACE_SECONDS = 3
 _REPLAYING = ContextVar("tenantkit_replaying", default=False)

@@ -17,7 +17,7 @@ from temporalio.worker import (
     ExecuteActivityInput,
 )
 
-from tenantkit.definitions import Signature, is_handoff
+from tenantkit.definitions import Signature
 from tenantkit.histories.payloads import plain
 from tenantkit.model.fault import Fault
 from tenantkit.model.history import Value
@@ -34,6 +34,7 @@ from tenantkit.runtime.stage import Stage
 from tenantkit.runtime.stand_ins import CHILD_QUEUE, any_activity
 from tenantkit.runtime.values import argument_values, failure_values
 from tenantkit.runtime.whereabouts import line_of_step
+from tenantkit.sdk_private import is_handoff
 
 _LOCAL_RETRY_SECONDS = 2.0
 _MALFORMED = [{"malformed": None}, 0]

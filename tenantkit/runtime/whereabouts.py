@@ -18,9 +18,9 @@ from temporalio.worker import (
     WorkflowOutboundInterceptor,
 )
 
-from tenantkit.histories.sdk_private import watch_commands
 from tenantkit.replay.locate import Line, LineFinder, format_line
 from tenantkit.runtime.journal import LiveRun
+from tenantkit.sdk_private import watch_commands
 
 STACK_QUERY = "__stack_trace"
 

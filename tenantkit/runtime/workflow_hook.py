@@ -19,7 +19,6 @@ from temporalio.worker import (
     WorkflowInstanceDetails,
 )
 
-from tenantkit.definitions import workflow_definition
 from tenantkit.model.errors import UsageError
 from tenantkit.model.fault import Fault
 from tenantkit.model.locator import Envelope
@@ -34,6 +33,7 @@ from tenantkit.runtime.neighbours import claim_all, strangers
 from tenantkit.runtime.stage import Stage
 from tenantkit.runtime.stand_ins import CHILD_QUEUE, AnyWorkflow
 from tenantkit.runtime.whereabouts import Locating, line_of_step, steps_begun
+from tenantkit.sdk_private import workflow_definition
 
 # Under the SDK's two seconds, after which it declares a workflow deadlocked.
 _LONGEST_PAUSE_SECONDS = 1.5

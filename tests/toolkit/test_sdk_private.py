@@ -1,11 +1,15 @@
-"""If one of these fails, the SDK has moved: adapt tenantkit/histories/sdk_private.py."""
+"""If one of these fails, the SDK has moved: adapt tenantkit/sdk_private.py."""
 
 import importlib
 import inspect
+import re
+from pathlib import Path
 
-from temporalio import workflow
+import pytest
+from temporalio import activity, workflow
 
-from tenantkit.histories import sdk_private
+from tenantkit import sdk_private
+from tenantkit.definitions import signature_of
 from tenantkit.replay.steps import _KIND_OF_COMMAND, _WITHDRAWS
 from tests.replay import flows
 
@@ -35,3 +39,28 @@ def test_commands_and_activations_still_have_the_fields_that_we_read():
     known = sdk_private.Command.DESCRIPTOR.fields_by_name
     assert [name for name in (*_KIND_OF_COMMAND, *_WITHDRAWS) if name not in known] == []
     assert "history_length" in sdk_private.Activation.DESCRIPTOR.fields_by_name
+
+
+def test_definitions_still_give_names_and_types():
+    step, flow = signature_of(flows.score), signature_of(flows.Child)
+
+    assert (step.name, step.is_workflow) == ("score", False), "stubs cannot name an activity"
+    assert (flow.name, flow.is_workflow) == ("Child", True), "stubs cannot name a child"
+    assert signature_of(flows.Child.run) == flow, "start_workflow cannot take a run method"
+    assert step.return_type is not None, "contracts have no type to check"
+
+
+def test_asynchronous_completion_is_still_recognised():
+    with pytest.raises(BaseException) as raised:  # noqa: PT011
+        activity.raise_complete_async()
+
+    assert sdk_private.is_handoff(raised.value), "a handed-off activity would stop the clock"
+
+
+def test_no_other_module_uses_a_private_name():
+    private = re.compile(r"temporalio\.bridge|temporalio[\w.]*\._[a-z]|\b(workflow|activity)\._[A-Za-z]")
+    package = Path(sdk_private.__file__).parent
+
+    users = [path.name for path in package.rglob("*.py") if private.search(path.read_text())]
+
+    assert users == ["sdk_private.py"]

@@ -1,11 +1,11 @@
-"""Every private SDK name that replay relies on. `test_sdk_private.py` says which one moved."""
+"""Every private SDK name that tenantkit relies on. `test_sdk_private.py` says which one moved."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from typing import Any
 
-from temporalio import workflow
+from temporalio import activity, workflow
 from temporalio.bridge.proto.workflow_activation import WorkflowActivation as Activation
 from temporalio.bridge.proto.workflow_commands import WorkflowCommand as Command
 from temporalio.bridge.proto.workflow_completion import WorkflowActivationCompletion as Completion
@@ -16,8 +16,11 @@ __all__ = [
     "Activation",
     "Command",
     "Completion",
+    "activity_definition",
+    "is_handoff",
     "is_workflow_class",
     "watch_commands",
+    "workflow_definition",
 ]
 
 WORKER_LOGGERS = (
@@ -32,6 +35,23 @@ LOOP_FUNCTION = "_run_once"
 def is_workflow_class(candidate: object) -> bool:
     """Whether this very class, and not just a base of it, has `@workflow.defn`."""
     return isinstance(candidate, type) and workflow._Definition.from_class(candidate) is not None
+
+
+def workflow_definition(target: Callable[..., Any]) -> Any:
+    """What the SDK knows of a workflow class or its run method; None for anything else."""
+    if isinstance(target, type):
+        return workflow._Definition.from_class(target)
+    return workflow._Definition.from_run_fn(target)
+
+
+def activity_definition(target: Callable[..., Any]) -> Any:
+    """What the SDK knows of an activity; None for anything else."""
+    return activity._Definition.from_callable(target)
+
+
+def is_handoff(error: BaseException) -> bool:
+    """Whether this is what `activity.raise_complete_async` raises."""
+    return isinstance(error, activity._CompleteAsyncError)
 
 
 def watch_commands(on_command: Callable[[], None]) -> Any:

@@ -1,0 +1,15 @@
+"""Prints each figure beside its baseline. Name some of the groups to run only those."""
+
+from __future__ import annotations
+
+import importlib
+import sys
+
+GROUPS = ("replay", "harness", "startup", "scale", "loan")
+
+for group in sys.argv[1:] or GROUPS:
+    if group not in GROUPS:
+        sys.exit(f"there is no group {group!r}; choose from {', '.join(GROUPS)}")
+    for label, ours, baseline, unit in importlib.import_module(f"benchmarks.{group}").measure():
+        figures = f"{ours:8.2f} {unit:<2} {baseline:8.2f} {unit:<2} {ours / baseline:6.2f}x"
+        print(f"{label:<62} {figures}", flush=True)

@@ -1,0 +1,53 @@
+# Copy to .gitlab-ci.yml, and change the lines marked CHANGE.
+stages: [test, gate, deploy]
+
+default:
+  image: python:3.12
+  before_script:
+    # CHANGE: install your project, pytest-xdist and tenantkit.
+    # With tenantkit[offline] nothing is downloaded, and the cache below can go.
+    - pip install -r requirements-dev.txt
+
+variables:
+  TENANTKIT_CACHE: $CI_PROJECT_DIR/.tenantkit/cache
+
+test:
+  stage: test
+  timeout: 30m
+  cache:
+    key:
+      files: [requirements-dev.txt]
+    paths: [.tenantkit/cache]
+  script:
+    # Fetches the server once, before xdist's workers would each try to.
+    - tenantkit doctor
+    - pytest -n auto --junitxml reports/junit.xml --tenantkit-report reports/tenantkit.html --tenantkit-traces reports/traces
+  artifacts:
+    when: always
+    paths: [reports]
+    reports:
+      junit: reports/junit.xml
+
+# Set TEMPORAL_ADDRESS, TEMPORAL_NAMESPACE and TEMPORAL_API_KEY as protected variables.
+replay:
+  stage: gate
+  timeout: 30m
+  rules:
+    - if: $CI_COMMIT_BRANCH == $CI_DEFAULT_BRANCH
+  script:
+    - tenantkit fetch --query 'ExecutionStatus="Running"' --out histories
+    # CHANGE: your workflows' module.
+    - tenantkit replay histories --workflows myapp.workflows --junit reports/replay.xml --report reports/replay.html
+  # The reports hide payload values. The histories do not, so they are not uploaded.
+  artifacts:
+    when: always
+    paths: [reports]
+    reports:
+      junit: reports/replay.xml
+
+deploy:
+  stage: deploy
+  rules:
+    - if: $CI_COMMIT_BRANCH == $CI_DEFAULT_BRANCH
+  script:
+    - ./deploy.sh # CHANGE
