@@ -27,6 +27,7 @@ from tenantkit.histories.payloads import plain
 from tenantkit.model.history import Value
 from tenantkit.model.trace import Message
 from tenantkit.runtime.journal import Actor, LiveRun, acting, given_headers
+from tenantkit.runtime.parking import waiting_for_run
 from tenantkit.runtime.stage import Stage
 from tenantkit.runtime.values import argument_values, failure_values
 from tenantkit.runtime.whereabouts import STACK_QUERY
@@ -73,13 +74,16 @@ class ClientHook(OutboundInterceptor):
             (self._namespace, input.id)
         )
         wants_end = input.event_filter_type == WorkflowHistoryEventFilterType.CLOSE_EVENT
-        if run is None or not (wants_end and input.wait_new_event) or (actor and actor.attempt):
+        if run is None or not (wants_end and input.wait_new_event):
             return events
 
         async def fetch_once_ended(*, page_size: int | None = None) -> None:
+            if actor is not None and actor.attempt is not None:
+                with waiting_for_run(actor.attempt, run, journal):
+                    return await fetch(page_size=page_size)
             if not run.closed:
                 await self._finish(run)
-            await fetch(page_size=page_size)
+            return await fetch(page_size=page_size)
 
         events.fetch_next_page = fetch_once_ended  # type: ignore[method-assign]
         return events

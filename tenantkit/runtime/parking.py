@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import types
-from collections.abc import Callable, Coroutine, Generator
+from collections.abc import Callable, Coroutine, Generator, Iterator
 from datetime import datetime
 from typing import Any
 
@@ -18,7 +18,7 @@ from temporalio.client import Client
 from temporalio.service import RPCError
 
 from tenantkit.runtime.fleet import Life
-from tenantkit.runtime.journal import Attempt, Journal
+from tenantkit.runtime.journal import Attempt, Journal, LiveRun
 from tenantkit.runtime.outstanding import after, earliest
 from tenantkit.runtime.server import RPC_TIMEOUT
 
@@ -74,6 +74,23 @@ async def park(
                     await nudge.wait()
     finally:
         attempt.wakes = None
+        journal.tick()
+
+
+@contextlib.contextmanager
+def waiting_for_run(attempt: Attempt, run: LiveRun, journal: Journal) -> Iterator[None]:
+    """Let time move while an activity only awaits a workflow's result."""
+    info = activity.info() if activity.in_activity() else None
+    # Its own heartbeats are spaced in real time, so a jump would time it out.
+    if info is None or info.is_local or info.heartbeat_timeout or attempt.unanswered:
+        yield
+        return
+    attempt.unanswered, attempt.wakes = True, lambda: journal.now() if run.closed else None
+    journal.tick()
+    try:
+        yield
+    finally:
+        attempt.unanswered, attempt.wakes = False, None
         journal.tick()
 
 

@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from datetime import timedelta
 
 from temporalio import activity, workflow
 from temporalio.common import RawValue, RetryPolicy
 from temporalio.exceptions import ActivityError
 
+from tenantkit.runtime.sdk_versions import RawArguments
+
 CHILD_QUEUE = "tenantkit-stubbed-children"
 
 
 @activity.defn(dynamic=True)
-async def any_activity(args: Sequence[RawValue]) -> None:
+async def any_activity(args: RawArguments) -> None:
     """Brings an unregistered activity as far as the interceptor, which answers or reports it."""
     raise NotImplementedError(f"{activity.info().activity_type} has no real code here to run")
 
@@ -23,7 +24,7 @@ class AnyWorkflow:
     """A stubbed child. It hands its call to an activity, so that stubs work one way for both."""
 
     @workflow.run
-    async def run(self, args: Sequence[RawValue]) -> RawValue:
+    async def run(self, args: RawArguments) -> RawValue:
         try:
             result: RawValue = await workflow.execute_activity(
                 workflow.info().workflow_type,
@@ -38,5 +39,5 @@ class AnyWorkflow:
         return result
 
     @workflow.signal(dynamic=True)
-    def ignore(self, name: str, args: Sequence[RawValue]) -> None:
+    def ignore(self, name: str, args: RawArguments) -> None:
         """A stub takes any signal; the trace still shows it."""

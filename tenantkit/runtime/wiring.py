@@ -16,6 +16,7 @@ from tenantkit.runtime.client_hook import ClientHook
 from tenantkit.runtime.fleet import Life, current_life
 from tenantkit.runtime.journal import LiveRun
 from tenantkit.runtime.runners import unwatched, watched, with_test_tools
+from tenantkit.runtime.sdk_versions import active_config
 from tenantkit.runtime.stage import Stage
 from tenantkit.runtime.stand_ins import AnyWorkflow, any_activity
 
@@ -104,8 +105,8 @@ def stand_in_worker(connection: client.Client, queue: str, workflows: bool) -> w
 def replay_options(life: Life) -> dict[str, Any]:
     """The arguments with which a replayer runs workflows as this worker did."""
     assert life.worker is not None
-    active: dict[str, Any] = dict(life.worker.config(active_config=True))
-    connection = life.config["client"].config(active_config=True)
+    active = active_config(life.worker)
+    connection = active_config(life.config["client"])
     from_client = [
         interceptor
         for interceptor in connection["interceptors"]
