@@ -11,7 +11,7 @@ def explore(adapter, *, only=None, **settings):
     if only:
         settings["rules_out"] = lambda self, path: not all(c.step in only for c in path)
     suite = type("Suite", (ExplorerSuite,), {"adapter": adapter, **settings})()
-    verdicts = suite.examine("test_every_branch_holds", Settings(seed=1)).verdicts
+    verdicts, _ = suite.examine("test_every_branch_holds", Settings(seed=1))
     own = next(verdict for verdict in verdicts if verdict.check == "explorer")
     return own, [finding for verdict in verdicts for finding in verdict.findings if finding.fails]
 
