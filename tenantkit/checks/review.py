@@ -11,10 +11,13 @@ from tenantkit.model.policy import Policy, ReviewRules
 from tenantkit.model.trace import CaseRecord, DecisionRecord, Trace
 from tenantkit.model.verdict import Finding, Verdict
 
+# Real time passes between steps, and more of it on a busy machine.
+_LATENESS = timedelta(seconds=10)
+
 
 def tolerance(deadline: timedelta) -> timedelta:
-    """How far from its deadline an escalation may be, since real time passes between steps."""
-    return min(timedelta(seconds=10), deadline / 4)
+    """How close to a deadline counts as at it."""
+    return min(_LATENESS, deadline / 4)
 
 
 def check_reviews(trace: Trace, policy: Policy) -> Verdict:
@@ -182,7 +185,7 @@ class _Review:
 
     def _deadline(self, deadline: timedelta) -> Iterator[Finding]:
         opened = self.opened[0]
-        latest = (self.opened_by or opened.started) + deadline + tolerance(deadline)
+        latest = (self.opened_by or opened.started) + deadline + _LATENESS
         if len(self.escalations) > 1:
             yield Finding(
                 "review/escalated-twice",

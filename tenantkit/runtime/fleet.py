@@ -20,6 +20,7 @@ from temporalio.worker import Worker
 from tenantkit.definitions import Signature
 from tenantkit.model.errors import UsageError
 from tenantkit.runtime.journal import Journal, log
+from tenantkit.runtime.sdk_versions import active_config
 from tenantkit.runtime.stubs import Stubs
 
 WorkerFactory = Callable[[Client], Any]
@@ -233,7 +234,7 @@ class Fleet:
 
     def life_of(self, worker: Worker) -> Life | None:
         """The record of a worker that was built on one of the scenario's clients."""
-        return self.lives.get(worker.config(active_config=True).get("identity") or "")
+        return self.lives.get(active_config(worker).get("identity") or "")
 
     def _run(self, life: Life, worker: Worker) -> None:
         life.worker = worker

@@ -109,7 +109,7 @@ class Surveyor:
                 continue
             self._look_at_workflow(run, outstanding, picture)
             for scheduled in outstanding.activities.values():
-                self._look_at_activity(run, scheduled, picture, stalled)
+                self._look_at_activity(run, scheduled, picture)
         for began, request, _ in list(self._journal.requests.values()):
             if (
                 request.kind not in ("update", "query")
@@ -250,9 +250,7 @@ class Surveyor:
         elif not held:
             picture.busy.append(f"a workflow task of {run.workflow_id} is running")
 
-    def _look_at_activity(
-        self, run: LiveRun, event: HistoryEvent, picture: Picture, stalled: bool
-    ) -> None:
+    def _look_at_activity(self, run: LiveRun, event: HistoryEvent, picture: Picture) -> None:
         scheduled = event.activity_task_scheduled_event_attributes
         name, queue = scheduled.activity_type.name, scheduled.task_queue.name
         last = self._journal.last_attempt.get((run.run_id, scheduled.activity_id))
@@ -269,7 +267,7 @@ class Surveyor:
         elif (retry := _next_attempt(last, event)) > self._journal.now():
             picture.due.append((earliest(retry, expires) or retry, run))
             return
-        if stalled and self._fleet.is_saturated(run.namespace, queue):
+        if self._fleet.is_saturated(run.namespace, queue):
             picture.blocks(run, expires and expires - TIMEOUT_MARGIN)
         else:
             self._look_at_queued(run, event, name, queue, expires, picture)
