@@ -130,7 +130,9 @@ class Frontier:
     def _consider(self, path: Path, fork: Fork, choice: Choice) -> None:
         key = (fork.step, fork.after, choice.kind, choice.spot, repr(choice.value))
         is_spare = key in self._tried
-        if is_spare and (choice.kind == "failure" or path.fails_a_step):
+        # A third turn of a loop shows nothing that the second did not.
+        turns = sum(dataclasses.replace(c, nth=choice.nth) == choice for c in path.choices)
+        if is_spare and (choice.kind == "failure" or path.fails_a_step or turns >= 2):
             return
         if not self._rules_out((*path.choices, choice)):
             self._tried.add(key)

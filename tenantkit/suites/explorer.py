@@ -66,9 +66,10 @@ class _Exploration:
         self._suite = suite
         self._lab = lab
         self._steering = Steering()
-        # The lab's baselines must stay those of the adapter as the user gave it.
+        # A copy that gathers into the same verdicts and traces.
         self._steered = copy.copy(lab)
         self._steered.adapter = self._steering.installed_in(lab.adapter)
+        self._steered.stops_early = False  # `keep_going` decides that.
         cases = list(suite.cases)
         if lab.can_review and lab.case_options(review=True) not in cases:
             cases.append(lab.case_options(review=True))

@@ -31,6 +31,8 @@ __tracebackhide__ = True
 
 REVIEW, FINISH, SILENCE = "review", "finish", "silence"
 _MAX_REVIEWS = 10
+# The activity that opens a review either returns, or is left for the reviewer to complete.
+_OPEN = ("completed", "handed-off")
 _PAST_THE_DEADLINE = timedelta(seconds=1)
 
 
@@ -135,7 +137,7 @@ class Walk:
             choices = [*self._results(call, nth), Choice(kind="failure", step=call.name, nth=nth)]
             after = sources.get(use, frozenset())
             forks.append(Fork(call.name, nth, after, choices))
-            if use in reviews and call.status == "completed":
+            if use in reviews:
                 nth = reviews.index(use) + 1
                 answers = [
                     Choice(kind="wait", step=REVIEW, nth=nth, value=a) for a in self._answers
@@ -167,7 +169,7 @@ class Walk:
 
         def opens_another(call: Call) -> bool:
             seen = any((c.run_id, c.step_id) == (call.run_id, call.step_id) for c in self._reviews)
-            return not seen and is_step(call, opened) and call.status == "completed"
+            return not seen and is_step(call, opened) and call.status in _OPEN
 
         reached = await run.reaches(opens_another)
         while reached and len(self._reviews) < _MAX_REVIEWS:

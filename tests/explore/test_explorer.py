@@ -4,6 +4,7 @@ from tenantkit import Settings, UsageError
 from tenantkit.suites.base import KnownDefect
 from tenantkit.suites.explorer import ExplorerSuite
 from tests.explore.parcels import Parcels
+from tests.platforms.shipping.full_adapter import Platform as Shipping
 
 
 def explore(adapter, *, only=None, **settings):
@@ -89,6 +90,12 @@ def test_ruling_everything_out_is_no_pass():
 def test_it_can_go_on_past_a_broken_path(setting):
     verdict, _ = explore(Parcels("enum"), only=["weigh"], max_combinations=0, **setting)
     assert verdict.examined["paths"] == 4
+
+
+def test_a_review_that_is_an_activity_completed_from_outside_gets_each_answer():
+    verdict, findings = explore(Shipping(), only=["review"], cases=[{"review": True}])
+    assert findings == []
+    assert verdict.examined["paths"] == 5
 
 
 class Signed(Parcels):

@@ -58,7 +58,9 @@ def test_asynchronous_completion_is_still_recognised():
 
 
 def test_no_other_module_uses_a_private_name():
-    private = re.compile(r"temporalio\.bridge|temporalio[\w.]*\._[a-z]|\b(workflow|activity)\._[A-Za-z]")
+    private = re.compile(
+        r"temporalio\.bridge|temporalio[\w.]*\._[a-z]|\b(workflow|activity)\._[A-Za-z]"
+    )
     package = Path(sdk_private.__file__).parent
 
     users = [path.name for path in package.rglob("*.py") if private.search(path.read_text())]
