@@ -132,7 +132,13 @@ class _Exploration:
         self._reached |= {f"activity {call.name}" for call in kit.trace.calls}
         if not path.choices and kit.trace.cases[0].status != "completed":
             return []  # Every path from here would only repeat the finding.
-        return walks[0].forks(kit.trace)
+        forks = walks[0].forks(kit.trace)
+        met = {(fork.step, fork.nth) for fork in forks}
+        missed = [choice for choice in path.choices if (choice.step, choice.nth) not in met]
+        if missed and not lab.is_violated:
+            lab.add(Verdict("explorer", (_unrepeatable(missed[0]),)), when=when)
+            return []
+        return forks
 
     def _tenants(self) -> list[Tenant]:
         """Two, of different regions if possible, so that a leak or a fixed region shows."""
@@ -220,6 +226,16 @@ def _crashes(trace: Trace) -> Iterator[Finding]:
                 places=(at_call("found", call),),
                 likely="a field or key that nothing on this path wrote",
             )
+
+
+def _unrepeatable(choice: Choice) -> Finding:
+    return Finding(
+        "explorer/not-repeatable",
+        f"the case did not come to {choice.step} again, so this was never tried: {choice}",
+        severity="inconclusive",
+        likely="a result that depends on chance or on an earlier scenario: stub it in the "
+        "adapter, or reset it in world()",
+    )
 
 
 def _adapter_error(error: Exception) -> Finding:

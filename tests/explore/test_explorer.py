@@ -3,7 +3,7 @@ import pytest
 from tenantkit import Settings, UsageError
 from tenantkit.suites.base import KnownDefect
 from tenantkit.suites.explorer import ExplorerSuite
-from tests.explore.parcels import Parcels
+from tests.explore.parcels import Parcels, Scan
 from tests.platforms.shipping.full_adapter import Platform as Shipping
 
 
@@ -129,6 +129,18 @@ def test_an_adapter_that_knows_only_the_usual_result_gives_a_finding():
     _, [finding] = explore(Narrow(), only=["ship"])
     assert finding.code == "explorer/adapter-error"
     assert "ship fails" in finding.detail
+
+
+def test_a_choice_that_was_never_made_is_no_pass():
+    scans = iter([Scan(suspicious=True)])
+
+    class Fickle(Parcels):
+        def stubs(self, kit):
+            kit.stub("scan").returns(next(scans, Scan()))
+
+    _, [finding] = explore(Fickle(), only=["inspect"])
+    assert finding.code == "explorer/not-repeatable"
+    assert finding.message.endswith("inspect fails")
 
 
 def test_wrong_settings_are_all_named():
