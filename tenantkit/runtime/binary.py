@@ -73,7 +73,8 @@ def find_dev_server() -> Binary:
     """Temporal's CLI, which holds the dev server."""
     if given := os.getenv("TENANTKIT_DEV_SERVER"):
         return Binary(given, "from TENANTKIT_DEV_SERVER", _DEV_SERVER_REMEDY)
-    return Binary(shutil.which("temporal") or "temporal", "looked for on PATH", _DEV_SERVER_REMEDY)
+    path = shutil.which("temporal")
+    return Binary(path or "temporal", "on PATH" if path else "not on PATH", _DEV_SERVER_REMEDY)
 
 
 def cache_folder() -> Path:

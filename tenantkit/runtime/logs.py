@@ -56,6 +56,17 @@ def capturing_logs(journal: Journal) -> Iterator[None]:
 
     root, handler = logging.getLogger(), Handler()
     level = root.level
+    consoles = [other for other in root.handlers if type(other) is logging.StreamHandler]
+
+    def was_wanted(line: logging.LogRecord) -> bool:
+        """Lowering the root's level must not put more on the user's console."""
+        logger = logging.getLogger(line.name)
+        while logger.parent is not None and not logger.level:
+            logger = logger.parent
+        return logger is not root or line.levelno >= level
+
+    for console in consoles:
+        console.addFilter(was_wanted)
     # The list is changed in place, because loggers that are already in use hold on to it.
     processors = structlog.get_config()["processors"]
     root.addHandler(handler)
@@ -67,5 +78,7 @@ def capturing_logs(journal: Journal) -> Iterator[None]:
     finally:
         root.removeHandler(handler)
         root.setLevel(level)
+        for console in consoles:
+            console.removeFilter(was_wanted)
         if processor in processors:
             processors.remove(processor)

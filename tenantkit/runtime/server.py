@@ -162,7 +162,14 @@ def _take(binary: Binary, arguments: Callable[[int], Sequence[str]]) -> ServerPr
 async def _connect(process: ServerProcess, settings: Settings, **options: Any) -> Client:
     try:
         async with asyncio.timeout(min(_START_SECONDS, settings.timeout)):
-            return await Client.connect(process.address, runtime=quiet_runtime(), **options)
+            while True:
+                try:
+                    return await Client.connect(process.address, runtime=quiet_runtime(), **options)
+                except RuntimeError as error:
+                    # The dev server's port opens before the server behind it is ready.
+                    if "Unavailable" not in str(error) or process.death():
+                        raise
+                await asyncio.sleep(0.05)
     except (RuntimeError, TimeoutError) as error:
         problem = f"listens but does not answer as Temporal does: {str(error) or 'timed out'}"
         raise process.death() or process.error(problem) from None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import AbstractAsyncContextManager
 from datetime import timedelta
@@ -78,6 +79,8 @@ class Wiring(client.Plugin, worker.Plugin):
         assert life is not None
         life.worker = worker
         current_life.set(life)
+        # At shutdown the SDK warns of attempts that the harness left unanswered on purpose.
+        warnings.filterwarnings("ignore", "Cannot find activity to cancel", UserWarning)
         try:
             await next(worker)
         finally:

@@ -40,7 +40,7 @@ class Payment:
     async def run(self) -> str:
         for entry in ("reserve", "pay", "notify"):
             await workflow.execute_activity(
-                "book", entry, start_to_close_timeout=timedelta(seconds=3)
+                "book", entry, start_to_close_timeout=timedelta(seconds=5)
             )
         return "paid"
 

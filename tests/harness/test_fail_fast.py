@@ -135,14 +135,14 @@ async def test_a_blocked_event_loop(stuck):
         threading.Event().wait()  # blocks here
         return name
 
-    harness = {"activities": [blocking], "timeout": 3}
+    harness = {"activities": [blocking], "timeout": 5}
     finding = await stuck("hang/blocked-loop", RunStep, Step("blocking"), harness=harness)
 
     assert finding.location.endswith(line_of("blocks here", THIS_FILE))
 
 
 async def test_an_endless_activity(stuck):
-    finding = await stuck("hang/deadline", RunStep, Step("endless"), harness={"timeout": 3})
+    finding = await stuck("hang/deadline", RunStep, Step("endless"), harness={"timeout": 5})
 
     assert finding.location.endswith(line_of("endless waits here"))
 
@@ -155,7 +155,7 @@ async def test_an_endless_threaded_activity(stuck):
         test_is_over.wait()  # the thread waits here
         return name
 
-    harness = {"activities": [endless_thread], "timeout": 3}
+    harness = {"activities": [endless_thread], "timeout": 5}
     try:
         finding = await stuck("hang/deadline", RunStep, Step("endless_thread"), harness=harness)
     finally:

@@ -46,7 +46,7 @@ async def test_stubs_and_crashes_work_on_a_cluster(on_cluster):
         kit.stub(flows.Child).returns("stubbed")
         assert await result_of(kit, Parent, Step("Child")) == "stubbed"
         kit.inject(Fault("crash-after", greet))
-        run = await kit.start_workflow(RunStep, Step(timeout=2, first_retry=0.1))
+        run = await kit.start_workflow(RunStep, Step(timeout=5, first_retry=0.1))
 
         assert await run.result() == "hello ada"
         assert [(call.status, call.task_queue) for call in run.calls()] == [

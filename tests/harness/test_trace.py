@@ -1,11 +1,14 @@
 import dataclasses
+import io
+import logging
 
+from temporalio import activity
 from temporalio.api.common.v1 import Payload
 from temporalio.converter import DataConverter, PayloadCodec
 
 from tenantkit import Fault, Settings, load_trace, save_trace
 from tests.harness import flows
-from tests.harness.flows import Countdown, Parent, Step, greet
+from tests.harness.flows import Countdown, Parent, RunStep, Step, greet
 from tests.harness.support import EVERYTHING, HOUR, Greetings, result_of, whole
 
 
@@ -61,6 +64,24 @@ async def test_a_trace_holds_what_histories_omit_and_survives_saving(tenant_harn
     failed, _, local = trace.calls
     assert (failed.status, local.kind) == ("failed", "local-activity")
     assert case.case.canary in data_of(local, "input")[0]
+
+
+async def test_log_lines_are_recorded_but_not_made_louder(tenant_harness, monkeypatch):
+    def chatty(name):
+        activity.logger.info("a detail")
+        activity.logger.warning("a warning")
+        return name
+
+    console, root = io.StringIO(), logging.getLogger()
+    monkeypatch.setattr(root, "handlers", [logging.StreamHandler(console)])
+    monkeypatch.setattr(root, "level", logging.WARNING)
+    async with tenant_harness(**EVERYTHING) as kit:
+        kit.stub(greet).runs(chatty)
+        await result_of(kit, RunStep, Step())
+
+    recorded = str([message.values for message in kit.trace.messages if message.kind == "log"])
+    assert ("a detail" in recorded, "a warning" in recorded) == (True, True)
+    assert ("a detail" in console.getvalue(), "a warning" in console.getvalue()) == (False, True)
 
 
 async def test_the_same_seed_gives_the_same_data(tenant_harness):
