@@ -18,7 +18,7 @@ from tenantkit import Stuck
 from tenantkit.runtime.sdk_versions import RawArguments
 from tests.harness import flows
 from tests.harness.flows import Approval, Parent, RunStep, Sleeper, Step, greet
-from tests.harness.support import DAY, EVERYTHING, HOUR, line_of, only_finding, result_of
+from tests.harness.support import DAY, EVERYTHING, HOUR, line_of, only_finding, result_of, whole
 
 
 def with_worker_options(**options):
@@ -70,6 +70,16 @@ async def test_a_stuck_run_has_its_line_however_it_is_run(tenant_harness, option
 
     location = only_finding(caught, "hang/waits-forever").location
     assert location.endswith(line_of("waits for approval"))
+
+
+async def test_time_moves_while_held_calls_fill_every_slot(tenant_harness):
+    async with tenant_harness(**with_worker_options(max_concurrent_activities=1)) as kit:
+        kit.stub(greet).takes(HOUR)
+        began, step = kit.now, Step(timeout=2 * flows.HOUR)
+        runs = [await kit.start_workflow(RunStep, step) for _ in range(3)]
+
+        assert [await run.result() for run in runs] == ["hello ada"] * 3
+        assert whole(HOUR, kit.now - began) == 3
 
 
 async def test_the_result_of_an_update_with_start_moves_time(tenant_harness):
