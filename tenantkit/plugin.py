@@ -188,12 +188,26 @@ def pytest_runtest_makereport(
     report = yield
     if call.when == "call" and _wants_digests(item.config):
         _attach_digest(item, call, report)
+    if report.failed and call.excinfo and os.getenv("GITHUB_ACTIONS") == "true":
+        _attach_annotations(item, call.excinfo.value, report)
     if call.when == "call" and item.stash.get(_HARNESSES, None):
         from tenantkit.runtime.aftermath import attend_to
 
-        attend_to(item, report, item.stash[_HARNESSES])
+        attend_to(item, report, item.stash[_HARNESSES], call.excinfo and call.excinfo.value)
         item.stash[_HARNESSES].clear()
     return report
+
+
+def _attach_annotations(item: pytest.Item, error: BaseException, report: pytest.TestReport) -> None:
+    errors = sys.modules.get("tenantkit.model.errors")
+    if errors is not None and isinstance(error, errors.CheckFailed):
+        from tenantkit.report.annotations import format_annotation
+
+        first_of_each = {finding.code: finding for finding in reversed(error.findings)}
+        vars(report)["tenantkit_annotations"] = [
+            format_annotation(finding, source=str(item.path), context=f"in {item.nodeid}")
+            for finding in first_of_each.values()
+        ]
 
 
 def _attach_digest(
@@ -213,7 +227,10 @@ def _attach_digest(
 
 
 def pytest_terminal_summary(terminalreporter: Any) -> None:
-    """List what was skipped or is a known defect, so that neither passes for a pass."""
+    """Annotate findings on GitHub, and list skips and known defects, lest they look passed."""
+    for report in terminalreporter.stats.get("failed", ()):
+        for annotation in getattr(report, "tenantkit_annotations", ()):
+            terminalreporter.line(annotation)
     lines = [
         f"{report.nodeid}: {value}"
         for reports in terminalreporter.stats.values()

@@ -163,6 +163,7 @@ class _Review:
         ignored = (
             not approved if timely[0].approve else bool(self.rules.refused) and not self.refusals
         )
+        ignored |= timely[0].approve and "stalled" in self.case.labels and not all(self.gated)
         if (ignored or escalated) and self._had_its_chance():
             yield Finding(
                 "review/decision-lost",

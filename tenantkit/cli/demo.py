@@ -9,6 +9,7 @@ import shutil
 import sys
 import tempfile
 from collections.abc import Sequence
+from contextlib import chdir
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -79,7 +80,7 @@ def _run_copy(
     """A copy, so that a bug can be planted, and so that the user's own `workflows` stay apart."""
     from tenantkit.adapter import policy_of
 
-    with tempfile.TemporaryDirectory(prefix="tenantkit-demo-") as folder:
+    with tempfile.TemporaryDirectory(prefix="tenantkit-demo-") as folder, chdir(folder):
         for name in _FOLDERS:
             shutil.copytree(
                 example / name, Path(folder, name), ignore=shutil.ignore_patterns("__pycache__")

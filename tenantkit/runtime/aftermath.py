@@ -10,20 +10,27 @@ from pathlib import Path
 import pytest
 
 from tenantkit.histories.store import record_history, safe_name
-from tenantkit.model.errors import UsageError
+from tenantkit.model.errors import CheckFailed, UsageError
 from tenantkit.model.store import save_trace
 from tenantkit.model.trace import Trace
 from tenantkit.report.recap import format_recap
 from tenantkit.runtime.harness import Harness
 
+_LOG_LINES = 20
 
-def attend_to(item: pytest.Item, report: pytest.TestReport, harnesses: Sequence[Harness]) -> None:
+
+def attend_to(
+    item: pytest.Item, report: pytest.TestReport, harnesses: Sequence[Harness], error: object
+) -> None:
     """Explain a failure with its timeline and seed, or record a pass if that was asked for."""
     config = item.config
     if report.failed:
         traces = list(filter(None, map(trace_of, harnesses)))
+        if len(traces) > 1:
+            report.sections[:] = [(name, _tail(name, text)) for name, text in report.sections]
         if traces:
-            report.sections.append(("tenantkit", _explain(item, traces[-1], harnesses[-1])))
+            culprit = _culprit(traces, error)
+            report.sections.append(("tenantkit", _explain(item, culprit, harnesses[-1])))
     elif report.passed and (folder := config.getoption("--tenantkit-record")):
         for harness in harnesses:
             # A run that was made to go wrong is no reference for the next deploy.
@@ -39,6 +46,21 @@ def trace_of(harness: Harness) -> Trace | None:
     with contextlib.suppress(UsageError):
         return harness.trace
     return None
+
+
+def _culprit(traces: Sequence[Trace], error: object) -> Trace:
+    """The first scenario that a finding points into, or else the last."""
+    findings = error.findings if isinstance(error, CheckFailed) else ()
+    run_ids = {place.run_id for finding in findings for place in finding.places}
+    return next((t for t in traces if any(run.run_id in run_ids for run in t.runs)), traces[-1])
+
+
+def _tail(section: str, text: str) -> str:
+    """A suite's rule logs a traceback for every fault of every scenario, burying the finding."""
+    lines = text.splitlines()
+    if not section.startswith("Captured log") or len(lines) <= _LOG_LINES:
+        return text
+    return "\n".join([f"… {len(lines) - _LOG_LINES} earlier lines", *lines[-_LOG_LINES:]])
 
 
 def _explain(item: pytest.Item, trace: Trace, harness: Harness) -> str:

@@ -89,7 +89,7 @@ class Clock:
                 if done():
                     break
                 family = set(focus.family())
-                state = (self._surveyor.runs_ended, [len(run.events) for run in family])
+                state = (self._surveyor.follower.runs_ended, [len(run.events) for run in family])
                 own_due = self._callbacks or any(run in family for _, run in picture.due)
                 if state != hope or own_due or picture.busy:
                     hope, hopeful_at = state, time.monotonic()
@@ -160,8 +160,8 @@ class SkippingClock(Clock):
             elif len(lasting) < len(picture.blocked):
                 probe = _SHORTEST_PROBE  # A timeout is about to fire, in real time.
             elif stalled and not picture.busy and probe >= _PROBE_THAT_PROVES_A_LEAK:
-                surveyor.leaked_locks += 1
-                log.debug("the server leaked a lock", total=surveyor.leaked_locks)
+                surveyor.follower.leaked_locks += 1
+                log.debug("the server leaked a lock", total=surveyor.follower.leaked_locks)
             elif skipped:
                 await asyncio.sleep(0.002)
             else:
@@ -187,7 +187,7 @@ class SkippingClock(Clock):
     async def _sleep(self, length: timedelta, blocked: int) -> None:
         duration = Duration()
         duration.FromTimedelta(length)
-        unlocks = 1 + blocked + self._surveyor.leaked_locks
+        unlocks = 1 + blocked + self._surveyor.follower.leaked_locks
         await asyncio.gather(*(self._unlock_for(duration) for _ in range(unlocks)))
 
     async def _unlock_for(self, duration: Duration) -> None:

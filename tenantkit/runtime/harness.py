@@ -144,6 +144,8 @@ class Harness:
             except BaseException:
                 await self._salvage()
                 raise
+            # From here on there is no wait of the test's that it could interrupt.
+            await scenario.watchdog.stop()
         checks = self._checks
         if checks is None:
             checks = judgement.default_checks(trace, scenario.policy)
@@ -206,7 +208,9 @@ class Harness:
         async with scenario.watchdog.waiting(f"the start of {owner.name}'s {case.key}"):
             with scenario.acting_as(owner):
                 try:
-                    handle = await resolved(self.adapter.start(scenario.client(owner), case))
+                    handle = await scenario.see_through(
+                        self.adapter.start(scenario.client(owner), case)
+                    )
                 except Exception as error:
                     started.refusal = error
                     raise
@@ -342,7 +346,7 @@ class Harness:
                 async with scenario.watchdog.waiting("the adapter's spent()"):
                     reading = self.adapter.spent(scenario.client(tenant), tenant)
                     spent[tenant.name] = await resolved(reading)
-        await scenario.surveyor.refresh()
+        await scenario.follower.refresh()
         active = {s.case.tenant.name for s in self._cases if s.run and not s.run.latest.closed}
         scenario.journal.checkpoints.append(
             Checkpoint(
@@ -450,5 +454,5 @@ class Harness:
         await scenario.watchdog.stop()
         with contextlib.suppress(Exception):
             async with asyncio.timeout(0 if scenario.server.death() else _SALVAGE_SECONDS):
-                await scenario.surveyor.refresh(everything=True)
+                await scenario.follower.refresh(everything=True)
         self._trace = await collect_trace(scenario, self._cases, ask=False)

@@ -50,6 +50,8 @@ class LiveRun:
     children: list[LiveRun] = field(default_factory=list)
     events: list[HistoryEvent] = field(default_factory=list)
     stale: bool = True
+    changed_at: float = 0.0
+    """The real time at which new events were last fetched."""
     closed: bool = False
     stubbed: bool = False
     tasks: list[int] = field(default_factory=list)

@@ -44,6 +44,8 @@ class Outstanding:
     """The last event of a workflow task that is scheduled or started."""
     task_timeout: timedelta = timedelta(seconds=10)
     activities: dict[int, HistoryEvent] = field(default_factory=dict)
+    ended: set[str] = field(default_factory=set)
+    """The ids of the activities that have ended."""
     timers: dict[str, datetime] = field(default_factory=dict)
     in_transit: dict[int, str] = field(default_factory=dict)
     """Child starts, signals and cancellations that the server has yet to deliver."""
@@ -86,7 +88,8 @@ def read_outstanding(events: Sequence[HistoryEvent]) -> Outstanding:
         elif kind == "ActivityTaskScheduled":
             found.activities[event.event_id] = event
         elif kind in _ENDS_ACTIVITY:
-            found.activities.pop(attributes.scheduled_event_id, None)
+            if scheduled := found.activities.pop(attributes.scheduled_event_id, None):
+                found.ended.add(scheduled.activity_task_scheduled_event_attributes.activity_id)
         elif kind == "TimerStarted":
             fires = time_of(event) + attributes.start_to_fire_timeout.ToTimedelta()
             found.timers[attributes.timer_id] = fires

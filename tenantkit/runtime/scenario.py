@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import asyncio
 import hashlib
 import tempfile
 from collections.abc import Iterator
 from contextlib import AsyncExitStack, contextmanager
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 from temporalio.client import Client
 
@@ -19,7 +22,8 @@ from tenantkit.runtime.deadman import interrupting_blocked_loop
 from tenantkit.runtime.diagnosis import did_you_mean
 from tenantkit.runtime.faults import Faults
 from tenantkit.runtime.fleet import Fleet
-from tenantkit.runtime.hooks import enter_world
+from tenantkit.runtime.follower import Follower
+from tenantkit.runtime.hooks import enter_world, resolved
 from tenantkit.runtime.journal import Actor, Journal, LiveRun, acting
 from tenantkit.runtime.logs import capturing_logs
 from tenantkit.runtime.server import DevServer, Server, TimeSkippingServer
@@ -32,6 +36,7 @@ from tenantkit.runtime.wiring import Wiring, stand_in_worker
 
 __tracebackhide__ = True
 
+_SLOW_START_SECONDS = 0.5
 _SERVERS: dict[str, type[Server]] = {
     "time-skipping": TimeSkippingServer,
     "dev": DevServer,
@@ -70,7 +75,8 @@ class Scenario:
             max_attempts=max_attempts,
             workflow_cache=workflow_cache,
         )
-        self.surveyor = Surveyor(self.journal, self.fleet, self.server.suffix)
+        self.follower = Follower(self.journal, self.fleet, self.server.suffix)
+        self.surveyor = Surveyor(self.journal, self.fleet, self.follower)
         self.watchdog = Watchdog(self.stage, self.surveyor, settings.timeout)
         self.canaries = {tenant.name: _canary(settings.seed, tenant) for tenant in adapter.tenants}
         self.default_namespace = self.server.default_namespace(
@@ -142,6 +148,22 @@ class Scenario:
         if not await self.run_out(run):
             finding = await self.watchdog.waits_for_ever(run, f"the result of {run.workflow_id}")
             raise self.journal.stuck(finding)
+
+    async def see_through(self, start: Any) -> Any:
+        """Await a case's start. If it waits on an update's answer, move time until that comes."""
+        task = asyncio.ensure_future(resolved(start))
+        try:
+            while not (await asyncio.wait([task], timeout=_SLOW_START_SECONDS))[0]:
+                for token, (_, request, attempt) in list(self.journal.requests.items()):
+                    run = self.journal.newest.get((request.namespace, request.workflow_id))
+                    if run and request.kind == "update" and attempt is None:
+                        await self.clock.run_until(partial(self._is_answered, token), run)
+            return task.result()
+        finally:
+            task.cancel()
+
+    def _is_answered(self, token: object) -> bool:
+        return token not in self.journal.requests
 
     async def _connect(self, namespace: str) -> Client:
         options = dict(self.adapter.client_options)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import dataclasses
+import functools
 import inspect
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
@@ -85,6 +86,8 @@ class Suite:
     known_defects: Sequence[KnownDefect] = ()
     extra_checks: Sequence[Check] = ()
     """Functions from a trace and a policy to a verdict, which judge every scenario too."""
+    max_attempts: int = 25
+    """How often an activity may fail under a retry policy that never gives up."""
     needs: ClassVar[tuple[str, ...]] = ()
 
     def __init_subclass__(cls) -> None:
@@ -103,10 +106,14 @@ class Suite:
         """Run one rule outside pytest, as far as its first violation."""
         settings = settings or Settings()
         self._validate(name)
-        lab = Lab(self.adapter, Harness, settings, self.extra_checks)
+        lab = self._lab(Harness, settings)
         lab.stops_early = True
         self._run(name, lab)
         return lab.verdicts, lab.traces
+
+    def _lab(self, make: Callable[..., Harness], settings: Settings) -> Lab:
+        make = functools.partial(make, max_attempts=self.max_attempts)
+        return Lab(self.adapter, make, settings, self.extra_checks)
 
     def _run(self, name: str, lab: Lab) -> None:
         try:
@@ -130,7 +137,7 @@ class Suite:
         if missing:
             leave_unchecked(f"skipped: {excuse}")
             pytest.skip(str(excuse))
-        lab, unreachable = Lab(self.adapter, make, settings, self.extra_checks), None
+        lab, unreachable = self._lab(make, settings), None
         try:
             self._run(name, lab)
         except NeedsTimeSkipping as error:
@@ -183,7 +190,7 @@ class Suite:
         for name in sorted(self.rules(), key=lambda n: self._key(n, settings) not in _codes_found):
             if gone and not self._validate(name, excused=True):
                 if self._key(name, settings) not in _codes_found:
-                    self._run(name, Lab(self.adapter, tenant_harness, settings, self.extra_checks))
+                    self._run(name, self._lab(tenant_harness, settings))
                 gone -= _codes_found[self._key(name, settings)]
         findings = [
             Finding(

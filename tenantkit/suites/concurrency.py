@@ -8,7 +8,7 @@ from datetime import timedelta
 
 from temporalio.exceptions import ApplicationError
 
-from tenantkit.adapter import Concurrency
+from tenantkit.adapter import Concurrency, StepRef
 from tenantkit.definitions import step_name
 from tenantkit.model.tenant import Tenant
 from tenantkit.runtime.handle import CaseHandle
@@ -18,6 +18,8 @@ from tenantkit.suites.base import Suite, rule
 from tenantkit.suites.lab import Lab, RuleEnded
 
 _OVER = 2
+# A case may wait for its permit by failing and being retried.
+_POLLS = 10_000
 
 
 class ConcurrencySuite(Suite):
@@ -39,7 +41,7 @@ class ConcurrencySuite(Suite):
         group = _groups(lab)[0]
         steps = (await lab.baseline(group[0])).steps
         earlier = itertools.takewhile(lambda step: step != step_name(self._cap.step), steps)
-        async with lab.scenario("concurrency") as kit:
+        async with lab.scenario("concurrency", max_attempts=_POLLS) as kit:
             hold = kit.stub(self._cap.step).holds()
             gates = [kit.stub(step).holds() for step in earlier]
             runs = await _start(kit, group, _OVER)
@@ -52,17 +54,27 @@ class ConcurrencySuite(Suite):
 
     @rule()
     async def test_permits_return_after_failure(self, lab: Lab) -> None:
-        """A full set of cases fails in the capped step, and a new set must all get in.
+        """Cases fail in the capped step and in each later one, and a full set must then get in.
 
         A failure means that the permit is not released on the error path.
         """
 
         async def fail(kit: Harness, group: Sequence[Tenant]) -> None:
-            error = ApplicationError("failed by tenantkit", non_retryable=True)
-            failing = kit.stub(self._cap.step).raises(error)
-            await lab.complete_all(kit, await _start(kit, group))
-            failing.remove()
+            async def failing_at(step: StepRef) -> CaseHandle:
+                error = ApplicationError("failed by tenantkit", non_retryable=True)
+                failing = kit.stub(step).raises(error)
+                run = await kit.start(group[0])
+                await lab.complete(kit, run)
+                failing.remove()
+                return run
 
+            # What also runs before or after that failure may be what gives the permit back.
+            spared = (await failing_at(self._cap.step)).path
+            for step in steps:
+                if step not in spared:
+                    await failing_at(step)
+
+        steps = (await lab.baseline(_groups(lab)[0][0])).steps
         await self._refill_after(lab, fail)
 
     @rule()
@@ -96,8 +108,9 @@ class ConcurrencySuite(Suite):
             hold = kit.stub(self._cap.step).holds()
             runs = await _start(kit, group)
             await self._admit(kit)
-            # Some platforms look for dead holders only while somebody is waiting.
-            waiter = await _start(kit, group[:1], 1 - (group[0].max_concurrent or 0))
+            # Some platforms look for dead holders only while somebody waits. Polling does that.
+            waiters = 0 if self._cap.admit_within else 1
+            waiter = await _start(kit, group[:1], waiters - (group[0].max_concurrent or 0))
             await kit.settle()
             for run in runs:
                 await run.terminate()
@@ -122,7 +135,7 @@ class ConcurrencySuite(Suite):
                 "add a tenant that has a cap of its own",
             )
             raise RuleEnded
-        async with lab.scenario("concurrency") as kit:
+        async with lab.scenario("concurrency", max_attempts=_POLLS) as kit:
             hold = kit.stub(self._cap.step).holds()
             runs = await _start(kit, first, _OVER)
             await kit.settle()
@@ -136,7 +149,7 @@ class ConcurrencySuite(Suite):
         self, lab: Lab, upset: Callable[[Harness, Sequence[Tenant]], Awaitable[None]]
     ) -> None:
         group = _groups(lab)[0]
-        async with lab.scenario("concurrency") as kit:
+        async with lab.scenario("concurrency", max_attempts=_POLLS) as kit:
             await upset(kit, group)
             kit.stub(self._cap.step).holds()
             await _start(kit, group)

@@ -10,6 +10,9 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from typing import Any
 
+from temporalio.client import WorkflowExecutionStatus
+from temporalio.service import RPCError, RPCStatusCode
+
 from tenantkit.adapter import Adapter, policy_of, provides
 from tenantkit.checks.comparison import ending
 from tenantkit.checks.steps import at_case
@@ -159,20 +162,35 @@ class Lab:
         """Take a case as far as a step, with an approval or the adapter's `finish` if need be."""
         await kit.settle()
         if not run.calls(step):
-            if not self._is_reviewed(run):
-                await resolved(kit.adapter.finish(run))
-            elif await run.reaches_review():
+            if self._is_reviewed(run) and await run.reaches_review():
                 await run.decide(True)
+            await self.finish(kit, run)
         await run.reaches(step)
 
     async def complete(self, kit: Harness, run: CaseHandle, *, approve: bool = True) -> bool:
         """Take a case to its end, deciding its review if it has one. False if it never ends."""
-        if not self._is_reviewed(run):
-            await resolved(kit.adapter.finish(run))
-        elif await run.reaches_review():
-            ended: bool = await self.alongside(await self.sending(run.decide(approve)), run.ends())
+        if self._is_reviewed(run) and await run.reaches_review():
+            deciding = await self.sending(run.decide(approve))
+            ended: bool = await self.alongside(deciding, self.see_out(kit, run))
             return ended
+        return await self.see_out(kit, run)
+
+    async def see_out(self, kit: Harness, run: CaseHandle) -> bool:
+        """Take a case that needs no more decisions to its end. False if it never ends."""
+        await self.finish(kit, run)
         return await run.ends()
+
+    async def finish(self, kit: Harness, run: CaseHandle) -> None:
+        """Call the adapter's `finish` once the case is at rest, unless it has ended by then."""
+        if not provides(self.adapter, "finish"):
+            return
+        await kit.settle()
+        try:
+            if (await run.handle.describe()).status == WorkflowExecutionStatus.RUNNING:
+                await resolved(kit.adapter.finish(run))
+        except RPCError as error:
+            if error.status != RPCStatusCode.NOT_FOUND:
+                raise
 
     async def complete_all(self, kit: Harness, runs: Sequence[CaseHandle]) -> None:
         """Take each case to its end."""
@@ -216,17 +234,19 @@ class Lab:
         """The tenant's case run alone. It is kept, as every rule starts from it."""
         key = (id(self.adapter), dataclasses.replace(self.settings, rerun=""), tenant.name, review)
         if key not in _baselines:
-            async with self.scenario(when=f"running {tenant.name} alone") as kit:
+            async with self.scenario(
+                when=f"running {tenant.name} alone{', with a review' * review}"
+            ) as kit:
                 await self.run_case(kit, tenant, review=review)
             # The adapter is kept too, so that its id is never another's.
-            _baselines[key] = (self.adapter, self._baseline_from(kit.trace, kit.histories))
+            _baselines[key] = (self.adapter, self._baseline_from(kit.trace, kit.histories, review))
         return _baselines[key][1]
 
     def _is_reviewed(self, run: CaseHandle) -> bool:
         wanted = self.case_options(review=True)
         return self.can_review and all(run.case.options.get(k) == v for k, v in wanted.items())
 
-    def _baseline_from(self, trace: Trace, histories: Sequence[History]) -> Baseline:
+    def _baseline_from(self, trace: Trace, histories: Sequence[History], review: bool) -> Baseline:
         case = trace.cases[0]
         calls = [call for call in trace.calls_of(case) if call.kind != "child"]
         if case.status != "completed" or not calls:
@@ -237,7 +257,7 @@ class Lab:
                 places=(at_case(case),),
                 likely="correct the adapter's start(), or add finish() if a case awaits a message",
             )
-            self.add(Verdict("suite", (finding,)))
+            self.add(Verdict("suite", (finding,)), when="with its review approved" * review)
             raise RuleEnded
         uses = {(call.run_id, call.step_id): call for call in reversed(calls)}
         scheduled = (

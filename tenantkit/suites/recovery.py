@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections import Counter
 from collections.abc import AsyncIterator, Iterator, Sequence
 from typing import Any
 
+from temporalio.service import RPCError
+
+from tenantkit.adapter import provides
 from tenantkit.model.fault import ActivityFaultKind, Fault
 from tenantkit.model.tenant import Tenant
 from tenantkit.model.trace import Trace
@@ -100,7 +104,7 @@ class RecoverySuite(Suite):
 
     @rule()
     async def test_cancellation_at_each_step_is_compensated(self, lab: Lab) -> None:
-        """The case is cancelled as each step has had its effect, and again as it cleans up.
+        """The case is cancelled after each step's effect and at each wait; its clean-up is crashed.
 
         Register each compensation before its step, and shield it from cancellation.
         """
@@ -114,6 +118,10 @@ class RecoverySuite(Suite):
                 for name in sorted(cleaning - interrupted):
                     await _cancelled_at(lab, step, Fault("crash-after", name, tenant=victim.name))
                 interrupted |= cleaning
+        if provides(self.adapter, "finish"):
+            await _cancelled_while_waiting(lab, review=False)
+        if lab.can_review:
+            await _cancelled_while_waiting(lab, review=True)
 
     @rule("reviews", "decide")
     async def test_a_crash_during_the_human_wait(self, lab: Lab) -> None:
@@ -250,3 +258,16 @@ async def _cancelled_at(lab: Lab, step: str, *faults: Fault) -> Trace:
         await lab.complete_all(kit, alongside)
         await run.ends()
     return kit.trace
+
+
+async def _cancelled_while_waiting(lab: Lab, *, review: bool) -> None:
+    victim, *others = _tenants(lab)
+    when = f"cancelled while it waits for {'its review' if review else 'finish()'}"
+    reviewed = [victim] if review else []
+    async with trial(lab, [victim, *others], when=when, reviewed=reviewed, losing=[victim]) as kit:
+        run = await kit.start(victim, **lab.case_options(review=review))
+        await (run.reaches_review() if review else kit.settle())
+        with contextlib.suppress(RPCError):  # It may have needed no message after all.
+            await run.cancel()
+        await run.ends()
+        await lab.complete_all(kit, [await kit.start(tenant) for tenant in others])

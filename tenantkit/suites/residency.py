@@ -115,8 +115,8 @@ class ResidencySuite(Suite):
     async def test_an_unknown_region_is_refused(self, lab: Lab) -> None:
         """A new tenant is given a region that the platform does not serve.
 
-        A failure means that it ran somewhere anyway. Remove the default from the lookup that
-        turns a region into a task queue.
+        A failure means that it ran in some default region, or waits on a queue that was made up
+        from the region's name. Refuse an unknown region before the case starts.
         """
         stranger = _stranger(lab)
         refusal = None

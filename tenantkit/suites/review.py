@@ -97,22 +97,22 @@ class ReviewSuite(Suite):
 
     @rule()
     async def test_a_second_decision_changes_nothing(self, lab: Lab) -> None:
-        """An approval is repeated, or contradicted, while it is acted on and again afterwards.
+        """A decision is repeated, or contradicted, while it is acted on and again afterwards.
 
         A failure means that the handler acts on every decision. Keep the first.
         """
-        gate = self._reviews.gated[0]
         async with lab.scenario("review") as kit:
-            for second in (True, False):
+            for approve, second in ((True, True), (True, False), (False, True)):
                 run = await _open(lab, kit)
-                hold = kit.stub(gate).holds() if isinstance(as_step(gate), str) else None
-                first = await lab.sending(run.decide(True))
+                acts = self._reviews.gated if approve else self._reviews.refused
+                holds = [kit.stub(step).holds() for step in acts if isinstance(as_step(step), str)]
+                first = await lab.sending(run.decide(approve))
                 await kit.settle()
                 again = await lab.sending(run.decide(second))
                 await kit.settle()
-                if hold:
+                for hold in holds:
                     hold.remove()
-                await lab.alongside(first, lab.alongside(again, run.ends()))
+                await lab.alongside(first, lab.alongside(again, lab.see_out(kit, run)))
                 await run.decide(second)
 
     @rule()
@@ -130,7 +130,7 @@ class ReviewSuite(Suite):
             early = await lab.sending(run.decide(True))
             hold.remove()
             await lab.alongside(early, run.reaches_review())
-            await (run.ends() if early.result() is None else lab.complete(kit, run))
+            await (lab.see_out(kit, run) if early.result() is None else lab.complete(kit, run))
 
     @rule()
     async def test_a_late_decision_changes_no_outcome(self, lab: Lab) -> None:
@@ -165,6 +165,7 @@ class ReviewSuite(Suite):
                 await kit.advance(after)
                 await kit.start_workers()
                 await lab.alongside(deciding, kit.settle())
+                await lab.finish(kit, run)
                 await self._wait_out(kit)
 
     @rule()
@@ -200,6 +201,7 @@ class ReviewSuite(Suite):
             opened = [run for run in runs if await run.reaches_review()]
             for number, run in enumerate(opened[: _BURST // 2]):
                 await run.decide(number % 2 == 0)
+                await lab.finish(kit, run)
             await self._wait_out(kit)
 
     async def _wait_out(self, kit: Harness) -> None:

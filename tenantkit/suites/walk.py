@@ -181,6 +181,8 @@ class Walk:
                 reached = await run.reaches(opens_another)
             else:
                 sent = await lab.sending(run.decide(answer.startswith("approve")))
+                if not self._needs_finish:  # A reviewed case gets its `finish` after the decision.
+                    await lab.finish(kit, run)
                 reached = await lab.alongside(sent, run.reaches(opens_another))
         return await run.ends()
 

@@ -302,6 +302,20 @@ REVIEW = {
             )
         },
     ),
+    "approval-overturns-a-denial": Bug(
+        "billing",
+        "ReviewSuite.test_a_second_decision_changes_nothing",
+        "review/two-outcomes",
+        {
+            'return "written off"': 'if not any(v.approved for v in self.verdicts):\n    return "written off"'
+        },
+    ),
+    "approved-case-never-moves": Bug(
+        "shipping",
+        "ReviewSuite.test_an_approval_opens_the_gate",
+        "review/decision-lost",
+        {"return await self.call_courier(address)": "await workflow.wait_condition(lambda: False)"},
+    ),
     "early-approval-is-lost": Bug(
         "billing",
         "ReviewSuite.test_an_early_decision_is_kept_or_refused",
@@ -372,6 +386,18 @@ CONCURRENCY = {
         "concurrency/permit-leak",
         {"except (ActivityError, OverBudget, asyncio.CancelledError):": "except OverBudget:"},
     ),
+    "permit-leaks-when-a-later-step-fails": Bug(
+        "shipping",
+        "ConcurrencySuite.test_permits_return_after_failure",
+        "concurrency/permit-leak",
+        {
+            "await start(Depot.free_slot, holder)\n        if located is None:": (
+                "await start(Depot.print_label, parcel, address, context)\n"
+                "await start(Depot.free_slot, holder)\n"
+                "if located is None:"
+            )
+        },
+    ),
     "permit-leaks-on-cancellation": Bug(
         "shipping",
         "ConcurrencySuite.test_permits_return_after_cancellation",
@@ -429,6 +455,16 @@ RECOVERY = {
             "except (ActivityError, asyncio.CancelledError):": "except ActivityError:",
         },
     ),
+    "compensation-missed-during-a-wait": Bug(
+        "shipping",
+        "RecoverySuite.test_cancellation_at_each_step_is_compensated",
+        "recovery/compensation-missed",
+        {
+            "if abroad and not": (
+                "if abroad:\n    await start(Depot.print_label, parcel, located, context)\nif abroad and not"
+            )
+        },
+    ),
     "compensation-runs-twice": Bug(
         "shipping",
         FOR_GOOD,
@@ -471,4 +507,15 @@ NEEDS_TWO_FAULTS = {
     'key = f"{workspace}/{parcel}/{kind}"': (
         'key = f"{workspace}/{parcel}/{kind}/{activity.info().attempt > 2}"'
     )
+}
+
+NEEDS_A_CONFIRMATION = {
+    'return {"state": await self.dispatch(located)': (
+        'await workflow.wait_condition(lambda: hasattr(self, "confirmed"))\n'
+        'return {"state": await self.dispatch(located)'
+    ),
+    "@workflow.query": "@workflow.signal\ndef confirm(self):\n    self.confirmed = True\n\n@workflow.query",
+    "def outcome(self, result):": (
+        'async def finish(self, run):\n    await run.signal("confirm")\n\ndef outcome(self, result):'
+    ),
 }

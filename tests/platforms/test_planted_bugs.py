@@ -5,7 +5,7 @@ import dataclasses
 import pytest
 
 import tenantkit
-from tests.platforms.bugs import BUGS, LOST_ACK, NEEDS_TWO_FAULTS, RECOVERY
+from tests.platforms.bugs import BUGS, LOST_ACK, NEEDS_A_CONFIRMATION, NEEDS_TWO_FAULTS, RECOVERY
 from tests.platforms.planting import variant
 
 
@@ -46,6 +46,26 @@ def test_a_review_with_no_deadline_is_correct(rule, tmp_path, monkeypatch, tenan
 
     assert findings(verdicts) == []
     assert verdicts[-1].examined["reviews"] > 0
+
+
+@pytest.mark.parametrize(
+    "rule",
+    [
+        "ReviewSuite.test_an_approval_opens_the_gate",
+        "ReviewSuite.test_an_early_decision_is_kept_or_refused",
+        "ReviewSuite.test_a_burst_of_reviews",
+        "BudgetSuite.test_concurrent_cases_do_not_overspend",
+        "ConcurrencySuite.test_permits_return_after_failure",
+    ],
+)
+def test_a_case_that_awaits_a_confirmation_is_correct(
+    rule, tmp_path, monkeypatch, tenantkit_settings
+):
+    adapter = variant("shipping", NEEDS_A_CONFIRMATION, tmp_path, monkeypatch)
+
+    verdicts = examine(adapter, rule, tenantkit_settings)
+
+    assert {verdict.status for verdict in verdicts} == {"held"}
 
 
 @pytest.mark.slow

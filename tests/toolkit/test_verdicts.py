@@ -79,6 +79,14 @@ def test_a_skip_never_hides_a_violation(run_suite):
     )
 
 
+def test_on_github_a_finding_is_an_annotation(run_suite, monkeypatch):
+    monkeypatch.setenv("GITHUB_ACTIONS", "true")
+
+    result = run_suite("    adapter = Misrouted()", "-k", "ordinary")
+
+    result.stdout.fnmatch_lines(["::error file=*test_suite.py,title=residency/workflow::north*"])
+
+
 def with_defects(adapter, *defects):
     lines = [f"adapter = {adapter}()", "skip = {'reviews': 'none'}"]
     return "".join(f"    {line}\n" for line in [*lines, f"known_defects = [{', '.join(defects)}]"])
