@@ -115,7 +115,9 @@ def tenantkit_settings(request: pytest.FixtureRequest) -> Settings:
 
     config, seed = request.config, request.config.stash[_SEED]
     server = config.getoption("--tenantkit-server")
-    rerun = f"pytest {shlex.quote(str(config.cwd_relative_nodeid(request.node.nodeid)))}"
+    file = os.path.relpath(request.node.path, config.invocation_params.dir)
+    test = f"{file}::{str(request.node.nodeid).partition('::')[2]}"
+    rerun = f"pytest {shlex.quote(test)}"
     rerun += f" --tenantkit-seed {seed}" + f" --tenantkit-server {server}" * (server == "dev")
     return Settings(
         seed=seed,

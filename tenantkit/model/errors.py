@@ -26,6 +26,8 @@ class NeedsTimeSkipping(TenantkitError):
 class CheckFailed(TenantkitError, AssertionError):
     """A check was violated, or had too little evidence to hold."""
 
+    verdicts: tuple[Verdict, ...]
+
     def __init__(self, message: str, verdicts: Sequence[Verdict] = ()) -> None:
         super().__init__(message)
         self.verdicts = tuple(verdicts)

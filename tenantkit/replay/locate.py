@@ -16,6 +16,7 @@ from typing import Any
 
 import temporalio
 
+from tenantkit import sdk_private
 from tenantkit.sdk_private import LOOP_FUNCTION
 
 Line = tuple[str, int]
@@ -46,7 +47,7 @@ _LIBRARIES = tuple(
 @cache
 def is_users(file: str) -> bool:
     """Whether a source file is neither Python's, the SDK's nor ours."""
-    if file.startswith(("<", *_LIBRARIES)):
+    if file.startswith(("<", sdk_private.__file__, *_LIBRARIES)):
         return False
     return "-packages" in file or not file.startswith(_STANDARD_LIBRARY)
 

@@ -27,11 +27,13 @@ __tracebackhide__ = True
 class CaseHandle:
     """Returned by `kit.start`. Every wait on it has a deadline."""
 
+    handle: WorkflowHandle[Any, Any]
+    """The SDK's own handle."""
+
     def __init__(
         self, scenario: Scenario, handle: WorkflowHandle[Any, Any], run: LiveRun, case: Case | None
     ) -> None:
         self.handle = handle
-        """The SDK's own handle."""
         self._scenario = scenario
         self._run = run
         self._case = case

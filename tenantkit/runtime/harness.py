@@ -50,6 +50,11 @@ class Harness:
     with the command line's settings.
     """
 
+    adapter: Adapter
+    settings: Settings
+    verdicts: Sequence[Verdict] = ()
+    """What the checks concluded, once the block is left."""
+
     def __init__(
         self,
         adapter: Adapter | None = None,
@@ -88,8 +93,6 @@ class Harness:
         settings = settings or Settings()
         self.adapter = adapter
         self.settings = dataclasses.replace(settings, timeout=timeout or settings.timeout)
-        self.verdicts: Sequence[Verdict] = ()
-        """What the checks concluded, once the block is left."""
         self._checks = checks
         self._strict = strict
         self._max_attempts = max_attempts
@@ -118,7 +121,8 @@ class Harness:
             await resolved(self.adapter.stubs(self))  # type: ignore[func-returns-value]
             self._setting_defaults = False
         except BaseException:
-            await self._stack.aclose()
+            with contextlib.closing(self._opened):
+                await self._stack.aclose()
             raise
         return self
 
@@ -128,31 +132,8 @@ class Harness:
         error: BaseException | None,
         traceback: TracebackType | None,
     ) -> None:
-        scenario = self._scenario
-        async with self._stack:
-            if error is not None:
-                cause = scenario.watchdog.cause_of(error)
-                await self._salvage()
-                if cause is not None:
-                    raise cause from None
-                return
-            if scenario.watchdog.delivered:
-                await self._salvage()  # The test expected the problem, and has caught it.
-                return
-            try:
-                self._trace = trace = await self._conclude()
-            except BaseException:
-                await self._salvage()
-                raise
-            # From here on there is no wait of the test's that it could interrupt.
-            await scenario.watchdog.stop()
-        checks = self._checks
-        if checks is None:
-            checks = judgement.default_checks(trace, scenario.policy)
-        self.verdicts = await judgement.judge(scenario, trace, checks)
-        judgement.raise_unless_held(
-            [*self.verdicts, judgement.loose_ends(scenario)], self.settings.rerun
-        )
+        with contextlib.closing(self._scenario):
+            await self._leave(error)
 
     @property
     def trace(self) -> Trace:
@@ -240,6 +221,10 @@ class Harness:
                 client = scenario.client(owner)
                 handle = await client.start_workflow(name, args=args, **(defaults | options))
             return CaseHandle(scenario, handle, await self._run_of(handle, owner), None)
+
+    async def execute_workflow(self, workflow: Any, /, *args: Any, **options: Any) -> Any:
+        """Start a workflow as `start_workflow` does, and give its result."""
+        return await (await self.start_workflow(workflow, *args, **options)).result()
 
     async def rerun(
         self,
@@ -437,6 +422,33 @@ class Harness:
                 f"{handle.id} was not seen to start in {namespace}: use the client that is given"
             )
         return run
+
+    async def _leave(self, error: BaseException | None) -> None:
+        scenario = self._scenario
+        async with self._stack:
+            if error is not None:
+                cause = scenario.watchdog.cause_of(error)
+                await self._salvage()
+                if cause is not None:
+                    raise cause from None
+                return
+            if scenario.watchdog.delivered:
+                await self._salvage()  # The test expected the problem, and has caught it.
+                return
+            try:
+                self._trace = trace = await self._conclude()
+            except BaseException:
+                await self._salvage()
+                raise
+            # From here on there is no wait of the test's that it could interrupt.
+            await scenario.watchdog.stop()
+        checks = self._checks
+        if checks is None:
+            checks = judgement.default_checks(trace, scenario.policy)
+        self.verdicts = await judgement.judge(scenario, trace, checks)
+        judgement.raise_unless_held(
+            [*self.verdicts, judgement.loose_ends(scenario)], self.settings.rerun
+        )
 
     async def _conclude(self) -> Trace:
         scenario = self._scenario

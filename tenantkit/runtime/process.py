@@ -82,15 +82,21 @@ class ServerProcess:
         self._output.seek(max(0, os.fstat(self._output.fileno()).st_size - 4000))
         return self.binary.error(problem, self._output.read().decode(errors="replace"))
 
-    def stop(self) -> None:
+    def kill(self) -> None:
         """Kill the server and whatever it started. It keeps nothing worth a graceful stop."""
-        atexit.unregister(self.stop)
         if self._guard is not None and self._guard.returncode is None:
             with contextlib.suppress(OSError):
                 os.killpg(self._guard.pid, signal.SIGKILL)
-            self._guard.communicate()
         if self._server is not None:
             self._server.kill()
+
+    def stop(self) -> None:
+        """Kill it, and wait until it has gone."""
+        atexit.unregister(self.stop)
+        self.kill()
+        if self._guard is not None and self._guard.returncode is None:
+            self._guard.communicate()
+        if self._server is not None:
             self._server.wait()
         self._reservation.close()
         self._output.close()

@@ -88,7 +88,7 @@ class Scenario:
         adapter, fleet = self.adapter, self.fleet
         wanted = [tenant.namespace or self.default_namespace for tenant in adapter.tenants]
         namespaces = list(dict.fromkeys(wanted or [self.default_namespace]))
-        stack.callback(self.server.stop)
+        stack.callback(self.server.kill)
         await self.server.start(namespaces, adapter.search_attributes)
         stack.enter_context(interrupting_blocked_loop(self.journal, self.settings.timeout))
         stack.enter_context(capturing_logs(self.journal))
@@ -112,6 +112,10 @@ class Scenario:
             stack.push_async_callback(fleet.close)
             fleet.factory, fleet.make_stand_in = adapter.workers, stand_in_worker
             await fleet.start()
+
+    def close(self) -> None:
+        """Wait for the server, which the stack has killed, to be gone."""
+        self.server.stop()
 
     def tenant(self, tenant: str | int | Tenant) -> Tenant:
         """The adapter's tenant of this name or id."""

@@ -68,8 +68,13 @@ class Server:
         """The error to raise if the server has died."""
         return self.process.death() if self.process else None
 
+    def kill(self) -> None:
+        """Begin to stop it, if this scenario started it. The checks run while it goes."""
+        if self.process is not None:
+            self.process.kill()
+
     def stop(self) -> None:
-        """Stop it, if this scenario started it."""
+        """Wait until it has gone."""
         if self.process is not None:
             self.process.stop()
 

@@ -95,7 +95,7 @@ class Suite:
             cls.test_known_defects_are_still_there = cls._check_defects  # type: ignore[attr-defined]
 
     @classmethod
-    def rules(cls) -> list[str]:
+    def rule_names(cls) -> list[str]:
         """The names of the suite's tests."""
         names = dict.fromkeys(name for base in reversed(cls.__mro__) for name in vars(base))
         return [name for name in names if hasattr(getattr(cls, name, None), "rule")]
@@ -187,7 +187,9 @@ class Suite:
         if not gone:
             pytest.skip(f"no defect is declared for the {settings.server} server")
         # Rules that have run in this process need not run again.
-        for name in sorted(self.rules(), key=lambda n: self._key(n, settings) not in _codes_found):
+        for name in sorted(
+            self.rule_names(), key=lambda n: self._key(n, settings) not in _codes_found
+        ):
             if gone and not self._validate(name, excused=True):
                 if self._key(name, settings) not in _codes_found:
                     self._run(name, self._lab(tenant_harness, settings))
@@ -230,7 +232,7 @@ class Suite:
         return lacking
 
     def _own_problems(self) -> Iterator[str]:
-        known = [*self.rules(), *NEEDS]
+        known = [*self.rule_names(), *NEEDS]
         if not isinstance(self.skip, Mapping):
             yield "`skip` must map test names, or parts of the adapter, to reasons"
             return

@@ -45,7 +45,7 @@ class Greetings(Adapter):
 
 
 async def result_of(kit, workflow, *args):
-    return await (await kit.start_workflow(workflow, *args)).result()
+    return await kit.execute_workflow(workflow, *args)
 
 
 def line_of(remark, module=flows):

@@ -24,7 +24,7 @@ def stuck(tenant_harness):
         async def scenario():
             async with tenant_harness(**EVERYTHING | dict(harness)) as kit:
                 prepare(kit)
-                await (await kit.start_workflow(workflow, *args, **options)).result()
+                await kit.execute_workflow(workflow, *args, **options)
 
         with pytest.raises(Stuck) as caught:
             await scenario()

@@ -96,7 +96,7 @@ async def test_a_seeded_delay_follows_the_seed(tenant_harness):
     async def days(seed):
         async with tenant_harness(**EVERYTHING, settings=Settings(seed=seed)) as kit:
             kit.inject(Fault("delay", greet, delay=10 * DAY, up_to=900 * DAY))
-            await (await kit.start_workflow(RunStep, Step(timeout=24_000 * flows.HOUR))).result()
+            await kit.execute_workflow(RunStep, Step(timeout=24_000 * flows.HOUR))
         [call] = kit.trace.calls
         return whole(DAY, call.ended - call.started)
 
@@ -306,7 +306,7 @@ async def test_a_fault_that_never_fired_fails_the_test(harness):
     async def scenario():
         async with harness as kit:
             kit.inject(Fault("fail", greet, nth=3))
-            await (await kit.start_workflow(RunSteps, [Step()] * 2)).result()
+            await kit.execute_workflow(RunSteps, [Step()] * 2)
 
     with pytest.raises(Inconclusive) as caught:
         await scenario()

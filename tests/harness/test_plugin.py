@@ -32,7 +32,7 @@ class Greeting:
 
 async def greeting(tenant_harness):
     async with tenant_harness(workflows=[Greeting], activities=[greet]) as kit:
-        return await (await kit.start_workflow(Greeting, "ada")).result()
+        return await kit.execute_workflow(Greeting, "ada")
 """
 
 EVERY_KIND_OF_LOOP = """
@@ -96,7 +96,7 @@ def test_under_xdist_a_failure_saves_its_trace_and_prints_timeline_and_seed(proj
     failing = """
 async def test_wrong(tenant_harness):
     async with tenant_harness(workflows=[Greeting], activities=[greet]) as kit:
-        assert await (await kit.start_workflow(Greeting, "ada")).result() == "goodbye"
+        assert await kit.execute_workflow(Greeting, "ada") == "goodbye"
 """
     result = project(WORKFLOW + failing, "-n", "1")
 

@@ -49,7 +49,7 @@ async def test_a_simulated_crash_equals_sigkill(
         workflows=[Payment], activities=[ledger.book], workflow_cache=0
     ) as kit:
         kit.inject(Fault(f"crash-{side}", "book", nth=2))
-        assert await (await kit.start_workflow(Payment)).result() == "paid"
+        assert await kit.execute_workflow(Payment) == "paid"
 
     [history] = kit.histories
     assert (outline(history.events), ledger.lines()) == real

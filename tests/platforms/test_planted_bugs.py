@@ -32,7 +32,7 @@ def test_the_suite_catches(name, tmp_path, monkeypatch, tenantkit_settings):
     assert bug.code in {finding.code for finding in found if finding.severity == "violation"}
 
 
-@pytest.mark.parametrize("rule", tenantkit.ReviewSuite.rules())
+@pytest.mark.parametrize("rule", tenantkit.ReviewSuite.rule_names())
 def test_a_review_with_no_deadline_is_correct(rule, tmp_path, monkeypatch, tenantkit_settings):
     edits = {
         "timeout=DEADLINE)": "timeout=None)",

@@ -20,6 +20,18 @@ PINNED = Path(__file__).with_name("public_api.txt")
 REACHED = [history.Run, history.Event, history.Value, trace.Message, trace.FaultRecord]
 REACHED += [trace.CaseRecord, trace.DecisionRecord, trace.Checkpoint]
 
+# Other modules of ours use these. Users have no need of them, and they may change.
+INTERNAL = {
+    "AcceptedDrift": {"covers"},
+    "Fault": {"on_workflow_task"},
+    "Harness": {"registered"},
+    "HistoryResult": {"of"},
+    "Policy": {"identify", "named_by"},
+    "ReplayGate": {"tainted"},
+    "ReplayRules": {"ignores_header"},
+    "Unreadable": {"as_result", "because"},
+}
+
 
 def documented_codes():
     return set(
@@ -60,7 +72,7 @@ def describe(name, thing):
     elif thing.__name__ not in ("CaseHandle", "Stub") and any("__init__" in vars(b) for b in ours):
         yield from signature(name, thing)
     members = {m for base in ours for m in (*vars(base), *vars(base).get("__annotations__", ()))}
-    for member in members - {"needs"}:
+    for member in members - INTERNAL.get(thing.__name__, {"needs", "pytest_generate_tests"}):
         value = inspect.getattr_static(thing, member, None)
         if member.startswith("_"):
             continue
