@@ -12,7 +12,9 @@ def measure() -> list[Row]:
     """One row."""
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "test_plain.py").write_text("def test_plain():\n    assert 1 + 1 == 2\n")
-        loaded, disabled = in_turns([], ["-p", "no:tenantkit"], 31, Path(folder))
+        # Without other plugins, whose own start-up varies by more than is being measured.
+        alone = ["--disable-plugin-autoload"]
+        loaded, disabled = in_turns([*alone, "-p", "tenantkit"], alone, 31, Path(folder))
     return [
         (
             "a run that does not use the plugin, against it disabled",

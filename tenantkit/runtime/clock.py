@@ -222,7 +222,9 @@ class RealClock(Clock):
         idle_at, began = None, time.monotonic()
         while True:
             progress = self._journal.progress
-            picture = await self._surveyor.look(stalled=True)
+            # Every history is fetched only to confirm what looks like rest, or after a stall.
+            is_quiet = idle_at is not None or time.monotonic() - self._journal.last_progress > 0.25
+            picture = await self._surveyor.look(stalled=is_quiet)
             if not picture.busy and idle_at == self._journal.progress:
                 return
             idle_at = None if picture.busy else progress

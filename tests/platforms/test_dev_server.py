@@ -1,4 +1,4 @@
-"""The five tenant suites on a real dev server, where a short deadline stands in for 48 hours."""
+"""The five tenant suites on a real dev server, where a short deadline stands in for 12 hours."""
 
 from dataclasses import replace
 from datetime import timedelta
@@ -6,12 +6,17 @@ from datetime import timedelta
 import pytest
 
 import tenantkit
-from tests.loan.adapter import LoanPlatform
+from tests.platforms.shipping import flow
+from tests.platforms.shipping.full_adapter import Platform
 from tests.tools import require_tool
 
 pytestmark = pytest.mark.slow
 
-PLATFORM = LoanPlatform()
+PLATFORM = Platform()
+
+
+class Hurried(Platform):
+    reviews = replace(Platform.reviews, deadline=timedelta(seconds=3))
 
 
 @pytest.fixture
@@ -29,11 +34,16 @@ class TestResidency(tenantkit.ResidencySuite):
 
 
 class TestBudget(tenantkit.BudgetSuite):
+    skip = {"test_the_counter_survives_continue_as_new": "the counter is in SQLite"}
     adapter = PLATFORM
 
 
 class TestReviews(tenantkit.ReviewSuite):
-    adapter = LoanPlatform(review_deadline=timedelta(seconds=4))
+    adapter = Hurried()
+
+    @pytest.fixture(autouse=True)
+    def short_deadline(self, monkeypatch):
+        monkeypatch.setattr(flow, "DEADLINE", Hurried.reviews.deadline)
 
 
 class TestConcurrency(tenantkit.ConcurrencySuite):
