@@ -58,13 +58,14 @@ class Clock:
 
     async def advance(self, length: timedelta) -> None:
         """Settle, move time on by this much, and settle again."""
-        await self.settle()
-        target = self._journal.now() + length
-        self._check_reachable(target)
+        target = None
         while True:
             await self._fire_callbacks()
             async with self._turn:
                 await self._settle(lambda: False)
+                if target is None:
+                    target = self._journal.now() + length
+                    self._check_reachable(target)
                 if self._journal.now() >= target and not self._callback_is_due():
                     return
                 picture = await self._surveyor.look()
@@ -161,7 +162,7 @@ class SkippingClock(Clock):
                 probe = _SHORTEST_PROBE  # A timeout is about to fire, in real time.
             elif stalled and not picture.busy and probe >= _PROBE_THAT_PROVES_A_LEAK:
                 surveyor.follower.leaked_locks += 1
-                log.debug("the server leaked a lock", total=surveyor.follower.leaked_locks)
+                log("the server leaked a lock", total=surveyor.follower.leaked_locks)
             elif skipped:
                 await asyncio.sleep(0.002)
             else:

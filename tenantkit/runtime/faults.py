@@ -91,7 +91,7 @@ class Faults:
         self, kind: str, run: LiveRun | None, *, call: Call | None = None, attempted: str = ""
     ) -> None:
         """Put a fault that fired into the trace."""
-        log.debug("fault", kind=kind, step=call and call.name)
+        log("fault", kind=kind, step=call and call.name)
         self._journal.faults.append(
             FaultRecord(
                 kind=kind,

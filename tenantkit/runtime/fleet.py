@@ -245,7 +245,7 @@ class Fleet:
     ) -> None:
         try:
             async with self._turn:
-                log.debug("crash", queues=[life.queue for life in victims])
+                log("crash", queues=[life.queue for life in victims])
                 if once is not None:
                     await once()
                 await self._let_work_finish(victims)

@@ -12,7 +12,6 @@ from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
-import structlog
 from temporalio.api.common.v1 import Payload
 from temporalio.api.history.v1 import HistoryEvent
 
@@ -24,16 +23,16 @@ from tenantkit.model.trace import Call, CallStatus, Checkpoint, DecisionRecord, 
 from tenantkit.model.verdict import Finding, Verdict
 from tenantkit.report.text import format_finding
 
-log = structlog.wrap_logger(
-    logging.getLogger("tenantkit"),
-    processors=[
-        structlog.stdlib.filter_by_level,
-        structlog.processors.KeyValueRenderer(key_order=["event"]),
-    ],
-    wrapper_class=structlog.stdlib.BoundLogger,
-    cache_logger_on_first_use=True,
-)
-"""The harness's event log. `pytest --log-level=DEBUG` shows it beside a failure."""
+_logger = logging.getLogger("tenantkit")
+
+
+def log(event: str, **facts: object) -> None:
+    """Add to the harness's event log. `pytest --log-level=DEBUG` shows it beside a failure."""
+    if _logger.isEnabledFor(logging.DEBUG):
+        import structlog  # Slow to import, and few runs ask for this log.
+
+        renderer = structlog.processors.KeyValueRenderer(key_order=["event"])
+        structlog.wrap_logger(_logger, processors=[renderer]).debug(event, **facts)
 
 
 @dataclass(eq=False, kw_only=True)
@@ -206,7 +205,7 @@ class Journal:
                 previous.successor = run
             elif parent is not None:
                 parent.children.append(run)
-            log.debug("run", workflow_id=workflow_id, type=workflow_type, tenant=run.tenant)
+            log("run", workflow_id=workflow_id, type=workflow_type, tenant=run.tenant)
         return run
 
     def begin_attempt(self, attempt: Attempt) -> None:
@@ -236,7 +235,7 @@ class Journal:
         changes.setdefault("ended", self.now())
         attempt.call = replace(attempt.call, end_order=self.tick(), status=status, **changes)
         self.live_attempts.pop(attempt, None)
-        log.debug("attempt", name=attempt.call.name, number=attempt.call.attempt, status=status)
+        log("attempt", name=attempt.call.name, number=attempt.call.attempt, status=status)
 
     def stuck(self, finding: Finding) -> Stuck:
         """The error for a scenario that cannot go on."""

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import logging
+import sys
 from collections.abc import Iterator, MutableMapping
 from contextlib import contextmanager
 from typing import Any
-
-import structlog
 
 from tenantkit.histories.payloads import plain
 from tenantkit.model.history import Value
@@ -68,7 +67,8 @@ def capturing_logs(journal: Journal) -> Iterator[None]:
     for console in consoles:
         console.addFilter(was_wanted)
     # The list is changed in place, because loggers that are already in use hold on to it.
-    processors = structlog.get_config()["processors"]
+    structlog = sys.modules.get("structlog")
+    processors = structlog.get_config()["processors"] if structlog else ()
     root.addHandler(handler)
     root.setLevel(min(level, logging.INFO))
     if isinstance(processors, list):
