@@ -68,7 +68,7 @@ def capturing_logs(journal: Journal) -> Iterator[None]:
         console.addFilter(was_wanted)
     # The list is changed in place, because loggers that are already in use hold on to it.
     structlog = sys.modules.get("structlog")
-    processors = structlog.get_config()["processors"] if structlog else ()
+    processors = structlog.get_config()["processors"] if structlog else []
     root.addHandler(handler)
     root.setLevel(min(level, logging.INFO))
     if isinstance(processors, list):
