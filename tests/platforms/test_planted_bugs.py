@@ -8,6 +8,8 @@ import tenantkit
 from tests.platforms.bugs import BUGS, LOST_ACK, NEEDS_A_CONFIRMATION, NEEDS_TWO_FAULTS, RECOVERY
 from tests.platforms.planting import variant
 
+SWEEPS = {*RECOVERY, "fallback-when-retries-run-out", "failover-in-an-outage"}
+
 
 def examine(adapter, rule, settings, **options):
     suite_name, _, test = rule.partition(".")
@@ -21,7 +23,7 @@ def findings(verdicts):
 
 
 @pytest.mark.parametrize(
-    "name", [pytest.param(name, marks=[pytest.mark.slow] * (name in RECOVERY)) for name in BUGS]
+    "name", [pytest.param(name, marks=[pytest.mark.slow] * (name in SWEEPS)) for name in BUGS]
 )
 def test_the_suite_catches(name, tmp_path, monkeypatch, tenantkit_settings):
     bug = BUGS[name]

@@ -1,5 +1,7 @@
 """The generic suites, on the shipping platform."""
 
+import pytest
+
 import tenantkit
 from tests.platforms.shipping.full_adapter import Platform
 
@@ -27,6 +29,7 @@ class TestConcurrency(tenantkit.ConcurrencySuite):
     adapter = PLATFORM
 
 
+@pytest.mark.slow
 class TestRecovery(tenantkit.RecoverySuite):
     adapter = PLATFORM
 
