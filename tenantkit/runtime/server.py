@@ -23,6 +23,9 @@ from tenantkit.runtime.settings import Settings
 
 RPC_TIMEOUT = timedelta(seconds=20)
 _START_SECONDS = 30.0
+# The dev server opens its port to see that it is free, closes it, and opens it again before the
+# server behind it is ready.
+_STARTING = ("ConnectionRefused", "ConnectionReset", "Unavailable")
 _spares: dict[object, ServerProcess | None] = {}
 _voids: dict[Binary, ServerProcess] = {}
 
@@ -171,8 +174,7 @@ async def _connect(process: ServerProcess, settings: Settings, **options: Any) -
                 try:
                     return await Client.connect(process.address, runtime=quiet_runtime(), **options)
                 except RuntimeError as error:
-                    # The dev server's port opens before the server behind it is ready.
-                    if "Unavailable" not in str(error) or process.death():
+                    if not any(sign in str(error) for sign in _STARTING) or process.death():
                         raise
                 await asyncio.sleep(0.05)
     except (RuntimeError, TimeoutError) as error:
