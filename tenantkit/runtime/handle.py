@@ -131,7 +131,7 @@ class CaseHandle:
                 except SLIPS:
                     raise
                 except Exception as error:
-                    refusal = f"{type(error).__name__}: {error}"
+                    refusal = str(error) or type(error).__name__
         scenario.journal.decisions.append(
             DecisionRecord(
                 workflow_id=self.workflow_id,
