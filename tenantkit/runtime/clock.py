@@ -24,6 +24,9 @@ from tenantkit.runtime.survey import Picture, Surveyor
 _SHORTEST_PROBE = timedelta(milliseconds=40)
 _LONGEST_PROBE = timedelta(milliseconds=640)
 _PROBE_THAT_PROVES_A_LEAK = timedelta(milliseconds=160)
+_CROWD = 50
+# If a step is held in the middle of such a jump, this much at most passes in real time.
+_CROWD_SPAN = timedelta(seconds=2)
 _IMPATIENT_SECONDS = 1.0
 _HOPELESS_SECONDS = 1.5
 _LONGEST_LOCAL_HOLD = timedelta(seconds=5)
@@ -69,7 +72,7 @@ class Clock:
                 if self._journal.now() >= target and not self._callback_is_due():
                     return
                 picture = await self._surveyor.look()
-                await self._jump(earliest(target, self._next_due(picture)) or target, picture)
+                await self._jump(self._next_stop(picture, target), picture)
 
     async def run_until(
         self, done: Callable[[], bool], focus: LiveRun, *, settled: bool = False
@@ -104,6 +107,14 @@ class Clock:
         if settled:
             await self.settle(patient=False)
         return True
+
+    def _next_stop(self, picture: Picture, target: datetime) -> datetime:
+        """A crowd of timers is passed in one jump, unless a blocked task needs exact stops."""
+        first = earliest(target, self._next_due(picture)) or target
+        if picture.blocked or len(picture.due) < _CROWD:
+            return first
+        callback = self._callbacks[0][0] if self._callbacks else None
+        return earliest(first + _CROWD_SPAN, target, callback) or target
 
     def _next_due(self, picture: Picture) -> datetime | None:
         callback = self._callbacks[0][0] if self._callbacks else None

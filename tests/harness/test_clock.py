@@ -222,3 +222,12 @@ async def test_result_moves_time_past_a_start_delay(tenant_harness):
 
         assert await run.result() == "hello ada"
         assert whole(HOUR, kit.now - began) == 48
+
+
+async def test_a_crowd_of_timers_all_fire_and_none_early(tenant_harness):
+    async with tenant_harness(**EVERYTHING, checks=[]) as kit:
+        sleepers = [await kit.start_workflow(Sleeper, flows.HOUR, 10) for _ in range(60)]
+
+        await kit.advance(1.5 * HOUR)
+
+        assert {await sleeper.query(Sleeper.naps) for sleeper in sleepers} == {1}

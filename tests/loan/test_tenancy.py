@@ -76,8 +76,8 @@ async def test_reviewer_queue(tenant_harness):
         assert await enterprise.pool() == "acme-dedicated"
         assert await standard.pool() == "shared-us"
 
-        assert "DecisionRefused" in await standard.decide(approve=True, tenant="initech")
-        assert "DecisionRefused" in await enterprise.decide(approve=True, pool="shared-us")
+        assert "another tenant" in await standard.decide(approve=True, tenant="initech")
+        assert "another pool" in await enterprise.decide(approve=True, pool="shared-us")
         assert await enterprise.decide(approve=True) is None
         assert await standard.decide(approve=False) is None
 
