@@ -229,3 +229,10 @@ def test_no_value_in_any_field_crashes_the_reader(files, random, value):
     holder, key = random.choice(spots)
     holder[key] = value
     assert_answered(json.dumps(document).encode())
+
+
+def test_a_path_that_does_not_exist_is_named(tmp_path):
+    [problem] = read_histories([tmp_path / "absent.json"])
+
+    assert problem.code == "history/cannot-open"
+    assert problem.source.endswith("absent.json")

@@ -224,6 +224,11 @@ NO_EVIDENCE = {
         "BudgetSuite",
         "test_running_out_at_each_paid_step",
     ),
+    "budget/no-rollover": (
+        changed(Platform, budget=dataclasses.replace(Platform.budget, rollover_within=2)),
+        "BudgetSuite",
+        "test_the_counter_survives_continue_as_new",
+    ),
     "concurrency/cap-never-reached": (
         changed(Platform, concurrency=tenantkit.Concurrency(step="void_label")),
         "ConcurrencySuite",
