@@ -107,6 +107,9 @@ def raise_unless_held(verdicts: Iterable[Verdict], rerun: str = "") -> None:
 
 
 async def _replay(scenario: Scenario) -> Verdict:
+    if not scenario.journal.runs:
+        nothing = Finding("replay/nothing-to-replay", "no workflow ran", severity="inconclusive")
+        return Verdict("replay", (nothing,))
     lives = [life for life in scenario.fleet.lives.values() if life.worker and life.workflows]
     by_code: dict[object, tuple[Life, list[History]]] = {}
     for run in scenario.journal.runs.values():

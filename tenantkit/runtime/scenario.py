@@ -16,6 +16,7 @@ from temporalio.client import Client
 from tenantkit.adapter import Adapter, policy_of
 from tenantkit.model.errors import UsageError
 from tenantkit.model.tenant import Tenant
+from tenantkit.model.verdict import Finding
 from tenantkit.runtime.clock import Clock, RealClock, SkippingClock
 from tenantkit.runtime.cluster import Cluster
 from tenantkit.runtime.deadman import interrupting_blocked_loop
@@ -94,10 +95,12 @@ class Scenario:
         stack.enter_context(capturing_logs(self.journal))
         folder = tempfile.TemporaryDirectory(prefix="tenantkit-", ignore_cleanup_errors=True)
         stack.callback(folder.cleanup)
+        world = AsyncExitStack()
+        stack.push_async_callback(self._leave_world, world)
         stack.push_async_callback(self.watchdog.stop)
         self.watchdog.start()
         async with self.watchdog.waiting("setting up the world and the workers"):
-            await enter_world(adapter.world(Path(folder.name)), stack)
+            await enter_world(adapter.world(Path(folder.name)), world)
             for namespace in namespaces:
                 fleet.clients[namespace] = await self._connect(namespace)
             service = fleet.clients[namespaces[0]].test_service
@@ -173,6 +176,17 @@ class Scenario:
         options = dict(self.adapter.client_options)
         options["plugins"] = [*options.get("plugins", ()), Wiring(self.stage, self.finish)]
         return await self.server.connect(namespace, options)
+
+    async def _leave_world(self, world: AsyncExitStack) -> None:
+        """The watchdog has stopped by now, so the clean-up has a deadline of its own."""
+        try:
+            async with asyncio.timeout(self.settings.timeout) as deadline:
+                await world.aclose()
+        except TimeoutError:
+            if not deadline.expired():
+                raise
+            message = f"the clean-up in world() took over {self.settings.timeout:g} real seconds"
+            raise self.journal.stuck(Finding("hang/deadline", message)) from None
 
     async def _remove_runs(self) -> None:
         runs = self.journal.runs.values()
