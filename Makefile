@@ -5,7 +5,7 @@ INSTALLED := .venv/.installed
 # Temporal's sandbox imports a workflow's module for every run, and would recompile it each time.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-slow lint bench
+.PHONY: demo test test-slow lint bench seeds
 
 demo: $(INSTALLED)
 	$(BIN)/tenantkit demo
@@ -24,6 +24,9 @@ lint: $(INSTALLED)
 
 bench: $(INSTALLED)
 	$(BIN)/python -m benchmarks $(ARGS)
+
+seeds: $(INSTALLED)
+	$(BIN)/python -m benchmarks.seeds $(ARGS)
 
 $(INSTALLED): pyproject.toml ci/constraints.txt
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv

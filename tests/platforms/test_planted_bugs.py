@@ -5,17 +5,23 @@ import dataclasses
 import pytest
 
 import tenantkit
+from tenantkit.suites.base import VERDICTS
 from tests.platforms.bugs import BUGS, LOST_ACK, NEEDS_A_CONFIRMATION, NEEDS_TWO_FAULTS, RECOVERY
 from tests.platforms.planting import variant
 
 SWEEPS = {*RECOVERY, "fallback-when-retries-run-out", "failover-in-an-outage"}
 
 
-def examine(adapter, rule, settings, **options):
-    suite_name, _, test = rule.partition(".")
-    suite = type("Suite", (getattr(tenantkit, suite_name),), {"adapter": adapter, **options})
-    verdicts, _ = suite().examine(test, settings)
-    return verdicts
+@pytest.fixture
+def examine(request, tenantkit_settings):
+    def run(adapter, rule, settings=tenantkit_settings):
+        suite_name, _, test = rule.partition(".")
+        suite = type("Suite", (getattr(tenantkit, suite_name),), {"adapter": adapter})
+        verdicts, _ = suite().examine(test, settings)
+        request.node.stash[VERDICTS] = verdicts  # For `make seeds` to compare.
+        return verdicts
+
+    return run
 
 
 def findings(verdicts):
@@ -25,17 +31,17 @@ def findings(verdicts):
 @pytest.mark.parametrize(
     "name", [pytest.param(name, marks=[pytest.mark.slow] * (name in SWEEPS)) for name in BUGS]
 )
-def test_the_suite_catches(name, tmp_path, monkeypatch, tenantkit_settings):
+def test_the_suite_catches(name, tmp_path, monkeypatch, examine):
     bug = BUGS[name]
     adapter = variant(bug.platform, bug.edits, tmp_path, monkeypatch)
 
-    found = findings(examine(adapter, bug.rule, tenantkit_settings))
+    found = findings(examine(adapter, bug.rule))
 
     assert bug.code in {finding.code for finding in found if finding.severity == "violation"}
 
 
 @pytest.mark.parametrize("rule", tenantkit.ReviewSuite.rule_names())
-def test_a_review_with_no_deadline_is_correct(rule, tmp_path, monkeypatch, tenantkit_settings):
+def test_a_review_with_no_deadline_is_correct(rule, tmp_path, monkeypatch, examine):
     edits = {
         "timeout=DEADLINE)": "timeout=None)",
         "timedelta(days=365)": "timedelta(days=3000)",
@@ -44,7 +50,7 @@ def test_a_review_with_no_deadline_is_correct(rule, tmp_path, monkeypatch, tenan
     }
     adapter = variant("shipping", edits, tmp_path, monkeypatch)
 
-    verdicts = examine(adapter, f"ReviewSuite.{rule}", tenantkit_settings)
+    verdicts = examine(adapter, f"ReviewSuite.{rule}")
 
     assert findings(verdicts) == []
     assert verdicts[-1].examined["reviews"] > 0
@@ -60,18 +66,18 @@ def test_a_review_with_no_deadline_is_correct(rule, tmp_path, monkeypatch, tenan
         "ConcurrencySuite.test_permits_return_after_failure",
     ],
 )
-def test_a_case_that_awaits_a_confirmation_is_correct(
-    rule, tmp_path, monkeypatch, tenantkit_settings
-):
+def test_a_case_that_awaits_a_confirmation_is_correct(rule, tmp_path, monkeypatch, examine):
     adapter = variant("shipping", NEEDS_A_CONFIRMATION, tmp_path, monkeypatch)
 
-    verdicts = examine(adapter, rule, tenantkit_settings)
+    verdicts = examine(adapter, rule)
 
     assert {verdict.status for verdict in verdicts} == {"held"}
 
 
 @pytest.mark.slow
-def test_chaos_finds_and_shrinks_what_single_faults_miss(tmp_path, monkeypatch, tenantkit_settings):
+def test_chaos_finds_and_shrinks_what_single_faults_miss(
+    tmp_path, monkeypatch, examine, tenantkit_settings
+):
     adapter = variant("shipping", NEEDS_TWO_FAULTS, tmp_path, monkeypatch)
     settings = dataclasses.replace(tenantkit_settings, seed=1)
     assert findings(examine(adapter, LOST_ACK, settings)) == []
