@@ -15,9 +15,13 @@ from tenantkit.model.verdict import Finding
 from tenantkit.runtime.diagnosis import users_frames
 from tenantkit.runtime.journal import Journal
 
+_LIKELY = "blocking work in an async activity or test: await it, or use a thread"
+
 
 @contextmanager
-def interrupting_blocked_loop(journal: Journal, timeout: float) -> Iterator[None]:
+def interrupting_blocked_loop(
+    journal: Journal, timeout: float, likely: str = _LIKELY
+) -> Iterator[None]:
     """Raise inside whatever has blocked the loop for this long. Only a signal can do that."""
     main = threading.main_thread()
     if threading.current_thread() is not main or not hasattr(signal, "pthread_kill"):
@@ -35,7 +39,7 @@ def interrupting_blocked_loop(journal: Journal, timeout: float) -> Iterator[None
             "hang/blocked-loop",
             f"code has blocked the event loop for {timeout:g} real seconds",
             location=location,
-            likely="blocking work in an async activity or test: await it, or use a thread",
+            likely=likely,
             detail=frames,
         )
         journal.fail(finding)

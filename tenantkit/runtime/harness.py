@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import contextlib
 import dataclasses
 import itertools
@@ -26,7 +25,8 @@ from tenantkit.model.tenant import Tenant
 from tenantkit.model.trace import Call, Checkpoint, Trace
 from tenantkit.model.verdict import Verdict
 from tenantkit.runtime import judgement
-from tenantkit.runtime.collect import StartedCase, collect_trace
+from tenantkit.runtime.closing import Closing
+from tenantkit.runtime.collect import StartedCase
 from tenantkit.runtime.diagnosis import caller, did_you_mean
 from tenantkit.runtime.handle import CaseHandle
 from tenantkit.runtime.hooks import resolved
@@ -39,8 +39,6 @@ from tenantkit.runtime.stubs import Rule, Stub
 from tenantkit.runtime.validation import validate
 
 __tracebackhide__ = True
-
-_SALVAGE_SECONDS = 5
 
 
 class Harness:
@@ -132,8 +130,12 @@ class Harness:
         error: BaseException | None,
         traceback: TracebackType | None,
     ) -> None:
-        with contextlib.closing(self._scenario):
-            await self._leave(error)
+        closing = Closing(self._scenario, self._cases, self._checks, self.checkpoint)
+        try:
+            await closing.run(self._stack, error)
+        finally:
+            self._trace, self.verdicts = closing.trace, closing.verdicts
+            self._scenario.close()
 
     @property
     def trace(self) -> Trace:
@@ -422,49 +424,3 @@ class Harness:
                 f"{handle.id} was not seen to start in {namespace}: use the client that is given"
             )
         return run
-
-    async def _leave(self, error: BaseException | None) -> None:
-        scenario = self._scenario
-        async with self._stack:
-            if error is not None:
-                cause = scenario.watchdog.cause_of(error)
-                await self._salvage()
-                if cause is not None:
-                    raise cause from None
-                return
-            if scenario.watchdog.delivered:
-                await self._salvage()  # The test expected the problem, and has caught it.
-                return
-            try:
-                self._trace = trace = await self._conclude()
-            except BaseException:
-                await self._salvage()
-                raise
-            # From here on there is no wait of the test's that it could interrupt.
-            await scenario.watchdog.stop()
-        checks = self._checks
-        if checks is None:
-            checks = judgement.default_checks(trace, scenario.policy)
-        self.verdicts = await judgement.judge(scenario, trace, checks)
-        judgement.raise_unless_held(
-            [*self.verdicts, judgement.loose_ends(scenario)], self.settings.rerun
-        )
-
-    async def _conclude(self) -> Trace:
-        scenario = self._scenario
-        if "budget" in (self._checks or ()):
-            await self.checkpoint()
-        async with scenario.watchdog.waiting("recording the trace"):
-            if scenario.journal.open_runs or scenario.journal.live_attempts:
-                await scenario.clock.settle(patient=False)
-                await scenario.surveyor.look(stalled=True)
-            return await collect_trace(scenario, self._cases, ask=True)
-
-    async def _salvage(self) -> None:
-        """Keep what trace can be had of a scenario that failed."""
-        scenario = self._scenario
-        await scenario.watchdog.stop()
-        with contextlib.suppress(Exception):
-            async with asyncio.timeout(0 if scenario.server.death() else _SALVAGE_SECONDS):
-                await scenario.follower.refresh(everything=True)
-        self._trace = await collect_trace(scenario, self._cases, ask=False)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from tenantkit.checks.budget import check_budget
@@ -16,6 +17,7 @@ from tenantkit.model.trace import Trace
 from tenantkit.model.verdict import Finding, Verdict
 from tenantkit.replay.scenario import replay_scenario
 from tenantkit.report.text import format_failures
+from tenantkit.runtime.deadman import interrupting_blocked_loop
 from tenantkit.runtime.diagnosis import did_you_mean
 from tenantkit.runtime.fleet import Life
 from tenantkit.runtime.scenario import Scenario
@@ -41,29 +43,24 @@ def validate_checks(checks: Sequence[str | Check]) -> None:
                 f"`checks` is a list of functions or of {', '.join(CHECKS)} and replay, "
                 f"not {check or checks!r}"
             )
+        if inspect.iscoroutinefunction(check):
+            raise UsageError(f"the check {check.__name__} must be a plain function, not async")
 
 
-def default_checks(trace: Trace, policy: Policy) -> list[str]:
-    """Those that have something to judge in this scenario."""
-    has_tenants = any(run.tenant for run in trace.runs)
-    applies = {
-        "isolation": has_tenants,
-        "residency": has_tenants and any(tenant.region for tenant in policy.tenants),
-        "replay": bool(trace.runs),
-    }
-    return [name for name, wanted in applies.items() if wanted]
-
-
-async def judge(scenario: Scenario, trace: Trace, checks: Sequence[str | Check]) -> list[Verdict]:
-    """One verdict a check."""
+async def judge(
+    scenario: Scenario, trace: Trace, checks: Sequence[str | Check] | None
+) -> list[Verdict]:
+    """One verdict a check. With none named, those that have something to judge here."""
+    if checks is None:
+        return await _judge_by_default(scenario, trace)
     verdicts = []
     for check in checks:
         if check == "replay":
             verdicts.append(await _replay(scenario))
+        elif isinstance(check, str):
+            verdicts.append(CHECKS[check](trace, scenario.policy))
         else:
-            verdicts.append(
-                (CHECKS[check] if isinstance(check, str) else check)(trace, scenario.policy)
-            )
+            verdicts.append(_own_check(scenario, trace, check))
     return verdicts
 
 
@@ -106,12 +103,30 @@ def raise_unless_held(verdicts: Iterable[Verdict], rerun: str = "") -> None:
         raise error(format_failures(failed, rerun=rerun), failed)
 
 
+async def _judge_by_default(scenario: Scenario, trace: Trace) -> list[Verdict]:
+    policy, verdicts = scenario.policy, []
+    if any(run.tenant for run in trace.runs):
+        verdicts.append(check_isolation(trace, policy))
+        if any(tenant.region for tenant in policy.tenants):
+            verdicts.append(check_residency(trace, policy))
+    replay = await _replay(scenario)
+    return [*verdicts, replay] if replay.examined["histories"] else verdicts
+
+
+def _own_check(scenario: Scenario, trace: Trace, check: Check) -> Verdict:
+    name = getattr(check, "__name__", repr(check))
+    likely = f"the check {name} waits or loops: judge the trace, and nothing outside it"
+    with interrupting_blocked_loop(scenario.journal, scenario.settings.timeout, likely):
+        verdict: object = check(trace, scenario.policy)
+    if not isinstance(verdict, Verdict):
+        raise UsageError(f"the check {name} must return a tenantkit.Verdict, not {verdict!r}")
+    return verdict
+
+
 async def _replay(scenario: Scenario) -> Verdict:
-    if not scenario.journal.runs:
-        nothing = Finding("replay/nothing-to-replay", "no workflow ran", severity="inconclusive")
-        return Verdict("replay", (nothing,))
     lives = [life for life in scenario.fleet.lives.values() if life.worker and life.workflows]
     by_code: dict[object, tuple[Life, list[History]]] = {}
+    elsewhere = 0
     for run in scenario.journal.runs.values():
         if not run.events or run.stubbed:
             continue
@@ -121,5 +136,19 @@ async def _replay(scenario: Scenario) -> Verdict:
             if (life.namespace, life.queue) == (run.namespace, queue):
                 by_code.setdefault(life.identity, (life, []))[1].append(run.history())
                 break
+        else:
+            elsewhere += 1
     parts = [await replay_scenario(found, replay_options(life)) for life, found in by_code.values()]
-    return Verdict.merged("replay", parts)
+    findings = []
+    if not any(part.examined["histories"] for part in parts):
+        findings.append(
+            Finding(
+                "replay/nothing-to-replay",
+                "no worker in this process completed a workflow task",
+                severity="inconclusive",
+                likely="no workflow ran, or all ran on external_queues: use `tenantkit replay`",
+            )
+        )
+    notes = [f"runs left out for having no worker in this process: {elsewhere}"] * bool(elsewhere)
+    rest = Verdict("replay", tuple(findings), {"histories": 0}, tuple(notes))
+    return Verdict.merged("replay", [*parts, rest])
