@@ -38,6 +38,20 @@ def leaking(edits, rule=ONE_AFTER_ANOTHER):
     return Bug("billing", rule, FOREIGN_DATA, remembering | edits)
 
 
+def discounting(kind, send):
+    """A message that anybody may send, and that takes the invoice below the review's threshold."""
+    edits = {
+        "@workflow.query": f"@workflow.{kind}\ndef discount(self):\n    self.invoice.amount = 1\n\n@workflow.query",
+        "if invoice.amount > 1000 and not await self.review():": (
+            "if invoice.amount > 1000 and not await self.review() and invoice.amount > 1000:"
+        ),
+        "await self._own(workflow_id).cancel()": (
+            f'wire.tenant.set(self.tenant)\nawait self.client.get_workflow_handle(workflow_id).{send}("discount")'
+        ),
+    }
+    return Bug("billing", ACROSS, "isolation/foreign-access", edits)
+
+
 ISOLATION = {
     "class-state-shared-between-workflows": Bug(
         "shipping",
@@ -94,6 +108,8 @@ ISOLATION = {
             "self._own(workflow_id).cancel()": "self.client.get_workflow_handle(workflow_id).cancel()"
         },
     ),
+    "signal-across-tenants": discounting("signal", "signal"),
+    "update-across-tenants": discounting("update", "execute_update"),
     "stale-thread-local": Bug(
         "shipping",
         ONE_AFTER_ANOTHER,
@@ -221,6 +237,18 @@ BUDGET = {
         {
             "meter[charge] = price": "pass",
             "activity.heartbeat(invoice.customer)": "db.meter(tenant.get())[invoice.number] = 3",
+        },
+    ),
+    "parallel-branches-overspend": Bug(
+        "shipping",
+        "BudgetSuite.test_running_out_at_each_paid_step",
+        "budget/overspent",
+        {
+            # One check of the balance lets two paid branches through.
+            "return await start(Depot.geocode, self.address, self.context)": (
+                "branches = [start(Depot.geocode, self.address, self.context) for _ in range(2)]\n"
+                "return (await asyncio.gather(*branches))[0]"
+            )
         },
     ),
     "counter-shared-between-tenants": Bug(
@@ -518,4 +546,10 @@ NEEDS_A_CONFIRMATION = {
     "def outcome(self, result):": (
         'async def finish(self, run):\n    await run.signal("confirm")\n\ndef outcome(self, result):'
     ),
+}
+
+POLLS_FOR_A_SLOT = {
+    "if not await start(Depot.take_slot,": "while not await start(Depot.take_slot,",
+    'return {"state": "busy"}': "await asyncio.sleep(2)",
+    'rejected=state("busy")': "admit_within=timedelta(seconds=2)",
 }

@@ -6,7 +6,14 @@ import pytest
 
 import tenantkit
 from tenantkit.suites.base import VERDICTS
-from tests.platforms.bugs import BUGS, LOST_ACK, NEEDS_A_CONFIRMATION, NEEDS_TWO_FAULTS, RECOVERY
+from tests.platforms.bugs import (
+    BUGS,
+    LOST_ACK,
+    NEEDS_A_CONFIRMATION,
+    NEEDS_TWO_FAULTS,
+    POLLS_FOR_A_SLOT,
+    RECOVERY,
+)
 from tests.platforms.planting import variant
 
 SWEEPS = {*RECOVERY, "fallback-when-retries-run-out", "failover-in-an-outage"}
@@ -70,6 +77,15 @@ def test_a_case_that_awaits_a_confirmation_is_correct(rule, tmp_path, monkeypatc
     adapter = variant("shipping", NEEDS_A_CONFIRMATION, tmp_path, monkeypatch)
 
     verdicts = examine(adapter, rule)
+
+    assert {verdict.status for verdict in verdicts} == {"held"}
+
+
+@pytest.mark.parametrize("rule", tenantkit.ConcurrencySuite.rule_names())
+def test_a_cap_that_is_polled_for_is_correct(rule, tmp_path, monkeypatch, examine):
+    adapter = variant("shipping", POLLS_FOR_A_SLOT, tmp_path, monkeypatch)
+
+    verdicts = examine(adapter, f"ConcurrencySuite.{rule}")
 
     assert {verdict.status for verdict in verdicts} == {"held"}
 
