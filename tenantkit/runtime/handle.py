@@ -15,7 +15,7 @@ from tenantkit.model.errors import UsageError
 from tenantkit.model.history import Value
 from tenantkit.model.tenant import Tenant
 from tenantkit.model.trace import Call, DecisionRecord, Message
-from tenantkit.runtime.hooks import SLIPS, resolved
+from tenantkit.runtime.hooks import answer_or_refusal, resolved
 from tenantkit.runtime.journal import LiveRun
 from tenantkit.runtime.scenario import Scenario
 from tenantkit.runtime.validation import hook_outline
@@ -123,15 +123,13 @@ class CaseHandle:
         time, order = scenario.journal.now(), scenario.journal.tick()
         early = not self.calls(self._opens_review)
 
-        refusal = None
+        async def send() -> None:
+            await resolved(scenario.adapter.decide(scenario.client(actor), case, decision))
+
         with scenario.acting_as(actor, probe=actor.name != case.tenant.name):
             async with scenario.watchdog.waiting("decide()"):
-                try:
-                    await resolved(scenario.adapter.decide(scenario.client(actor), case, decision))
-                except SLIPS:
-                    raise
-                except Exception as error:
-                    refusal = str(error) or type(error).__name__
+                error = await answer_or_refusal(send())
+        refusal = None if error is None else str(error) or type(error).__name__
         scenario.journal.decisions.append(
             DecisionRecord(
                 workflow_id=self.workflow_id,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+from collections.abc import Awaitable
 from contextlib import (
     AbstractAsyncContextManager,
     AbstractContextManager,
@@ -10,12 +11,24 @@ from contextlib import (
     asynccontextmanager,
     contextmanager,
 )
-from typing import Any
+from typing import Any, TypeVar
 
 from tenantkit.model.errors import TenantkitError
 
+T = TypeVar("T")
 SLIPS = (AttributeError, ImportError, NameError, TypeError, TenantkitError)
 """Errors from a hook that mean a mistake in it, and must not pass for the platform's refusal."""
+
+
+async def answer_or_refusal(request: Awaitable[T]) -> T | Exception:
+    """A request's answer, or the error with which the platform refuses it. A slip is raised."""
+    __tracebackhide__ = True
+    try:
+        return await request
+    except SLIPS:
+        raise
+    except Exception as error:
+        return error
 
 
 async def resolved(value: Any) -> Any:

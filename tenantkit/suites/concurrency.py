@@ -13,7 +13,7 @@ from tenantkit.definitions import step_name
 from tenantkit.model.tenant import Tenant
 from tenantkit.runtime.handle import CaseHandle
 from tenantkit.runtime.harness import Harness
-from tenantkit.runtime.hooks import SLIPS
+from tenantkit.runtime.hooks import answer_or_refusal
 from tenantkit.suites.base import Suite, rule
 from tenantkit.suites.lab import Lab, RuleEnded
 
@@ -177,11 +177,9 @@ async def _start(kit: Harness, group: Sequence[Tenant], over: int = 0) -> list[C
     runs = []
     rejected = kit.adapter.concurrency and kit.adapter.concurrency.rejected
     for tenant in itertools.islice(itertools.cycle(group), (group[0].max_concurrent or 0) + over):
-        try:
-            runs.append(await kit.start(tenant))
-        except SLIPS:
-            raise
-        except Exception:
-            if not rejected:
-                raise
+        run = await answer_or_refusal(kit.start(tenant))
+        if not isinstance(run, Exception):
+            runs.append(run)
+        elif not rejected:
+            raise run
     return runs

@@ -13,7 +13,7 @@ from tenantkit.model.trace import Trace
 from tenantkit.model.verdict import Verdict
 from tenantkit.runtime.handle import CaseHandle
 from tenantkit.runtime.harness import Harness
-from tenantkit.runtime.hooks import SLIPS
+from tenantkit.runtime.hooks import answer_or_refusal
 from tenantkit.suites.base import Suite, rule
 from tenantkit.suites.lab import Lab
 
@@ -150,12 +150,7 @@ async def _paused(
 
 
 async def _attempt(kit: Harness, run: CaseHandle, actor: Tenant, action: str) -> None:
-    try:
-        await run.act_as(actor, action)
-    except SLIPS:
-        raise
-    except Exception:
-        pass  # A refusal; the trace has it.
+    await answer_or_refusal(run.act_as(actor, action))  # The trace has the answer, either way.
     await kit.settle()
 
 

@@ -14,7 +14,7 @@ from tenantkit.model.fault import ActivityFaultKind, Fault
 from tenantkit.model.tenant import Tenant
 from tenantkit.model.trace import Trace
 from tenantkit.runtime.harness import Harness
-from tenantkit.runtime.hooks import SLIPS
+from tenantkit.runtime.hooks import answer_or_refusal
 from tenantkit.suites.base import Suite, rule
 from tenantkit.suites.lab import Baseline, Lab
 from tenantkit.suites.trial import as_code, cache_for, trial
@@ -153,12 +153,9 @@ class RecoverySuite(Suite):
         async with trial(lab, [victim, *others], when="the same request twice") as kit:
             hold = kit.stub(step, tenant=victim).holds()
             runs = [await kit.start(tenant) for tenant in (victim, *others)]
-            try:
-                runs.append(await kit.start(victim, runs[0].case.key))
-            except SLIPS:
-                raise
-            except Exception:
-                pass  # Refused, as it may be.
+            again = await answer_or_refusal(kit.start(victim, runs[0].case.key))
+            if not isinstance(again, Exception):
+                runs.append(again)
             hold.remove()
             for run in runs:
                 await lab.complete(kit, run)

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import dataclasses
+import uuid
 from datetime import timedelta
 
+from tenantkit.checks.comparison import ending
 from tenantkit.checks.residency import UNSERVED_REGION
 from tenantkit.checks.review import check_reviews
 from tenantkit.model.fault import Fault
 from tenantkit.model.tenant import Tenant
 from tenantkit.model.verdict import Verdict
-from tenantkit.runtime.hooks import SLIPS
+from tenantkit.runtime.hooks import SLIPS, answer_or_refusal
 from tenantkit.suites.base import Suite, rule
 from tenantkit.suites.lab import Lab, RuleEnded
 
@@ -113,45 +115,62 @@ class ResidencySuite(Suite):
 
     @rule()
     async def test_an_unknown_region_is_refused(self, lab: Lab) -> None:
-        """A new tenant is given a region that the platform does not serve.
+        """A new tenant is given a region that the platform does not serve, and then one it does.
 
         A failure means that it ran in some default region, or waits on a queue that was made up
         from the region's name. Refuse an unknown region before the case starts.
         """
-        stranger = _stranger(lab)
-        refusal = None
-        try:
-            async with lab.scenario("residency", tenants=[*lab.tenants, stranger]) as kit:
-                await lab.run_case(kit, lab.tenants[0])
-                try:
-                    await lab.complete(kit, await kit.start(stranger))
-                except SLIPS:
-                    raise
-                except Exception as error:
-                    refusal = error
-        except (*SLIPS, RuleEnded):
-            raise
-        except Exception as error:
-            await lab.baseline(lab.tenants[0])  # The world is sound without the stranger,
-            refusal = error  # so it is the platform's settings that have refused it.
-        notes = (f"refused with {type(refusal).__name__}: {refusal}",) if refusal else ()
+        region = _one_per_region(lab)[0].region
+        refusal = await _why_unserved(lab, _newcomer(lab, UNSERVED_REGION))
+        notes = (f"the unknown region was refused: {refusal}",) if refusal else ()
         lab.add(Verdict("residency", (), {"unknown regions": 1}, notes))
+        # A platform that serves no new tenant at all has not shown that it looks at the region.
+        if refusal := await _why_unserved(lab, _newcomer(lab, region)):
+            lab.lacks(
+                "residency/refusal-unproven",
+                f"a new tenant is not served even in {region}: {refusal}",
+                "an adapter that sets the platform up from a constant, not from self.tenants",
+            )
+
+
+async def _why_unserved(lab: Lab, newcomer: Tenant) -> str | None:
+    """How the platform's settings, its start or its workflow turn this tenant away, if they do."""
+    try:
+        async with lab.scenario("residency", tenants=[*lab.tenants, newcomer]) as kit:
+            await lab.run_case(kit, lab.tenants[0])
+            run = await answer_or_refusal(kit.start(newcomer))
+            if not isinstance(run, Exception):
+                await lab.complete(kit, run)
+    except (*SLIPS, RuleEnded):
+        raise
+    except Exception as error:
+        return f"{type(error).__name__}: {error}"
+    case = kit.trace.cases[-1]
+    return None if case.status == "completed" else ending(case)
 
 
 def _one_per_region(lab: Lab) -> list[Tenant]:
     return list({t.region: t for t in reversed(lab.tenants) if t.region}.values())[::-1]
 
 
-def _stranger(lab: Lab) -> Tenant:
-    model = lab.tenants[0]
+def _newcomer(lab: Lab, region: str | None) -> Tenant:
+    model = _one_per_region(lab)[0]
     highest = max((i for t in lab.tenants for i in t.ids if isinstance(i, int)), default=0)
-    ids = [highest + 1 + n if isinstance(i, int) else f"{i}x" for n, i in enumerate(model.ids)]
-    namespace = model.namespace and f"{model.namespace}x"
+    ids = [highest + 1 + n if isinstance(i, int) else _other(i) for n, i in enumerate(model.ids)]
+    namespace = model.namespace and _other(model.namespace)
     return dataclasses.replace(
         model,
-        name=f"{model.name}x",
+        name=_other(model.name),
         ids=ids,
-        region=UNSERVED_REGION,
+        region=region,
         namespace=namespace,
         cap_group=None,
     )
+
+
+def _other(name: str) -> str:
+    """A new name of the same form, since a platform may insist on a UUID."""
+    try:
+        return str(uuid.uuid5(uuid.UUID(name), "newcomer"))
+    except ValueError:
+        return f"{name}x"

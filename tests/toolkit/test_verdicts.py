@@ -9,6 +9,7 @@ from tenantkit import Adapter, Finding, Tenant, UsageError, Verdict
 from tests.platforms.billing.adapter import Billing
 from tests.platforms.shipping.adapter import Shipping
 from tests.platforms.shipping.full_adapter import Platform
+from tests.platforms.shipping.office import Office
 
 IN_TURN = "test_no_leak_one_after_another"
 PRELUDE = """
@@ -201,6 +202,12 @@ def changed(base, **attributes):
     return type("Changed", (base,), attributes)()
 
 
+class FixedTenants(Shipping):
+    def world(self, folder):
+        self.office = Office(Shipping.tenants)
+        return self.office
+
+
 NO_EVIDENCE = {
     "isolation/canary-unseen": (WithoutCanary(), "IsolationSuite", IN_TURN),
     "isolation/entry-point-unproven": (
@@ -212,6 +219,11 @@ NO_EVIDENCE = {
         changed(Shipping, regions={"eu": ["depot-eu"], "ap": ["other"]}),
         "ResidencySuite",
         "test_ordinary_cases_stay_in_region",
+    ),
+    "residency/refusal-unproven": (
+        FixedTenants(),
+        "ResidencySuite",
+        "test_an_unknown_region_is_refused",
     ),
     "review/never-opened": (NeverReviewed(), "ReviewSuite", "test_an_approval_opens_the_gate"),
     "review/no-pool": (
