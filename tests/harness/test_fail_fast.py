@@ -224,3 +224,29 @@ async def test_awaiting_a_result_during_an_outage_says_so(tenant_harness):
             await run.result()
 
     assert "start_workers" in only_finding(caught, "hang/waits-forever").likely
+
+
+async def test_an_update_sent_during_an_outage_is_answered_after_it(tenant_harness):
+    async with tenant_harness(**EVERYTHING, workflow_cache=0) as kit:
+        run = await kit.start_workflow(Approval, None)
+        await kit.settle()
+        await kit.stop_workers()
+        answer = asyncio.ensure_future(run.update(Approval.double, 2))
+        await kit.settle()
+        assert not answer.done()
+
+        await kit.start_workers()
+
+        assert await answer == 4
+
+
+async def test_awaiting_an_update_during_an_outage_says_so(tenant_harness):
+    async with tenant_harness(**EVERYTHING, workflow_cache=0) as kit:
+        run = await kit.start_workflow(Approval, None)
+        await kit.settle()
+        await kit.stop_workers()
+
+        with pytest.raises(Stuck) as caught:
+            await run.update(Approval.double, 2)
+
+    assert "start_workers" in only_finding(caught, "hang/waits-forever").likely
