@@ -19,6 +19,7 @@ from temporalio.worker import Worker
 
 from tenantkit.definitions import Signature
 from tenantkit.model.errors import UsageError
+from tenantkit.runtime.eviction import Cached, evict_all
 from tenantkit.runtime.journal import Journal, log
 from tenantkit.runtime.sdk_versions import active_config
 from tenantkit.runtime.stubs import Stubs
@@ -72,6 +73,7 @@ class Fleet:
         """Whether any worker has been stopped or crashed."""
         self.changing = 0
         self.frozen_work: list[Coroutine[Any, Any, Any]] = []
+        self.cached: set[Cached] = set()
         self._journal = journal
         self._stubs = stubs
         self._connect = connect
@@ -193,6 +195,7 @@ class Fleet:
             life.dead = True
             life.cut.set()
         await self._shut_down(lives)
+        await evict_all(self.cached.copy())
         for work in self.frozen_work:
             with contextlib.suppress(BaseException):
                 work.close()

@@ -33,7 +33,7 @@ from tenantkit.runtime.neighbours import claim_all, strangers
 from tenantkit.runtime.stage import Stage
 from tenantkit.runtime.stand_ins import CHILD_QUEUE, AnyWorkflow
 from tenantkit.runtime.whereabouts import Locating, line_of_step, steps_begun
-from tenantkit.sdk_private import workflow_definition
+from tenantkit.sdk_private import Activation, workflow_definition
 
 # Under the SDK's two seconds, after which it declares a workflow deadlocked.
 _LONGEST_PAUSE_SECONDS = 1.5
@@ -59,6 +59,7 @@ class WatchedInstance:
         self._life = life
         self._loop = asyncio.get_running_loop()
         self._run: LiveRun | None = None
+        self._is_active = False
         self._converter: PayloadConverter = stage.fleet.clients[
             life.namespace
         ].data_converter.payload_converter
@@ -71,6 +72,7 @@ class WatchedInstance:
             self._inner = create(dataclasses.replace(details, interceptor_classes=interceptors))
         finally:
             stage.journal.activations.discard(details.info.run_id)
+        stage.fleet.cached.add(self)
 
     def _prepare_stand_in(self) -> WorkflowInstance | None:
         """Only the first activation says if it is wanted, but only this thread can make one."""
@@ -89,14 +91,31 @@ class WatchedInstance:
     def __getattr__(self, name: str) -> Any:
         return getattr(self._inner, name)
 
+    def evict(self) -> bool:
+        if self._is_active:
+            return False
+        activation = Activation(run_id=self._details.info.run_id)
+        activation.jobs.add().remove_from_cache.message = "the scenario is over"
+        self.activate(activation)
+        return True
+
     def activate(self, activation: Any) -> Any:
+        self._is_active = True
+        try:
+            return self._take(activation)
+        finally:
+            self._is_active = False
+
+    def _take(self, activation: Any) -> Any:
         journal = self._stage.journal
         jobs = {job.WhichOneof("variant") for job in activation.jobs}
         if jobs == {"remove_from_cache"}:
             if "TMPRL1100" in activation.jobs[0].remove_from_cache.message and self._run:
                 self._run.stale = True
                 journal.suspect()
-            return self._inner.activate(activation)
+            completion = self._inner.activate(activation)
+            self._stage.fleet.cached.discard(self)
+            return completion
         run = self._run = self._run or self._begin(activation)
         is_live = not activation.is_replaying and jobs != {"query_workflow"}
         journal.activations.add(run.run_id)

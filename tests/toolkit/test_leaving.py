@@ -4,6 +4,7 @@ import asyncio
 import threading
 
 import pytest
+from temporalio import workflow
 
 from tenantkit import Inconclusive, Stuck, UsageError
 from tests.platforms.shipping.adapter import Shipping
@@ -63,3 +64,24 @@ async def test_an_async_check_is_refused(tenant_harness):
 
     with pytest.raises(UsageError, match="never_awaited must be a plain function"):
         tenant_harness(Shipping(), checks=[never_awaited])
+
+
+@workflow.defn(sandboxed=False)
+class CleansUp:
+    cleaned_within = []
+
+    @workflow.run
+    async def run(self) -> None:
+        try:
+            await workflow.wait_condition(lambda: False)
+        finally:
+            self.cleaned_within.append(workflow.info().workflow_id)
+
+
+async def test_an_open_workflow_is_not_left_to_clean_up_inside_another(tenant_harness):
+    async with tenant_harness(workflows=[CleansUp], checks=[]) as kit:
+        run = await kit.start_workflow(CleansUp)
+        await kit.settle()
+        assert CleansUp.cleaned_within == []
+
+    assert CleansUp.cleaned_within == [run.workflow_id]
