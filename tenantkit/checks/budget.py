@@ -10,7 +10,7 @@ from tenantkit.checks.steps import at_call, at_case
 from tenantkit.model.policy import Policy
 from tenantkit.model.tenant import Tenant
 from tenantkit.model.trace import Call, Trace
-from tenantkit.model.verdict import Finding, Verdict
+from tenantkit.model.verdict import Finding, Place, Verdict
 
 Charge = tuple[Call, float]
 _ROUNDING = 1e-9
@@ -32,7 +32,7 @@ def check_budget(trace: Trace, policy: Policy) -> Verdict:
     paid = charges(trace, policy)
     limited = [tenant for tenant in policy.tenants if tenant.budget is not None]
     findings = [f for tenant in limited for f in _overspending(tenant, paid.get(tenant.name, []))]
-    findings += _miscounts(trace, paid)
+    findings += _miscounts(trace, policy, paid)
     stops = [case for case in trace.cases if "out-of-budget" in case.labels]
     if not stops and not any(tenant.name in paid for tenant in limited):
         findings.append(
@@ -106,14 +106,15 @@ def _overspending(tenant: Tenant, paid: Sequence[Charge]) -> Iterator[Finding]:
             return
 
 
-def _miscounts(trace: Trace, paid: Mapping[str, Sequence[Charge]]) -> Iterator[Finding]:
+def _miscounts(
+    trace: Trace, policy: Policy, paid: Mapping[str, Sequence[Charge]]
+) -> Iterator[Finding]:
     reported = set()
     for checkpoint in trace.checkpoints:
         real = {
             tenant: sum(p for call, p in charged if (call.end_order or 0) < checkpoint.order)
             for tenant, charged in paid.items()
         }
-        everyone = sum(real.values())
         for tenant, counted in checkpoint.spent.items():
             own = real.get(tenant, 0)
             # A counter may run ahead while a case holds a reservation.
@@ -124,14 +125,36 @@ def _miscounts(trace: Trace, paid: Mapping[str, Sequence[Charge]]) -> Iterator[F
                 continue
             reported.add(tenant)
             message = f"{tenant}'s counter says {counted:g}, but its completed steps cost {own:g}"
-            if abs(counted - everyone) < _ROUNDING:
+            if _is_shared(tenant, checkpoint.spent, real):
                 likely = "the counter's key, or its workflow's id, lacks the tenant"
                 yield Finding("budget/shared-counter", message, likely=likely)
             elif counted > own:
                 likely = (
                     "a retry that is charged again, or a failed step that keeps its reservation"
                 )
-                yield Finding("budget/overcharged", message, likely=likely)
+                places = _troubled_steps(trace, policy, tenant)
+                yield Finding("budget/overcharged", message, places=places, likely=likely)
             else:
-                likely = "a counter that continue-as-new resets, or a lost update"
+                likely = (
+                    "a counter that continue-as-new resets, a lost update, or a refund whose key "
+                    "lacks the tenant"
+                )
                 yield Finding("budget/undercounted", message, likely=likely)
+
+
+def _is_shared(tenant: str, counted: Mapping[str, float], real: Mapping[str, float]) -> bool:
+    """Whether the tenant's counter holds everyone's spending, and not by coincidence."""
+    if abs(counted[tenant] - sum(real.values())) >= _ROUNDING:
+        return False
+    # Had its own spending gone to a shared counter, another tenant's would be wrong as well.
+    others = [other for other in real if other != tenant]
+    return not real.get(tenant) or any(
+        abs(counted.get(other, 0) - real[other]) >= _ROUNDING for other in others
+    )
+
+
+def _troubled_steps(trace: Trace, policy: Policy, tenant: str) -> tuple[Place, ...]:
+    """The first few attempts that did not complete, those at paid steps first."""
+    calls = [c for c in trace.calls if c.tenant == tenant and c.status != "completed"]
+    calls.sort(key=lambda call: call.name not in policy.costs)
+    return tuple(at_call(call.status, call) for call in calls[:3])

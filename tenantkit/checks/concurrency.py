@@ -44,7 +44,8 @@ def check_concurrency(trace: Trace, policy: Policy) -> Verdict:
             "concurrency/cap-exceeded",
             f"{group} had {peak} cases in progress at once, against a cap of {caps[group]}",
             places=tuple(at_case(stay.case, "admitted") for stay in by_group[group][:peak]),
-            likely="> where >= is meant, or an await between counting and taking a permit",
+            likely="> where >= is meant, an await between counting and taking a permit, or a "
+            "release that frees more than its own",
         )
         for group, peak in peaks.items()
         if peak > caps[group]
@@ -115,10 +116,10 @@ def _kept_out(
         return
     message = f"{group} has {len(inside)} of {cap} permits in use, yet a case is kept out"
     if gone:
-        endings = sorted({stay.case.status for stay in gone} & set(_ENDED_BADLY)) or ["finished"]
+        endings = sorted({stay.case.status for stay in gone} & set(_ENDED_BADLY)) or ["completed"]
         yield Finding(
             "concurrency/permit-leak",
-            f"{message} after others had {' or '.join(endings)}",
+            f"{message} after others ended ({', '.join(endings)})",
             places=(at_case(gone[0].case), at_case(waiting[0].case, "kept out")),
             likely="a release that some ending skips; after termination only a lease can free it",
         )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from datetime import datetime, timedelta
+from math import inf
 
 from tenantkit.checks.owners import notes_on
 from tenantkit.checks.steps import at_call, at_case, is_step, uses_of
@@ -72,6 +73,7 @@ class _Review:
     def findings(self) -> Iterator[Finding]:
         yield from self._pool()
         yield from self._gate()
+        yield from self._denial()
         yield from self._outcomes()
         if self.rules.deadline is not None and self.undisturbed:
             yield from self._deadline(self.rules.deadline)
@@ -119,6 +121,21 @@ class _Review:
                     likely="a timeout, a denial or an error that falls through to the approval",
                 )
                 return
+
+    def _denial(self) -> Iterator[Finding]:
+        approvals = [decision for decision in self.rightful if decision.approve]
+        acts = [uses[0] for uses in self.gated if uses]
+        if not approvals or not acts or self.refusals:
+            return  # Any fault here is a skipped gate, or two outcomes.
+        # Of two decisions that were on their way at once, either may have arrived first.
+        first_approval = min(decision.order for decision in approvals)
+        if any(not d.approve and (d.answer_order or inf) < first_approval for d in self.rightful):
+            yield Finding(
+                "review/denial-overturned",
+                f"{acts[0].name} ran for {self.case.tenant}, whose review had been denied first",
+                places=(at_call("opened", self.opened[0]), at_call("found", acts[0])),
+                likely="a handler that overwrites the decision: keep the first, or refuse a second",
+            )
 
     def _outcomes(self) -> Iterator[Finding]:
         approved = [uses[0] for uses in self.gated if uses]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
+from uuid import UUID
 
 
 @dataclass(frozen=True)
@@ -12,7 +13,7 @@ class Tenant:
 
     name: str
     _: KW_ONLY
-    ids: Sequence[str | int] = ()
+    ids: Sequence[str | int | UUID] = ()
     """Other ids by which the tenant appears in arguments, headers or workflow ids."""
     region: str | None = None
     tier: str | None = None

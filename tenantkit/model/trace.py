@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property
 from typing import Any, Literal
+from uuid import UUID
 
 from tenantkit.model.history import Run, Value
 
@@ -71,7 +72,7 @@ class Message:
 class Effect:
     """Something that really happened outside Temporal, such as a payment or a stored row."""
 
-    tenant: str | int
+    tenant: str | int | UUID
     """The tenant's name, or any of its ids."""
     key: str
     """Equal for the same effect in two runs of one scenario, so free of times and random ids."""
@@ -134,6 +135,8 @@ class DecisionRecord:
     pool: str | None = None
     time: datetime
     order: int = 0
+    answer_order: int | None = None
+    """When the platform had accepted or refused it."""
     early: bool = False
     """Whether the review had not opened yet."""
     error: str | None = None

@@ -9,6 +9,9 @@ from typing import Literal
 Severity = Literal["violation", "inconclusive", "warning"]
 Status = Literal["held", "violated", "inconclusive"]
 
+# Each part of a check sees the same ones, so their sum would overstate the evidence.
+_NOT_ADDED_UP = {"tenants", "caps", "limits", "at most at once"}
+
 
 @dataclass(frozen=True)
 class Place:
@@ -77,5 +80,6 @@ class Verdict:
             findings |= dict.fromkeys(part.findings)
             notes |= dict.fromkeys(part.notes)
             for what, count in part.examined.items():
-                examined[what] = examined.get(what, 0) + count
+                so_far = examined.get(what, 0)
+                examined[what] = max(so_far, count) if what in _NOT_ADDED_UP else so_far + count
         return Verdict(check, tuple(findings), examined, tuple(notes))

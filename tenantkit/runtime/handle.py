@@ -139,6 +139,7 @@ class CaseHandle:
                 pool=decision.pool,
                 time=time,
                 order=order,
+                answer_order=scenario.journal.tick(),
                 early=early,
                 error=refusal,
             )

@@ -47,8 +47,9 @@ class BudgetSuite(Suite):
     async def test_running_out_at_each_paid_step(self, lab: Lab) -> None:
         """The limit is set one unit short of each paid step in turn.
 
-        An overspend means that this step is checked too late, or not at all: reserve its price
-        before it runs. An ungraceful stop means that its refusal is not handled.
+        An overspend means that this step is checked too late, not at all, or at the same time as a
+        parallel one: check and reserve its price in one operation, before it runs. An ungraceful
+        stop means that its refusal is not handled.
         """
         bill = await _bill(lab)
         for step, total in zip(bill.steps, bill.running_totals, strict=True):
@@ -96,16 +97,20 @@ class BudgetSuite(Suite):
 
     @rule()
     async def test_a_failed_step_is_not_charged(self, lab: Lab) -> None:
-        """Each paid step in turn fails for good.
+        """Each paid step in turn fails for good, after another tenant has paid under the same key.
 
-        A failure means that its reservation is kept. Refund it on the failure path.
+        A failure means that its reservation is kept, or that the other tenant's charge goes with
+        it. Refund on the failure path, by a key that holds the tenant.
         """
         bill = await _bill(lab)
         async with lab.scenario("budget", tenants=bill.limited_to(bill.total * 100)) as kit:
             await lab.run_case(kit, bill.tenant)
-            for step in dict.fromkeys(bill.steps):
-                kit.inject(Fault("fail-for-good", step))
-                await lab.run_case(kit, bill.tenant)
+            for number, step in enumerate(dict.fromkeys(bill.steps), 1):
+                key = f"fails-{number}"
+                for other in lab.tenants[1:2]:
+                    await lab.complete(kit, await kit.start(other, key))
+                kit.inject(Fault("fail-for-good", step, tenant=bill.tenant.name))
+                await lab.complete(kit, await kit.start(bill.tenant, key))
 
     @rule()
     async def test_the_counter_survives_continue_as_new(self, lab: Lab) -> None:

@@ -6,6 +6,7 @@ import itertools
 from collections.abc import Awaitable, Callable, Sequence
 from datetime import timedelta
 
+from temporalio import activity
 from temporalio.exceptions import ApplicationError
 
 from tenantkit.adapter import Concurrency, StepRef
@@ -51,6 +52,49 @@ class ConcurrencySuite(Suite):
             await self._count(kit)
             hold.remove()
             await lab.complete_all(kit, runs)
+
+    @rule()
+    async def test_a_release_frees_one_permit(self, lab: Lab) -> None:
+        """With the cap full, another tenant's case of the same key runs, and then one holder goes
+        on. Exactly one more case must get in.
+
+        A failure means that a release is missed, is made twice, or has a key that lacks the case
+        or the tenant.
+        """
+        group, *others = _groups(lab)
+        step, uses = self._cap.step, (await lab.baseline(group[0])).uses
+        case_length = uses[-1].started - uses[0].started
+        async with lab.scenario("concurrency", max_attempts=_POLLS) as kit:
+            gate = kit.stub(step, tenant=group[0]).holds()
+            first = await kit.start(group[0])
+            await first.reaches(step)
+            for tenant in group:
+                kit.stub(step, tenant=tenant, when=lambda *_: not _is_step_of(first)).holds()
+            holders = [first, *await _start(kit, group, -1)]
+            await self._admit(kit)
+            for other in others[:1]:
+                neighbour = await kit.start(other[0], holders[-1].case.key)
+                await self._admit(kit)
+                await lab.finish(kit, neighbour)
+            newcomers: list[CaseHandle] = []
+
+            async def any_gets_in() -> bool:
+                await kit.settle()
+                newcomers.extend(await _start(kit, group, _OVER - (group[0].max_concurrent or 0)))
+                await self._admit(kit)
+                return any(run.calls(step) for run in newcomers)
+
+            await any_gets_in()
+            gate.remove()
+            # The other holders' leases are running, so time moves little further than it must.
+            pause = timedelta(seconds=1)
+            while not (handed_on := await any_gets_in()) and pause < case_length:
+                await kit.advance(pause)
+                pause *= 2
+            if not handed_on:
+                await lab.complete(kit, first)
+                await any_gets_in()
+            await kit.checkpoint()
 
     @rule()
     async def test_permits_return_after_failure(self, lab: Lab) -> None:
@@ -170,6 +214,11 @@ def _groups(lab: Lab) -> list[list[Tenant]]:
         if tenant.max_concurrent:
             groups.setdefault(tenant.cap_group or tenant.name, []).append(tenant)
     return sorted(groups.values(), key=len, reverse=True)
+
+
+def _is_step_of(run: CaseHandle) -> bool:
+    """Whether the activity that is running belongs to this case."""
+    return any(call.run_id == activity.info().workflow_run_id for call in run.calls())
 
 
 async def _start(kit: Harness, group: Sequence[Tenant], over: int = 0) -> list[CaseHandle]:

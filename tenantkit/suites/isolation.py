@@ -114,7 +114,7 @@ class IsolationSuite(Suite):
         pauses = [False, True] if lab.can_review else [False]
         traces = []
         for intrude in (False, True):
-            async with lab.scenario("isolation", check_access) as kit:
+            async with lab.scenario(check_access, "isolation") as kit:
                 for (owner, other), review in itertools.product((pair, pair[::-1]), pauses):
                     # The outsider has no case of this key, so it cannot reach its own instead.
                     key = f"target-{pair.index(owner)}-{int(review)}"

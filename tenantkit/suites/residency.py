@@ -156,7 +156,7 @@ def _one_per_region(lab: Lab) -> list[Tenant]:
 def _newcomer(lab: Lab, region: str | None) -> Tenant:
     model = _one_per_region(lab)[0]
     highest = max((i for t in lab.tenants for i in t.ids if isinstance(i, int)), default=0)
-    ids = [highest + 1 + n if isinstance(i, int) else _other(i) for n, i in enumerate(model.ids)]
+    ids = [highest + 1 + n if isinstance(i, int) else _other_id(i) for n, i in enumerate(model.ids)]
     namespace = model.namespace and _other(model.namespace)
     return dataclasses.replace(
         model,
@@ -166,6 +166,11 @@ def _newcomer(lab: Lab, region: str | None) -> Tenant:
         namespace=namespace,
         cap_group=None,
     )
+
+
+def _other_id(old: str | uuid.UUID) -> str | uuid.UUID:
+    new = _other(str(old))
+    return uuid.UUID(new) if isinstance(old, uuid.UUID) else new
 
 
 def _other(name: str) -> str:

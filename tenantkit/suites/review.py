@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+from collections.abc import Callable
 from datetime import timedelta
 
 from tenantkit.adapter import Reviews, as_step, provides
@@ -116,6 +117,24 @@ class ReviewSuite(Suite):
                 await run.decide(second)
 
     @rule()
+    async def test_an_approval_cannot_overturn_a_denial(self, lab: Lab) -> None:
+        """A denial and then an approval arrive before the workflow can act on either: while its
+        workers are stopped, and while it escalates.
+
+        A failure means that the handler overwrites the decision. Keep the first.
+        """
+        async with lab.scenario("review", workflow_cache=0) as kit:
+            run = await _open(lab, kit)
+            await kit.stop_workers()
+            await _deny_then_approve(lab, kit, run, kit.start_workers)
+        if (escalation := self._reviews.escalation) is not None:
+            async with lab.scenario("review") as kit:
+                run = await _open(lab, kit)
+                hold = kit.stub(escalation).holds()
+                await run.reaches(escalation)
+                await _deny_then_approve(lab, kit, run, hold.remove)
+
+    @rule()
     async def test_an_early_decision_is_kept_or_refused(self, lab: Lab) -> None:
         """An approval arrives before the review has opened.
 
@@ -214,3 +233,14 @@ async def _open(lab: Lab, kit: Harness, tenant: Tenant | None = None) -> CaseHan
     run = await kit.start(tenant or lab.tenants[0], **lab.case_options(review=True))
     await run.reaches_review()
     return run
+
+
+async def _deny_then_approve(
+    lab: Lab, kit: Harness, run: CaseHandle, resume: Callable[[], object]
+) -> None:
+    denial = await lab.sending(run.decide(False))
+    await kit.settle()
+    approval = await lab.sending(run.decide(True))
+    await kit.settle()
+    await resolved(resume())
+    await lab.alongside(denial, lab.alongside(approval, lab.see_out(kit, run)))

@@ -17,6 +17,7 @@ HOPS = "IsolationSuite.test_identity_survives_every_hop"
 ACROSS = "IsolationSuite.test_requests_across_tenants_reveal_and_change_nothing"
 ORDINARY = "ResidencySuite.test_ordinary_cases_stay_in_region"
 RETRIES = "ResidencySuite.test_retries_and_compensation_stay_in_region"
+ONE_RELEASE = "ConcurrencySuite.test_a_release_frees_one_permit"
 LOST_ACK = "RecoverySuite.test_a_lost_acknowledgement_after_each_step"
 FOR_GOOD = "RecoverySuite.test_each_step_failing_for_good_is_compensated"
 FOREIGN_DATA = "isolation/foreign-data"
@@ -269,6 +270,16 @@ BUDGET = {
         "budget/overcharged",
         {'await start(Depot.uncharge, self.parcel, "geocode", self.context)': "pass"},
     ),
+    "refund-lacks-the-tenant": Bug(
+        "billing",
+        "BudgetSuite.test_a_failed_step_is_not_charged",
+        "budget/undercounted",
+        {
+            "db.meter(tenant.get()).pop(charge, None)": (
+                "for meter in db.charges.values():\n    meter.pop(charge, None)"
+            )
+        },
+    ),
     "running-out-fails-the-run": Bug(
         "shipping",
         "BudgetSuite.test_running_out_at_each_paid_step",
@@ -338,6 +349,12 @@ REVIEW = {
             'return "written off"': 'if not any(v.approved for v in self.verdicts):\n    return "written off"'
         },
     ),
+    "the-last-decision-wins": Bug(
+        "billing",
+        "ReviewSuite.test_an_approval_cannot_overturn_a_denial",
+        "review/denial-overturned",
+        {"self.verdicts.append(verdict)": "self.verdicts.insert(0, verdict)"},
+    ),
     "approved-case-never-moves": Bug(
         "shipping",
         "ReviewSuite.test_an_approval_opens_the_gate",
@@ -406,6 +423,30 @@ CONCURRENCY = {
             "self.uncharge(parcel, item, context)": (
                 'self.sql("INSERT INTO slots VALUES (?, ?, 9e99)", f"ws-{workspace}/{parcel}", "big")'
             ),
+        },
+    ),
+    "release-frees-every-permit": Bug(
+        "billing",
+        ONE_RELEASE,
+        "concurrency/cap-exceeded",
+        {"self.holders.pop(holder, None)": "self.holders.clear()"},
+    ),
+    "release-lacks-the-tenant": Bug(
+        "shipping",
+        ONE_RELEASE,
+        "concurrency/cap-exceeded",
+        {
+            '"DELETE FROM slots WHERE holder = ?", holder': (
+                '"DELETE FROM slots WHERE holder LIKE ?", "%/" + holder.split("/")[1]'
+            )
+        },
+    ),
+    "permit-leaks-on-success": Bug(
+        "shipping",
+        ONE_RELEASE,
+        "concurrency/permit-leak",
+        {
+            "await start(Depot.free_slot, holder)\n        if located is None:": "if located is None:"
         },
     ),
     "permit-leaks-on-failure": Bug(
@@ -552,4 +593,8 @@ POLLS_FOR_A_SLOT = {
     "if not await start(Depot.take_slot,": "while not await start(Depot.take_slot,",
     'return {"state": "busy"}': "await asyncio.sleep(2)",
     'rejected=state("busy")': "admit_within=timedelta(seconds=2)",
+}
+
+RELEASES_LATER = {
+    "located = await self.locate()": "located = await self.locate()\nawait asyncio.sleep(3)"
 }

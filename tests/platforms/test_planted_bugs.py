@@ -11,8 +11,10 @@ from tests.platforms.bugs import (
     LOST_ACK,
     NEEDS_A_CONFIRMATION,
     NEEDS_TWO_FAULTS,
+    ONE_RELEASE,
     POLLS_FOR_A_SLOT,
     RECOVERY,
+    RELEASES_LATER,
 )
 from tests.platforms.planting import variant
 
@@ -47,6 +49,15 @@ def test_the_suite_catches(name, tmp_path, monkeypatch, examine):
     assert bug.code in {finding.code for finding in found if finding.severity == "violation"}
 
 
+def test_an_overcharge_points_at_the_step_that_failed(tmp_path, monkeypatch, examine):
+    bug = BUGS["failed-step-keeps-its-reservation"]
+    adapter = variant(bug.platform, bug.edits, tmp_path, monkeypatch)
+
+    [finding] = findings(examine(adapter, bug.rule))
+
+    assert [(place.label, place.what) for place in finding.places] == [("failed", "geocode")]
+
+
 @pytest.mark.parametrize("rule", tenantkit.ReviewSuite.rule_names())
 def test_a_review_with_no_deadline_is_correct(rule, tmp_path, monkeypatch, examine):
     edits = {
@@ -71,6 +82,7 @@ def test_a_review_with_no_deadline_is_correct(rule, tmp_path, monkeypatch, exami
         "ReviewSuite.test_a_burst_of_reviews",
         "BudgetSuite.test_concurrent_cases_do_not_overspend",
         "ConcurrencySuite.test_permits_return_after_failure",
+        ONE_RELEASE,
     ],
 )
 def test_a_case_that_awaits_a_confirmation_is_correct(rule, tmp_path, monkeypatch, examine):
@@ -88,6 +100,12 @@ def test_a_cap_that_is_polled_for_is_correct(rule, tmp_path, monkeypatch, examin
     verdicts = examine(adapter, f"ConcurrencySuite.{rule}")
 
     assert {verdict.status for verdict in verdicts} == {"held"}
+
+
+def test_a_permit_that_is_kept_for_a_while_is_correct(tmp_path, monkeypatch, examine):
+    adapter = variant("shipping", RELEASES_LATER, tmp_path, monkeypatch)
+
+    assert {verdict.status for verdict in examine(adapter, ONE_RELEASE)} == {"held"}
 
 
 @pytest.mark.slow

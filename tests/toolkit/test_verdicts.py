@@ -1,6 +1,7 @@
 """Suites say honestly what they checked: missing hooks, skips, known defects, lack of evidence."""
 
 import dataclasses
+import uuid
 
 import pytest
 
@@ -293,3 +294,21 @@ def test_adapters_stay_short(platform, pytestconfig):
 
     assert short <= 30
     assert short + rest <= 80
+
+
+def test_tenants_may_have_uuids_for_ids(tenantkit_settings):
+    tenants = [
+        dataclasses.replace(tenant, ids=[uuid.UUID(int=number)])
+        for number, tenant in enumerate(Billing.tenants)
+    ]
+    adapter, rule = changed(Billing, tenants=tenants), "test_an_unknown_region_is_refused"
+
+    [verdict] = examine(tenantkit.ResidencySuite, adapter, rule, tenantkit_settings)
+
+    assert verdict.status == "held"
+
+
+def test_the_same_tenants_are_counted_once_over_many_scenarios():
+    part = Verdict("isolation", examined={"tenants": 2, "runs": 3})
+
+    assert Verdict.merged("isolation", [part, part]).examined == {"tenants": 2, "runs": 6}
