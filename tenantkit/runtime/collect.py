@@ -73,6 +73,7 @@ async def _effects(scenario: Scenario) -> tuple[Effect, ...]:
     return tuple(
         dataclasses.replace(
             effect,
+            tenant=plain(effect.tenant),
             key=_without_suffix(scenario, str(effect.key)),
             undoes=_without_suffix(scenario, effect.undoes),
             data=plain(effect.data),

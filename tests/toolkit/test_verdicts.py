@@ -308,6 +308,22 @@ def test_tenants_may_have_uuids_for_ids(tenantkit_settings):
     assert verdict.status == "held"
 
 
+def test_an_effect_may_name_its_tenant_by_uuid(tenantkit_settings, tmp_path):
+    first, second = Billing.tenants
+    adapter = changed(
+        Billing,
+        tenants=[dataclasses.replace(first, ids=[uuid.UUID(int=1)]), second],
+        effects=lambda self: [tenantkit.Effect(uuid.UUID(int=1), "signed-up")],
+    )
+    suite = type("Suite", (tenantkit.IsolationSuite,), {"adapter": adapter})()
+
+    verdicts, [trace, *_] = suite.examine(IN_TURN, tenantkit_settings)
+    tenantkit.save_trace(trace, tmp_path / "trace.json")
+
+    assert {verdict.status for verdict in verdicts} == {"held"}
+    assert tenantkit.load_trace(tmp_path / "trace.json").effects == trace.effects != ()
+
+
 def test_the_same_tenants_are_counted_once_over_many_scenarios():
     part = Verdict("isolation", examined={"tenants": 2, "runs": 3})
 
