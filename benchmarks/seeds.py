@@ -43,9 +43,12 @@ def _test_results(seed: int) -> Results:
             *("-k", " and ".join(f"not {name}" for name in _OTHER_SUITES)),
             *("-p", "benchmarks.verdict_log", f"--verdict-log={log}", f"--tenantkit-seed={seed}"),
         )
-        if done.returncode:
-            print(done.stdout, done.stderr, file=sys.stderr)
-        return json.loads(log.read_text(encoding="utf-8"))
+        results: Results = json.loads(log.read_text(encoding="utf-8")) if log.exists() else {}
+    if done.returncode:
+        print(done.stdout, done.stderr, file=sys.stderr)
+        # A file that cannot be collected fails no test.
+        results["pytest"] = ["failed", f"exit code {done.returncode}"]
+    return results
 
 
 def _demo_result(bug: str, seed: int) -> list[str]:
