@@ -577,24 +577,3 @@ NEEDS_TWO_FAULTS = {
         'key = f"{workspace}/{parcel}/{kind}/{activity.info().attempt > 2}"'
     )
 }
-
-NEEDS_A_CONFIRMATION = {
-    'return {"state": await self.dispatch(located)': (
-        'await workflow.wait_condition(lambda: hasattr(self, "confirmed"))\n'
-        'return {"state": await self.dispatch(located)'
-    ),
-    "@workflow.query": "@workflow.signal\ndef confirm(self):\n    self.confirmed = True\n\n@workflow.query",
-    "def outcome(self, result):": (
-        'async def finish(self, run):\n    await run.signal("confirm")\n\ndef outcome(self, result):'
-    ),
-}
-
-POLLS_FOR_A_SLOT = {
-    "if not await start(Depot.take_slot,": "while not await start(Depot.take_slot,",
-    'return {"state": "busy"}': "await asyncio.sleep(2)",
-    'rejected=state("busy")': "admit_within=timedelta(seconds=2)",
-}
-
-RELEASES_LATER = {
-    "located = await self.locate()": "located = await self.locate()\nawait asyncio.sleep(3)"
-}

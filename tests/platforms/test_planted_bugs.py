@@ -6,14 +6,11 @@ import pytest
 
 import tenantkit
 from tenantkit.suites.base import VERDICTS
-from tests.platforms.bugs import (
-    BUGS,
-    LOST_ACK,
+from tests.platforms.bugs import BUGS, LOST_ACK, NEEDS_TWO_FAULTS, ONE_RELEASE, RECOVERY
+from tests.platforms.correct_designs import (
     NEEDS_A_CONFIRMATION,
-    NEEDS_TWO_FAULTS,
-    ONE_RELEASE,
+    NO_DEADLINE,
     POLLS_FOR_A_SLOT,
-    RECOVERY,
     RELEASES_LATER,
 )
 from tests.platforms.planting import variant
@@ -60,13 +57,7 @@ def test_an_overcharge_points_at_the_step_that_failed(tmp_path, monkeypatch, exa
 
 @pytest.mark.parametrize("rule", tenantkit.ReviewSuite.rule_names())
 def test_a_review_with_no_deadline_is_correct(rule, tmp_path, monkeypatch, examine):
-    edits = {
-        "timeout=DEADLINE)": "timeout=None)",
-        "timedelta(days=365)": "timedelta(days=3000)",
-        "deadline=flow.DEADLINE,": "",
-        'escalation="chase_customs",': "",
-    }
-    adapter = variant("shipping", edits, tmp_path, monkeypatch)
+    adapter = variant("shipping", NO_DEADLINE, tmp_path, monkeypatch)
 
     verdicts = examine(adapter, f"ReviewSuite.{rule}")
 
