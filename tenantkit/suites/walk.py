@@ -14,7 +14,6 @@ from tenantkit.adapter import Adapter, as_step, provides
 from tenantkit.checks.paths import BEGINNINGS, ENDINGS
 from tenantkit.checks.steps import is_step
 from tenantkit.definitions import Signature
-from tenantkit.model.errors import TenantkitError
 from tenantkit.model.fault import Fault
 from tenantkit.model.tenant import Tenant
 from tenantkit.model.trace import Call, Trace
@@ -154,7 +153,7 @@ class Walk:
     async def _finish(self, run: CaseHandle) -> None:
         try:
             await resolved(self._kit.adapter.finish(run))
-        except (TenantkitError, *SLIPS):
+        except SLIPS:
             raise
         except Exception:
             if not self._path.choices:
