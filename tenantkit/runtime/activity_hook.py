@@ -24,6 +24,7 @@ from tenantkit.model.history import Value
 from tenantkit.model.locator import Envelope
 from tenantkit.model.trace import Call, CallKind
 from tenantkit.runtime.answering import Answering
+from tenantkit.runtime.crossings import let_cancellation_pass
 from tenantkit.runtime.diagnosis import endless_retry
 from tenantkit.runtime.faults import INJECTED
 from tenantkit.runtime.fleet import current_life
@@ -58,7 +59,10 @@ class ActivityHook(ActivityInboundInterceptor):
         self._answering = Answering(attempt, self._signature, self._stage, self.next)
         acting.set(Actor(attempt.call.tenant, attempt=attempt))
         try:
-            result = await self._with_faults(input)
+            try:
+                result = await self._with_faults(input)
+            finally:
+                await let_cancellation_pass(self._stage, self._run, attempt.call.step_id)
         except BaseException as error:
             if isinstance(error, Abandoned) or self._life.dead:
                 await self._leave_unanswered(cancelled=error.args == ("cancelled",))

@@ -55,6 +55,10 @@ class LiveRun:
     stubbed: bool = False
     tasks: list[int] = field(default_factory=list)
     """The history's length at each workflow task that a worker here ran."""
+    cancelled_steps: set[str] = field(default_factory=set)
+    """The ids of the activities that its code has cancelled, on the time-skipping server."""
+    cancels_others: bool = False
+    """Whether its code has asked another run to cancel."""
 
     @property
     def latest(self) -> LiveRun:

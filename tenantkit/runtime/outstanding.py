@@ -20,11 +20,7 @@ _ENDS_CHILD = {
     f"ChildWorkflowExecution{end}"
     for end in ("Completed", "Failed", "Canceled", "TimedOut", "Terminated")
 }
-_SENDS = {
-    "StartChildWorkflowExecutionInitiated",
-    "SignalExternalWorkflowExecutionInitiated",
-    "RequestCancelExternalWorkflowExecutionInitiated",
-}
+_SENDS = {"StartChildWorkflowExecutionInitiated", "SignalExternalWorkflowExecutionInitiated"}
 _DELIVERS = {
     "ChildWorkflowExecutionStarted",
     "StartChildWorkflowExecutionFailed",
@@ -48,7 +44,9 @@ class Outstanding:
     """The ids of the activities that have ended."""
     timers: dict[str, datetime] = field(default_factory=dict)
     in_transit: dict[int, str] = field(default_factory=dict)
-    """Child starts, signals and cancellations that the server has yet to deliver."""
+    """Child starts and signals that the server has yet to deliver."""
+    cancelling: dict[int, str] = field(default_factory=dict)
+    """The ids of the workflows to which it has yet to deliver a cancellation."""
     children: dict[int, Any] = field(default_factory=dict)
     """The started events' attributes of the children that have not reported back."""
     failed_tasks: list[HistoryEvent] = field(default_factory=list)
@@ -97,7 +95,10 @@ def read_outstanding(events: Sequence[HistoryEvent]) -> Outstanding:
             found.timers.pop(attributes.timer_id, None)
         elif kind in _SENDS:
             found.in_transit[event.event_id] = kind
+        elif kind == "RequestCancelExternalWorkflowExecutionInitiated":
+            found.cancelling[event.event_id] = attributes.workflow_execution.workflow_id
         elif kind in _DELIVERS:
+            found.cancelling.pop(attributes.initiated_event_id, None)
             found.in_transit.pop(attributes.initiated_event_id, None)
             if kind == "ChildWorkflowExecutionStarted":
                 found.children[attributes.initiated_event_id] = attributes

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Any
+
+from temporalio.client import WorkflowHandle
 
 from tenantkit.histories.payloads import Decoder
 from tenantkit.runtime.faults import Faults
 from tenantkit.runtime.fleet import Fleet
-from tenantkit.runtime.journal import Journal
+from tenantkit.runtime.journal import Journal, LiveRun
 from tenantkit.runtime.server import Server
 from tenantkit.runtime.stubs import Stubs
 
@@ -28,6 +31,11 @@ class Stage:
     def decoder(self, namespace: str) -> Decoder:
         """Decodes as the platform's clients of that namespace do."""
         return Decoder(self.fleet.clients[namespace].data_converter)
+
+    def handle(self, run: LiveRun) -> WorkflowHandle[Any, Any]:
+        """The SDK's handle on exactly this run."""
+        client = self.fleet.clients[run.namespace]
+        return client.get_workflow_handle(run.workflow_id, run_id=run.run_id)
 
     def actual_queue(self, queue: str) -> str:
         """The name that a queue has on the server, which on a shared cluster is this run's own."""

@@ -21,6 +21,7 @@ from tenantkit.runtime.outstanding import Outstanding, after, earliest, time_of
 TIMEOUT_MARGIN = timedelta(milliseconds=40)
 _LONG_REQUEST_SECONDS = 0.4
 _ORPHAN_SECONDS = 2.0
+_UNDELIVERED_SECONDS = 1.0
 
 
 @dataclass
@@ -38,7 +39,7 @@ class Picture:
     """A local activity that waits on the harness, and so keeps its workflow task open."""
 
     def runs_unlocked(self, what: str) -> None:
-        """Add work in this process of which the server knows nothing."""
+        """Add work for which the server holds no lock."""
         self.busy.append(what)
         self.unlocked = True
 
@@ -63,7 +64,9 @@ class Surveyor:
         """Whether anything may be blocked. If not, the server's own barrier needs no help."""
         attempts = self._journal.live_attempts
         parked = any(attempt.wakes or attempt.unanswered for attempt in list(attempts))
-        return parked or self._fleet.disturbed or bool(self._journal.requests or self._orphans)
+        unlocked = self._journal.requests or self._orphans
+        cancels = any(run.cancels_others for run in list(self._journal.open_runs.values()))
+        return parked or cancels or self._fleet.disturbed or bool(unlocked)
 
     async def look(self, *, stalled: bool = False) -> Picture:
         """Take a picture. After a stall, also ask the server about tasks that never arrived."""
@@ -143,6 +146,7 @@ class Surveyor:
     def _look_at_workflow(self, run: LiveRun, outstanding: Outstanding, picture: Picture) -> None:
         picture.due += [(moment, run) for moment in outstanding.timers.values()]
         picture.busy += [f"{run.workflow_id}: {kind}" for kind in outstanding.in_transit.values()]
+        self._look_at_cancellations(run, outstanding, picture)
         task = outstanding.task
         if task is None:
             for child in outstanding.children.values():
@@ -160,6 +164,18 @@ class Surveyor:
             picture.blocks(run, time_of(task) + outstanding.task_timeout - TIMEOUT_MARGIN)
         elif not held:
             picture.busy.append(f"a workflow task of {run.workflow_id} is running")
+            picture.unlocked |= run.cancels_others  # This task may be the one that does.
+
+    def _look_at_cancellations(
+        self, run: LiveRun, outstanding: Outstanding, picture: Picture
+    ) -> None:
+        """The test server delivers one without a lock, and never answers if it finds no run."""
+        if time.monotonic() - run.changed_at > _UNDELIVERED_SECONDS:
+            return
+        for workflow_id in outstanding.cancelling.values():
+            picture.busy.append(f"{run.workflow_id} is cancelling {workflow_id}")
+            target = self._journal.newest.get((run.namespace, workflow_id))
+            picture.unlocked |= target is not None and not target.closed
 
     def _look_at_activity(self, run: LiveRun, event: HistoryEvent, picture: Picture) -> None:
         scheduled = event.activity_task_scheduled_event_attributes

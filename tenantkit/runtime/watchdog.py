@@ -117,11 +117,9 @@ class Watchdog:
         )
 
     async def _stack(self, run: LiveRun) -> str:
-        client = self._stage.fleet.clients[run.namespace]
-        handle = client.get_workflow_handle(run.workflow_id, run_id=run.run_id)
         try:
             async with asyncio.timeout(0.2 if self._stage.fleet.down_queues() else 3):
-                return str(await handle.query(STACK_QUERY))
+                return str(await self._stage.handle(run).query(STACK_QUERY))
         except Exception:
             return ""
 

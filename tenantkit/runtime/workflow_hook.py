@@ -12,6 +12,7 @@ from datetime import UTC
 from typing import Any
 
 from temporalio.api.common.v1 import Payload
+from temporalio.api.failure.v1 import Failure
 from temporalio.converter import PayloadConverter
 from temporalio.worker import (
     UnsandboxedWorkflowRunner,
@@ -25,6 +26,7 @@ from tenantkit.model.locator import Envelope
 from tenantkit.model.verdict import Finding, Place
 from tenantkit.replay.locate import Line
 from tenantkit.runtime.contracts import arguments_problem
+from tenantkit.runtime.crossings import Cancellations, task_recorded
 from tenantkit.runtime.diagnosis import unregistered
 from tenantkit.runtime.faults import INJECTED
 from tenantkit.runtime.fleet import Life
@@ -32,12 +34,15 @@ from tenantkit.runtime.journal import Journal, LiveRun
 from tenantkit.runtime.neighbours import claim_all, strangers
 from tenantkit.runtime.stage import Stage
 from tenantkit.runtime.stand_ins import CHILD_QUEUE, AnyWorkflow
+from tenantkit.runtime.stranded import report_failure, report_refusal
 from tenantkit.runtime.whereabouts import Locating, line_of_step, steps_begun
 from tenantkit.sdk_private import Activation, workflow_definition
 
 # Under the SDK's two seconds, after which it declares a workflow deadlocked.
 _LONGEST_PAUSE_SECONDS = 1.5
 _GIVEN_UP_SECONDS = 1.5
+_REFUSED = "Error reporting WFT"
+_CANCEL_A_RUN = ("cancel_child_workflow_execution", "request_cancel_external_workflow_execution")
 
 activating = threading.local()
 """`.run` is the run whose code this thread is executing, outside replay."""
@@ -64,6 +69,10 @@ class WatchedInstance:
             life.namespace
         ].data_converter.payload_converter
         self._lines: dict[str, Line | None] = {}
+        self._cancellations = Cancellations(stage, self._loop)
+        self._task = 0
+        self._decided: list[str] = []
+        self._failure: Failure | None = None
         self._stand_in = self._prepare_stand_in()
         locating: Any = functools.partial(Locating, lines=self._lines)
         interceptors = [*details.interceptor_classes, locating]
@@ -110,9 +119,7 @@ class WatchedInstance:
         journal = self._stage.journal
         jobs = {job.WhichOneof("variant") for job in activation.jobs}
         if jobs == {"remove_from_cache"}:
-            if "TMPRL1100" in activation.jobs[0].remove_from_cache.message and self._run:
-                self._run.stale = True
-                journal.suspect()
+            self._note_eviction(activation.jobs[0].remove_from_cache.message)
             completion = self._inner.activate(activation)
             self._stage.fleet.cached.discard(self)
             return completion
@@ -128,8 +135,26 @@ class WatchedInstance:
             journal.tick()
             journal.activations.discard(run.run_id)
 
+    def _note_eviction(self, reason: str) -> None:
+        stage, run = self._stage, self._run
+        if run is None:
+            return
+        if "TMPRL1100" in reason:
+            run.stale = True
+            stage.journal.suspect()
+        if not stage.server.skips_time or self._life.dead:
+            return
+        if self._failure is not None:
+            report = functools.partial(report_failure, stage, run, self._task, self._failure)
+        elif _REFUSED in reason:
+            report = functools.partial(report_refusal, stage, run, self._task, self._decided)
+        else:
+            return
+        stage.journal.soon(lambda: stage.fleet.in_background(report()))
+
     def _activate(self, activation: Any) -> Any:
         completion: Any = self._inner.activate(activation)
+        self._cancellations.note(activation, completion)
         if completion.HasField("failed"):
             assert self._run is not None
             self._run.stale = True
@@ -159,11 +184,19 @@ class WatchedInstance:
             # Once the connection is cut, the server never hears of this task again.
             self._life.cut.wait(_LONGEST_PAUSE_SECONDS)
             completion.failed.failure.message = f"crash {INJECTED}"
+        elif not completion.HasField("failed") and self._cancellations.come_too_late(run):
+            completion.failed.failure.message = f"a retry of a late cancellation, {INJECTED}"
+        if completion.HasField("failed"):
+            self._failure = Failure.FromString(completion.failed.failure.SerializeToString())
         return completion
 
     def _note_steps(self, run: LiveRun, activation: Any, completion: Any) -> None:
         journal, begun = self._stage.journal, steps_begun(run)
         begun.lines |= self._lines
+        if activation.history_length != self._task:
+            self._task, self._decided = activation.history_length, []
+        self._decided += [c.WhichOneof("variant") for c in completion.successful.commands]
+        run.cancels_others |= any(variant in _CANCEL_A_RUN for variant in self._decided)
         for job in activation.jobs:
             if job.HasField("resolve_activity"):
                 scheduled = begun.activities.pop(job.resolve_activity.seq, None)
@@ -203,7 +236,8 @@ class WatchedInstance:
                 why = "outlasts the task's timeout, which needs workflow_cache=0"
                 stage.journal.fail(UsageError(f"{fault!r} {why}"))
                 return False
-        once = (lambda: _recorded(stage, run)) if fault.kind == "crash-after-task" else None
+        recorded = functools.partial(task_recorded, stage, run, _LONGEST_PAUSE_SECONDS / 2)
+        once = recorded if fault.kind == "crash-after-task" else None
         stage.journal.soon(stage.fleet.in_background, stage.fleet.crash(once=once))
         return once is None
 
@@ -308,15 +342,3 @@ def _stop_waiting_for(journal: Journal, run: LiveRun, activity_id: str) -> None:
             journal.tick()
 
     asyncio.get_running_loop().call_later(_GIVEN_UP_SECONDS, leave_behind)
-
-
-async def _recorded(stage: Stage, run: LiveRun) -> None:
-    """Wait until the server has the completion of the run's newest workflow task."""
-    handle = stage.fleet.clients[run.namespace].get_workflow_handle(
-        run.workflow_id, run_id=run.run_id
-    )
-    deadline = time.monotonic() + _LONGEST_PAUSE_SECONDS / 2
-    while time.monotonic() < deadline:
-        if len((await handle.fetch_history()).events) > run.tasks[-1]:
-            return
-        await asyncio.sleep(0.002)

@@ -210,6 +210,19 @@ class Buggy:
         return {"a": 1}["b"]  # the bug is here
 
 
+@workflow.defn
+class BuggyLater:
+    """Its last task directly follows another, if the local activity outlasts the timer."""
+
+    @workflow.run
+    async def run(self) -> int:
+        timer = asyncio.create_task(asyncio.sleep(HOUR))
+        await asyncio.sleep(HOUR - 1)
+        await begin(Step(local=True))
+        await timer
+        return {"a": 1}["b"]  # the later bug is here
+
+
 ACTIVITIES = [greet, greet_in_thread, Greeter().politely, endless, broken]
 WORKFLOWS = [
     RunStep,
@@ -223,4 +236,5 @@ WORKFLOWS = [
     ThirdTimeLucky,
     GivesUpOnStep,
     Buggy,
+    BuggyLater,
 ]

@@ -3,6 +3,7 @@
 import asyncio
 import sys
 import threading
+from datetime import timedelta
 
 import pytest
 from temporalio import activity
@@ -10,7 +11,7 @@ from temporalio.client import WorkflowFailureError
 
 from tenantkit import Fault, Stuck
 from tests.harness import flows
-from tests.harness.flows import Approval, Buggy, Parent, RunStep, Step, greet
+from tests.harness.flows import Approval, Buggy, BuggyLater, Parent, RunStep, Step, greet
 from tests.harness.support import DAY, EVERYTHING, line_of, only_finding, result_of
 
 THIS_FILE = sys.modules[__name__]
@@ -38,6 +39,21 @@ async def test_an_exception_in_workflow_code(stuck):
 
     assert "KeyError" in finding.message
     assert finding.location.endswith(line_of("the bug is here"))
+
+
+@pytest.mark.parametrize("workflow_id", ["plain", "größe/名前/🙂"])
+@pytest.mark.parametrize("cache", [0, 100])
+async def test_an_exception_in_a_task_that_directly_follows_another(stuck, cache, workflow_id):
+    finding = await stuck(
+        "hang/workflow-task-failed",
+        BuggyLater,
+        prepare=lambda kit: kit.stub(greet).takes(timedelta(seconds=2)),
+        harness={"workflow_cache": cache},
+        id=workflow_id,
+    )
+
+    assert "KeyError" in finding.message
+    assert finding.location.endswith(line_of("the later bug is here"))
 
 
 async def test_an_unregistered_workflow(stuck):
