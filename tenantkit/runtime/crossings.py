@@ -89,8 +89,7 @@ async def task_recorded(stage: Stage, run: LiveRun, seconds: float) -> None:
     """Wait, this long at most, until the server has the end of the run's newest workflow task."""
     deadline = time.monotonic() + seconds
     while time.monotonic() < deadline:
-        length = len((await stage.handle(run).fetch_history()).events)
-        if length > run.tasks[-1]:
+        if len((await stage.handle(run).fetch_history()).events) > run.tasks[-1]:
             return
         await asyncio.sleep(0.002)
 
@@ -109,36 +108,31 @@ async def _needs_retry(
     now = (await service.get_current_time(Empty())).time.ToDatetime(UTC)
     arrival = now + _TIME_TO_ARRIVE + 2 * timedelta(seconds=time.monotonic() - began)
     ends = [due for name, due in known.timers.items() if name in timers]
-    attempts = _last_attempts(stage, run, activities)
+    last = (stage.journal.last_attempt.get((run.run_id, step)) for step in activities)
+    attempts = [attempt for attempt in last if attempt is not None]
     ends += [a.deadline for a in attempts if a.deadline and a in stage.journal.live_attempts]
     if too_soon := [end for end in ends if end < arrival]:
         request = SleepUntilRequest()
         request.timestamp.FromDatetime(max(too_soon) + timedelta(milliseconds=5))
         await service.sleep_until(request)
         return True
-    return bool(await _ended(stage, run, activities))
+    return bool(activities) and not activities <= await _awaited(stage, run, attempts)
 
 
-async def _ended(stage: Stage, run: LiveRun, activities: set[str]) -> set[str]:
-    """Those that the server no longer awaits, once it has the reports that are on their way."""
+async def _awaited(stage: Stage, run: LiveRun, attempts: Collection[Attempt]) -> set[str]:
+    """The ids of the activities that the server awaits, once it has these attempts' reports."""
     reported = {
         (attempt.call.step_id, attempt.call.attempt)
-        for attempt in _last_attempts(stage, run, activities)
+        for attempt in attempts
         if attempt.call.status in ("completed", "failed", "cancelled")
         and not stage.fleet.is_dead(attempt.worker)
     }
-    while activities:
+    while True:
         pending = (await stage.handle(run).describe()).raw_description.pending_activities
         if not any(
             step.state == PendingActivityState.PENDING_ACTIVITY_STATE_STARTED
             and (step.activity_id, step.attempt) in reported
             for step in pending
         ):
-            return activities - {step.activity_id for step in pending}
+            return {step.activity_id for step in pending}
         await asyncio.sleep(0.002)
-    return set()
-
-
-def _last_attempts(stage: Stage, run: LiveRun, activities: set[str]) -> list[Attempt]:
-    attempts = (stage.journal.last_attempt.get((run.run_id, step)) for step in activities)
-    return [attempt for attempt in attempts if attempt is not None]
