@@ -19,7 +19,7 @@ from temporalio.testing import WorkflowEnvironment
 from temporalio.worker import UnsandboxedWorkflowRunner, Worker
 
 from benchmarks.replay_workload import Case, Checks, check
-from tenantkit.histories.quiet import quiet_runtime
+from tenantkit.sdk.runtime import quiet_runtime
 
 _ROOT = Path(__file__).parent.parent
 _HISTORIES = 600

@@ -28,8 +28,8 @@ if TYPE_CHECKING:
     from tenantkit.model.verdict import Finding, Place, Verdict
     from tenantkit.runtime.handle import CaseHandle
     from tenantkit.runtime.harness import Harness
-    from tenantkit.runtime.settings import Settings
-    from tenantkit.runtime.stubs import Stub
+    from tenantkit.runtime.workers.stubs import Stub
+    from tenantkit.settings import Settings
     from tenantkit.suites.base import KnownDefect
     from tenantkit.suites.budget import BudgetSuite
     from tenantkit.suites.chaos import ChaosSuite
@@ -106,8 +106,8 @@ _HOMES = {
     "model.verdict": ("Finding", "Place", "Verdict"),
     "runtime.handle": ("CaseHandle",),
     "runtime.harness": ("Harness",),
-    "runtime.settings": ("Settings",),
-    "runtime.stubs": ("Stub",),
+    "settings": ("Settings",),
+    "runtime.workers.stubs": ("Stub",),
     "suites.base": ("KnownDefect",),
     "suites.budget": ("BudgetSuite",),
     "suites.chaos": ("ChaosSuite",),

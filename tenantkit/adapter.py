@@ -10,11 +10,11 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from tenantkit.definitions import step_name
 from tenantkit.model.locator import Envelope
 from tenantkit.model.policy import Policy, ReviewRules, Step
 from tenantkit.model.tenant import Tenant
 from tenantkit.model.trace import Call, Effect
+from tenantkit.sdk.definitions import step_name
 
 if TYPE_CHECKING:
     from faker import Faker

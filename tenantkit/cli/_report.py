@@ -14,8 +14,8 @@ from typing import Any
 
 import click
 
-from tenantkit.checks.coverage import Tally
-from tenantkit.checks.paths import route_of
+from tenantkit.coverage.measure import Tally
+from tenantkit.coverage.transitions import route_of
 from tenantkit.histories.history import History
 from tenantkit.histories.imports import load_converter
 from tenantkit.histories.payloads import Decoder

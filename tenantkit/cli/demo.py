@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from tenantkit.model.policy import Policy
     from tenantkit.model.trace import Trace
     from tenantkit.model.verdict import Verdict
-    from tenantkit.runtime.settings import Settings
+    from tenantkit.settings import Settings
 
 _FOLDERS = ("workflows", "activities", "tests/loan")
 
@@ -47,7 +47,7 @@ def demo(bug: str | None, list_bugs: bool, report: Path | None, seed: int | None
     # These bring in the SDK, which listing the bugs can do without.
     from tenantkit.report.html import clear_report, write_report
     from tenantkit.report.section import section_of
-    from tenantkit.runtime.settings import Settings
+    from tenantkit.settings import Settings
 
     if report is not None:
         clear_report(report)

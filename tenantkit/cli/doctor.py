@@ -14,9 +14,9 @@ from temporalio import workflow
 
 from tenantkit.model.errors import ServerError
 from tenantkit.report.text import printable
-from tenantkit.runtime.binary import find_dev_server, find_test_server
 from tenantkit.runtime.harness import Harness
-from tenantkit.runtime.settings import Settings
+from tenantkit.runtime.servers.executable import find_dev_server, find_test_server
+from tenantkit.settings import Settings
 
 _WAIT = timedelta(hours=48)
 _PATIENCE_SECONDS = 30

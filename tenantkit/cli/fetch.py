@@ -15,9 +15,9 @@ from temporalio.client import Client
 from temporalio.envconfig import ClientConfig
 
 from tenantkit.histories import fetch_histories
-from tenantkit.histories.quiet import quiet_runtime
 from tenantkit.model.errors import ServerError, UsageError
 from tenantkit.report.text import printable
+from tenantkit.sdk.runtime import quiet_runtime
 
 _SECONDS_TO_CONNECT = 20
 # Each option stands for one of the variables that Temporal's CLI and SDKs read.

@@ -21,6 +21,8 @@ ActivityFaultKind = Literal[
     "crash-after",
 ]
 TaskFaultKind = Literal["fail-task", "delay-task", "crash-before-task", "crash-after-task"]
+INJECTED = "injected by tenantkit"
+"""In the message of each failure that the harness causes, so that it is not taken for a bug."""
 
 
 @dataclass(frozen=True, repr=False)

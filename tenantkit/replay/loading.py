@@ -14,7 +14,7 @@ from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner
 from tenantkit.histories.imports import import_named, load_converter, load_object
 from tenantkit.model.errors import UsageError
 from tenantkit.replay.rules import AcceptedDrift, ReplayRules
-from tenantkit.sdk_private import is_workflow_class
+from tenantkit.sdk.private import is_workflow_class
 
 _WORKER_KEYS = (
     "workflows",

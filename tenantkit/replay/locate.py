@@ -16,8 +16,7 @@ from typing import Any
 
 import temporalio
 
-from tenantkit import sdk_private
-from tenantkit.sdk_private import LOOP_FUNCTION
+from tenantkit.sdk.private import LOOP_FUNCTION
 
 Line = tuple[str, int]
 
@@ -39,7 +38,7 @@ _LIBRARIES = tuple(
     f"{folder}{os.sep}"
     for folder in (
         Path(temporalio.__file__).parent,
-        *(_OURS / part for part in ("histories", "replay", "runtime")),
+        *(_OURS / part for part in ("contracts", "histories", "replay", "runtime", "sdk")),
     )
 )
 
@@ -47,7 +46,7 @@ _LIBRARIES = tuple(
 @cache
 def is_users(file: str) -> bool:
     """Whether a source file is neither Python's, the SDK's nor ours."""
-    if file.startswith(("<", sdk_private.__file__, *_LIBRARIES)):
+    if file.startswith(("<", *_LIBRARIES)):
         return False
     return "-packages" in file or not file.startswith(_STANDARD_LIBRARY)
 

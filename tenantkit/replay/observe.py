@@ -21,7 +21,7 @@ from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner
 from tenantkit.histories.history import History
 from tenantkit.replay.guesses import Guess, watched
 from tenantkit.replay.locate import Line, LineFinder, line_in_trace
-from tenantkit.sdk_private import Activation, Command, Completion, watch_commands
+from tenantkit.sdk.private import Activation, Command, Completion, watch_commands
 
 
 @dataclass(frozen=True, slots=True)

@@ -17,11 +17,11 @@ from temporalio.client import WorkflowHistory
 from temporalio.converter import DataConverter
 from temporalio.worker import Plugin, Replayer, ReplayerConfig, Worker, WorkerConfig
 
-from tenantkit.histories.quiet import quiet_runtime
 from tenantkit.model.errors import UsageError
 from tenantkit.replay.locate import Line, line_in_stack
 from tenantkit.replay.observe import Observation, ObservingRunner, failed_completion
-from tenantkit.sdk_private import WORKER_LOGGERS
+from tenantkit.sdk.private import WORKER_LOGGERS
+from tenantkit.sdk.runtime import quiet_runtime
 
 _GRACE_SECONDS = 3
 _REPLAYING = ContextVar("tenantkit_replaying", default=False)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from tenantkit.checks.coverage import Coverage
+from tenantkit.coverage.measure import Coverage
 from tenantkit.report.text import printable
 
 

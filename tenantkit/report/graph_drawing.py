@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from tenantkit.checks.coverage import Coverage, Transition
-from tenantkit.checks.paths import ENDS, START
+from tenantkit.coverage.measure import Coverage, Transition
+from tenantkit.coverage.transitions import ENDS, START
 
 _ROW = 30
 _NODE_WIDTH = 170

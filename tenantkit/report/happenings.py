@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 
-from tenantkit.checks.paths import BEGINNINGS, ENDINGS
+from tenantkit.coverage.transitions import BEGINNINGS, ENDINGS
 from tenantkit.model.history import Event, Run, Value
 from tenantkit.model.trace import Call, FaultRecord
 from tenantkit.report.axis import describe_seconds

@@ -14,7 +14,7 @@ from typing import Any
 from jinja2 import Environment, StrictUndefined
 from markupsafe import Markup
 
-from tenantkit.checks.coverage import Coverage
+from tenantkit.coverage.measure import Coverage
 from tenantkit.model.errors import UsageError
 from tenantkit.report.coverage_text import gaps, headline
 from tenantkit.report.graph_drawing import drawings_of

@@ -17,9 +17,9 @@ from tenantkit.histories.runs import decode_run, status_of
 from tenantkit.model.errors import UsageError
 from tenantkit.model.history import Run
 from tenantkit.model.trace import Call, CaseRecord, Effect, FaultRecord, Trace
-from tenantkit.runtime.hooks import resolved
-from tenantkit.runtime.journal import LiveRun
+from tenantkit.runtime.adapters.calling import resolved
 from tenantkit.runtime.scenario import Scenario
+from tenantkit.runtime.state.recorder import LiveRun
 
 
 @dataclass(kw_only=True)
@@ -39,7 +39,7 @@ async def collect_trace(scenario: Scenario, cases: Sequence[StartedCase], *, ask
     journal = scenario.journal
     runs = {
         live.run_id: dataclasses.replace(
-            await decode_run(live.history(), scenario.stage.decoder(live.namespace)),
+            await decode_run(live.history(), scenario.context.decoder(live.namespace)),
             tenant=live.tenant,
             stubbed=live.stubbed,
             source="",

@@ -15,11 +15,11 @@ from tenantkit.model.errors import UsageError
 from tenantkit.model.history import Value
 from tenantkit.model.tenant import Tenant
 from tenantkit.model.trace import Call, DecisionRecord, Message
-from tenantkit.runtime.hooks import answer_or_refusal, resolved
-from tenantkit.runtime.journal import LiveRun
+from tenantkit.runtime.adapters.calling import answer_or_refusal, resolved
+from tenantkit.runtime.adapters.validation import hook_outline
 from tenantkit.runtime.scenario import Scenario
-from tenantkit.runtime.validation import hook_outline
-from tenantkit.runtime.values import failure_values
+from tenantkit.runtime.state.recorder import LiveRun
+from tenantkit.runtime.state.values import failure_values
 
 __tracebackhide__ = True
 

@@ -16,7 +16,6 @@ from temporalio.client import Client, WorkflowHandle
 
 from tenantkit.adapter import Adapter, Case, StepRef, as_step, provides
 from tenantkit.checks.steps import is_step
-from tenantkit.definitions import signature_of, step_name
 from tenantkit.histories.history import History
 from tenantkit.model.errors import UsageError
 from tenantkit.model.fault import Fault
@@ -24,19 +23,20 @@ from tenantkit.model.policy import Policy
 from tenantkit.model.tenant import Tenant
 from tenantkit.model.trace import Call, Checkpoint, Trace
 from tenantkit.model.verdict import Verdict
-from tenantkit.runtime import judgement
-from tenantkit.runtime.closing import Closing
+from tenantkit.runtime import exit_checks
+from tenantkit.runtime.adapters.calling import resolved
+from tenantkit.runtime.adapters.default import DefaultAdapter
+from tenantkit.runtime.adapters.validation import validate
 from tenantkit.runtime.collect import StartedCase
-from tenantkit.runtime.diagnosis import caller, did_you_mean
 from tenantkit.runtime.handle import CaseHandle
-from tenantkit.runtime.hooks import resolved
-from tenantkit.runtime.incident import Incident, read_incident
-from tenantkit.runtime.journal import LiveRun
-from tenantkit.runtime.plain import PlainAdapter
+from tenantkit.runtime.rerun import Incident, read_incident
 from tenantkit.runtime.scenario import Scenario
-from tenantkit.runtime.settings import Settings
-from tenantkit.runtime.stubs import Rule, Stub
-from tenantkit.runtime.validation import validate
+from tenantkit.runtime.state.diagnostics import caller, did_you_mean
+from tenantkit.runtime.state.recorder import LiveRun
+from tenantkit.runtime.teardown import Teardown
+from tenantkit.runtime.workers.stubs import Stub, StubState
+from tenantkit.sdk.definitions import signature_of, step_name
+from tenantkit.settings import Settings
 
 __tracebackhide__ = True
 
@@ -80,14 +80,14 @@ class Harness:
         if adapter is None:
             if not workflows:
                 raise UsageError("give the harness an adapter, or workflows=[...]")
-            adapter = PlainAdapter(
+            adapter = DefaultAdapter(
                 workflows, activities, client_options or {}, worker_options or {}
             )
         elif workflows or activities or client_options or worker_options:
             raise UsageError("an adapter brings its own workers and client: give it alone")
         else:
             validate(adapter)
-        judgement.validate_checks(checks or ())
+        exit_checks.validate_checks(checks or ())
         settings = settings or Settings()
         self.adapter = adapter
         self.settings = dataclasses.replace(settings, timeout=timeout or settings.timeout)
@@ -130,7 +130,7 @@ class Harness:
         error: BaseException | None,
         traceback: TracebackType | None,
     ) -> None:
-        closing = Closing(self._scenario, self._cases, self._checks, self.checkpoint)
+        closing = Teardown(self._scenario, self._cases, self._checks, self.checkpoint)
         try:
             await closing.run(self._stack, error)
         finally:
@@ -153,7 +153,7 @@ class Harness:
     @property
     def registered(self) -> set[str]:
         """What the workers have, such as `activity charge` and `Order signal approve`."""
-        lives = self._opened.fleet.lives.values() if self._opened else ()
+        lives = self._opened.pool.lives.values() if self._opened else ()
         flows = [flow for life in lives for flow in life.workflows.values() if flow.name]
         steps = {f"activity {name}" for life in lives for name in life.steps if name}
         return steps | {f"{flow.name} {handler}" for flow in flows for handler in flow.handlers}
@@ -212,10 +212,10 @@ class Harness:
         if name is None:
             raise UsageError(f"{workflow!r} is not a workflow, its run method or its name")
         owner = None if tenant is None else scenario.tenant(tenant)
-        signature = signature_of(workflow) or scenario.fleet.signature(name, workflow=True)
+        signature = signature_of(workflow) or scenario.pool.signature(name, workflow=True)
         defaults: dict[str, Any] = {
             "id": f"{name}-{next(self._workflow_numbers)}{scenario.server.suffix}",
-            "task_queue": scenario.fleet.queue_for(name),
+            "task_queue": scenario.pool.queue_for(name),
             "result_type": signature and signature.return_type,
         }
         async with scenario.watchdog.waiting(f"the start of {name}"):
@@ -267,7 +267,7 @@ class Harness:
         """
         scenario = self._scenario
         name = self._known_name(step, must_exist=self._setting_defaults, external=external)
-        rule = Rule(
+        rule = StubState(
             name,
             signature=signature_of(step),
             tenant=None if tenant is None else scenario.tenant(tenant).name,
@@ -275,7 +275,7 @@ class Harness:
             is_default=self._setting_defaults,
             location=caller(),
         )
-        scenario.stage.stubs.rules.append(rule)
+        scenario.context.stubs.rules.append(rule)
         return Stub(rule, scenario.journal)
 
     def calls(
@@ -286,7 +286,7 @@ class Harness:
         calls = [attempt.call for attempt in self._scenario.journal.attempts]
         if isinstance(step, str) and not any(call.name == step for call in calls):
             # Or an assertion that a misspelt step never ran would always hold.
-            self._known_name(step, must_exist=not self._scenario.stage.stubs.named(step))
+            self._known_name(step, must_exist=not self._scenario.context.stubs.named(step))
         return [
             call
             for call in calls
@@ -301,7 +301,7 @@ class Harness:
             if fault.step is not None:
                 self._known_name(fault.step)
             tenant = fault.tenant and self._scenario.tenant(fault.tenant).name
-            self._scenario.stage.faults.arm(dataclasses.replace(fault, tenant=tenant))
+            self._scenario.context.faults.arm(dataclasses.replace(fault, tenant=tenant))
 
     async def settle(self) -> None:
         """Wait until every workflow and activity is blocked. Use it in place of a sleep."""
@@ -333,7 +333,7 @@ class Harness:
                 async with scenario.watchdog.waiting("the adapter's spent()"):
                     reading = self.adapter.spent(scenario.client(tenant), tenant)
                     spent[tenant.name] = await resolved(reading)
-        await scenario.follower.refresh()
+        await scenario.poller.refresh()
         active = {s.case.tenant.name for s in self._cases if s.run and not s.run.latest.closed}
         scenario.journal.checkpoints.append(
             Checkpoint(
@@ -354,11 +354,11 @@ class Harness:
             workers: Another worker factory, to restart on new code.
         """
         self._require_restartable()
-        fleet = self._scenario.fleet
-        fleet.factory = workers or fleet.factory
-        self._scenario.stage.faults.record("crash", None)
+        pool = self._scenario.pool
+        pool.factory = workers or pool.factory
+        self._scenario.context.faults.record("crash", None)
         async with self._scenario.watchdog.waiting("crash()"):
-            await fleet.crash(copies=resume_with)
+            await pool.crash(copies=resume_with)
 
     async def stop_workers(
         self, *, region: str | None = None, task_queue: str | None = None
@@ -367,21 +367,21 @@ class Harness:
         self._require_restartable()
         scenario = self._scenario
         async with scenario.watchdog.waiting("stop_workers()"):
-            stopped = await scenario.fleet.stop(
+            stopped = await scenario.pool.stop(
                 lambda life: (
                     task_queue in (None, life.queue)
                     and region in (None, scenario.policy.region(life.namespace, life.queue))
                 )
             )
-        scenario.stage.faults.record("outage", None)
+        scenario.context.faults.record("outage", None)
         if not stopped:
-            polled = ", ".join(sorted(scenario.fleet.polled_queues())) or "nothing"
+            polled = ", ".join(sorted(scenario.pool.polled_queues())) or "nothing"
             raise UsageError(f"no running worker matches that; they poll {polled}")
 
     async def start_workers(self) -> None:
         """End the outage."""
         async with self._scenario.watchdog.waiting("start_workers()"):
-            await self._scenario.fleet.start()
+            await self._scenario.pool.start()
 
     @property
     def _scenario(self) -> Scenario:
@@ -399,10 +399,10 @@ class Harness:
     def _known_name(
         self, step: StepRef, *, must_exist: bool = False, external: bool = False
     ) -> str:
-        name, fleet = step_name(step), self._scenario.fleet
+        name, pool = step_name(step), self._scenario.pool
         if name is None:
             raise UsageError(f"{step!r} is not an activity, a workflow or a name")
-        known = fleet.registered(workflows=False) | fleet.registered(workflows=True)
+        known = pool.registered(workflows=False) | pool.registered(workflows=True)
         if isinstance(step, str) and name not in known and not external:
             suggestion = did_you_mean(name, known, cutoff=0.8)
             if suggestion or must_exist:

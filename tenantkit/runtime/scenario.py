@@ -17,23 +17,23 @@ from tenantkit.adapter import Adapter, policy_of
 from tenantkit.model.errors import UsageError
 from tenantkit.model.tenant import Tenant
 from tenantkit.model.verdict import Finding
-from tenantkit.runtime.clock import Clock, RealClock, SkippingClock
-from tenantkit.runtime.cluster import Cluster
-from tenantkit.runtime.deadman import interrupting_blocked_loop
-from tenantkit.runtime.diagnosis import did_you_mean
-from tenantkit.runtime.faults import Faults
-from tenantkit.runtime.fleet import Fleet
-from tenantkit.runtime.follower import Follower
-from tenantkit.runtime.hooks import enter_world, resolved
-from tenantkit.runtime.journal import Actor, Journal, LiveRun, acting
-from tenantkit.runtime.logs import capturing_logs
-from tenantkit.runtime.server import DevServer, Server, TimeSkippingServer
-from tenantkit.runtime.settings import Settings
-from tenantkit.runtime.stage import Stage
-from tenantkit.runtime.stubs import Stubs
-from tenantkit.runtime.survey import Surveyor
-from tenantkit.runtime.watchdog import Watchdog
-from tenantkit.runtime.wiring import Wiring, stand_in_worker
+from tenantkit.runtime.adapters.calling import enter_world, resolved
+from tenantkit.runtime.control.logs import capturing_logs
+from tenantkit.runtime.control.plugin import HarnessPlugin, stand_in_worker
+from tenantkit.runtime.hangs.blocked_loop import interrupting_blocked_loop
+from tenantkit.runtime.hangs.watchdog import Watchdog
+from tenantkit.runtime.servers.cluster import Cluster
+from tenantkit.runtime.servers.local import DevServer, Server, TimeSkippingServer
+from tenantkit.runtime.state.diagnostics import did_you_mean
+from tenantkit.runtime.state.recorder import Actor, Journal, LiveRun, acting
+from tenantkit.runtime.timing.driver import Clock, RealClock, SkippingClock
+from tenantkit.runtime.timing.history_poller import HistoryPoller
+from tenantkit.runtime.timing.survey import Surveyor
+from tenantkit.runtime.workers.context import ScenarioContext
+from tenantkit.runtime.workers.faults import Faults
+from tenantkit.runtime.workers.pool import WorkerPool
+from tenantkit.runtime.workers.stubs import Stubs
+from tenantkit.settings import Settings
 
 __tracebackhide__ = True
 
@@ -65,20 +65,20 @@ class Scenario:
         self.journal = Journal(self.policy, settings.rerun)
         self.server = _SERVERS[settings.server](settings)
         stubs = Stubs()
-        self.fleet = Fleet(self.journal, stubs, self._connect, adapter.external_queues)
-        self.stage = Stage(
+        self.pool = WorkerPool(self.journal, stubs, self._connect, adapter.external_queues)
+        self.context = ScenarioContext(
             server=self.server,
             journal=self.journal,
-            fleet=self.fleet,
+            pool=self.pool,
             stubs=stubs,
             faults=Faults(self.journal, settings.seed),
             strict=strict,
             max_attempts=max_attempts,
             workflow_cache=workflow_cache,
         )
-        self.follower = Follower(self.journal, self.fleet, self.server.suffix)
-        self.surveyor = Surveyor(self.journal, self.fleet, self.follower)
-        self.watchdog = Watchdog(self.stage, self.surveyor, settings.timeout)
+        self.poller = HistoryPoller(self.journal, self.pool, self.server.suffix)
+        self.surveyor = Surveyor(self.journal, self.pool, self.poller)
+        self.watchdog = Watchdog(self.context, self.surveyor, settings.timeout)
         self.canaries = {tenant.name: _canary(settings.seed, tenant) for tenant in adapter.tenants}
         self.default_namespace = self.server.default_namespace(
             adapter.client_options.get("namespace")
@@ -86,7 +86,7 @@ class Scenario:
 
     async def open(self, stack: AsyncExitStack) -> None:
         """Start everything, leaving on the stack what stops it."""
-        adapter, fleet = self.adapter, self.fleet
+        adapter, pool = self.adapter, self.pool
         wanted = [tenant.namespace or self.default_namespace for tenant in adapter.tenants]
         namespaces = list(dict.fromkeys(wanted or [self.default_namespace]))
         stack.callback(self.server.kill)
@@ -102,19 +102,19 @@ class Scenario:
         async with self.watchdog.waiting("setting up the world and the workers"):
             await enter_world(adapter.world(Path(folder.name)), world)
             for namespace in namespaces:
-                fleet.clients[namespace] = await self._connect(namespace)
-            service = fleet.clients[namespaces[0]].test_service
+                pool.clients[namespace] = await self._connect(namespace)
+            service = pool.clients[namespaces[0]].test_service
             self.clock = (
                 SkippingClock(self.journal, self.surveyor, service)
                 if self.server.skips_time
                 else RealClock(self.journal, self.surveyor)
             )
-            if self.stage.workflow_cache == 0:
-                fleet.void = await self.server.void()
+            if self.context.workflow_cache == 0:
+                pool.void = await self.server.void()
             stack.push_async_callback(self._remove_runs)
-            stack.push_async_callback(fleet.close)
-            fleet.factory, fleet.make_stand_in = adapter.workers, stand_in_worker
-            await fleet.start()
+            stack.push_async_callback(pool.close)
+            pool.factory, pool.make_stand_in = adapter.workers, stand_in_worker
+            await pool.start()
 
     def close(self) -> None:
         """Wait for the server, which the stack has killed, to be gone."""
@@ -134,7 +134,7 @@ class Scenario:
     def client(self, tenant: Tenant | None) -> Client:
         """The client of a tenant's namespace."""
         namespace = (tenant and tenant.namespace) or self.default_namespace
-        return self.fleet.clients.get(namespace) or next(iter(self.fleet.clients.values()))
+        return self.pool.clients.get(namespace) or next(iter(self.pool.clients.values()))
 
     @contextmanager
     def acting_as(self, tenant: Tenant | None, *, probe: bool = False) -> Iterator[None]:
@@ -174,7 +174,7 @@ class Scenario:
 
     async def _connect(self, namespace: str) -> Client:
         options = dict(self.adapter.client_options)
-        options["plugins"] = [*options.get("plugins", ()), Wiring(self.stage, self.finish)]
+        options["plugins"] = [*options.get("plugins", ()), HarnessPlugin(self.context, self.finish)]
         return await self.server.connect(namespace, options)
 
     async def _leave_world(self, world: AsyncExitStack) -> None:

@@ -17,11 +17,11 @@ from tenantkit.model.errors import CheckFailed, NeedsTimeSkipping, UsageError
 from tenantkit.model.trace import Trace
 from tenantkit.model.verdict import Finding, Verdict
 from tenantkit.report.text import format_verdict
-from tenantkit.runtime.diagnosis import did_you_mean
+from tenantkit.runtime.adapters.validation import validate
+from tenantkit.runtime.exit_checks import Check, raise_unless_held
 from tenantkit.runtime.harness import Harness
-from tenantkit.runtime.judgement import Check, raise_unless_held
-from tenantkit.runtime.settings import ServerKind, Settings
-from tenantkit.runtime.validation import validate
+from tenantkit.runtime.state.diagnostics import did_you_mean
+from tenantkit.settings import ServerKind, Settings
 from tenantkit.suites.lab import Lab, RuleEnded
 from tenantkit.suites.needs import NEEDS, unmet
 

@@ -10,7 +10,7 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from tenantkit.runtime.variations import changed
+from tenantkit.contracts.variations import changed
 
 _VALUE_WIDTH = 60
 

@@ -10,11 +10,11 @@ from temporalio import activity
 from temporalio.exceptions import ApplicationError
 
 from tenantkit.adapter import Concurrency, StepRef
-from tenantkit.definitions import step_name
 from tenantkit.model.tenant import Tenant
+from tenantkit.runtime.adapters.calling import answer_or_refusal
 from tenantkit.runtime.handle import CaseHandle
 from tenantkit.runtime.harness import Harness
-from tenantkit.runtime.hooks import answer_or_refusal
+from tenantkit.sdk.definitions import step_name
 from tenantkit.suites.base import Suite, rule
 from tenantkit.suites.lab import Lab, RuleEnded
 

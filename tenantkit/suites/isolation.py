@@ -11,9 +11,9 @@ from tenantkit.model.fault import Fault
 from tenantkit.model.tenant import Tenant
 from tenantkit.model.trace import Trace
 from tenantkit.model.verdict import Verdict
+from tenantkit.runtime.adapters.calling import answer_or_refusal
 from tenantkit.runtime.handle import CaseHandle
 from tenantkit.runtime.harness import Harness
-from tenantkit.runtime.hooks import answer_or_refusal
 from tenantkit.suites.base import Suite, rule
 from tenantkit.suites.lab import Lab
 

@@ -21,11 +21,11 @@ from tenantkit.model.errors import CheckFailed, NeedsTimeSkipping, Stuck, UsageE
 from tenantkit.model.tenant import Tenant
 from tenantkit.model.trace import Call, Trace
 from tenantkit.model.verdict import Finding, Verdict
+from tenantkit.runtime.adapters.calling import resolved
+from tenantkit.runtime.exit_checks import CHECKS, Check
 from tenantkit.runtime.handle import CaseHandle
 from tenantkit.runtime.harness import Harness
-from tenantkit.runtime.hooks import resolved
-from tenantkit.runtime.judgement import CHECKS, Check
-from tenantkit.runtime.settings import Settings
+from tenantkit.settings import Settings
 
 __tracebackhide__ = True
 

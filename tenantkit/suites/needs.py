@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping
 
 from tenantkit.adapter import Adapter, provides
 from tenantkit.model.tenant import Tenant
-from tenantkit.runtime.validation import hook_outline
+from tenantkit.runtime.adapters.validation import hook_outline
 
 Need = tuple[Callable[[Adapter], object], str]
 

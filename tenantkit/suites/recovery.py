@@ -13,8 +13,8 @@ from tenantkit.adapter import provides
 from tenantkit.model.fault import ActivityFaultKind, Fault
 from tenantkit.model.tenant import Tenant
 from tenantkit.model.trace import Trace
+from tenantkit.runtime.adapters.calling import answer_or_refusal
 from tenantkit.runtime.harness import Harness
-from tenantkit.runtime.hooks import answer_or_refusal
 from tenantkit.suites.base import Suite, rule
 from tenantkit.suites.lab import Baseline, Lab
 from tenantkit.suites.trial import as_code, cache_for, trial

@@ -12,7 +12,7 @@ from tenantkit.checks.review import check_reviews
 from tenantkit.model.fault import Fault
 from tenantkit.model.tenant import Tenant
 from tenantkit.model.verdict import Verdict
-from tenantkit.runtime.hooks import SLIPS, answer_or_refusal
+from tenantkit.runtime.adapters.calling import PROGRAMMING_ERRORS, answer_or_refusal
 from tenantkit.suites.base import Suite, rule
 from tenantkit.suites.lab import Lab, RuleEnded
 
@@ -141,7 +141,7 @@ async def _why_unserved(lab: Lab, newcomer: Tenant) -> str | None:
             run = await answer_or_refusal(kit.start(newcomer))
             if not isinstance(run, Exception):
                 await lab.complete(kit, run)
-    except (*SLIPS, RuleEnded):
+    except (*PROGRAMMING_ERRORS, RuleEnded):
         raise
     except Exception as error:
         return f"{type(error).__name__}: {error}"

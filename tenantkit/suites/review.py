@@ -9,9 +9,9 @@ from datetime import timedelta
 from tenantkit.adapter import Reviews, as_step, provides
 from tenantkit.checks.review import tolerance
 from tenantkit.model.tenant import Tenant
+from tenantkit.runtime.adapters.calling import resolved
 from tenantkit.runtime.handle import CaseHandle
 from tenantkit.runtime.harness import Harness
-from tenantkit.runtime.hooks import resolved
 from tenantkit.suites.base import Suite, rule
 from tenantkit.suites.lab import Lab
 

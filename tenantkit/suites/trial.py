@@ -13,8 +13,8 @@ from tenantkit.model.policy import Policy
 from tenantkit.model.tenant import Tenant
 from tenantkit.model.trace import Trace
 from tenantkit.model.verdict import Verdict
+from tenantkit.runtime.exit_checks import Check
 from tenantkit.runtime.harness import Harness
-from tenantkit.runtime.judgement import Check
 from tenantkit.suites.lab import Baseline, Lab
 
 

@@ -11,18 +11,18 @@ from typing import Any
 from temporalio import activity, client, worker
 
 from tenantkit.adapter import Adapter, as_step, provides
-from tenantkit.checks.paths import BEGINNINGS, ENDINGS
 from tenantkit.checks.steps import is_step
-from tenantkit.definitions import Signature
+from tenantkit.contracts.validate import result_problem
+from tenantkit.contracts.variations import changed, variations
+from tenantkit.coverage.transitions import BEGINNINGS, ENDINGS
 from tenantkit.model.fault import Fault
 from tenantkit.model.tenant import Tenant
 from tenantkit.model.trace import Call, Trace
-from tenantkit.runtime.contracts import result_problem
+from tenantkit.runtime.adapters.calling import PROGRAMMING_ERRORS, resolved
 from tenantkit.runtime.handle import CaseHandle
 from tenantkit.runtime.harness import Harness
-from tenantkit.runtime.hooks import SLIPS, resolved
-from tenantkit.runtime.journal import acting
-from tenantkit.runtime.variations import changed, variations
+from tenantkit.runtime.state.recorder import acting
+from tenantkit.sdk.definitions import Signature
 from tenantkit.suites.choices import Choice, Fork, Path
 from tenantkit.suites.lab import Lab
 
@@ -153,7 +153,7 @@ class Walk:
     async def _finish(self, run: CaseHandle) -> None:
         try:
             await resolved(self._kit.adapter.finish(run))
-        except SLIPS:
+        except PROGRAMMING_ERRORS:
             raise
         except Exception:
             if not self._path.choices:
@@ -202,11 +202,9 @@ class Walk:
                 )
 
     def _signature(self, call: Call) -> Signature | None:
-        stage = self._kit._scenario.stage
+        stage = self._kit._scenario.context
         stubbed = (rule.signature for rule in stage.stubs.named(call.name) if rule.signature)
-        registered = stage.fleet.signature(
-            call.name, call.task_queue, workflow=call.kind == "child"
-        )
+        registered = stage.pool.signature(call.name, call.task_queue, workflow=call.kind == "child")
         return registered or next(stubbed, None)
 
 

@@ -9,8 +9,8 @@ from temporalio.worker import UnsandboxedWorkflowRunner
 from typing_extensions import TypedDict
 
 from tenantkit import CheckFailed
-from tenantkit.definitions import Signature
-from tenantkit.runtime.contracts import arguments_problem, result_problem
+from tenantkit.contracts.validate import arguments_problem, result_problem
+from tenantkit.sdk.definitions import Signature
 from tests.explore.shapes import Address, Customer, CustomerDict, CustomerModel
 
 GOOD = {"name": "Ada", "email": "ada@example.com", "age": 36}

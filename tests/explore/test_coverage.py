@@ -5,9 +5,9 @@ from pathlib import Path
 import pytest
 
 from tenantkit import UsageError
-from tenantkit.checks.coverage import Tally, Whole, check_coverage
+from tenantkit.coverage.measure import CoverageTarget, Tally, check_coverage
+from tenantkit.coverage.targets import read_graph
 from tenantkit.histories import record_history
-from tenantkit.runtime.wholes import read_graph
 from tests.explore.branches import OPTIONS, Plan
 
 TESTS = """
@@ -162,5 +162,5 @@ def test_a_bad_graph_is_refused_with_its_cause(tmp_path, old, new, message):
 
 
 def test_a_threshold_over_nothing_is_no_pass():
-    verdict = check_coverage(Tally().coverage(Whole("production", {})), fail_under=0)
+    verdict = check_coverage(Tally().coverage(CoverageTarget("production", {})), fail_under=0)
     assert [finding.code for finding in verdict.findings] == ["coverage/nothing-to-cover"]

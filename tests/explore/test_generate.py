@@ -8,10 +8,10 @@ import pytest
 from temporalio.contrib.pydantic import pydantic_data_converter
 
 from tenantkit import UsageError
-from tenantkit.definitions import Signature
-from tenantkit.runtime.contracts import result_problem
-from tenantkit.runtime.generate import fields_of, generate
-from tenantkit.runtime.variations import ABSENT, changed, variations
+from tenantkit.contracts.generate import fields_of, generate
+from tenantkit.contracts.validate import result_problem
+from tenantkit.contracts.variations import ABSENT, changed, variations
+from tenantkit.sdk.definitions import Signature
 from tests.explore.shapes import Account, Customer, CustomerDict, CustomerModel, Tier
 
 RECORDS = [Customer, CustomerDict, CustomerModel]

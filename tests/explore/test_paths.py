@@ -3,8 +3,8 @@ import itertools
 import pytest
 
 from tenantkit import Fault
-from tenantkit.checks.coverage import Tally, production_whole
-from tenantkit.checks.paths import Route, Turn, route_of, transitions
+from tenantkit.coverage.measure import Tally, production_target
+from tenantkit.coverage.transitions import Route, Turn, route_of, transitions
 from tests.explore.branches import OPTIONS, Plan
 
 
@@ -45,7 +45,7 @@ async def test_parallel_chains_cover_a_declared_graph_in_any_order(tenant_harnes
     for production, test in itertools.product(routes[:-1], routes):
         tally = Tally()
         tally.add_routes([test], "test")
-        assert tally.coverage(production_whole([production])).untested == []
+        assert tally.coverage(production_target([production])).untested == []
 
 
 def test_chains_whose_steps_end_in_one_workflow_task_do_not_cross():

@@ -11,8 +11,8 @@ from selenium.webdriver.common.by import By
 
 from tenantkit import CheckFailed, Fault, Finding, Harness, Place, Settings, Tenant, Verdict
 from tenantkit.adapter import policy_of
-from tenantkit.checks.coverage import Tally, Whole
-from tenantkit.checks.paths import route_of
+from tenantkit.coverage.measure import CoverageTarget, Tally
+from tenantkit.coverage.transitions import route_of
 from tenantkit.histories import record_history
 from tenantkit.histories.store import history_json
 from tenantkit.model.history import Value
@@ -122,7 +122,7 @@ def test_untested_and_undeclared_edges_are_marked(show, kit):
     tally.add_routes(map(route_of, kit.trace.runs), "the test")
     taken = {(t.source, t.target) for t in tally.coverage().transitions}
     graph = frozenset(taken - {("scan", "inspect")} | {("scan", "ship")})
-    find = show(coverage=tally.coverage(Whole("declared", {"Delivery": graph})))
+    find = show(coverage=tally.coverage(CoverageTarget("declared", {"Delivery": graph})))
     assert texts(find(".arc.untested")) == ["Delivery: scan -> ship (untested)"]
     assert texts(find(".arc.undeclared")) == ["Delivery: scan -> inspect (the test)"]
     assert find(".arc.untested")[0].value_of_css_property("stroke-dasharray") != "none"

@@ -5,8 +5,8 @@ import os
 from temporalio.client import Client
 
 from tenantkit import Settings
-from tenantkit.histories.quiet import quiet_runtime
-from tenantkit.runtime.server import DevServer
+from tenantkit.runtime.servers.local import DevServer
+from tenantkit.sdk.runtime import quiet_runtime
 
 NAMESPACES = ("default", "tests-a", "tests-b")
 

@@ -15,7 +15,7 @@ from temporalio.worker import (
 )
 
 from tenantkit import Stuck
-from tenantkit.runtime.sdk_versions import RawArguments
+from tenantkit.sdk.compat import RawArguments
 from tests.harness import flows
 from tests.harness.flows import Approval, Parent, RunStep, Sleeper, Step, greet
 from tests.harness.support import DAY, EVERYTHING, HOUR, line_of, only_finding, result_of, whole

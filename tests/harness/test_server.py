@@ -12,8 +12,8 @@ from click.testing import CliRunner
 
 from tenantkit import ServerError, Settings
 from tenantkit.cli import main
-from tenantkit.runtime import binary
-from tenantkit.runtime.binary import cache_folder, find_test_server
+from tenantkit.runtime.servers import executable
+from tenantkit.runtime.servers.executable import cache_folder, find_test_server
 from tests.harness.flows import Approval
 from tests.harness.support import EVERYTHING
 
@@ -40,7 +40,7 @@ def bare_machine(monkeypatch, tmp_path):
     monkeypatch.setenv("TENANTKIT_CACHE", str(tmp_path / "cache"))
     monkeypatch.delenv("TENANTKIT_TEST_SERVER", raising=False)
     monkeypatch.delenv("TENANTKIT_DEV_SERVER", raising=False)
-    monkeypatch.setattr(binary, "download_test_server", no_network)
+    monkeypatch.setattr(executable, "download_test_server", no_network)
 
 
 @pytest.mark.usefixtures("bare_machine")
@@ -62,7 +62,7 @@ async def test_a_download_happens_once_and_a_partial_one_does_not_count(monkeypa
     async def download(folder):
         downloads.append(script(folder / f"{PROGRAM}-sdk-python"))
 
-    monkeypatch.setattr(binary, "download_test_server", download)
+    monkeypatch.setattr(executable, "download_test_server", download)
     script(cache_folder() / f"{PROGRAM}-sdk-python.downloading")
 
     first, second = await find_test_server(None), await find_test_server(None)

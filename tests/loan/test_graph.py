@@ -4,9 +4,9 @@ from pathlib import Path
 
 from temporalio.exceptions import ApplicationError
 
-from tenantkit.checks.coverage import Tally
-from tenantkit.checks.paths import route_of
-from tenantkit.runtime.wholes import read_graph
+from tenantkit.coverage.measure import Tally
+from tenantkit.coverage.targets import read_graph
+from tenantkit.coverage.transitions import route_of
 from tests.loan.adapter import LoanPlatform
 from workflows.models import Compliance, CreditReport, Identity, Sanctions
 from workflows.tenancy.messages import Allowance

@@ -17,7 +17,7 @@ from temporalio.testing import WorkflowEnvironment
 from temporalio.worker import UnsandboxedWorkflowRunner, Worker
 
 from tenantkit.histories.history import History
-from tenantkit.histories.quiet import quiet_runtime
+from tenantkit.sdk.runtime import quiet_runtime
 from tests.replay import flows, wiring
 from tests.tools import require_tool
 

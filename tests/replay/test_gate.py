@@ -9,11 +9,11 @@ from temporalio.client import WorkflowHistory
 from temporalio.worker import Replayer, UnsandboxedWorkflowRunner
 
 from tenantkit.histories import read_histories
-from tenantkit.histories.quiet import quiet_runtime
 from tenantkit.model.errors import UsageError
 from tenantkit.replay import AcceptedDrift, ReplayGate, ReplayRules
 from tenantkit.replay.rules import DRIFT_KINDS
 from tenantkit.report.results_text import format_result
+from tenantkit.sdk.runtime import quiet_runtime
 from tests.histories import shapes
 from tests.replay import flows, knobs, wiring
 from tests.replay.recording import WORKER

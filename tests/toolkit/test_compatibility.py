@@ -8,8 +8,8 @@ from click.testing import CliRunner
 
 import tenantkit
 from tenantkit.cli import main
+from tenantkit.coverage.targets import read_graph
 from tenantkit.histories import read_histories, read_policy
-from tenantkit.runtime.wholes import read_graph
 from tests.toolkit.surface import PINNED, surface
 
 STORED = Path(__file__).with_name("stored")

@@ -1,0 +1,1 @@
+"""Checking and generating values from their declared types."""

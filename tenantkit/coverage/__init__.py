@@ -1,0 +1,1 @@
+"""Which workflow transitions the tests took."""

@@ -1,0 +1,249 @@
+"""The pytest plugin. It imports only pytest and the standard library until a test uses it."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Callable, Generator
+from typing import TYPE_CHECKING, Any
+
+import pytest
+
+if TYPE_CHECKING:
+    from tenantkit.runtime.harness import Harness
+    from tenantkit.settings import Settings
+
+_SEED = pytest.StashKey[int]()
+_HARNESSES = pytest.StashKey[list["Harness"]]()
+_COVERAGE_OPTIONS = ("coverage", "graph", "production", "fail-under", "save-graph")
+NOT_CHECKED = "tenantkit-not-checked"
+"""The user property under which a test says what it left unchecked, for the summary."""
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    """Add the `--tenantkit-*` options."""
+    add = parser.getgroup("tenantkit", "multi-tenant Temporal testing").addoption
+    add("--tenantkit-seed", type=int, metavar="N", help="seed for tenant data and faults")
+    add(
+        "--tenantkit-server",
+        choices=("time-skipping", "dev", "cluster"),
+        default="time-skipping",
+        help="the time-skipping server (default), a dev server, or the cluster at TEMPORAL_ADDRESS",
+    )
+    add("--tenantkit-test-server", metavar="PATH", help="the time-skipping server's program")
+    add(
+        "--tenantkit-namespace",
+        action="append",
+        default=[],
+        metavar="NAME",
+        help="a namespace of the cluster that is set aside for tests; may be repeated",
+    )
+    add(
+        "--tenantkit-timeout",
+        type=float,
+        default=60.0,
+        metavar="SECONDS",
+        help="the real time that any one wait may take (default: 60)",
+    )
+    add(
+        "--tenantkit-traces",
+        default=".tenantkit/traces",
+        metavar="DIR",
+        help="where failed tests save their traces (default: .tenantkit/traces)",
+    )
+    add(
+        "--tenantkit-record",
+        nargs="?",
+        const="tests/histories",
+        metavar="DIR",
+        help="save passing tests' histories, one per distinct path (default: tests/histories)",
+    )
+    add("--tenantkit-report", metavar="FILE.html", help="write findings and timelines as one page")
+    add(
+        "--tenantkit-coverage",
+        action="store_true",
+        default=None,
+        help="list the transitions taken, and the activities and handlers that no test reached",
+    )
+    add("--tenantkit-graph", metavar="FILE", help="measure coverage against this declared graph")
+    add(
+        "--tenantkit-production",
+        action="append",
+        metavar="DIR",
+        help="measure coverage against these exported histories; may be repeated",
+    )
+    add(
+        "--tenantkit-fail-under",
+        type=float,
+        metavar="PERCENT",
+        help="fail if the tests take less of the graph's, or of production's, transitions",
+    )
+    add("--tenantkit-save-graph", metavar="FILE", help="write the transitions taken as a graph")
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    """Choose one seed for the whole run, and gather results if a report or coverage needs them."""
+    given = config.getoption("--tenantkit-seed")
+    chosen = int.from_bytes(os.urandom(4)) % 100_000 if given is None else given
+    config.stash[_SEED] = getattr(config, "workerinput", {}).get("tenantkit_seed", chosen)
+    if _wants_digests(config) and not hasattr(config, "workerinput"):
+        from tenantkit.plugin.summary import SessionReporter
+
+        config.pluginmanager.register(
+            SessionReporter(config, shows_coverage=_wants_coverage(config))
+        )
+
+
+def _wants_coverage(config: pytest.Config) -> bool:
+    return any(config.getoption(f"--tenantkit-{name}") is not None for name in _COVERAGE_OPTIONS)
+
+
+def _wants_digests(config: pytest.Config) -> bool:
+    return bool(config.getoption("--tenantkit-report")) or _wants_coverage(config)
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_configure_node(node: Any) -> None:
+    """Give xdist's workers that seed."""
+    node.workerinput["tenantkit_seed"] = node.config.stash[_SEED]
+
+
+@pytest.fixture
+def tenantkit_settings(request: pytest.FixtureRequest) -> Settings:
+    """The settings from the command line. Override it to change them for some tests."""
+    import shlex
+
+    from tenantkit.settings import Settings
+
+    config, seed = request.config, request.config.stash[_SEED]
+    server = config.getoption("--tenantkit-server")
+    file = os.path.relpath(request.node.path, config.invocation_params.dir)
+    test = f"{file}::{str(request.node.nodeid).partition('::')[2]}"
+    rerun = f"pytest {shlex.quote(test)}"
+    rerun += f" --tenantkit-seed {seed}" + f" --tenantkit-server {server}" * (server == "dev")
+    return Settings(
+        seed=seed,
+        server=server,
+        test_server=config.getoption("--tenantkit-test-server")
+        or os.getenv("TENANTKIT_TEST_SERVER"),
+        namespaces=tuple(config.getoption("--tenantkit-namespace")),
+        timeout=config.getoption("--tenantkit-timeout"),
+        rerun=rerun,
+    )
+
+
+@pytest.fixture
+def tenant_harness(
+    request: pytest.FixtureRequest, tenantkit_settings: Settings
+) -> Callable[..., Harness]:
+    """Builds a `Harness`: `async with tenant_harness(adapter) as kit`.
+
+    It is not an async fixture, which could run on another event loop than the test and hang.
+    """
+    from tenantkit.runtime.harness import Harness
+
+    harnesses = request.node.stash[_HARNESSES] = []
+
+    def build(*args: Any, **options: Any) -> Harness:
+        __tracebackhide__ = True
+        harnesses.append(Harness(*args, **{"settings": tenantkit_settings, **options}))
+        return harnesses[-1]
+
+    return build
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_pyfunc_call(pyfuncitem: pytest.Function) -> bool | None:
+    """Run an async test that uses the harness, if no other plugin has claimed it."""
+    import inspect
+
+    claimed = pyfuncitem.get_closest_marker("asyncio") or "anyio_backend" in pyfuncitem.funcargs
+    test = pyfuncitem.obj
+    if _HARNESSES not in pyfuncitem.stash or claimed or not inspect.iscoroutinefunction(test):
+        return None
+    import asyncio
+
+    wanted = inspect.signature(test).parameters
+    asyncio.run(test(**{name: v for name, v in pyfuncitem.funcargs.items() if name in wanted}))
+    return True
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
+    """On a real-time server, skip and list a test that has to skip time."""
+    __tracebackhide__ = True
+    try:
+        return (yield)
+    except Exception as error:
+        if _HARNESSES in item.stash:
+            from tenantkit.model.errors import NeedsTimeSkipping
+
+            if isinstance(error, NeedsTimeSkipping):
+                item.user_properties.append((NOT_CHECKED, f"needs time skipping: {error}"))
+                pytest.skip(f"needs time skipping: {error}")
+        raise
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(
+    item: pytest.Item, call: pytest.CallInfo[None]
+) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+    """Save a failed test's trace, or a passing test's histories, and then let go of them."""
+    report = yield
+    if call.when == "call" and _wants_digests(item.config):
+        _attach_digest(item, call, report)
+    if report.failed and call.excinfo and os.getenv("GITHUB_ACTIONS") == "true":
+        _attach_annotations(item, call.excinfo.value, report)
+    if call.when == "call" and item.stash.get(_HARNESSES, None):
+        from tenantkit.plugin.failures import report_outcome
+
+        report_outcome(item, report, item.stash[_HARNESSES], call.excinfo and call.excinfo.value)
+        item.stash[_HARNESSES].clear()
+    return report
+
+
+def _attach_annotations(item: pytest.Item, error: BaseException, report: pytest.TestReport) -> None:
+    errors = sys.modules.get("tenantkit.model.errors")
+    if errors is not None and isinstance(error, errors.CheckFailed):
+        from tenantkit.report.annotations import format_annotation
+
+        first_of_each = {finding.code: finding for finding in reversed(error.findings)}
+        vars(report)["tenantkit_annotations"] = [
+            format_annotation(finding, source=str(item.path), context=f"in {item.nodeid}")
+            for finding in first_of_each.values()
+        ]
+
+
+def _attach_digest(
+    item: pytest.Item, call: pytest.CallInfo[None], report: pytest.TestReport
+) -> None:
+    harnesses = item.stash.get(_HARNESSES, [])
+    suites = sys.modules.get("tenantkit.suites.base")
+    overall = item.stash.get(suites.VERDICTS, ()) if suites else ()
+    if harnesses or overall:
+        from tenantkit.plugin.results import digest_of
+
+        error = call.excinfo.value if call.excinfo else None
+        draw = bool(item.config.getoption("--tenantkit-report"))
+        # xdist sends a report's attributes along with it.
+        digest = digest_of(report, error, harnesses, overall, draw=draw)
+        vars(report)["tenantkit_digest"] = digest.dumps()
+
+
+def pytest_terminal_summary(terminalreporter: Any) -> None:
+    """Annotate findings on GitHub, and list skips and known defects, lest they look passed."""
+    for report in terminalreporter.stats.get("failed", ()):
+        for annotation in getattr(report, "tenantkit_annotations", ()):
+            terminalreporter.line(annotation)
+    lines = [
+        f"{report.nodeid}: {value}"
+        for reports in terminalreporter.stats.values()
+        for report in reports
+        if getattr(report, "when", None) == "call"
+        for name, value in getattr(report, "user_properties", ())
+        if name == NOT_CHECKED
+    ]
+    if lines:
+        terminalreporter.section("tenantkit: not checked, or known to fail")
+        for line in sorted(lines):
+            terminalreporter.line(line)

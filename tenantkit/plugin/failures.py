@@ -1,0 +1,76 @@
+"""What the pytest plugin does with a test's scenarios once the test has ended."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+from collections.abc import Sequence
+from pathlib import Path
+
+import pytest
+
+from tenantkit.histories.store import record_history, safe_name
+from tenantkit.model.errors import CheckFailed, UsageError
+from tenantkit.model.store import save_trace
+from tenantkit.model.trace import Trace
+from tenantkit.report.recap import format_recap
+from tenantkit.runtime.harness import Harness
+
+_LOG_LINES = 20
+
+
+def report_outcome(
+    item: pytest.Item, report: pytest.TestReport, harnesses: Sequence[Harness], error: object
+) -> None:
+    """Explain a failure with its timeline and seed, or record a pass if that was asked for."""
+    config = item.config
+    if report.failed:
+        traces = list(filter(None, map(trace_of, harnesses)))
+        if len(traces) > 1:
+            report.sections[:] = [(name, _tail(name, text)) for name, text in report.sections]
+        if traces:
+            culprit = _culprit(traces, error)
+            report.sections.append(("tenantkit", _explain(item, culprit, harnesses[-1])))
+    elif report.passed and (folder := config.getoption("--tenantkit-record")):
+        for harness in harnesses:
+            # A run that was made to go wrong is no reference for the next deploy.
+            trace = trace_of(harness)
+            held = all(verdict.status == "held" for verdict in harness.verdicts)
+            if trace and not trace.faults and harness.verdicts and held:
+                for history in harness.histories:
+                    record_history(history, config.rootpath / folder)
+
+
+def trace_of(harness: Harness) -> Trace | None:
+    """The harness's trace, if its scenario got far enough to have one."""
+    with contextlib.suppress(UsageError):
+        return harness.trace
+    return None
+
+
+def _culprit(traces: Sequence[Trace], error: object) -> Trace:
+    """The first scenario that a finding points into, or else the last."""
+    findings = error.findings if isinstance(error, CheckFailed) else ()
+    run_ids = {place.run_id for finding in findings for place in finding.places}
+    return next((t for t in traces if any(run.run_id in run_ids for run in t.runs)), traces[-1])
+
+
+def _tail(section: str, text: str) -> str:
+    """A suite's rule logs a traceback for every fault of every scenario, burying the finding."""
+    lines = text.splitlines()
+    if not section.startswith("Captured log") or len(lines) <= _LOG_LINES:
+        return text
+    return "\n".join([f"… {len(lines) - _LOG_LINES} earlier lines", *lines[-_LOG_LINES:]])
+
+
+def _explain(item: pytest.Item, trace: Trace, harness: Harness) -> str:
+    digest = hashlib.sha256(item.nodeid.encode()).hexdigest()[:8]
+    folder: Path = item.config.rootpath / item.config.getoption("--tenantkit-traces")
+    path = folder / f"{safe_name(item.name)}-{digest}.json"
+    try:
+        save_trace(trace, path)
+        saved = str(path)
+    except OSError as error:
+        saved = f"not saved: {error}"
+    rows = [f"seed   {trace.seed}", f"trace  {saved}", f"rerun  {harness.settings.rerun}"]
+    return "\n".join([format_recap(trace), "", *rows])

@@ -1,0 +1,1 @@
+"""Calling and validating a platform's adapter."""

@@ -1,0 +1,120 @@
+"""Listing everything that is wrong with an adapter, before a server starts."""
+
+from __future__ import annotations
+
+import difflib
+import inspect
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+
+from temporalio.client import Client
+
+from tenantkit.adapter import Adapter, Budget, Concurrency, Recovery, Reviews, provides
+from tenantkit.checks.residency import UNSERVED_REGION
+from tenantkit.model.errors import UsageError
+from tenantkit.model.locator import Locator
+from tenantkit.model.tenant import Tenant
+from tenantkit.sdk.definitions import step_name
+
+_PARTS = [name for name in vars(Adapter) if not name.startswith("_")]
+_HOOKS = [name for name in _PARTS if inspect.isfunction(getattr(Adapter, name))]
+
+
+def validate(adapter: object, more_problems: Iterable[str] = ()) -> None:
+    """Raise one `UsageError` with all the adapter's problems."""
+    if isinstance(adapter, type) and issubclass(adapter, Adapter):
+        raise UsageError(f"pass an instance of the adapter: {adapter.__name__}()")
+    if not isinstance(adapter, Adapter):
+        raise UsageError(f"the adapter must subclass tenantkit.Adapter, and {adapter!r} does not")
+    problems = [
+        *_tenant_problems(adapter),
+        *_hook_problems(adapter),
+        *_setting_problems(adapter),
+        *_rule_problems(adapter),
+        *more_problems,
+    ]
+    if problems:
+        listed = "".join(f"\n  - {problem}" for problem in problems)
+        raise UsageError(f"{type(adapter).__name__} is not a usable adapter:{listed}")
+
+
+def _is_list(value: object) -> bool:
+    return isinstance(value, list | tuple | set | frozenset)
+
+
+def _tenant_problems(adapter: Adapter) -> Iterator[str]:
+    tenants = adapter.tenants
+    if not _is_list(tenants) or not tenants or not all(isinstance(t, Tenant) for t in tenants):
+        yield "`tenants` must be a list of Tenant, such as [Tenant('acme'), Tenant('globex')]"
+        return
+    for tenant in tenants:
+        if not _is_list(tenant.ids):
+            yield f"{tenant.name}'s `ids` must be a list, such as [{tenant.ids!r}]"
+            return
+        known = tenant.region in adapter.regions or provides(adapter, "region_of")
+        if tenant.region and adapter.regions and not known and tenant.region != UNSERVED_REGION:
+            yield f"{tenant.name}'s region {tenant.region!r} is not a key of `regions`"
+    ids = Counter(i for tenant in tenants for i in {str(i) for i in (tenant.name, *tenant.ids)})
+    yield from (f"{i!r} identifies {count} tenants" for i, count in ids.items() if count > 1)
+
+
+def _hook_problems(adapter: Adapter) -> Iterator[str]:
+    for hook in ("workers", "start"):
+        if not provides(adapter, hook):
+            yield f"add `{hook_outline(hook)}`"
+    for hook in _HOOKS:
+        expected = list(inspect.signature(getattr(Adapter, hook)).parameters)[1:]
+        try:
+            inspect.signature(getattr(adapter, hook)).bind(*expected)
+        except TypeError:
+            yield f"`{hook}` must be a method like `{hook_outline(hook)}`"
+    for name in dir(adapter):
+        if name not in _PARTS and not name.startswith("_"):
+            for part in difflib.get_close_matches(name, _PARTS, n=1, cutoff=0.88):
+                if not provides(adapter, part) and name in dir(type(adapter)):
+                    yield f"`{name}` is not part of an adapter: did you mean `{part}`?"
+
+
+def hook_outline(hook: str) -> str:
+    """A hook's first line, such as `async def start(self, client, case)`."""
+    function = getattr(Adapter, hook)
+    prefix = "async def" if inspect.iscoroutinefunction(function) else "def"
+    return f"{prefix} {hook}({', '.join(inspect.signature(function).parameters)})"
+
+
+def _setting_problems(adapter: Adapter) -> Iterator[str]:
+    for name in ("tenant_of", "shared", "anywhere", "external_queues", "search_attributes"):
+        if not _is_list(getattr(adapter, name)):
+            yield f"`{name}` must be a list, such as [{getattr(adapter, name)!r}]"
+    for spec in adapter.tenant_of if _is_list(adapter.tenant_of) else ():
+        try:
+            Locator.parse(spec)
+        except UsageError as error:
+            yield str(error)
+    for workflow in adapter.shared if _is_list(adapter.shared) else ():
+        if step_name(workflow) is None:
+            yield f"`shared` holds {workflow!r}, which is no workflow class or name"
+    if not isinstance(adapter.regions, Mapping) or not all(map(_is_list, adapter.regions.values())):
+        yield "`regions` must map each region to a list of globs, such as {'eu': ['orders-eu*']}"
+    allowed = set(inspect.signature(Client.connect).parameters) - {"target_host", "runtime"}
+    if not isinstance(adapter.client_options, Mapping):
+        yield "`client_options` must be a dict of arguments for Client.connect"
+    elif unknown := sorted(set(adapter.client_options) - allowed):
+        yield f"`client_options` cannot set {', '.join(unknown)}"
+
+
+def _rule_problems(adapter: Adapter) -> Iterator[str]:
+    kinds = {"reviews": Reviews, "budget": Budget, "concurrency": Concurrency, "recovery": Recovery}
+    for name, kind in kinds.items():
+        if not isinstance(getattr(adapter, name), kind | None):
+            yield f"`{name}` must be a tenantkit.{kind.__name__}"
+    if isinstance(reviews := adapter.reviews, Reviews):
+        if not _is_list(reviews.gated) or not reviews.gated or not _is_list(reviews.refused):
+            yield "`reviews.gated` must list at least one activity, and `refused` must be a list"
+        if (reviews.deadline is None) != (reviews.escalation is None):
+            yield "`reviews` needs both `deadline` and `escalation`, or neither"
+    costs = adapter.budget.costs if isinstance(adapter.budget, Budget) else None
+    if costs is not None and (not costs or None in map(step_name, costs)):
+        yield "`budget.costs` must map activities, or their names, to prices"
+    if isinstance(adapter.concurrency, Concurrency) and not step_name(adapter.concurrency.step):
+        yield "`concurrency.step` must be an activity or its name"

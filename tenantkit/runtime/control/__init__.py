@@ -1,0 +1,1 @@
+"""SDK interceptors that change what workers do: stubs, faults and catch-alls."""

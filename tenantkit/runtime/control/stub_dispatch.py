@@ -1,0 +1,186 @@
+"""Answering one activity attempt from its stubs, or else from its real code."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import inspect
+from collections.abc import Callable
+from datetime import datetime
+from typing import Any
+
+from temporalio import activity
+from temporalio.exceptions import ApplicationError
+from temporalio.worker import (
+    ActivityInboundInterceptor,
+    ExecuteActivityInput,
+)
+
+from tenantkit.contracts.validate import result_problem
+from tenantkit.model.verdict import Finding, Place
+from tenantkit.runtime.state.diagnostics import unregistered
+from tenantkit.runtime.state.recorder import Attempt
+from tenantkit.runtime.state.source_lines import line_of_step
+from tenantkit.runtime.state.values import argument_values
+from tenantkit.runtime.workers.catch_all import any_activity
+from tenantkit.runtime.workers.context import ScenarioContext
+from tenantkit.runtime.workers.holds import Abandoned, freezable, park
+from tenantkit.runtime.workers.pool import current_life
+from tenantkit.runtime.workers.stubs import Answer, StubState
+from tenantkit.sdk.definitions import Signature
+
+
+class StubDispatcher:
+    """A stub takes the place of the activity's function, inside the user's interceptors."""
+
+    def __init__(
+        self,
+        attempt: Attempt,
+        signature: Signature | None,
+        context: ScenarioContext,
+        next: ActivityInboundInterceptor,
+    ) -> None:
+        self._attempt = attempt
+        self._signature = signature
+        self._context = context
+        self._next = next
+        self._journal = context.journal
+        self._run = context.journal.runs.get(attempt.call.run_id)
+        self._life = current_life.get()
+        self.stubbed_at: str | None = None
+        """The `file:line` of the stub that answered."""
+        self.failed_on_purpose = False
+        """Whether it raised as one entry of a sequence that goes on."""
+
+    async def answer(self, input: ExecuteActivityInput) -> Any:
+        """The attempt's result, after any holding and taking of time."""
+        call = self._attempt.call
+        rules = self._matching_rules()
+        waits = any(rule.holding == "before" or rule.duration for rule in rules)
+        for rule in rules:
+            rule.used = True
+            await self._hold(rule, "before")
+            if rule.duration is not None:
+                await self.wait(until=self._journal.now() + rule.duration)
+        # An answer may have been added while the call was held.
+        latest = self._matching_rules() + rules if waits else rules
+        stub = next((rule for rule in latest if rule.answers), None)
+        if stub is not None:
+            stub.used, self.stubbed_at = True, stub.location
+        answer = stub.next_answer(call.tenant) if stub else self._without_stub(input)
+        if answer.kind != "real":
+            self.failed_on_purpose = answer.kind == "raises" and not answer.is_last
+            input = dataclasses.replace(input, fn=self._stand_in(input.fn, answer))
+        self._attempt.call = dataclasses.replace(call, ran=True, stubbed=answer.kind != "real")
+        self._attempt.working = True
+        try:
+            work = self._next.execute_activity(input)
+            result = await freezable(work, self._life, self._context.pool.frozen_work)
+        except AssertionError as error:
+            if answer.kind == "runs":  # The test's own assertion, which a retry would hide.
+                raise self.give_up(error) from None
+            raise
+        finally:
+            self._attempt.working = False
+        self._keep_result(result, stub if answer.kind != "real" else None)
+        for rule in rules:
+            await self._hold(rule, "after")
+        return result
+
+    def _matching_rules(self) -> list[StubState]:
+        call = self._attempt.call
+        try:
+            return self._context.stubs.matching(call.name, call.tenant, call.args)
+        except Exception as error:
+            raise self.give_up(error) from None
+
+    def _without_stub(self, input: ExecuteActivityInput) -> Answer:
+        call = self._attempt.call
+        if input.fn is any_activity:
+            known = self._context.pool.registered(workflows=False)
+            raise self.give_up(
+                unregistered(
+                    "activity", call.name, call.task_queue, known, self._place(), self._run
+                )
+            )
+        if self._context.strict:
+            raise self.give_up(
+                Finding(
+                    "stub/missing",
+                    f"{call.name} has no stub for this call, and the harness is strict",
+                    places=(self._place(),),
+                    location=line_of_step(self._run, call.name),
+                    likely="stub it, or let it through with kit.stub(...).runs_real()",
+                )
+            )
+        return Answer("real")
+
+    def _stand_in(self, real: Callable[..., Any], answer: Answer) -> Callable[..., Any]:
+        call = self._attempt.call
+        is_plain = answer.kind == "runs" and not inspect.iscoroutinefunction(answer.content)
+        if is_plain and self._attempt.threaded:
+            return functools.wraps(real)(lambda *args: answer.content(*args))
+
+        @functools.wraps(real)
+        async def stand_in(*args: Any) -> Any:
+            if answer.kind == "raises":
+                error = answer.content() if isinstance(answer.content, type) else answer.content
+                raise error.with_traceback(None)
+            if answer.kind == "runs":
+                result = answer.content(*(call.args if real is any_activity else args))
+                return await result if inspect.isawaitable(result) else result
+            return self._generate(answer) if answer.kind == "generates" else answer.content
+
+        return stand_in
+
+    def _generate(self, answer: Answer) -> Any:
+        from tenantkit.contracts.generate import generate  # Slow to import, and seldom needed.
+
+        call = self._attempt.call
+        seed = f"{self._context.server.settings.seed}/{call.tenant}/{call.name}/{call.step_id}"
+        try:
+            return generate(self._signature and self._signature.return_type, seed, answer.content)
+        except Exception as error:
+            raise self.give_up(error) from None
+
+    def _keep_result(self, result: Any, stub: StubState | None) -> None:
+        attempt, converter = self._attempt, activity.payload_converter()
+        if stub and self._signature and (why := result_problem(result, self._signature, converter)):
+            raise self.give_up(
+                Finding(
+                    "contract/result",
+                    f"the stub of {attempt.call.name} gave what the real one cannot: {why}",
+                    places=(self._place(),),
+                    location=stub.location,
+                    likely="make the stub's result fit the declared return type",
+                )
+            )
+        decoder = self._context.decoder(self._life.namespace)
+        attempt.values += argument_values([result], converter, decoder, role="result")
+        attempt.call = dataclasses.replace(attempt.call, result=result)
+
+    async def _hold(self, rule: StubState, when: str) -> None:
+        if rule.holding == when:
+            rule.held += 1
+            try:
+                await self.wait(holding=lambda: rule.holding == when)
+            finally:
+                rule.held -= 1
+
+    async def wait(
+        self, *, until: datetime | None = None, holding: Callable[[], bool] = lambda: True
+    ) -> None:
+        """Wait for a virtual time or a release, unless the worker crashes meanwhile."""
+        client = self._context.pool.clients[self._life.namespace]
+        await park(self._attempt, self._journal, client, until=until, holding=holding)
+        if self._life.dead:
+            raise Abandoned
+
+    def give_up(self, problem: BaseException | Finding) -> BaseException:
+        """End the scenario, and give the error that ends this attempt for good."""
+        self._journal.fail(problem)
+        return ApplicationError("tenantkit ended the scenario", non_retryable=True)
+
+    def _place(self) -> Place:
+        call = self._attempt.call
+        return Place("found", call.workflow_id, call.run_id, None, call.name)

@@ -1,0 +1,154 @@
+"""The checks that run as a scenario ends."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Iterable, Mapping, Sequence
+
+from tenantkit.checks.budget import check_budget
+from tenantkit.checks.concurrency import check_concurrency
+from tenantkit.checks.isolation import check_isolation
+from tenantkit.checks.residency import check_residency
+from tenantkit.checks.review import check_reviews
+from tenantkit.histories.history import History
+from tenantkit.model.errors import CheckFailed, Inconclusive, UsageError
+from tenantkit.model.policy import Policy
+from tenantkit.model.trace import Trace
+from tenantkit.model.verdict import Finding, Verdict
+from tenantkit.replay.scenario import replay_scenario
+from tenantkit.report.text import format_failures
+from tenantkit.runtime.control.plugin import replay_options
+from tenantkit.runtime.hangs.blocked_loop import interrupting_blocked_loop
+from tenantkit.runtime.scenario import Scenario
+from tenantkit.runtime.state.diagnostics import did_you_mean
+from tenantkit.runtime.workers.pool import WorkerState
+
+__tracebackhide__ = True
+
+Check = Callable[[Trace, Policy], Verdict]
+CHECKS: Mapping[str, Check] = {
+    "isolation": check_isolation,
+    "residency": check_residency,
+    "budget": check_budget,
+    "review": check_reviews,
+    "concurrency": check_concurrency,
+}
+
+
+def validate_checks(checks: Sequence[str | Check]) -> None:
+    """Refuse a misspelt check, which would otherwise check nothing."""
+    for check in [None] if isinstance(checks, str) else checks:
+        if not callable(check) and check not in (*CHECKS, "replay"):
+            raise UsageError(
+                f"`checks` is a list of functions or of {', '.join(CHECKS)} and replay, "
+                f"not {check or checks!r}"
+            )
+        if inspect.iscoroutinefunction(check):
+            raise UsageError(f"the check {check.__name__} must be a plain function, not async")
+
+
+async def judge(
+    scenario: Scenario, trace: Trace, checks: Sequence[str | Check] | None
+) -> list[Verdict]:
+    """One verdict a check. With none named, those that have something to judge here."""
+    if checks is None:
+        return await _judge_by_default(scenario, trace)
+    verdicts = []
+    for check in checks:
+        if check == "replay":
+            verdicts.append(await _replay(scenario))
+        elif isinstance(check, str):
+            verdicts.append(CHECKS[check](trace, scenario.policy))
+        else:
+            verdicts.append(_own_check(scenario, trace, check))
+    return verdicts
+
+
+def unused_setup(scenario: Scenario) -> Verdict:
+    """Stubs, faults and callbacks that the test set up for nothing."""
+    context, pool = scenario.context, scenario.pool
+    known = pool.registered(workflows=False) | pool.registered(workflows=True)
+    findings = [
+        Finding(
+            "stub/unused",
+            f"the stub of {rule.name}{f' for {rule.tenant}' if rule.tenant else ''} was never "
+            f"called.{did_you_mean(rule.name, known) if rule.name not in known else ''}",
+            location=rule.location,
+            likely="the run took another path, or the stub's tenant or `when` never matched",
+        )
+        for rule in context.stubs.rules
+        if not rule.used and not rule.is_default
+    ]
+    findings += [
+        Finding(
+            "fault/never-fired",
+            f"{fault!r} never fired",
+            severity="inconclusive",
+            likely="the run never reached that step, tenant, use or attempt",
+        )
+        for fault in context.faults.unfired()
+    ]
+    if scenario.clock.unfired:
+        message = f"time never reached {scenario.clock.unfired} of the callbacks given to kit.at"
+        findings.append(Finding("clock/callback-never-ran", message, severity="inconclusive"))
+    return Verdict("scenario", tuple(findings))
+
+
+def raise_unless_held(verdicts: Iterable[Verdict], rerun: str = "") -> None:
+    """Raise `CheckFailed`, or `Inconclusive` if nothing was actually violated."""
+    failed = [verdict for verdict in verdicts if verdict.status != "held"]
+    if failed:
+        is_violated = any(verdict.status == "violated" for verdict in failed)
+        error = CheckFailed if is_violated else Inconclusive
+        raise error(format_failures(failed, rerun=rerun), failed)
+
+
+async def _judge_by_default(scenario: Scenario, trace: Trace) -> list[Verdict]:
+    policy, verdicts = scenario.policy, []
+    if any(run.tenant for run in trace.runs):
+        verdicts.append(check_isolation(trace, policy))
+        if any(tenant.region for tenant in policy.tenants):
+            verdicts.append(check_residency(trace, policy))
+    replay = await _replay(scenario)
+    return [*verdicts, replay] if replay.examined["histories"] else verdicts
+
+
+def _own_check(scenario: Scenario, trace: Trace, check: Check) -> Verdict:
+    name = getattr(check, "__name__", repr(check))
+    likely = f"the check {name} waits or loops: judge the trace, and nothing outside it"
+    with interrupting_blocked_loop(scenario.journal, scenario.settings.timeout, likely):
+        verdict: object = check(trace, scenario.policy)
+    if not isinstance(verdict, Verdict):
+        raise UsageError(f"the check {name} must return a tenantkit.Verdict, not {verdict!r}")
+    return verdict
+
+
+async def _replay(scenario: Scenario) -> Verdict:
+    lives = [life for life in scenario.pool.lives.values() if life.worker and life.workflows]
+    by_code: dict[object, tuple[WorkerState, list[History]]] = {}
+    elsewhere = 0
+    for run in scenario.journal.runs.values():
+        if not run.events or run.stubbed:
+            continue
+        queue = run.events[0].workflow_execution_started_event_attributes.task_queue.name
+        # The newest worker has the code that a deploy would have left running.
+        for life in reversed(lives):
+            if (life.namespace, life.queue) == (run.namespace, queue):
+                by_code.setdefault(life.identity, (life, []))[1].append(run.history())
+                break
+        else:
+            elsewhere += 1
+    parts = [await replay_scenario(found, replay_options(life)) for life, found in by_code.values()]
+    findings = []
+    if not any(part.examined["histories"] for part in parts):
+        findings.append(
+            Finding(
+                "replay/nothing-to-replay",
+                "no worker in this process completed a workflow task",
+                severity="inconclusive",
+                likely="no workflow ran, or all ran on external_queues: use `tenantkit replay`",
+            )
+        )
+    notes = [f"runs left out for having no worker in this process: {elsewhere}"] * bool(elsewhere)
+    rest = Verdict("replay", tuple(findings), {"histories": 0}, tuple(notes))
+    return Verdict.merged("replay", [*parts, rest])

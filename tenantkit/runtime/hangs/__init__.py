@@ -1,0 +1,1 @@
+"""Ending a scenario that cannot go on."""

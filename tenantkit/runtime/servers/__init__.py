@@ -1,0 +1,1 @@
+"""The kinds of Temporal server: what each can do, and its workarounds."""

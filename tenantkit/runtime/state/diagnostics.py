@@ -1,0 +1,141 @@
+"""Saying why a scenario cannot go on, in terms of the user's code."""
+
+from __future__ import annotations
+
+import difflib
+import inspect
+import re
+import sys
+import traceback
+from collections.abc import Collection, Iterable, Sequence
+from pathlib import Path
+from threading import get_ident
+
+import temporalio
+from temporalio.api.enums.v1 import WorkflowTaskFailedCause
+from temporalio.api.failure.v1 import Failure
+from temporalio.api.history.v1 import HistoryEvent
+from temporalio.converter import DataConverter
+
+from tenantkit.model.fault import INJECTED
+from tenantkit.model.trace import Call, FaultRecord
+from tenantkit.model.verdict import Finding, Place
+from tenantkit.replay.locate import format_line, is_users
+from tenantkit.runtime.state.recorder import LiveRun
+from tenantkit.runtime.state.source_lines import line_of_step
+
+_FRAME = re.compile(r'  File "(?P<file>.+?)", line (?P<line>\d+).*\n(?:    .*\n?)*')
+_SDK = str(Path(temporalio.__file__).parent)
+_SUITES = str(Path(__file__).parents[2] / "suites")
+# The server fails a task for these reasons in the normal course of things, and retries it.
+_ROUTINE = ("UNHANDLED_COMMAND", "RESET_", "FORCE_CLOSE", "FAILOVER")
+
+
+def users_frames(stack: str) -> tuple[str | None, str]:
+    """The innermost `file:line` of the user's in a printed stack, and just the user's frames."""
+    frames = [match for match in _FRAME.finditer(stack + "\n") if _is_users(match["file"])]
+    if not frames:
+        return None, ""
+    # The line that calls a library says more than the library's own.
+    innermost = ([match for match in frames if "-packages" not in match["file"]] or frames)[-1]
+    location = format_line((innermost["file"], int(innermost["line"])))
+    return location, "".join(match[0] for match in frames)
+
+
+def caller() -> str:
+    """The `file:line` of the user's code that called into the harness."""
+    for frame, line in traceback.walk_stack(inspect.currentframe()):
+        if _is_users(frame.f_code.co_filename):
+            return format_line((frame.f_code.co_filename, line)) or ""
+    return ""
+
+
+def stacks_of_activity_threads() -> str:
+    """Where the threads that the SDK has lent to the user's code are now."""
+    threads = (frame for ident, frame in sys._current_frames().items() if ident != get_ident())
+    stacks = ("".join(traceback.format_stack(frame)) for frame in threads)
+    return "".join(stack for stack in stacks if _SDK in stack)
+
+
+def did_you_mean(name: str, known: Iterable[str], cutoff: float = 0.7) -> str:
+    """A suggestion to append to a message, or nothing."""
+    close = difflib.get_close_matches(name, list(known), n=1, cutoff=cutoff)
+    return f" Did you mean {close[0]!r}?" if close and close[0] != name else ""
+
+
+async def failed_task(
+    run: LiveRun, event: HistoryEvent, converter: DataConverter, faults: Sequence[FaultRecord]
+) -> Finding | None:
+    """The finding for a failed workflow task, unless it is routine or the test's own doing."""
+    attributes = event.workflow_task_failed_event_attributes
+    cause = WorkflowTaskFailedCause.Name(attributes.cause)
+    if any(routine in cause for routine in _ROUTINE):
+        return None
+    failure = Failure()
+    failure.CopyFrom(attributes.failure)
+    error: BaseException | None = await converter.decode_failure(failure)
+    if INJECTED in str(error):
+        return None
+    summary, location, detail = str(error), None, ""
+    while error is not None:
+        stack = getattr(getattr(error, "failure", None), "stack_trace", "")
+        where, frames = users_frames(stack)
+        location = location or where
+        detail += f"{frames}{'caused by ' if detail else ''}{error}\n"
+        error = error.__cause__
+    likely = "Temporal retries the task for ever: fix the code, or raise ApplicationError to fail"
+    if any(fault.kind == "malformed" for fault in faults):
+        likely = "the workflow cannot survive the malformed result that the test injected"
+    if "NON_DETERMINISTIC" in cause or "TMPRL1100" in summary:
+        likely = "the workflow's code no longer matches its history: use workflow.patched"
+    return Finding(
+        "hang/workflow-task-failed",
+        f"{run.workflow_type} cannot go on: {summary.splitlines()[0] if summary else cause}",
+        places=(Place("found", run.workflow_id, run.run_id, event.event_id, "workflow task"),),
+        location=location,
+        likely=likely,
+        detail=detail,
+    )
+
+
+def unregistered(
+    kind: str, name: str, queue: str, known: Collection[str], at: Place, by: LiveRun | None
+) -> Finding:
+    """The finding for an activity or workflow that no worker on its queue has."""
+    return Finding(
+        "hang/unregistered-activity" if kind == "activity" else "hang/unregistered-workflow",
+        f"no worker on {queue} has the {kind} {name}.{did_you_mean(name, known)}",
+        places=(at,),
+        location=line_of_step(by, name),
+        likely=f"register it or stub it; the workers have {', '.join(sorted(known)) or 'none'}",
+    )
+
+
+def unpolled_queue(
+    run: LiveRun, event: HistoryEvent, name: str, queue: str, polled: Collection[str]
+) -> Finding:
+    """The finding for a task on a queue without a worker."""
+    return Finding(
+        "hang/unpolled-queue",
+        f"no worker takes {name} from task queue {queue}.{did_you_mean(queue, polled)}",
+        places=(Place("found", run.workflow_id, run.run_id, event.event_id, name),),
+        location=line_of_step(run, name) or line_of_step(run.parent, name),
+        likely=f"add a worker for it, or stub the step; workers poll {', '.join(sorted(polled))}",
+    )
+
+
+def endless_retry(call: Call, error: BaseException, otherwise_at: str | None) -> Finding:
+    """The finding for an activity that keeps failing under a policy that never gives up."""
+    location, frames = users_frames("".join(traceback.format_tb(error.__traceback__)))
+    return Finding(
+        "hang/endless-retry",
+        f"{call.name} has failed {call.attempt} times, and its retry policy never gives up",
+        places=(Place("found", call.workflow_id, call.run_id, None, call.name),),
+        location=location or otherwise_at,
+        likely="fix it, raise a non-retryable error, set maximum_attempts, or raise max_attempts",
+        detail=f"{frames}{type(error).__name__}: {error}",
+    )
+
+
+def _is_users(file: str) -> bool:
+    return is_users(file) and not file.startswith(_SUITES)

@@ -1,0 +1,79 @@
+"""The end of a scenario: recording its trace, stopping what it started, and judging it."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+from collections.abc import Awaitable, Callable, Sequence
+
+from tenantkit.model.trace import Trace
+from tenantkit.model.verdict import Verdict
+from tenantkit.runtime import exit_checks
+from tenantkit.runtime.collect import StartedCase, collect_trace
+from tenantkit.runtime.scenario import Scenario
+
+__tracebackhide__ = True
+
+_SALVAGE_SECONDS = 5
+
+
+class Teardown:
+    """Keeps the trace and the verdicts that it got to, also when it raises."""
+
+    def __init__(
+        self,
+        scenario: Scenario,
+        cases: Sequence[StartedCase],
+        checks: Sequence[str | exit_checks.Check] | None,
+        checkpoint: Callable[[], Awaitable[None]],
+    ) -> None:
+        self.trace: Trace | None = None
+        self.verdicts: Sequence[Verdict] = ()
+        self._scenario = scenario
+        self._cases = cases
+        self._checks = checks
+        self._checkpoint = checkpoint
+
+    async def run(self, stack: contextlib.AsyncExitStack, error: BaseException | None) -> None:
+        """Close the stack. Judge the scenario, unless the test or the watchdog has ended it."""
+        scenario = self._scenario
+        async with stack:
+            if error is not None:
+                cause = scenario.watchdog.cause_of(error)
+                await self._salvage()
+                if cause is not None:
+                    raise cause from None
+                return
+            if scenario.watchdog.delivered:
+                await self._salvage()  # The test expected the problem, and has caught it.
+                return
+            try:
+                self.trace = trace = await self._record()
+            except BaseException:
+                await self._salvage()
+                raise
+            # From here on there is no wait of the test's that it could interrupt.
+            await scenario.watchdog.stop()
+        self.verdicts = await exit_checks.judge(scenario, trace, self._checks)
+        exit_checks.raise_unless_held(
+            [*self.verdicts, exit_checks.unused_setup(scenario)], scenario.settings.rerun
+        )
+
+    async def _record(self) -> Trace:
+        scenario = self._scenario
+        if "budget" in (self._checks or ()):
+            await self._checkpoint()
+        async with scenario.watchdog.waiting("recording the trace"):
+            if scenario.journal.open_runs or scenario.journal.live_attempts:
+                await scenario.clock.settle(patient=False)
+                await scenario.surveyor.look(stalled=True)
+            return await collect_trace(scenario, self._cases, ask=True)
+
+    async def _salvage(self) -> None:
+        """Keep what trace can be had of a scenario that failed."""
+        scenario = self._scenario
+        await scenario.watchdog.stop()
+        with contextlib.suppress(Exception):
+            async with asyncio.timeout(0 if scenario.server.death() else _SALVAGE_SECONDS):
+                await scenario.poller.refresh(everything=True)
+        self.trace = await collect_trace(scenario, self._cases, ask=False)

@@ -1,0 +1,1 @@
+"""Deciding when a scenario is idle, and moving time."""

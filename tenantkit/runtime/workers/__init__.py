@@ -1,0 +1,1 @@
+"""The scenario's workers, and the stubs and faults that apply to them."""

@@ -1,0 +1,112 @@
+"""Deciding when an injected fault fires, and recording that it did."""
+
+from __future__ import annotations
+
+import random
+import threading
+from dataclasses import dataclass, field, replace
+from datetime import timedelta
+
+from tenantkit.model.errors import UsageError
+from tenantkit.model.fault import Fault
+from tenantkit.model.trace import Call, FaultRecord
+from tenantkit.runtime.state.recorder import Journal, LiveRun, log
+from tenantkit.sdk.definitions import step_name
+
+
+@dataclass(eq=False)
+class _Armed:
+    fault: Fault
+    uses: list[tuple[str, str]] = field(default_factory=list)
+    fired_at: set[tuple[object, ...]] = field(default_factory=set)
+
+
+class Faults:
+    """The faults of one scenario."""
+
+    def __init__(self, journal: Journal, seed: int) -> None:
+        self._journal = journal
+        self._seed = seed
+        self._armed: list[_Armed] = []
+        self._arrived: set[tuple[str, str, int]] = set()
+        self._lock = threading.Lock()
+
+    def arm(self, fault: Fault) -> None:
+        """Let the fault fire from now on."""
+        if fault.step is not None and step_name(fault.step) is None:
+            raise UsageError(f"{fault.step!r} is not an activity, a workflow or a name")
+        self._armed.append(_Armed(replace(fault, step=fault.step and step_name(fault.step))))
+
+    def unfired(self) -> list[Fault]:
+        """The faults that never found their moment."""
+        return [armed.fault for armed in self._armed if not armed.fired_at]
+
+    def for_attempt(self, call: Call) -> Fault | None:
+        """The fault that strikes this attempt, if any."""
+        use = (call.run_id, call.step_id)
+        self._arrived.add((*use, call.attempt))
+        matching = self._matching(call.name, call.tenant, on_task=False)
+        for armed in matching:
+            if use not in armed.uses:
+                armed.uses.append(use)
+        for armed in matching:
+            fault = armed.fault
+            # After a crash a local activity starts again from attempt 1.
+            spot = (*use, fault.attempt or call.attempt)
+            is_nth = fault.nth in (None, armed.uses.index(use) + 1)
+            # An attempt that another crash swallowed passes its fault on to the next.
+            is_due = spot[2] == call.attempt or (
+                spot[2] < call.attempt and spot not in self._arrived
+            )
+            if is_nth and is_due and spot not in armed.fired_at:
+                armed.fired_at.add(spot)
+                return fault
+        return None
+
+    def for_task(self, run: LiveRun) -> Fault | None:
+        """The fault that strikes the run's newest workflow task, if any."""
+        with self._lock:
+            for armed in self._matching(run.workflow_type, run.tenant, on_task=True):
+                spot = (run.run_id, len(run.tasks))
+                if armed.fault.nth is None:
+                    # Sparing the retry of a task that it struck lets the run get on.
+                    due = (run.run_id, len(run.tasks) - 1) not in armed.fired_at
+                else:
+                    due = armed.fault.nth == len(run.tasks) and not armed.fired_at
+                if due:
+                    armed.fired_at.add(spot)
+                    return armed.fault
+        return None
+
+    def length_of(self, fault: Fault, spot: object) -> timedelta:
+        """A delay's length: the same for the same seed and spot, in whatever order they come."""
+        shortest = fault.delay or timedelta(0)
+        share = random.Random(f"{self._seed}/{fault!r}/{spot}").random()
+        return shortest + ((fault.up_to or shortest) - shortest) * share
+
+    def record(
+        self, kind: str, run: LiveRun | None, *, call: Call | None = None, attempted: str = ""
+    ) -> None:
+        """Put a fault that fired into the trace."""
+        log("fault", kind=kind, step=call and call.name)
+        self._journal.faults.append(
+            FaultRecord(
+                kind=kind,
+                step=call.name if call else None,
+                tenant=call.tenant if call else run.tenant if run else None,
+                workflow_id=run.workflow_id if run else "",
+                run_id=run.run_id if run else "",
+                attempt=call.attempt if call else None,
+                time=self._journal.now(),
+                attempted=attempted,
+            )
+        )
+
+    def _matching(self, name: str, tenant: str | None, *, on_task: bool) -> list[_Armed]:
+        return [
+            armed
+            for armed in self._armed
+            if armed.fault.on_workflow_task == on_task
+            and armed.fault.step in (None, name)
+            and armed.fault.tenant in (None, tenant)
+        ]

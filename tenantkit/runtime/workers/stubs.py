@@ -1,0 +1,156 @@
+"""Stubs: what a test puts in the place of an activity or a child workflow."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any, Literal, Self
+
+from temporalio.exceptions import TimeoutError as TemporalTimeout
+
+from tenantkit.model.errors import UsageError
+from tenantkit.runtime.state.recorder import Journal
+from tenantkit.sdk.definitions import Signature
+
+
+@dataclass(frozen=True)
+class Answer:
+    """One entry of a stub's sequence."""
+
+    kind: Literal["returns", "raises", "runs", "generates", "real"]
+    content: Any = None
+    is_last: bool = False
+
+
+class Stub:
+    """Built by `kit.stub`. Answers chain into a sequence, and the last one repeats.
+
+    Each tenant goes through the sequence on its own, so concurrent tenants cannot race for it.
+    A stub with no answer only delays or holds: an earlier stub, or the real code, answers.
+    """
+
+    def __init__(self, rule: StubState, journal: Journal) -> None:
+        self._rule = rule
+        self._journal = journal
+
+    def returns(self, value: Any = None, *, times: int = 1) -> Self:
+        """Answer with this value."""
+        return self._then(Answer("returns", value), times)
+
+    def raises(self, error: BaseException | type[BaseException], *, times: int = 1) -> Self:
+        """Fail with this error. Temporal retries as the workflow's retry policy says."""
+        if error is TemporalTimeout or isinstance(error, TemporalTimeout):
+            raise UsageError(
+                "only the server can time a step out, and a made-up TimeoutError hangs it: "
+                f"use kit.inject(Fault('hang', {self._rule.name!r}))"
+            )
+        if not issubclass(error if isinstance(error, type) else type(error), BaseException):
+            raise UsageError(f"raises() takes an exception, not {error!r}")
+        return self._then(Answer("raises", error), times)
+
+    def runs(self, function: Callable[..., Any], *, times: int = 1) -> Self:
+        """Answer by calling this plain or async function with the step's arguments."""
+        if not callable(function):
+            raise UsageError(f"runs() takes a function; for a value, use returns({function!r})")
+        return self._then(Answer("runs", function), times)
+
+    def runs_real(self, *, times: int = 1) -> Self:
+        """Let the real activity answer, as in `.raises(Busy()).runs_real()`."""
+        return self._then(Answer("real"), times)
+
+    def generates(self, **fixed: Any) -> Self:
+        """Answer with seeded, realistic data of the declared return type, but for these fields."""
+        return self._then(Answer("generates", fixed), 1)
+
+    def takes(self, duration: timedelta) -> Self:
+        """Spend this much virtual time before each answer, heartbeating as needed."""
+        if not isinstance(duration, timedelta) or duration < timedelta(0):
+            raise UsageError(f"takes() needs a timedelta of zero or more, not {duration!r}")
+        self._rule.duration = duration
+        return self
+
+    def holds(self, *, after: bool = False) -> Self:
+        """Keep each call waiting until `release`: before its work, or after it if so asked."""
+        self._rule.holding = "after" if after else "before"
+        return self
+
+    def release(self) -> None:
+        """Let the held calls go on, and hold no more."""
+        self._rule.holding = None
+        self._journal.tick()
+        self._journal.time_moved()
+
+    def remove(self) -> None:
+        """Release the held calls, and take no new ones."""
+        self._rule.removed = True
+        self.release()
+
+    @property
+    def held(self) -> int:
+        """How many calls are waiting for `release` now."""
+        return self._rule.held
+
+    def _then(self, answer: Answer, times: int) -> Self:
+        if times < 1:
+            raise UsageError("`times` counts from 1")
+        self._rule.answers += [answer] * times
+        return self
+
+
+class StubState:
+    """A stub's state, which the harness reads."""
+
+    def __init__(
+        self,
+        name: str,
+        *,
+        signature: Signature | None,
+        tenant: str | None,
+        when: Callable[..., object] | None,
+        is_default: bool,
+        location: str,
+    ) -> None:
+        self.name = name
+        self.signature = signature
+        self.tenant = tenant
+        self.when = when
+        self.is_default = is_default
+        self.location = location
+        self.answers: list[Answer] = []
+        self.duration: timedelta | None = None
+        self.holding: Literal["before", "after"] | None = None
+        self.held = 0
+        self.removed = False
+        self.used = False
+        self._answered: Counter[str | None] = Counter()
+
+    def next_answer(self, tenant: str | None) -> Answer:
+        """The tenant's next entry of the sequence."""
+        position = min(self._answered[tenant], len(self.answers) - 1)
+        self._answered[tenant] += 1
+        answer = self.answers[position]
+        return Answer(answer.kind, answer.content, self._answered[tenant] > len(self.answers))
+
+
+class Stubs:
+    """The stubs of one scenario."""
+
+    def __init__(self) -> None:
+        self.rules: list[StubState] = []
+
+    def named(self, name: str) -> list[StubState]:
+        """The live rules for a step, whatever their tenant."""
+        return [rule for rule in self.rules if rule.name == name and not rule.removed]
+
+    def matching(self, name: str, tenant: str | None, args: Sequence[Any]) -> list[StubState]:
+        """The rules that apply, up to the first that answers.
+
+        A test's come before an adapter's, narrow before broad, and later before earlier.
+        """
+        candidates = [rule for rule in reversed(self.named(name)) if rule.tenant in (None, tenant)]
+        candidates.sort(key=lambda r: (r.is_default, r.when is None, r.tenant is None))
+        rules = [rule for rule in candidates if rule.when is None or rule.when(*args)]
+        answering = [rule for rule in rules if rule.answers]
+        return [rule for rule in rules if not rule.answers] + answering[:1]
