@@ -136,6 +136,8 @@ class Adapter:
     """Globs of the task queues that belong to no region, and carry only ids."""
     external_queues: Sequence[str] = ()
     """Globs of the task queues that workers outside this process poll."""
+    nexus_endpoints: Mapping[str, str | tuple[str, str]] = {}
+    """Each Nexus endpoint's task queue, or its namespace and task queue."""
     client_options: Mapping[str, Any] = {}
     """Arguments for `Client.connect`, such as `data_converter`, `interceptors` and `plugins`."""
     search_attributes: Sequence[SearchAttributeKey[Any]] = ()

@@ -22,6 +22,8 @@ class Settings:
     namespaces: tuple[str, ...] = ()
     """On a cluster, the namespaces that are set aside for tests."""
     timeout: float = 60.0
-    """The real seconds that any one wait may take."""
+    """The real seconds that a wait may go without progress. Every other limit scales with it."""
     rerun: str = ""
     """The command that reproduces a failure, printed with each finding."""
+    dev_server_args: tuple[str, ...] = ()
+    """More arguments for `temporal server start-dev`."""

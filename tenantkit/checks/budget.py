@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
 from tenantkit.checks.owners import notes_on
-from tenantkit.checks.steps import at_call, at_case
+from tenantkit.checks.steps import at_call, at_case, severity_of_ending
 from tenantkit.model.policy import Policy
 from tenantkit.model.tenant import Tenant
 from tenantkit.model.trace import Call, Trace
@@ -80,6 +80,7 @@ def check_graceful(trace: Trace) -> Verdict:
         Finding(
             "budget/ungraceful-stop",
             f"{case.tenant}'s case is {case.status} rather than stopped for its budget",
+            severity=severity_of_ending(case),
             places=(at_case(case, str(case.outcome)),),
             likely="an unhandled budget error, or a `stopped` that does not recognise this ending",
         )

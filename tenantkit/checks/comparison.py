@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator
 
-from tenantkit.checks.steps import at_case
+from tenantkit.checks.steps import at_case, severity_of_ending
 from tenantkit.model.policy import Policy
 from tenantkit.model.trace import CaseRecord, Effect, Trace
 from tenantkit.model.verdict import Finding, Verdict
@@ -36,6 +36,7 @@ def check_unchanged(
         Finding(
             code,
             f"{when}, {tenant}'s {message}",
+            severity=severity_of_ending(case),
             places=(at_case(case),),
             likely=likely,
             detail=detail,

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from tenantkit.checks.comparison import effects_of, ending
-from tenantkit.checks.steps import at_case
+from tenantkit.checks.steps import at_case, severity_of_ending
 from tenantkit.model.policy import Policy
 from tenantkit.model.trace import CaseRecord, Effect, Trace
 from tenantkit.model.verdict import Finding, Verdict
@@ -29,11 +29,12 @@ def check_recovery(
     has_failed = case.status != "completed" or "failed" in case.labels
     if case.status == "running":
         findings.append(
-            _finding(
+            Finding(
                 "recovery/never-finished",
-                case,
-                "the case never ends",
-                "a wait for something that the fault took away",
+                "gave up on the case" if "gave-up" in case.labels else "the case never ends",
+                severity=severity_of_ending(case),
+                places=(at_case(case),),
+                likely="a wait for something that the fault took away",
             )
         )
     elif "unknown" in case.labels:

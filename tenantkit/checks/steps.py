@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from tenantkit.model.policy import Step
 from tenantkit.model.trace import Call, CaseRecord
-from tenantkit.model.verdict import Place
+from tenantkit.model.verdict import Place, Severity
 
 
 def is_step(call: Call, step: Step) -> bool:
@@ -37,3 +37,8 @@ def at_case(case: CaseRecord, what: str = "") -> Place:
     """The place of a case."""
     workflow_id = case.workflow_id or f"({case.tenant}'s {case.key})"
     return Place("found", workflow_id, case.run_id, None, what or case.status)
+
+
+def severity_of_ending(case: CaseRecord) -> Severity:
+    """For a finding on how a case ended. One that the harness gave up on might yet have ended."""
+    return "inconclusive" if "gave-up" in case.labels else "violation"

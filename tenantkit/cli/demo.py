@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from tenantkit.model.errors import UsageError
+from tenantkit.model.verdict import worst_status
 from tenantkit.report.text import format_failures, format_verdict, printable
 
 if TYPE_CHECKING:
@@ -60,8 +61,7 @@ def demo(bug: str | None, list_bugs: bool, report: Path | None, seed: int | None
     if report is not None:
         section = section_of("The loan platform", scenarios, verdicts, rerun=rerun)
         write_report(report, [section], title="tenantkit demo")
-    statuses = {verdict.status for verdict in verdicts}
-    sys.exit(1 if "violated" in statuses else 2 if "inconclusive" in statuses else 0)
+    sys.exit({"held": 0, "violated": 1, "inconclusive": 2}[worst_status(verdicts)])
 
 
 def _example() -> Path:

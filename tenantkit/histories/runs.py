@@ -13,11 +13,12 @@ from google.protobuf.descriptor import Descriptor
 from google.protobuf.message import Message
 from temporalio.api.enums.v1 import EventType, TaskQueueKind
 from temporalio.api.history.v1 import HistoryEvent, MarkerRecordedEventAttributes
-from temporalio.converter import ActivitySerializationContext, WorkflowSerializationContext
+from temporalio.converter import WorkflowSerializationContext
 
 from tenantkit.histories.history import History
 from tenantkit.histories.payloads import Decoder
 from tenantkit.model.history import Event, Role, Run, RunStatus, Value
+from tenantkit.sdk.compat import activity_context
 
 _STATUS_AFTER: Mapping[str, RunStatus] = {
     "WorkflowExecutionCompleted": "completed",
@@ -69,24 +70,6 @@ def marker_data(marker: MarkerRecordedEventAttributes, key: str) -> Any:
         return json.loads(marker.details[key].payloads[0].data) if key in marker.details else {}
     except (IndexError, ValueError, RecursionError):
         return {}
-
-
-def activity_context(
-    history: History, *, name: str, task_queue: str, step_id: str, local: bool = False
-) -> ActivitySerializationContext:
-    """What a codec was told when it encoded one of this run's activities."""
-    # Older SDKs' contexts have no activity id.
-    has_id = "activity_id" in ActivitySerializationContext.__dataclass_fields__
-    activity_id: dict[str, Any] = {"activity_id": step_id} if has_id else {}
-    return ActivitySerializationContext(
-        namespace=history.namespace,
-        workflow_id=history.workflow_id,
-        workflow_type=history.workflow_type,
-        activity_type=name,
-        activity_task_queue=task_queue,
-        is_local=local,
-        **activity_id,
-    )
 
 
 async def decode_run(history: History, decoder: Decoder) -> Run:
@@ -181,7 +164,9 @@ class _RunReader:
         if kind.startswith("ActivityTask") or facts.get("local"):
             return self._decoder.within(
                 activity_context(
-                    self._history,
+                    self._history.namespace,
+                    self._history.workflow_id,
+                    self._history.workflow_type,
                     name=facts.get("name", ""),
                     task_queue=facts.get("task_queue", ""),
                     step_id=facts.get("step_id", ""),

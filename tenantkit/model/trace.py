@@ -17,7 +17,7 @@ CallStatus = Literal["running", "completed", "failed", "cancelled", "timed-out",
 
 @dataclass(frozen=True, kw_only=True)
 class Call:
-    """One attempt at an activity, local activity or stubbed child workflow.
+    """One attempt at an activity, local activity, stubbed child or stubbed Nexus operation.
 
     Histories omit failed attempts and local activities' arguments; calls have both.
     """
@@ -119,7 +119,8 @@ class CaseRecord:
     """The business result as plain data, or the error's description."""
     labels: frozenset[str] = frozenset()
     """`out-of-budget`, `over-cap`, `failed` and `unknown` as the adapter reads it; `stalled` if
-    no time would end it; `pool-seen` if its reviewer pool was looked up."""
+    no time would end it; `gave-up` if more time might have; `pool-seen` if its reviewer pool was
+    looked up."""
     pool: str | None = None
 
 

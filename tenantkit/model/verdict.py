@@ -83,3 +83,8 @@ class Verdict:
                 so_far = examined.get(what, 0)
                 examined[what] = max(so_far, count) if what in _NOT_ADDED_UP else so_far + count
         return Verdict(check, tuple(findings), examined, tuple(notes))
+
+
+def worst_status(verdicts: Iterable[Verdict]) -> Status:
+    """The status of several verdicts taken together."""
+    return Verdict("", tuple(f for verdict in verdicts for f in verdict.findings)).status

@@ -43,7 +43,15 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         type=float,
         default=60.0,
         metavar="SECONDS",
-        help="the real time that any one wait may take (default: 60)",
+        help="the real time that a wait may go without progress; all other limits scale with it "
+        "(default: 60)",
+    )
+    add(
+        "--tenantkit-dev-server-arg",
+        action="append",
+        default=[],
+        metavar="ARG",
+        help="one more argument for `temporal server start-dev`, after an = sign; may be repeated",
     )
     add(
         "--tenantkit-traces",
@@ -121,6 +129,8 @@ def tenantkit_settings(request: pytest.FixtureRequest) -> Settings:
     test = f"{file}::{str(request.node.nodeid).partition('::')[2]}"
     rerun = f"pytest {shlex.quote(test)}"
     rerun += f" --tenantkit-seed {seed}" + f" --tenantkit-server {server}" * (server == "dev")
+    dev_server_args = tuple(config.getoption("--tenantkit-dev-server-arg"))
+    rerun += "".join(f" --tenantkit-dev-server-arg={shlex.quote(arg)}" for arg in dev_server_args)
     return Settings(
         seed=seed,
         server=server,
@@ -129,6 +139,7 @@ def tenantkit_settings(request: pytest.FixtureRequest) -> Settings:
         namespaces=tuple(config.getoption("--tenantkit-namespace")),
         timeout=config.getoption("--tenantkit-timeout"),
         rerun=rerun,
+        dev_server_args=dev_server_args,
     )
 
 

@@ -32,13 +32,21 @@ def report_outcome(
             culprit = _culprit(traces, error)
             report.sections.append(("tenantkit", _explain(item, culprit, harnesses[-1])))
     elif report.passed and (folder := config.getoption("--tenantkit-record")):
-        for harness in harnesses:
-            # A run that was made to go wrong is no reference for the next deploy.
-            trace = trace_of(harness)
-            held = all(verdict.status == "held" for verdict in harness.verdicts)
-            if trace and not trace.faults and harness.verdicts and held:
-                for history in harness.histories:
-                    record_history(history, config.rootpath / folder)
+        try:
+            _record(harnesses, config.rootpath / folder)
+        except (OSError, UsageError) as problem:
+            report.outcome = "failed"
+            report.longrepr = f"--tenantkit-record cannot write to {folder}: {problem}"
+
+
+def _record(harnesses: Sequence[Harness], folder: Path) -> None:
+    for harness in harnesses:
+        # A run that was made to go wrong is no reference for the next deploy.
+        trace = trace_of(harness)
+        held = all(verdict.status == "held" for verdict in harness.verdicts)
+        if trace and not trace.faults and harness.verdicts and held:
+            for history in harness.histories:
+                record_history(history, folder)
 
 
 def trace_of(harness: Harness) -> Trace | None:

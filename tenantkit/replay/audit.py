@@ -20,7 +20,7 @@ from tenantkit.histories.sources import Paths
 from tenantkit.model.errors import UsageError
 from tenantkit.model.policy import Policy
 from tenantkit.model.trace import Trace
-from tenantkit.model.verdict import Finding, Verdict
+from tenantkit.model.verdict import Finding, Verdict, worst_status
 
 _SECONDS_TO_DECODE = 60
 _SECONDS_PER_EVENT = 0.05
@@ -71,14 +71,8 @@ async def _audit(history: History, policy: Policy, decoder: Decoder) -> HistoryR
         verdicts.append(_residency(trace, policy))
     else:
         notes.append("residency was not checked: the policy has no regions")
-    statuses = {verdict.status for verdict in verdicts}
-    status: ResultStatus = (
-        "violated"
-        if "violated" in statuses
-        else "inconclusive"
-        if "inconclusive" in statuses
-        else "ok"
-    )
+    worst = worst_status(verdicts)
+    status: ResultStatus = "ok" if worst == "held" else worst
     notes += dict.fromkeys(note for verdict in verdicts for note in verdict.notes)
     findings = [finding for verdict in verdicts for finding in verdict.findings]
     return HistoryResult.of(history, status, findings, notes)

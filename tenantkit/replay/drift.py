@@ -12,12 +12,12 @@ from temporalio.converter import WorkflowSerializationContext
 
 from tenantkit.histories.history import History
 from tenantkit.histories.payloads import Decoder
-from tenantkit.histories.runs import activity_context
 from tenantkit.model.history import Role
 from tenantkit.replay import options
 from tenantkit.replay.rules import ReplayRules
 from tenantkit.replay.steps import Step
 from tenantkit.replay.values import ABSENT, differences
+from tenantkit.sdk.compat import activity_context
 
 UNDECODABLE = "undecodable"
 _SPOTS_SHOWN = 5
@@ -246,7 +246,14 @@ class DriftFinder:
         if step.kind == "activity":
             queue, step_id = step.body.task_queue.name, step.body.activity_id
             return self._decoder.within(
-                activity_context(history, name=step.name, task_queue=queue, step_id=step_id)
+                activity_context(
+                    history.namespace,
+                    history.workflow_id,
+                    history.workflow_type,
+                    name=step.name,
+                    task_queue=queue,
+                    step_id=step_id,
+                )
             )
         workflow_id = history.workflow_id
         if step.kind == "child":

@@ -14,6 +14,7 @@ from tenantkit.replay.locate import Line, format_line
 from tenantkit.replay.observe import Observation, Raised
 from tenantkit.replay.rules import ROUTING, ReplayRules, drift_kinds
 from tenantkit.replay.steps import ENDINGS, current_steps, pair, recorded_steps
+from tenantkit.sdk.private import DEADLOCK, NONDETERMINISM
 
 _PATCH = (
     "keep the old behaviour for runs in flight: put the change behind workflow.patched(), or "
@@ -21,7 +22,6 @@ _PATCH = (
     "outside the history, such as a global, a set's order or the clock"
 )
 _CODEC = "give the worker's converter and its keys: --data-converter MODULE:NAME"
-_DEADLOCK = "TMPRL1101"
 
 
 class Judge:
@@ -78,8 +78,8 @@ class Judge:
                 line=seen.raised.line,
                 likely="give the worker's sandbox settings: --workflow-runner MODULE:NAME",
             )
-        if _DEADLOCK in refusal or seen.stalled:
-            return self._stuck(deadlocked=_DEADLOCK in refusal)
+        if DEADLOCK in refusal or seen.stalled:
+            return self._stuck(deadlocked=DEADLOCK in refusal)
         if undecodable := await self._first_undecodable():
             return undecodable
         if seen.raised:
@@ -87,7 +87,7 @@ class Judge:
         if not seen.activations or (
             seen.refusal
             and not isinstance(seen.refusal, NondeterminismError)
-            and "TMPRL1100" not in refusal
+            and NONDETERMINISM not in refusal
         ):
             return self._finding(
                 "refused",

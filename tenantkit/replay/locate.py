@@ -16,7 +16,7 @@ from typing import Any
 
 import temporalio
 
-from tenantkit.sdk.private import LOOP_FUNCTION
+from tenantkit.sdk.private import LOOP_FUNCTION, watch_tasks
 
 Line = tuple[str, int]
 
@@ -33,20 +33,20 @@ _INTERCEPTING = frozenset(
     }
 )
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib") + os.sep
-_OURS = Path(__file__).parent.parent
-_LIBRARIES = tuple(
-    f"{folder}{os.sep}"
-    for folder in (
-        Path(temporalio.__file__).parent,
-        *(_OURS / part for part in ("contracts", "histories", "replay", "runtime", "sdk")),
-    )
-)
+_SDK = f"{Path(temporalio.__file__).parent}{os.sep}"
+_OURS = f"{Path(__file__).parents[1]}{os.sep}"
+_EXAMPLE = f"{_OURS}_example{os.sep}"
+
+
+def is_sdks(file: str) -> bool:
+    """Whether a source file is part of Temporal's SDK."""
+    return file.startswith(_SDK)
 
 
 @cache
 def is_users(file: str) -> bool:
     """Whether a source file is neither Python's, the SDK's nor ours."""
-    if file.startswith(("<", *_LIBRARIES)):
+    if file.startswith(("<", _SDK, _OURS)) and not file.startswith(_EXAMPLE):
         return False
     return "-packages" in file or not file.startswith(_STANDARD_LIBRARY)
 
@@ -82,15 +82,11 @@ class LineFinder:
     def __init__(self, loop: Any) -> None:
         self._loop = loop
         self._origins: weakref.WeakKeyDictionary[Any, Line | None] = weakref.WeakKeyDictionary()
-        create_task = loop.create_task
+        watch_tasks(loop, self._remember)
 
-        # `gather(execute_activity(...))` runs the step in a task with none of the user's frames.
-        def create_and_remember(*args: Any, **options: Any) -> Any:
-            task = create_task(*args, **options)
-            self._origins[task] = self.current()
-            return task
-
-        loop.create_task = create_and_remember
+    def _remember(self, task: asyncio.Task[Any]) -> None:
+        """`gather(execute_activity(...))` runs the step in a task with no frame of the user's."""
+        self._origins[task] = self.current()
 
     def current(self) -> Line | None:
         """The running line; else the one that raised; else the one that started this task."""

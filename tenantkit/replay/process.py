@@ -26,6 +26,7 @@ from tenantkit.model.errors import UsageError
 from tenantkit.replay.gate import ReplayGate
 from tenantkit.replay.loading import load_worker
 from tenantkit.replay.rules import ReplayRules
+from tenantkit.sdk.private import UNFINISHED_HANDLERS
 
 _PR_SET_PDEATHSIG = 1
 
@@ -60,7 +61,7 @@ def serve(
     # Standard output carries results, so whatever the user's code prints goes to standard error.
     os.dup2(2, 1)
     sys.stdout = sys.stderr
-    warnings.filterwarnings("ignore", message=r"\[TMPRL1102\]")
+    warnings.filterwarnings("ignore", message=rf"\[{UNFINISHED_HANDLERS}\]")
     logging.getLogger("asyncio").disabled = True  # It quotes the exceptions of abandoned tasks.
     try:
         asyncio.run(_serve(parent, sources, load_worker(worker), rules))

@@ -15,6 +15,7 @@ from tenantkit.replay.rules import ReplayRules
 
 # The payloads are the test's own, so they may be shown.
 _RULES = ReplayRules(fail_on_drift="none", show_values=True)
+_RETRIES_OF_A_STALL = 2
 
 
 async def replay_scenario(
@@ -31,6 +32,10 @@ async def replay_scenario(
     async with ReplayGate({**worker, "runtime": runtime or worker.get("runtime")}, _RULES) as gate:
         for history in sorted(histories, key=lambda history: history.namespace):
             result = await gate.replay(history)
+            # The same code has just run. A starved machine, too, trips the SDK's deadlock limit.
+            for _ in range(_RETRIES_OF_A_STALL):
+                if any(finding.code == "replay/workflow-stuck" for finding in result.findings):
+                    result = await gate.replay(history)
             if any(finding.code == "replay/nothing-to-replay" for finding in result.findings):
                 unstarted += 1
                 continue

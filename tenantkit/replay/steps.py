@@ -65,6 +65,10 @@ _ABORTS_TASK = (
     EventType.EVENT_TYPE_WORKFLOW_TASK_FAILED,
     EventType.EVENT_TYPE_WORKFLOW_TASK_TIMED_OUT,
 )
+_AMONG_COMMANDS = (
+    EventType.EVENT_TYPE_ACTIVITY_TASK_CANCELED,
+    EventType.EVENT_TYPE_NEXUS_OPERATION_CANCELED,
+)
 ENDINGS = frozenset({"complete", "fail", "end-as-cancelled", "continue-as-new"})
 ORDERED = ENDINGS | {
     "activity",
@@ -103,8 +107,13 @@ def replayable(events: Sequence[HistoryEvent]) -> list[HistoryEvent]:
     end = len(events)
     while end and not events[end - 1].HasField("workflow_task_completed_event_attributes"):
         end -= 1
-    while 0 < end < len(events) and _is_commanded(events[end]):
-        end += 1
+    # The time-skipping server puts the end of a step that is cancelled while no worker has it
+    # among the commands' events.
+    for position in range(end or len(events), len(events)):
+        if _is_commanded(events[position]):
+            end = position + 1
+        elif events[position].event_type not in _AMONG_COMMANDS:
+            break
     return list(events[: min(end, len(events) - hides_ending(events))])
 
 

@@ -19,7 +19,7 @@ from tenantkit.model.history import Run
 from tenantkit.model.trace import Call, CaseRecord, Effect, FaultRecord, Trace
 from tenantkit.runtime.adapters.calling import resolved
 from tenantkit.runtime.scenario import Scenario
-from tenantkit.runtime.state.recorder import LiveRun
+from tenantkit.runtime.state.runs import LiveRun
 
 
 @dataclass(kw_only=True)
@@ -36,30 +36,37 @@ class StartedCase:
 
 async def collect_trace(scenario: Scenario, cases: Sequence[StartedCase], *, ask: bool) -> Trace:
     """Build the trace. Without `ask` the adapter is left alone, as the scenario has failed."""
-    journal = scenario.journal
+    state = scenario.state
+    # What answers a stubbed Nexus operation is the harness's own, so its records go to the caller.
+    callers = state.runs.stand_ins
     runs = {
         live.run_id: dataclasses.replace(
-            await decode_run(live.history(), scenario.context.decoder(live.namespace)),
+            await decode_run(live.history(), scenario.state.decoder(live.namespace)),
             tenant=live.tenant,
             stubbed=live.stubbed,
             source="",
         )
-        for live in list(journal.runs.values())
-        if live.events
+        for live in list(state.runs.by_id.values())
+        if live.events and (live.namespace, live.workflow_id) not in callers
     }
-    calls = [dataclasses.replace(a.call, values=tuple(a.values)) for a in journal.attempts]
+    calls = [dataclasses.replace(a.call, values=tuple(a.values)) for a in state.attempts.all]
+    for position, call in enumerate(calls):
+        if caller := callers.get((call.namespace, call.workflow_id)):
+            ids: dict[str, Any] = {"workflow_id": caller.workflow_id, "run_id": caller.run_id}
+            calls[position] = dataclasses.replace(call, step_id=call.workflow_id, **ids)
+    messages = [m for m in state.recorder.messages if (m.namespace, m.workflow_id) not in callers]
     return Trace(
         runs=tuple(runs.values()),
         calls=tuple(calls),
-        messages=tuple(journal.messages),
+        messages=tuple(messages),
         effects=await _effects(scenario) if ask else (),
-        faults=tuple(_explained(f, runs.get(f.run_id), calls) for f in journal.faults),
+        faults=tuple(_explained(f, runs.get(f.run_id), calls) for f in state.recorder.faults),
         cases=tuple([await _case_record(scenario, started, ask) for started in cases]),
-        decisions=tuple(journal.decisions),
-        checkpoints=tuple(journal.checkpoints),
+        decisions=tuple(state.recorder.decisions),
+        checkpoints=tuple(state.recorder.checkpoints),
         canaries=scenario.canaries,
         seed=scenario.settings.seed,
-        ended=journal.now(),
+        ended=state.clock.now(),
     )
 
 
@@ -83,7 +90,7 @@ async def _effects(scenario: Scenario) -> tuple[Effect, ...]:
 
 
 async def _case_record(scenario: Scenario, started: StartedCase, ask: bool) -> CaseRecord:
-    journal, adapter, run = scenario.journal, scenario.adapter, started.run
+    state, adapter, run = scenario.state, scenario.adapter, started.run
     status = "refused"
     ending: Any = started.refusal
     if run is not None:
@@ -101,8 +108,9 @@ async def _case_record(scenario: Scenario, started: StartedCase, ask: bool) -> C
         "over-cap": has_ended and cap and cap.rejected and _holds(cap.rejected, ending),
         "failed": has_ended and recovery.failed and _holds(recovery.failed, ending),
         "unknown": has_ended and recovery.unknown and _holds(recovery.unknown, ending),
-        "stalled": run and run.run_id in journal.stalled and status == "running",
-        "pool-seen": run and run.run_id in journal.pools,
+        "stalled": run and run.run_id in state.recorder.stalled and status == "running",
+        "gave-up": run and run.run_id in state.recorder.given_up and status == "running",
+        "pool-seen": run and run.run_id in state.recorder.pools,
     }
     outcome = None
     if isinstance(ending, BaseException):
@@ -120,7 +128,7 @@ async def _case_record(scenario: Scenario, started: StartedCase, ask: bool) -> C
         status=status,
         outcome=_without_suffix(scenario, outcome),
         labels=frozenset(label for label, applies in labels.items() if applies),
-        pool=journal.pools.get(run.run_id) if run else None,
+        pool=state.recorder.pools.get(run.run_id) if run else None,
     )
 
 

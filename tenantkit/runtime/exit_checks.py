@@ -14,14 +14,14 @@ from tenantkit.histories.history import History
 from tenantkit.model.errors import CheckFailed, Inconclusive, UsageError
 from tenantkit.model.policy import Policy
 from tenantkit.model.trace import Trace
-from tenantkit.model.verdict import Finding, Verdict
+from tenantkit.model.verdict import Finding, Verdict, worst_status
 from tenantkit.replay.scenario import replay_scenario
 from tenantkit.report.text import format_failures
-from tenantkit.runtime.control.plugin import replay_options
+from tenantkit.runtime.control.replay_options import replay_options
 from tenantkit.runtime.hangs.blocked_loop import interrupting_blocked_loop
 from tenantkit.runtime.scenario import Scenario
 from tenantkit.runtime.state.diagnostics import did_you_mean
-from tenantkit.runtime.workers.pool import WorkerState
+from tenantkit.runtime.workers.worker import WorkerState
 
 __tracebackhide__ = True
 
@@ -88,8 +88,8 @@ def unused_setup(scenario: Scenario) -> Verdict:
         )
         for fault in context.faults.unfired()
     ]
-    if scenario.clock.unfired:
-        message = f"time never reached {scenario.clock.unfired} of the callbacks given to kit.at"
+    if scenario.driver.unfired:
+        message = f"time never reached {scenario.driver.unfired} of the callbacks given to kit.at"
         findings.append(Finding("clock/callback-never-ran", message, severity="inconclusive"))
     return Verdict("scenario", tuple(findings))
 
@@ -98,8 +98,7 @@ def raise_unless_held(verdicts: Iterable[Verdict], rerun: str = "") -> None:
     """Raise `CheckFailed`, or `Inconclusive` if nothing was actually violated."""
     failed = [verdict for verdict in verdicts if verdict.status != "held"]
     if failed:
-        is_violated = any(verdict.status == "violated" for verdict in failed)
-        error = CheckFailed if is_violated else Inconclusive
+        error = CheckFailed if worst_status(failed) == "violated" else Inconclusive
         raise error(format_failures(failed, rerun=rerun), failed)
 
 
@@ -116,7 +115,7 @@ async def _judge_by_default(scenario: Scenario, trace: Trace) -> list[Verdict]:
 def _own_check(scenario: Scenario, trace: Trace, check: Check) -> Verdict:
     name = getattr(check, "__name__", repr(check))
     likely = f"the check {name} waits or loops: judge the trace, and nothing outside it"
-    with interrupting_blocked_loop(scenario.journal, scenario.settings.timeout, likely):
+    with interrupting_blocked_loop(scenario.state, likely):
         verdict: object = check(trace, scenario.policy)
     if not isinstance(verdict, Verdict):
         raise UsageError(f"the check {name} must return a tenantkit.Verdict, not {verdict!r}")
@@ -124,21 +123,25 @@ def _own_check(scenario: Scenario, trace: Trace, check: Check) -> Verdict:
 
 
 async def _replay(scenario: Scenario) -> Verdict:
-    lives = [life for life in scenario.pool.lives.values() if life.worker and life.workflows]
+    workers = [
+        worker for worker in scenario.pool.workers.values() if worker.sdk and worker.workflows
+    ]
     by_code: dict[object, tuple[WorkerState, list[History]]] = {}
     elsewhere = 0
-    for run in scenario.journal.runs.values():
+    for run in scenario.state.runs.by_id.values():
         if not run.events or run.stubbed:
             continue
         queue = run.events[0].workflow_execution_started_event_attributes.task_queue.name
         # The newest worker has the code that a deploy would have left running.
-        for life in reversed(lives):
-            if (life.namespace, life.queue) == (run.namespace, queue):
-                by_code.setdefault(life.identity, (life, []))[1].append(run.history())
+        for worker in reversed(workers):
+            if (worker.namespace, worker.queue) == (run.namespace, queue):
+                by_code.setdefault(worker.identity, (worker, []))[1].append(run.history())
                 break
         else:
             elsewhere += 1
-    parts = [await replay_scenario(found, replay_options(life)) for life, found in by_code.values()]
+    parts = [
+        await replay_scenario(found, replay_options(worker)) for worker, found in by_code.values()
+    ]
     findings = []
     if not any(part.examined["histories"] for part in parts):
         findings.append(

@@ -17,9 +17,9 @@ from tenantkit.model.tenant import Tenant
 from tenantkit.model.trace import Call, DecisionRecord, Message
 from tenantkit.runtime.adapters.calling import answer_or_refusal, resolved
 from tenantkit.runtime.adapters.validation import hook_outline
+from tenantkit.runtime.observers.values import failure_values
 from tenantkit.runtime.scenario import Scenario
-from tenantkit.runtime.state.recorder import LiveRun
-from tenantkit.runtime.state.values import failure_values
+from tenantkit.runtime.state.runs import LiveRun
 
 __tracebackhide__ = True
 
@@ -60,7 +60,7 @@ class CaseHandle:
     def calls(self, step: StepRef | None = None) -> list[Call]:
         """This case's attempts, at one step or at all, in order."""
         run_ids = {run.run_id for run in self._run.family()}
-        calls = (a.call for a in self._scenario.journal.attempts if a.call.run_id in run_ids)
+        calls = (a.call for a in self._scenario.state.attempts.all if a.call.run_id in run_ids)
         return [call for call in calls if step is None or is_step(call, as_step(step))]
 
     async def result(self) -> Any:
@@ -70,16 +70,17 @@ class CaseHandle:
 
     async def ends(self) -> bool:
         """Move time as `result` does, but only say whether the run ended, in whatever way."""
-        ended = await self._scenario.run_out(self._run)
-        if not ended:
-            self._scenario.journal.stalled.add(self._run.run_id)
-        return ended
+        unreached = await self._scenario.run_out(self._run)
+        if unreached is not None:
+            recorder = self._scenario.state.recorder
+            (recorder.given_up if unreached.gave_up else recorder.stalled).add(self._run.run_id)
+        return unreached is None
 
     async def reaches(self, step: StepRef) -> bool:
         """Move time until the case has begun this step, and settle. False if it never does."""
         scenario = self._scenario
         async with scenario.watchdog.waiting(f"the wait for a step of {self.workflow_id}"):
-            await scenario.clock.run_until(
+            await scenario.driver.run_until(
                 lambda: bool(self.calls(step)) or self._run.latest.closed, self._run, settled=True
             )
         return bool(self.calls(step))
@@ -97,7 +98,7 @@ class CaseHandle:
         await self._wait("signal()", lambda: self.handle.signal(signal, args=args))
 
     async def update(self, update: Any, *args: Any, **options: Any) -> Any:
-        """Send an update and wait for its answer, without moving time."""
+        """Send an update and wait for its answer. Time moves only if the test does nothing else."""
         send = self.handle.execute_update
         return await self._wait("update()", lambda: send(update, args=args, **options))
 
@@ -120,7 +121,7 @@ class CaseHandle:
         self._require("decide")
         actor = case.tenant if tenant is None else scenario.tenant(tenant)
         decision = Decision(approve=approve, tenant=actor, pool=pool or actor.pool)
-        time, order = scenario.journal.now(), scenario.journal.tick()
+        time, order = scenario.state.clock.now(), scenario.state.progress.tick()
         early = not self.calls(self._opens_review)
 
         async def send() -> None:
@@ -130,7 +131,7 @@ class CaseHandle:
             async with scenario.watchdog.waiting("decide()"):
                 error = await answer_or_refusal(send())
         refusal = None if error is None else str(error) or type(error).__name__
-        scenario.journal.decisions.append(
+        scenario.state.recorder.decisions.append(
             DecisionRecord(
                 workflow_id=self.workflow_id,
                 namespace=self._run.namespace,
@@ -139,7 +140,7 @@ class CaseHandle:
                 pool=decision.pool,
                 time=time,
                 order=order,
-                answer_order=scenario.journal.tick(),
+                answer_order=scenario.state.progress.tick(),
                 early=early,
                 error=refusal,
             )
@@ -155,7 +156,7 @@ class CaseHandle:
             async with scenario.watchdog.waiting("pool()"):
                 client = scenario.client(case.tenant)
                 pool: str | None = await resolved(scenario.adapter.pool_of(client, case))
-        scenario.journal.pools[self._run.run_id] = pool
+        scenario.state.recorder.pools[self._run.run_id] = pool
         return pool
 
     def actions(self) -> list[str]:
@@ -180,8 +181,8 @@ class CaseHandle:
             tenant=actor.name,
             namespace=self._run.namespace,
             workflow_id=self.workflow_id,
-            time=scenario.journal.now(),
-            order=scenario.journal.tick(),
+            time=scenario.state.clock.now(),
+            order=scenario.state.progress.tick(),
             probe=actor.name != case.tenant.name,
         )
         send = scenario.adapter.act_as(scenario.client(actor), actor, case)[action]
@@ -195,7 +196,7 @@ class CaseHandle:
             request = replace(request, error=text, values=tuple(failure_values(error)))
             raise
         finally:
-            scenario.journal.messages.append(request)
+            scenario.state.recorder.messages.append(request)
 
     def _opens_review(self, call: Call) -> bool:
         reviews = self._scenario.policy.reviews

@@ -32,10 +32,10 @@ from tenantkit.runtime.handle import CaseHandle
 from tenantkit.runtime.rerun import Incident, read_incident
 from tenantkit.runtime.scenario import Scenario
 from tenantkit.runtime.state.diagnostics import caller, did_you_mean
-from tenantkit.runtime.state.recorder import LiveRun
+from tenantkit.runtime.state.runs import LiveRun
 from tenantkit.runtime.teardown import Teardown
 from tenantkit.runtime.workers.stubs import Stub, StubState
-from tenantkit.sdk.definitions import signature_of, step_name
+from tenantkit.sdk.definitions import nexus_operation, signature_of, step_name
 from tenantkit.settings import Settings
 
 __tracebackhide__ = True
@@ -62,6 +62,7 @@ class Harness:
         client_options: Mapping[str, Any] | None = None,
         worker_options: Mapping[str, Any] | None = None,
         checks: Sequence[str | Callable[[Trace, Policy], Verdict]] | None = None,
+        nexus_endpoints: Mapping[str, str] | None = None,
         strict: bool = False,
         workflow_cache: int | None = None,
         max_attempts: int = 25,
@@ -71,19 +72,24 @@ class Harness:
         """Give an adapter, or else workflows and activities with their options.
 
         Args:
+            nexus_endpoints: The task queue that each Nexus endpoint leads to.
             checks: What judges the trace, in place of isolation, residency and replay.
             strict: Refuse any activity that has no stub.
             workflow_cache: Overrides the workers' cache size. Stopping and crashing need 0.
             max_attempts: How often an activity may fail under a policy that never gives up.
-            timeout: The real seconds that any one wait may take.
+            timeout: The real seconds that a wait may go without progress. Other limits follow.
         """
         if adapter is None:
             if not workflows:
                 raise UsageError("give the harness an adapter, or workflows=[...]")
             adapter = DefaultAdapter(
-                workflows, activities, client_options or {}, worker_options or {}
+                workflows,
+                activities,
+                client_options or {},
+                worker_options or {},
+                nexus_endpoints or {},
             )
-        elif workflows or activities or client_options or worker_options:
+        elif workflows or activities or client_options or worker_options or nexus_endpoints:
             raise UsageError("an adapter brings its own workers and client: give it alone")
         else:
             validate(adapter)
@@ -147,21 +153,21 @@ class Harness:
     @property
     def histories(self) -> list[History]:
         """The raw history of each run that was not stubbed, complete once the block is left."""
-        runs = self._opened.journal.runs.values() if self._opened else ()
+        runs = self._opened.state.runs.by_id.values() if self._opened else ()
         return [run.history() for run in runs if run.events and not run.stubbed]
 
     @property
     def registered(self) -> set[str]:
         """What the workers have, such as `activity charge` and `Order signal approve`."""
-        lives = self._opened.pool.lives.values() if self._opened else ()
-        flows = [flow for life in lives for flow in life.workflows.values() if flow.name]
-        steps = {f"activity {name}" for life in lives for name in life.steps if name}
+        workers = self._opened.pool.workers.values() if self._opened else ()
+        flows = [flow for worker in workers for flow in worker.workflows.values() if flow.name]
+        steps = {f"activity {name}" for worker in workers for name in worker.steps if name}
         return steps | {f"{flow.name} {handler}" for flow in flows for handler in flow.handlers}
 
     @property
     def now(self) -> datetime:
         """The virtual time."""
-        return self._scenario.journal.now()
+        return self._scenario.state.clock.now()
 
     def client(self, tenant: str | Tenant | None = None) -> Client:
         """A client of the tenant's namespace. Its workflows are watched; `result()` moves time."""
@@ -186,7 +192,7 @@ class Harness:
             options=options,
             seed=self.settings.seed,
         )
-        started = StartedCase(case=case, time=self.now, order=scenario.journal.tick())
+        started = StartedCase(case=case, time=self.now, order=scenario.state.progress.tick())
         self._cases.append(started)
         async with scenario.watchdog.waiting(f"the start of {owner.name}'s {case.key}"):
             with scenario.acting_as(owner):
@@ -258,7 +264,7 @@ class Harness:
         when: Callable[..., object] | None = None,
         external: bool = False,
     ) -> Stub:
-        """Stub an activity or a child workflow, by function, method, class or name.
+        """Stub an activity, a child workflow or a Nexus operation, by its definition or name.
 
         Args:
             tenant: Only this tenant's calls.
@@ -276,17 +282,19 @@ class Harness:
             location=caller(),
         )
         scenario.context.stubs.rules.append(rule)
-        return Stub(rule, scenario.journal)
+        return Stub(rule, scenario.state)
 
     def calls(
         self, step: StepRef | None = None, *, tenant: str | Tenant | None = None
     ) -> list[Call]:
         """The attempts so far, real and stubbed, in order."""
         name = None if tenant is None else self._scenario.tenant(tenant).name
-        calls = [attempt.call for attempt in self._scenario.journal.attempts]
+        calls = [attempt.call for attempt in self._scenario.state.attempts.all]
         if isinstance(step, str) and not any(call.name == step for call in calls):
             # Or an assertion that a misspelt step never ran would always hold.
             self._known_name(step, must_exist=not self._scenario.context.stubs.named(step))
+        if nexus_operation(step) and not self._scenario.context.stubs.ever(str(step_name(step))):
+            raise UsageError("only a stubbed Nexus operation has calls; see the trace's events")
         return [
             call
             for call in calls
@@ -306,14 +314,14 @@ class Harness:
     async def settle(self) -> None:
         """Wait until every workflow and activity is blocked. Use it in place of a sleep."""
         async with self._scenario.watchdog.waiting("settle()"):
-            await self._scenario.clock.settle()
+            await self._scenario.driver.settle()
 
     async def advance(self, duration: timedelta) -> None:
         """Move virtual time on, running all that falls due on the way."""
         if not isinstance(duration, timedelta) or duration < timedelta(0):
             raise UsageError(f"advance() takes a timedelta of zero or more, not {duration!r}")
         async with self._scenario.watchdog.waiting(f"advance({duration})"):
-            await self._scenario.clock.advance(duration)
+            await self._scenario.driver.advance(duration)
 
     def at(self, moment: datetime | timedelta, callback: Callable[[], object]) -> None:
         """Call a plain or async function when time is moved to this moment, or this far ahead."""
@@ -322,7 +330,7 @@ class Harness:
                 "at() needs a datetime with a time zone, such as kit.now + a timedelta"
             )
         due = self.now + moment if isinstance(moment, timedelta) else moment
-        self._scenario.clock.call_at(due, callback)
+        self._scenario.driver.call_at(due, callback)
 
     async def checkpoint(self) -> None:
         """Settle, and record the moment and the tenants' counters for the budget and cap checks."""
@@ -335,10 +343,10 @@ class Harness:
                     spent[tenant.name] = await resolved(reading)
         await scenario.poller.refresh()
         active = {s.case.tenant.name for s in self._cases if s.run and not s.run.latest.closed}
-        scenario.journal.checkpoints.append(
+        scenario.state.recorder.checkpoints.append(
             Checkpoint(
                 time=self.now,
-                order=scenario.journal.tick(),
+                order=scenario.state.progress.tick(),
                 spent=spent,
                 active=tuple(sorted(active)),
             )
@@ -368,9 +376,9 @@ class Harness:
         scenario = self._scenario
         async with scenario.watchdog.waiting("stop_workers()"):
             stopped = await scenario.pool.stop(
-                lambda life: (
-                    task_queue in (None, life.queue)
-                    and region in (None, scenario.policy.region(life.namespace, life.queue))
+                lambda worker: (
+                    task_queue in (None, worker.queue)
+                    and region in (None, scenario.policy.region(worker.namespace, worker.queue))
                 )
             )
         scenario.context.faults.record("outage", None)
@@ -401,7 +409,9 @@ class Harness:
     ) -> str:
         name, pool = step_name(step), self._scenario.pool
         if name is None:
-            raise UsageError(f"{step!r} is not an activity, a workflow or a name")
+            raise UsageError(
+                f"{step!r} is not an activity, a workflow, a Nexus operation or a name"
+            )
         known = pool.registered(workflows=False) | pool.registered(workflows=True)
         if isinstance(step, str) and name not in known and not external:
             suggestion = did_you_mean(name, known, cutoff=0.8)
@@ -414,11 +424,11 @@ class Harness:
 
     async def _run_of(self, handle: WorkflowHandle[Any, Any], tenant: Tenant | None) -> LiveRun:
         scenario = self._scenario
-        journal, namespace = scenario.journal, scenario.client(tenant).namespace
-        run = journal.runs.get(handle.result_run_id or handle.first_execution_run_id or "")
-        if run is None and (namespace, handle.id) not in journal.newest:
-            await scenario.clock.settle()  # Another workflow may be about to start it.
-        run = run or journal.newest.get((namespace, handle.id))
+        state, namespace = scenario.state, scenario.client(tenant).namespace
+        run = state.runs.by_id.get(handle.result_run_id or handle.first_execution_run_id or "")
+        if run is None and (namespace, handle.id) not in state.runs.newest:
+            await scenario.driver.settle()  # Another workflow may be about to start it.
+        run = run or state.runs.newest.get((namespace, handle.id))
         if run is None:
             raise UsageError(
                 f"{handle.id} was not seen to start in {namespace}: use the client that is given"

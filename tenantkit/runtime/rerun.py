@@ -27,10 +27,11 @@ from tenantkit.model.errors import UsageError
 from tenantkit.model.history import Event, Run
 from tenantkit.model.tenant import Tenant
 from tenantkit.model.verdict import Finding, Place
+from tenantkit.runtime.control.client import given_headers
 from tenantkit.runtime.handle import CaseHandle
 from tenantkit.runtime.scenario import Scenario
+from tenantkit.runtime.state.attempts import current_attempt
 from tenantkit.runtime.state.pending import time_of
-from tenantkit.runtime.state.recorder import acting, given_headers
 from tenantkit.runtime.workers.holds import Abandoned, park
 from tenantkit.runtime.workers.stubs import Answer, StubState
 
@@ -90,7 +91,7 @@ class Incident:
     async def prepare(self) -> tuple[str, list[RawValue], dict[str, Any]]:
         """Stub the recorded steps. Gives the workflow's type, arguments and start options."""
         self._decoded = await decode_run(
-            self._history, self._scenario.context.decoder(self._client.namespace)
+            self._history, self._scenario.state.decoder(self._client.namespace)
         )
         for raw, event in zip(self._events, self._decoded.events, strict=False):
             if unreadable := next((v.unreadable for v in event.values if v.unreadable), None):
@@ -122,17 +123,17 @@ class Incident:
 
     async def play(self, run: CaseHandle) -> None:
         """Deliver each recorded event once the new run has come to rest before it."""
-        journal, self._workflow_id = self._scenario.journal, run.workflow_id
-        shift = journal.now() - time_of(self._events[0])
+        state, self._workflow_id = self._scenario.state, run.workflow_id
+        shift = state.clock.now() - time_of(self._events[0])
         timers: dict[str, datetime] = {}
         for raw in self._events:
             kind, due = kind_of(raw.event_type), time_of(raw) + shift
             attributes = getattr(raw, raw.WhichOneof("attributes") or "event_time")
             if kind == "TimerStarted":
                 # The new run lags a little, and so do its timers.
-                await self._advance_to(journal.now())
+                await self._advance_to(state.clock.now())
                 timers[attributes.timer_id] = (
-                    journal.now() + attributes.start_to_fire_timeout.ToTimedelta()
+                    state.clock.now() + attributes.start_to_fire_timeout.ToTimedelta()
                 )
             elif kind == "TimerFired":
                 await self._advance_to(timers[attributes.timer_id])
@@ -158,7 +159,7 @@ class Incident:
             if activity.in_activity():
                 info = activity.info()
                 step = (info.workflow_run_id or "", info.activity_id)
-                run = self._scenario.journal.runs[step[0]]
+                run = self._scenario.state.runs.by_id[step[0]]
                 if (
                     self._workflow_id
                     != (run.parent if run.stubbed and run.parent else run).workflow_id
@@ -191,18 +192,16 @@ class Incident:
         self._scenario.context.stubs.rules.append(rule)
 
     async def _answer(self, recorded: _Recorded) -> Any:
-        actor = acting.get()
-        assert actor is not None
-        attempt, event = actor.attempt, recorded.event
+        attempt, event = current_attempt(), recorded.event
         assert attempt is not None
         if event.kind == "ActivityTaskTimedOut":
             raise Abandoned
         if not event.local:
             # The recorded time includes retries, which one attempt may not be allowed to last.
             limit = attempt.deadline and attempt.deadline - _BEFORE_TIMEOUT
-            journal = self._scenario.journal
+            state = self._scenario.state
             await park(
-                attempt, journal, self._client, until=limit, holding=lambda: not recorded.is_due
+                attempt, state, self._client, until=limit, holding=lambda: not recorded.is_due
             )
         if recorded.failure is not None:
             error = await self._converter.decode_failure(recorded.failure)
@@ -222,16 +221,16 @@ class Incident:
         if not overridden and not await self._is_called(recorded):
             raise self._diverged(recorded.event.id, f"it has not called {recorded.event.name}")
         recorded.is_due = True
-        self._scenario.journal.tick()
-        self._scenario.journal.time_moved()
+        self._scenario.state.progress.tick()
+        self._scenario.state.clock.notify()
 
     async def _is_called(self, recorded: _Recorded) -> bool:
         """Give the new run time to catch up, as its timeouts fire a little later."""
         scenario = self._scenario
-        runs = scenario.journal.runs.values()
+        runs = scenario.state.runs.by_id.values()
         run = next(run for run in runs if run.workflow_id == self._workflow_id)
         async with scenario.watchdog.waiting("rerunning the incident"):
-            await scenario.clock.run_until(lambda: bool(recorded.claimed_by) or run.closed, run)
+            await scenario.driver.run_until(lambda: bool(recorded.claimed_by) or run.closed, run)
         return recorded.claimed_by is not None
 
     async def _update(self, run: CaseHandle, raw: HistoryEvent) -> None:
@@ -243,7 +242,7 @@ class Incident:
                 update = await run.handle.start_update(
                     request.name, args=args, wait_for_stage=accepted
                 )
-                await self._scenario.clock.settle()
+                await self._scenario.driver.settle()
         history = await run.handle.fetch_history()
         ids = [
             e.workflow_execution_update_accepted_event_attributes.protocol_instance_id
@@ -252,7 +251,7 @@ class Incident:
         if update.id not in ids:
             with contextlib.suppress(TimeoutError):
                 try:
-                    await asyncio.wait_for(update.result(), 2)
+                    await asyncio.wait_for(update.result(), self._scenario.state.limits.patience)
                 except WorkflowUpdateFailedError as error:
                     why = f"it rejects the update {request.name}: {error.cause}"
                     raise self._diverged(raw.event_id, why) from None
@@ -260,7 +259,7 @@ class Incident:
     async def _advance_to(self, moment: datetime) -> None:
         scenario = self._scenario
         async with scenario.watchdog.waiting("rerunning the incident"):
-            await scenario.clock.advance(max(moment - scenario.journal.now(), timedelta(0)))
+            await scenario.driver.advance(max(moment - scenario.state.clock.now(), timedelta(0)))
 
     async def _raw(self, payloads: Any) -> list[RawValue]:
         codec = self._converter.payload_codec
@@ -268,7 +267,7 @@ class Incident:
         return [RawValue(payload) for payload in decoded]
 
     def _diverged(self, event_id: int, why: str) -> Exception:
-        return self._scenario.journal.stuck(
+        return self._scenario.state.alarm.stuck(
             Finding(
                 "incident/diverged",
                 f"today's code does not follow the incident to event {event_id}: {why}",

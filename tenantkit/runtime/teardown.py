@@ -14,8 +14,6 @@ from tenantkit.runtime.scenario import Scenario
 
 __tracebackhide__ = True
 
-_SALVAGE_SECONDS = 5
-
 
 class Teardown:
     """Keeps the trace and the verdicts that it got to, also when it raises."""
@@ -64,9 +62,9 @@ class Teardown:
         if "budget" in (self._checks or ()):
             await self._checkpoint()
         async with scenario.watchdog.waiting("recording the trace"):
-            if scenario.journal.open_runs or scenario.journal.live_attempts:
-                await scenario.clock.settle(patient=False)
-                await scenario.surveyor.look(stalled=True)
+            if scenario.state.runs.open() or scenario.state.attempts.live():
+                await scenario.driver.settle(patient=False)
+                await scenario.surveyor.survey(thorough=True)
             return await collect_trace(scenario, self._cases, ask=True)
 
     async def _salvage(self) -> None:
@@ -74,6 +72,8 @@ class Teardown:
         scenario = self._scenario
         await scenario.watchdog.stop()
         with contextlib.suppress(Exception):
-            async with asyncio.timeout(0 if scenario.server.death() else _SALVAGE_SECONDS):
-                await scenario.poller.refresh(everything=True)
+            async with asyncio.timeout(
+                0 if scenario.server.death() else scenario.state.limits.clean_up
+            ):
+                await scenario.poller.refresh(thorough=True)
         self.trace = await collect_trace(scenario, self._cases, ask=False)

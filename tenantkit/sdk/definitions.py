@@ -6,12 +6,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import nexusrpc
+
 from tenantkit.sdk.private import activity_definition, workflow_definition
 
 
 @dataclass(frozen=True)
 class Signature:
-    """An activity or a workflow as the SDK sees it."""
+    """An activity, a workflow or a Nexus operation as the SDK sees it."""
 
     name: str | None
     """None for a dynamic one, which answers to any name."""
@@ -24,7 +26,10 @@ class Signature:
 
 
 def signature_of(target: object) -> Signature | None:
-    """Describe an activity, a workflow class or its run method; None for anything else."""
+    """Describe an activity, a workflow class, its run method or a Nexus operation; else None."""
+    operation = nexus_operation(target)
+    if operation is not None:
+        return Signature(operation.name, False, [operation.input_type], operation.output_type)
     if not callable(target):
         return None
     flow = workflow_definition(target)
@@ -38,8 +43,13 @@ def signature_of(target: object) -> Signature | None:
     return Signature(step.name, False, step.arg_types, step.ret_type) if step else None
 
 
+def nexus_operation(target: object) -> nexusrpc.Operation[Any, Any] | None:
+    """The operation that an attribute of a service's definition, or of its handler, stands for."""
+    return target if isinstance(target, nexusrpc.Operation) else nexusrpc.get_operation(target)
+
+
 def step_name(target: object) -> str | None:
-    """The name under which Temporal knows an activity or workflow. A name is its own."""
+    """The name under which Temporal knows a step. A name is its own."""
     if isinstance(target, str):
         return target
     signature = signature_of(target)

@@ -1,27 +1,23 @@
-"""Every private SDK name that tenantkit relies on. `test_sdk_private.py` says which one moved."""
+"""Every private SDK name and text that tenantkit relies on. `test_sdk_private.py` checks each."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import asyncio
+import functools
+from collections.abc import Awaitable, Callable, Iterable, Iterator
+from types import FrameType
 from typing import Any
 
 from temporalio import activity, workflow
+from temporalio.bridge.proto.workflow_activation import RemoveFromCache
 from temporalio.bridge.proto.workflow_activation import WorkflowActivation as Activation
 from temporalio.bridge.proto.workflow_commands import WorkflowCommand as Command
 from temporalio.bridge.proto.workflow_completion import WorkflowActivationCompletion as Completion
+from temporalio.client import WorkflowHistoryEventAsyncIterator
+from temporalio.service import ServiceClient
+from temporalio.worker import Plugin, Worker
 
-__all__ = [
-    "LOOP_FUNCTION",
-    "WORKER_LOGGERS",
-    "Activation",
-    "Command",
-    "Completion",
-    "activity_definition",
-    "is_handoff",
-    "is_workflow_class",
-    "watch_commands",
-    "workflow_definition",
-]
+__all__ = ["Activation", "Command", "Completion"]
 
 WORKER_LOGGERS = (
     "temporalio.worker._replayer",
@@ -30,6 +26,24 @@ WORKER_LOGGERS = (
 )
 LOOP_FUNCTION = "_run_once"
 """The SDK function below which all workflow code runs."""
+STACK_QUERY = "__stack_trace"
+DEADLOCK_SECONDS = 2.0
+"""How long the SDK lets one activation run before it fails the workflow task."""
+DEADLOCK = "TMPRL1101"
+NONDETERMINISM = "TMPRL1100"
+UNFINISHED_HANDLERS = "TMPRL1102"
+REFUSED_TASK = "Error reporting WFT"
+"""In the eviction's message, when the server did not take a workflow task's completion."""
+UNKNOWN_ACTIVITY_WARNING = "Cannot find activity to cancel"
+PARTIAL_DOWNLOAD = ".downloading"
+"""The suffix of the test server's file while the SDK downloads it."""
+LOG_FIELDS = frozenset({"temporal_activity", "temporal_workflow", "activity_info", "workflow_info"})
+"""What the SDK's loggers add to each line."""
+SYSTEM_ENDPOINT_PREFIX = "__temporal"
+"""Of the Nexus endpoints that are built into a server."""
+FAILED_TASK_EVICTIONS = (RemoveFromCache.LANG_FAIL, RemoveFromCache.NONDETERMINISM)
+
+RpcCall = Callable[[], Awaitable[Any]]
 
 
 def is_workflow_class(candidate: object) -> bool:
@@ -54,6 +68,11 @@ def is_handoff(error: BaseException) -> bool:
     return isinstance(error, activity._CompleteAsyncError)
 
 
+def plugins_of(worker: Worker) -> list[Plugin]:
+    """Its own plugins and its client's. Older SDKs leave them out of its config."""
+    return list(vars(worker).get("plugins") or worker._plugins)
+
+
 def watch_commands(on_command: Callable[[], None]) -> Any:
     """Have the instance being built call back as it adds each command, and return its event loop.
 
@@ -69,3 +88,82 @@ def watch_commands(on_command: Callable[[], None]) -> Any:
 
     instance._add_command = add_and_tell
     return instance
+
+
+def watch_tasks(loop: Any, on_task: Callable[[asyncio.Task[Any]], None]) -> None:
+    """Have a workflow's event loop call back as it creates each task."""
+    create_task = loop.create_task
+
+    def create_and_tell(*args: Any, **options: Any) -> Any:
+        task = create_task(*args, **options)
+        on_task(task)
+        return task
+
+    loop.create_task = create_and_tell
+
+
+def variants(messages: Iterable[Any]) -> Iterator[tuple[str, Any]]:
+    """The kind and the body of each of an activation's jobs, or of a completion's commands."""
+    for message in messages:
+        kind = message.WhichOneof("variant")
+        yield kind, getattr(message, kind)
+
+
+def eviction_in(activation: Activation) -> RemoveFromCache | None:
+    """The job that evicts the run, which always comes alone."""
+    return next((b for kind, b in variants(activation.jobs) if kind == "remove_from_cache"), None)
+
+
+def start_in(activation: Activation) -> Any:
+    """The job that holds the run's start, which only an instance's first activation has."""
+    return next((b for kind, b in variants(activation.jobs) if kind == "initialize_workflow"), None)
+
+
+def is_live(activation: Activation) -> bool:
+    """Whether it is part of a new workflow task: neither a replay nor just a query."""
+    is_query = all(job.HasField("query_workflow") for job in activation.jobs)
+    return not activation.is_replaying and not is_query
+
+
+def task_rank(task: asyncio.Task[Any]) -> int:
+    """Sorts a workflow's run method first and its update handlers last."""
+    return task.get_name().startswith("update") - task.get_name().startswith("run")
+
+
+def around_rpcs(
+    service: ServiceClient, around: Callable[[str, Any, RpcCall], Awaitable[Any]]
+) -> None:
+    """Route a connection's calls through `around(name, request, call)`. A worker's bypass it.
+
+    Interceptors see neither raw service calls nor the polling for an update's result.
+    """
+    connection: Any = service
+    send = connection._rpc_call
+
+    async def rpc_call(rpc: str, req: Any, *args: Any, **options: Any) -> Any:
+        return await around(rpc, req, functools.partial(send, rpc, req, *args, **options))
+
+    connection._rpc_call = rpc_call
+
+
+def around_pages(
+    events: WorkflowHistoryEventAsyncIterator, around: Callable[[RpcCall], Awaitable[None]]
+) -> None:
+    """Route each fetch of a page through `around(fetch)`. A handle's `result()` waits in one."""
+    fetch = events.fetch_next_page
+
+    async def fetch_next_page(**options: Any) -> None:
+        await around(functools.partial(fetch, **options))
+
+    events.fetch_next_page = fetch_next_page  # type: ignore[method-assign]
+
+
+def awaited_frames(task: asyncio.Task[Any]) -> list[FrameType]:
+    """Where a task waits, down through every coroutine that it awaits. asyncio gives only one."""
+    frames = []
+    awaited: Any = task.get_coro()
+    while awaited is not None:
+        if frame := getattr(awaited, "cr_frame", None):
+            frames.append(frame)
+        awaited = getattr(awaited, "cr_await", None)
+    return frames

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from tenantkit.checks.comparison import ending
-from tenantkit.checks.steps import at_call, at_case
+from tenantkit.checks.steps import at_call, at_case, severity_of_ending
 from tenantkit.model.errors import NeedsTimeSkipping, TenantkitError
 from tenantkit.model.tenant import Tenant
 from tenantkit.model.trace import Trace
@@ -170,6 +170,7 @@ class _Exploration:
                 yield Finding(
                     "explorer/never-ends",
                     f"{case.tenant}'s case never ends: no timer or step is left to wake it",
+                    severity=severity_of_ending(case),
                     places=(at_case(case),),
                     likely="a wait that nothing on this path satisfies; if it awaits a person, "
                     "describe that in the adapter's `reviews` or finish()",

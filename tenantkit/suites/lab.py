@@ -25,12 +25,12 @@ from tenantkit.runtime.adapters.calling import resolved
 from tenantkit.runtime.exit_checks import CHECKS, Check
 from tenantkit.runtime.handle import CaseHandle
 from tenantkit.runtime.harness import Harness
+from tenantkit.runtime.servers.kinds import SERVERS
 from tenantkit.settings import Settings
 
 __tracebackhide__ = True
 
 _PLENTY = 10_000
-_DECISION_SECONDS = 1.0
 _baselines: dict[object, tuple[Adapter, Baseline]] = {}
 
 
@@ -98,7 +98,7 @@ class Lab:
     @property
     def skips_time(self) -> bool:
         """Whether the server can skip time."""
-        return self.settings.server == "time-skipping"
+        return SERVERS[self.settings.server].skips_time
 
     def fresh(self) -> Lab:
         """A lab like this one, with no verdicts yet."""
@@ -170,7 +170,7 @@ class Lab:
     async def complete(self, kit: Harness, run: CaseHandle, *, approve: bool = True) -> bool:
         """Take a case to its end, deciding its review if it has one. False if it never ends."""
         if self._is_reviewed(run) and await run.reaches_review():
-            deciding = await self.sending(run.decide(approve))
+            deciding = await self.sending(kit, run.decide(approve))
             ended: bool = await self.alongside(deciding, self.see_out(kit, run))
             return ended
         return await self.see_out(kit, run)
@@ -197,10 +197,10 @@ class Lab:
         for run in runs:
             await self.complete(kit, run)
 
-    async def sending(self, request: Any) -> asyncio.Future[Any]:
+    async def sending(self, kit: Harness, request: Any) -> asyncio.Future[Any]:
         """Send a request whose answer may have to wait for time to move, or for a worker."""
         task: asyncio.Future[Any] = asyncio.ensure_future(request)
-        await asyncio.wait([task], timeout=_DECISION_SECONDS)
+        await kit._scenario.updates.until_sent(task)
         return task
 
     async def alongside(self, task: asyncio.Future[Any], work: Any) -> Any:

@@ -18,7 +18,7 @@ from tenantkit.histories.result import HistoryResult
 from tenantkit.histories.sources import Paths, Source, find_sources
 from tenantkit.model.config import load_config
 from tenantkit.model.errors import CheckFailed, Inconclusive
-from tenantkit.model.verdict import Verdict
+from tenantkit.model.verdict import Verdict, worst_status
 from tenantkit.replay.gate import ReplayGate
 from tenantkit.replay.loading import load_worker, rules_from, worker_from
 from tenantkit.replay.rules import ReplayRules
@@ -66,11 +66,8 @@ class ReplaySuite:
             Verdict("replay", result.findings, {"events": result.verified or 0}, result.notes)
             for result in results
         ]
-        statuses = {verdict.status for verdict in verdicts}
-        if "violated" in statuses:
-            raise CheckFailed(report, verdicts)
-        if "inconclusive" in statuses:
-            raise Inconclusive(report, verdicts)
+        if (status := worst_status(verdicts)) != "held":
+            raise (CheckFailed if status == "violated" else Inconclusive)(report, verdicts)
         if report:
             warnings.warn(report, stacklevel=1)
 

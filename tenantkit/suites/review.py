@@ -107,9 +107,9 @@ class ReviewSuite(Suite):
                 run = await _open(lab, kit)
                 acts = self._reviews.gated if approve else self._reviews.refused
                 holds = [kit.stub(step).holds() for step in acts if isinstance(as_step(step), str)]
-                first = await lab.sending(run.decide(approve))
+                first = await lab.sending(kit, run.decide(approve))
                 await kit.settle()
-                again = await lab.sending(run.decide(second))
+                again = await lab.sending(kit, run.decide(second))
                 await kit.settle()
                 for hold in holds:
                     hold.remove()
@@ -146,7 +146,7 @@ class ReviewSuite(Suite):
             hold = kit.stub(first).holds()
             run = await kit.start(tenant, **lab.case_options(review=True))
             await run.reaches(first)
-            early = await lab.sending(run.decide(True))
+            early = await lab.sending(kit, run.decide(True))
             hold.remove()
             await lab.alongside(early, run.reaches_review())
             await (lab.see_out(kit, run) if early.result() is None else lab.complete(kit, run))
@@ -162,7 +162,7 @@ class ReviewSuite(Suite):
             for wait in (deadline + 2 * tolerance(deadline), deadline * 10):
                 run = await _open(lab, kit)
                 await kit.advance(wait)
-                await lab.alongside(await lab.sending(run.decide(True)), self._wait_out(kit))
+                await lab.alongside(await lab.sending(kit, run.decide(True)), self._wait_out(kit))
 
     @rule()
     async def test_a_decision_in_the_same_task_as_the_timer(self, lab: Lab) -> None:
@@ -180,7 +180,7 @@ class ReviewSuite(Suite):
                 run = await _open(lab, kit)
                 await kit.stop_workers()
                 await kit.advance(before)
-                deciding = await lab.sending(run.decide(True))
+                deciding = await lab.sending(kit, run.decide(True))
                 await kit.advance(after)
                 await kit.start_workers()
                 await lab.alongside(deciding, kit.settle())
@@ -202,7 +202,7 @@ class ReviewSuite(Suite):
                 return
             hold = kit.stub(escalation).holds()
             await run.reaches(escalation)
-            deciding = await lab.sending(run.decide(True))
+            deciding = await lab.sending(kit, run.decide(True))
             await kit.settle()
             hold.remove()
             await lab.alongside(deciding, self._wait_out(kit))
@@ -238,9 +238,9 @@ async def _open(lab: Lab, kit: Harness, tenant: Tenant | None = None) -> CaseHan
 async def _deny_then_approve(
     lab: Lab, kit: Harness, run: CaseHandle, resume: Callable[[], object]
 ) -> None:
-    denial = await lab.sending(run.decide(False))
+    denial = await lab.sending(kit, run.decide(False))
     await kit.settle()
-    approval = await lab.sending(run.decide(True))
+    approval = await lab.sending(kit, run.decide(True))
     await kit.settle()
     await resolved(resume())
     await lab.alongside(denial, lab.alongside(approval, lab.see_out(kit, run)))

@@ -21,8 +21,7 @@ from tenantkit.model.trace import Call, Trace
 from tenantkit.runtime.adapters.calling import PROGRAMMING_ERRORS, resolved
 from tenantkit.runtime.handle import CaseHandle
 from tenantkit.runtime.harness import Harness
-from tenantkit.runtime.state.recorder import acting
-from tenantkit.sdk.definitions import Signature
+from tenantkit.runtime.state.attempts import acting
 from tenantkit.suites.choices import Choice, Fork, Path
 from tenantkit.suites.lab import Lab
 
@@ -179,7 +178,7 @@ class Walk:
             if answer == SILENCE:
                 reached = await run.reaches(opens_another)
             else:
-                sent = await lab.sending(run.decide(answer.startswith("approve")))
+                sent = await lab.sending(kit, run.decide(answer.startswith("approve")))
                 if not self._needs_finish:  # A reviewed case gets its `finish` after the decision.
                     await lab.finish(kit, run)
                 reached = await lab.alongside(sent, run.reaches(opens_another))
@@ -188,8 +187,9 @@ class Walk:
     def _results(self, call: Call, nth: int) -> Iterator[Choice]:
         if call.status != "completed":
             return
-        signature = self._signature(call)
-        converter = self._kit.client(self._tenant).data_converter.payload_converter
+        context = self._kit._scenario.context
+        signature = context.signature(call.name, call.task_queue, call.kind == "child")
+        converter = context.state.converter(call.namespace, call.workflow_id).payload_converter
         seed = f"{self._kit.settings.seed}/{call.name}"
         for spot, value in variations(call.result, signature and signature.return_type, seed):
             try:
@@ -200,12 +200,6 @@ class Walk:
                 yield Choice(
                     kind="result", step=call.name, nth=nth, spot=spot, value=value, result=result
                 )
-
-    def _signature(self, call: Call) -> Signature | None:
-        stage = self._kit._scenario.context
-        stubbed = (rule.signature for rule in stage.stubs.named(call.name) if rule.signature)
-        registered = stage.pool.signature(call.name, call.task_queue, workflow=call.kind == "child")
-        return registered or next(stubbed, None)
 
 
 def _sources(trace: Trace) -> dict[tuple[str, str], frozenset[str]]:

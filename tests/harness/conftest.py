@@ -1,3 +1,6 @@
+from dataclasses import replace
+from functools import partial
+
 import pytest
 
 from tests.harness.environment import SharedServer, forget_real_clusters
@@ -16,3 +19,16 @@ def dev_server():
     server = SharedServer()
     yield server
     server.stop()
+
+
+@pytest.fixture
+def on_dev(tenantkit_settings):
+    require_tool("temporal", "temporalio-cli")
+    return replace(tenantkit_settings, server="dev")
+
+
+@pytest.fixture(params=["time-skipping", "dev"])
+def on_each_server(request, tenant_harness, tenantkit_settings):
+    """Builds a harness, once for each server that a scenario starts by itself."""
+    settings = request.getfixturevalue("on_dev") if request.param == "dev" else tenantkit_settings
+    return partial(tenant_harness, settings=settings)

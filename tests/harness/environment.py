@@ -5,7 +5,7 @@ import os
 from temporalio.client import Client
 
 from tenantkit import Settings
-from tenantkit.runtime.servers.local import DevServer
+from tenantkit.runtime.servers.dev import DevServer
 from tenantkit.sdk.runtime import quiet_runtime
 
 NAMESPACES = ("default", "tests-a", "tests-b")

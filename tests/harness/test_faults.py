@@ -325,3 +325,15 @@ async def test_a_fault_that_cannot_work_is_refused(tenant_harness):
         kit.inject(Fault("delay-task", delay=HOUR))
         with pytest.raises(UsageError, match="workflow_cache=0"):
             await result_of(kit, RunStep, Step())
+
+
+async def test_a_retry_that_has_not_begun_is_not_taken_for_a_dead_workers(harness):
+    """The time-skipping server describes it as started, by the worker of the attempt before."""
+    async with harness as kit:
+        kit.inject(Fault("crash-before", greet))
+        run = await kit.start_workflow(RunStep, Step(timeout=60, first_retry=10 * flows.HOUR))
+        await kit.advance(HOUR)
+        await kit._scenario.surveyor.survey(thorough=True)
+
+        assert await run.result() == "hello ada"
+    assert attempts(kit) == [(False, "timed-out"), (True, "completed")]

@@ -1,5 +1,6 @@
 """Ways in which users set up their clients, workers and workflows."""
 
+import asyncio
 from datetime import timedelta
 
 import pytest
@@ -152,3 +153,14 @@ async def test_workflow_code_that_never_yields_is_reported(tenant_harness):
     finding = only_finding(caught, "hang/workflow-task-failed")
     assert "deadlock" in finding.message
     assert "test_platforms.py" in finding.location
+
+
+async def test_a_test_may_start_and_stop_a_worker_of_its_own(tenant_harness):
+    async with tenant_harness(**EVERYTHING) as kit:
+        run = await kit.start_workflow(flows.Approval, None, task_queue="own")
+        await asyncio.sleep(0.6)  # Stands for a slow set-up, in which the harness looks around.
+        async with Worker(kit.client(), task_queue="own", workflows=[flows.Approval]):
+            await kit.settle()
+        await run.signal(flows.Approval.approve)
+
+    assert kit.trace.runs[0].events[-1].kind == "WorkflowTaskScheduled"

@@ -137,3 +137,28 @@ async def test_an_hour(tenant_harness):
 
     result.assert_outcomes(skipped=1)
     result.stdout.fnmatch_lines(["*not checked*", "*test_an_hour: needs time skipping*"])
+
+
+ONE_GREETING = """
+async def test_one(tenant_harness):
+    await greeting(tenant_harness)
+"""
+
+
+def test_a_record_folder_that_cannot_be_written_fails_the_test(project, pytester):
+    (pytester.path / "taken").write_text("a file, so that no folder can be made here")
+
+    result = project(WORKFLOW + ONE_GREETING, "--tenantkit-record", "taken/histories")
+
+    result.assert_outcomes(failed=1)
+    result.stdout.fnmatch_lines(["--tenantkit-record cannot write to taken/histories*"])
+
+
+def test_dev_server_arguments_reach_the_settings(project):
+    tests = """
+def test_it(tenantkit_settings):
+    assert tenantkit_settings.dev_server_args == ("--ui-port", "1")
+"""
+    flag = "--tenantkit-dev-server-arg"
+
+    project(tests, f"{flag}=--ui-port", f"{flag}=1").assert_outcomes(passed=1)

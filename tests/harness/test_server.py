@@ -1,5 +1,6 @@
 """Finding the test server, saying what is wrong with it, and never leaving it behind."""
 
+import asyncio
 import platform
 import subprocess
 import sys
@@ -14,6 +15,7 @@ from tenantkit import ServerError, Settings
 from tenantkit.cli import main
 from tenantkit.runtime.servers import executable
 from tenantkit.runtime.servers.executable import cache_folder, find_test_server
+from tenantkit.runtime.state.limits import Limits
 from tests.harness.flows import Approval
 from tests.harness.support import EVERYTHING
 
@@ -68,6 +70,67 @@ async def test_a_download_happens_once_and_a_partial_one_does_not_count(monkeypa
     first, second = await find_test_server(None), await find_test_server(None)
 
     assert [first.path] == [second.path] == downloads
+
+
+def sdk_start(monkeypatch, start):
+    """Put a function in the place of the SDK's download and start. Gives its calls."""
+    calls = []
+
+    async def counted(folder):
+        calls.append(folder)
+        folder.mkdir(parents=True, exist_ok=True)
+        await start(folder)
+
+    monkeypatch.setattr(executable, "download_test_server", counted)
+    return calls
+
+
+@pytest.mark.usefixtures("bare_machine")
+async def test_a_slow_first_start_is_no_failed_download(monkeypatch):
+    async def start(folder):
+        script(folder / PROGRAM)
+        raise RuntimeError("Failed connecting to test server after 5 seconds")
+
+    sdk_start(monkeypatch, start)
+
+    assert (await find_test_server(None)).path == str(cache_folder() / PROGRAM)
+
+
+@pytest.mark.usefixtures("bare_machine")
+async def test_the_download_of_another_process_is_waited_for(monkeypatch):
+    async def start(folder):
+        partial = Path(script(folder / f"{PROGRAM}.downloading"))
+        asyncio.get_running_loop().call_soon(partial.rename, folder / PROGRAM)
+        raise RuntimeError("Temp download file not complete after 20 seconds")
+
+    sdk_start(monkeypatch, start)
+
+    assert (await find_test_server(None)).path == str(cache_folder() / PROGRAM)
+
+
+@pytest.mark.usefixtures("bare_machine")
+async def test_a_download_that_hangs_is_tried_once_in_a_test_run(monkeypatch):
+    calls = sdk_start(monkeypatch, lambda folder: asyncio.Event().wait())
+    monkeypatch.setattr(Limits, "download", 0.01)
+
+    for test_run in ("first", "first", "first", "second"):
+        monkeypatch.setenv("PYTEST_XDIST_TESTRUNUID", test_run)
+        with pytest.raises(ServerError, match="the download took over"):
+            await find_test_server(None)
+
+    assert len(calls) == 2
+
+
+@pytest.mark.usefixtures("bare_machine")
+@pytest.mark.parametrize(("system", "machine"), [("Windows", "AMD64"), ("Linux", "s390x")])
+async def test_the_offline_extra_is_not_recommended_without_a_wheel(monkeypatch, system, machine):
+    monkeypatch.setattr(platform, "system", lambda: system)
+    monkeypatch.setattr(platform, "machine", lambda: machine)
+
+    with pytest.raises(ServerError, match="TENANTKIT_TEST_SERVER") as caught:
+        await find_test_server(None)
+
+    assert "[offline]" not in str(caught.value)
 
 
 def assert_explains(message, *expected):

@@ -26,7 +26,9 @@ class DefaultAdapter(Adapter):
         activities: Sequence[Callable[..., Any]],
         client_options: Mapping[str, Any],
         worker_options: Mapping[str, Any],
+        nexus_endpoints: Mapping[str, str],
     ) -> None:
+        self.nexus_endpoints = nexus_endpoints
         self.client_options = client_options
         self.options: dict[str, Any] = {
             "task_queue": DEFAULT_QUEUE,

@@ -42,6 +42,11 @@ def _is_list(value: object) -> bool:
     return isinstance(value, list | tuple | set | frozenset)
 
 
+def _is_target(value: object) -> bool:
+    is_pair = isinstance(value, list | tuple) and [type(part) for part in value] == [str, str]
+    return is_pair or isinstance(value, str)
+
+
 def _tenant_problems(adapter: Adapter) -> Iterator[str]:
     tenants = adapter.tenants
     if not _is_list(tenants) or not tenants or not all(isinstance(t, Tenant) for t in tenants):
@@ -96,6 +101,9 @@ def _setting_problems(adapter: Adapter) -> Iterator[str]:
             yield f"`shared` holds {workflow!r}, which is no workflow class or name"
     if not isinstance(adapter.regions, Mapping) or not all(map(_is_list, adapter.regions.values())):
         yield "`regions` must map each region to a list of globs, such as {'eu': ['orders-eu*']}"
+    endpoints = adapter.nexus_endpoints
+    if not isinstance(endpoints, Mapping) or not all(map(_is_target, endpoints.values())):
+        yield "`nexus_endpoints` must map each name to a task queue, or to (namespace, task queue)"
     allowed = set(inspect.signature(Client.connect).parameters) - {"target_host", "runtime"}
     if not isinstance(adapter.client_options, Mapping):
         yield "`client_options` must be a dict of arguments for Client.connect"

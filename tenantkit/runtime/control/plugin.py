@@ -1,151 +1,120 @@
-"""The SDK plugin through which the harness reaches every worker built on its clients."""
+"""The SDK plugin through which the harness controls every worker built on its clients."""
 
 from __future__ import annotations
 
+import dataclasses
 import warnings
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
-from contextlib import AbstractAsyncContextManager
+from collections.abc import Awaitable, Callable, Iterable
 from datetime import timedelta
 from typing import Any
 
-from temporalio import client, worker
+from temporalio.client import OutboundInterceptor
 from temporalio.service import ConnectConfig, ServiceClient
+from temporalio.worker import (
+    ActivityInboundInterceptor,
+    Worker,
+    WorkerConfig,
+    WorkflowInstanceDetails,
+    WorkflowRunner,
+)
+from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner
 
-from tenantkit.runtime.control.activity import ActivityInterceptor
-from tenantkit.runtime.control.client import ClientInterceptor
-from tenantkit.runtime.control.sandbox import unwatched, watched, with_test_tools
-from tenantkit.runtime.state.recorder import LiveRun
-from tenantkit.runtime.workers.catch_all import AnyWorkflow, any_activity
+from tenantkit.runtime.control.activity import ActivityControl
+from tenantkit.runtime.control.client import ClientControl
+from tenantkit.runtime.control.workflow import ControlledInstance
+from tenantkit.runtime.observers.plugin import ObservingPlugin
+from tenantkit.runtime.observers.runners import Create
+from tenantkit.runtime.state.runs import LiveRun
+from tenantkit.runtime.workers.catch_all import any_activity, any_workflow
 from tenantkit.runtime.workers.context import ScenarioContext
-from tenantkit.runtime.workers.pool import WorkerState, current_life
-from tenantkit.sdk.compat import active_config
+from tenantkit.runtime.workers.worker import WorkerState, current_worker
+from tenantkit.sdk.compat import working_cache_size
 from tenantkit.sdk.definitions import Signature, signature_of
+from tenantkit.sdk.private import UNKNOWN_ACTIVITY_WARNING, around_rpcs
+
+# A workflow defined in a test file brings the file's imports into the sandbox with it.
+_TEST_TOOLS = ("tenantkit", "pytest", "_pytest", "pytest_asyncio", "hypothesis", "coverage")
 
 
-class HarnessPlugin(client.Plugin, worker.Plugin):
-    """Goes last among a client's plugins, so that it sees what the others have set up."""
+class HarnessPlugin(ObservingPlugin):
+    """Observes, and adds stubs, faults, catch-alls and the server's workarounds."""
 
     def __init__(
         self, context: ScenarioContext, finish: Callable[[LiveRun], Awaitable[None]]
     ) -> None:
+        super().__init__(context.state)
         self._context = context
         self._finish = finish
 
-    def configure_client(self, config: client.ClientConfig) -> client.ClientConfig:
-        theirs = [i for i in config["interceptors"] if not isinstance(i, _Outermost | _Innermost)]
-        innermost = _Innermost(self._context, config["namespace"], self._finish)
-        config["interceptors"] = [_Outermost(self._context), *theirs, innermost]
-        return config
+    def control_activity(self, next: ActivityInboundInterceptor) -> ActivityInboundInterceptor:
+        return ActivityControl(next, self._context)
+
+    def control_client(self, next: OutboundInterceptor, namespace: str) -> OutboundInterceptor:
+        return ClientControl(next, self._context, namespace, self._finish)
+
+    def control_workflow(self, config: WorkerConfig, create: Create) -> Create:
+        worker = self._context.pool.workers[config["identity"] or ""]
+
+        def controlled(details: WorkflowInstanceDetails) -> Any:
+            return ControlledInstance(details, create, self._context, worker)
+
+        return controlled
 
     async def connect_service_client(
         self, config: ConnectConfig, next: Callable[[ConnectConfig], Awaitable[ServiceClient]]
     ) -> ServiceClient:
-        return await next(config)
+        service = await super().connect_service_client(config, next)
+        around_rpcs(service, self._context.workarounds.rpc)
+        return service
 
-    def configure_worker(self, config: worker.WorkerConfig) -> worker.WorkerConfig:
+    def configure_worker(self, config: WorkerConfig) -> WorkerConfig:
         context = self._context
         activities, workflows = list(config["activities"]), list(config["workflows"])
-        config["workflow_runner"] = with_test_tools(config["workflow_runner"])
-        life = WorkerState(
+        config["workflow_runner"] = _with_test_tools(config["workflow_runner"])
+        worker = WorkerState(
             identity=context.pool.new_identity(),
             namespace=config["client"].namespace,
             queue=config["task_queue"],
             config=dict(config),
             steps=_signatures(activities),
             workflows=_signatures(workflows),
-            takes_activities=bool(activities) and not config["no_remote_activities"],
         )
-        context.pool.lives[life.identity] = life
-        config["identity"] = life.identity
-        config["task_queue"] = context.actual_queue(life.queue)
+        context.pool.workers[worker.identity] = worker
+        config["identity"] = worker.identity
+        config["task_queue"] = context.pool.actual_queue(worker.queue)
         if not config.get("build_id") and not config.get("deployment_config"):
             config["build_id"] = "tenantkit"  # Or the SDK hashes every loaded module for one.
         config["graceful_shutdown_timeout"] = timedelta(0)
-        config["workflow_runner"] = watched(config["workflow_runner"], context, life)
-        config["unsandboxed_workflow_runner"] = watched(
-            config["unsandboxed_workflow_runner"], context, life
-        )
         # Only where the worker polls for that kind anyway, or it would take another's tasks.
-        if activities and None not in life.steps:
+        if activities and None not in worker.steps:
             config["activities"] = [*activities, any_activity]
-        if workflows and None not in life.workflows:
-            config["workflows"] = [*workflows, AnyWorkflow]
+        if workflows and None not in worker.workflows:
+            config["workflows"] = [*workflows, any_workflow(versioned=worker.version is not None)]
         if context.workflow_cache is not None:
-            config["max_cached_workflows"] = context.workflow_cache
-        return config
+            config["max_cached_workflows"] = working_cache_size(context.workflow_cache)
+        return super().configure_worker(config)
 
-    async def run_worker(
-        self, worker: worker.Worker, next: Callable[[worker.Worker], Awaitable[None]]
-    ) -> None:
-        life = self._context.pool.life_of(worker)
-        assert life is not None
-        life.worker = worker
-        current_life.set(life)
+    async def run_worker(self, worker: Worker, next: Callable[[Worker], Awaitable[None]]) -> None:
+        pool = self._context.pool
+        known = pool.state_of(worker)
+        assert known is not None
+        known.sdk = worker
+        current_worker.set(known)
         # At shutdown the SDK warns of attempts that the harness left unanswered on purpose.
-        warnings.filterwarnings("ignore", "Cannot find activity to cancel", UserWarning)
+        warnings.filterwarnings("ignore", UNKNOWN_ACTIVITY_WARNING, UserWarning)
         try:
             await next(worker)
         finally:
-            life.dead = True
-
-    def configure_replayer(self, config: worker.ReplayerConfig) -> worker.ReplayerConfig:
-        return config
-
-    def run_replayer(
-        self,
-        replayer: worker.Replayer,
-        histories: AsyncIterator[client.WorkflowHistory],
-        next: Callable[..., AbstractAsyncContextManager[AsyncIterator[Any]]],
-    ) -> AbstractAsyncContextManager[AsyncIterator[worker.WorkflowReplayResult]]:
-        return next(replayer, histories)
+            pool.note_stopped(known)
 
 
-def stand_in_worker(connection: client.Client, queue: str, workflows: bool) -> worker.Worker:
-    """A worker that has nothing of its own, and answers from stubs."""
-    if workflows:
-        return worker.Worker(connection, task_queue=queue, workflows=[AnyWorkflow])
-    return worker.Worker(connection, task_queue=queue, activities=[any_activity])
-
-
-def replay_options(life: WorkerState) -> dict[str, Any]:
-    """The arguments with which a replayer runs workflows as this worker did."""
-    assert life.worker is not None
-    active = active_config(life.worker)
-    connection = active_config(life.config["client"])
-    from_client = [
-        interceptor
-        for interceptor in connection["interceptors"]
-        if isinstance(interceptor, worker.Interceptor) and not isinstance(interceptor, _Outermost)
-    ]
-    return {
-        "workflows": [flow for flow in active["workflows"] if flow is not AnyWorkflow],
-        "data_converter": connection["data_converter"],
-        "interceptors": [*from_client, *active["interceptors"]],
-        "workflow_runner": unwatched(active["workflow_runner"]),
-        "workflow_failure_exception_types": active["workflow_failure_exception_types"],
-        "header_codec_behavior": connection["header_codec_behavior"],
-    }
+def _with_test_tools(runner: WorkflowRunner) -> WorkflowRunner:
+    """The user's runner, with test tools passed through its sandbox and nothing else changed."""
+    if not isinstance(runner, SandboxedWorkflowRunner):
+        return runner
+    restrictions = runner.restrictions.with_passthrough_modules(*_TEST_TOOLS)
+    return dataclasses.replace(runner, restrictions=restrictions)
 
 
 def _signatures(registered: Iterable[object]) -> dict[str | None, Signature]:
     return {found.name: found for found in map(signature_of, registered) if found}
-
-
-class _Outermost(client.Interceptor, worker.Interceptor):
-    def __init__(self, context: ScenarioContext) -> None:
-        self._context = context
-
-    def intercept_activity(
-        self, next: worker.ActivityInboundInterceptor
-    ) -> worker.ActivityInboundInterceptor:
-        return ActivityInterceptor(next, self._context)
-
-
-class _Innermost(client.Interceptor):
-    def __init__(
-        self, context: ScenarioContext, namespace: str, finish: Callable[[LiveRun], Awaitable[None]]
-    ) -> None:
-        self._arguments = (context, namespace, finish)
-
-    def intercept_client(self, next: client.OutboundInterceptor) -> client.OutboundInterceptor:
-        return ClientInterceptor(next, *self._arguments)

@@ -1,32 +1,44 @@
-"""Telling a retry policy that gives up from one that does not."""
+"""Telling an activity that will stop being retried from one that will not."""
 
 from __future__ import annotations
 
-from temporalio import activity
-from temporalio.common import RetryPolicy
+from datetime import timedelta
 
-from tenantkit.runtime.state.recorder import LiveRun
-from tenantkit.runtime.state.source_lines import steps_begun
+from temporalio import activity
+from temporalio.api.common.v1 import RetryPolicy
+
+from tenantkit.model.trace import Call
+from tenantkit.runtime.state.pending import Backoff
+from tenantkit.runtime.workers.context import ScenarioContext
 
 _MOST_ATTEMPTS_WORTH_WAITING_FOR = 500
 
 
-def retries_end(info: activity.Info, run: LiveRun | None) -> bool:
-    """Whether the server will stop retrying this activity soon enough to wait for it."""
-    policy = _policy(info, run) or RetryPolicy()
-    if policy.maximum_attempts:
-        return True
-    if info.is_local or not info.schedule_to_close_timeout:
+def is_endless(context: ScenarioContext, call: Call, error: BaseException) -> bool:
+    """Count a failure that the test did not ask for, and say whether to wait for no more."""
+    info, is_local = activity.info(), call.kind == "local-activity"
+    # Each attempt of a local activity may come under a new id.
+    step = (call.run_id, call.name if is_local else call.step_id)
+    failures = context.failures[step] = 1 if call.attempt == 1 else context.failures[step] + 1
+    policy = _policy(context, info)
+    backoff = Backoff.of(policy)
+    if policy.maximum_attempts or getattr(error, "non_retryable", False):
         return False
-    pause = policy.initial_interval
-    if policy.backoff_coefficient > 1:
-        pause = policy.maximum_interval or 100 * pause
-    return info.schedule_to_close_timeout < pause * _MOST_ATTEMPTS_WORTH_WAITING_FOR
+    if is_local:
+        spent = sum(map(backoff.after, range(1, failures)), timedelta(0))
+        too_slow = spent.total_seconds() > context.state.limits.local_backoff
+        return too_slow or failures >= context.max_attempts
+    overall, longest_pause = info.schedule_to_close_timeout, backoff.after(64)
+    ends_soon = bool(overall and overall < longest_pause * _MOST_ATTEMPTS_WORTH_WAITING_FOR)
+    return failures >= context.max_attempts and not ends_soon
 
 
-def _policy(info: activity.Info, run: LiveRun | None) -> RetryPolicy | None:
-    """The test server does not pass the policy on, so it comes from the workflow's command."""
-    for command in list(steps_begun(run).activities.values()) if run else ():
-        if command.activity_id == info.activity_id and command.HasField("retry_policy"):
-            return RetryPolicy.from_proto(command.retry_policy)
-    return info.retry_policy
+def _policy(context: ScenarioContext, info: activity.Info) -> RetryPolicy:
+    """By preference the workflow's own word, since not every server passes the policy on."""
+    run = context.state.runs.by_id.get(info.workflow_run_id or "")
+    policy = run.retry_policies.get(info.activity_id) if run else None
+    if policy is None:
+        policy = RetryPolicy()
+        if info.retry_policy is not None:
+            info.retry_policy.apply_to_proto(policy)
+    return policy

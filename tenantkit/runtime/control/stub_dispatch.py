@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import asyncio
 import dataclasses
 import functools
 import inspect
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
 from typing import Any
 
@@ -18,15 +20,14 @@ from temporalio.worker import (
 
 from tenantkit.contracts.validate import result_problem
 from tenantkit.model.verdict import Finding, Place
+from tenantkit.runtime.state.attempts import Attempt
 from tenantkit.runtime.state.diagnostics import unregistered
-from tenantkit.runtime.state.recorder import Attempt
-from tenantkit.runtime.state.source_lines import line_of_step
-from tenantkit.runtime.state.values import argument_values
+from tenantkit.runtime.state.runs import line_of_step
 from tenantkit.runtime.workers.catch_all import any_activity
 from tenantkit.runtime.workers.context import ScenarioContext
-from tenantkit.runtime.workers.holds import Abandoned, freezable, park
-from tenantkit.runtime.workers.pool import current_life
+from tenantkit.runtime.workers.holds import Abandoned, Freezable, park
 from tenantkit.runtime.workers.stubs import Answer, StubState
+from tenantkit.runtime.workers.worker import current_worker
 from tenantkit.sdk.definitions import Signature
 
 
@@ -44,9 +45,9 @@ class StubDispatcher:
         self._signature = signature
         self._context = context
         self._next = next
-        self._journal = context.journal
-        self._run = context.journal.runs.get(attempt.call.run_id)
-        self._life = current_life.get()
+        self._state = context.state
+        self._run = context.state.runs.by_id.get(attempt.call.run_id)
+        self._worker = current_worker.get()
         self.stubbed_at: str | None = None
         """The `file:line` of the stub that answered."""
         self.failed_on_purpose = False
@@ -61,7 +62,7 @@ class StubDispatcher:
             rule.used = True
             await self._hold(rule, "before")
             if rule.duration is not None:
-                await self.wait(until=self._journal.now() + rule.duration)
+                await self.wait(until=self._state.clock.now() + rule.duration)
         # An answer may have been added while the call was held.
         latest = self._matching_rules() + rules if waits else rules
         stub = next((rule for rule in latest if rule.answers), None)
@@ -70,19 +71,17 @@ class StubDispatcher:
         answer = stub.next_answer(call.tenant) if stub else self._without_stub(input)
         if answer.kind != "real":
             self.failed_on_purpose = answer.kind == "raises" and not answer.is_last
-            input = dataclasses.replace(input, fn=self._stand_in(input.fn, answer))
-        self._attempt.call = dataclasses.replace(call, ran=True, stubbed=answer.kind != "real")
-        self._attempt.working = True
+            input = dataclasses.replace(input, fn=self._stand_in(input, answer))
+        self._attempt.call = dataclasses.replace(call, stubbed=answer.kind != "real")
         try:
             work = self._next.execute_activity(input)
-            result = await freezable(work, self._life, self._context.pool.frozen_work)
+            result = await Freezable(work, self._worker, self._context.pool.frozen_work)
         except AssertionError as error:
             if answer.kind == "runs":  # The test's own assertion, which a retry would hide.
                 raise self.give_up(error) from None
             raise
-        finally:
-            self._attempt.working = False
-        self._keep_result(result, stub if answer.kind != "real" else None)
+        if stub is not None and answer.kind != "real":
+            self._check_result(result, stub)
         for rule in rules:
             await self._hold(rule, "after")
         return result
@@ -115,10 +114,10 @@ class StubDispatcher:
             )
         return Answer("real")
 
-    def _stand_in(self, real: Callable[..., Any], answer: Answer) -> Callable[..., Any]:
-        call = self._attempt.call
+    def _stand_in(self, input: ExecuteActivityInput, answer: Answer) -> Callable[..., Any]:
+        real, call = input.fn, self._attempt.call
         is_plain = answer.kind == "runs" and not inspect.iscoroutinefunction(answer.content)
-        if is_plain and self._attempt.threaded:
+        if is_plain and isinstance(input.executor, ThreadPoolExecutor):
             return functools.wraps(real)(lambda *args: answer.content(*args))
 
         @functools.wraps(real)
@@ -126,6 +125,9 @@ class StubDispatcher:
             if answer.kind == "raises":
                 error = answer.content() if isinstance(answer.content, type) else answer.content
                 raise error.with_traceback(None)
+            if is_plain and input.executor is not None:
+                # A stub cannot be sent to a process pool, and the test wants to see its effects.
+                return await asyncio.to_thread(answer.content, *args)
             if answer.kind == "runs":
                 result = answer.content(*(call.args if real is any_activity else args))
                 return await result if inspect.isawaitable(result) else result
@@ -143,9 +145,9 @@ class StubDispatcher:
         except Exception as error:
             raise self.give_up(error) from None
 
-    def _keep_result(self, result: Any, stub: StubState | None) -> None:
+    def _check_result(self, result: Any, stub: StubState) -> None:
         attempt, converter = self._attempt, activity.payload_converter()
-        if stub and self._signature and (why := result_problem(result, self._signature, converter)):
+        if self._signature and (why := result_problem(result, self._signature, converter)):
             raise self.give_up(
                 Finding(
                     "contract/result",
@@ -155,9 +157,6 @@ class StubDispatcher:
                     likely="make the stub's result fit the declared return type",
                 )
             )
-        decoder = self._context.decoder(self._life.namespace)
-        attempt.values += argument_values([result], converter, decoder, role="result")
-        attempt.call = dataclasses.replace(attempt.call, result=result)
 
     async def _hold(self, rule: StubState, when: str) -> None:
         if rule.holding == when:
@@ -171,14 +170,14 @@ class StubDispatcher:
         self, *, until: datetime | None = None, holding: Callable[[], bool] = lambda: True
     ) -> None:
         """Wait for a virtual time or a release, unless the worker crashes meanwhile."""
-        client = self._context.pool.clients[self._life.namespace]
-        await park(self._attempt, self._journal, client, until=until, holding=holding)
-        if self._life.dead:
+        client = self._context.server.clients[self._worker.namespace]
+        await park(self._attempt, self._state, client, until=until, holding=holding)
+        if self._worker.dead:
             raise Abandoned
 
     def give_up(self, problem: BaseException | Finding) -> BaseException:
         """End the scenario, and give the error that ends this attempt for good."""
-        self._journal.fail(problem)
+        self._state.alarm.fail(problem)
         return ApplicationError("tenantkit ended the scenario", non_retryable=True)
 
     def _place(self) -> Place:

@@ -4,53 +4,99 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-import time
-from collections.abc import AsyncIterator, Sequence
-from datetime import timedelta
+from collections.abc import AsyncIterator, Awaitable, Callable
+from dataclasses import dataclass
 from typing import Any
 
-from tenantkit.model.verdict import Finding, Place
-from tenantkit.runtime.state.diagnostics import stacks_of_activity_threads, users_frames
-from tenantkit.runtime.state.recorder import LiveRun
-from tenantkit.runtime.state.source_lines import STACK_QUERY, stack_of
-from tenantkit.runtime.timing.survey import Picture, Surveyor
+from tenantkit.runtime.hangs.explanations import overdue
+from tenantkit.runtime.servers.base import is_unanswered
+from tenantkit.runtime.timing.idle import Outlook, assess
+from tenantkit.runtime.timing.survey import Surveyor
 from tenantkit.runtime.workers.context import ScenarioContext
 
 __tracebackhide__ = True
 
 _TICK_SECONDS = 0.1
-_IDLE_SECONDS = 0.25
-_UNANSWERED_SECONDS = 2.0
+_QUIET_SECONDS = 0.25
 _SURVEY_SECONDS = 2.0
+
+
+@dataclass(eq=False)
+class _Wait:
+    task: asyncio.Task[Any]
+    what: str
+    began: float
+    jumps_before: int
+    tasks_before: int
 
 
 class Watchdog:
     """Cancels the waiting tasks when a problem turns up, and they raise that problem instead."""
 
-    def __init__(self, context: ScenarioContext, surveyor: Surveyor, timeout: float) -> None:
-        self._context = context
-        self._journal = context.journal
-        self._surveyor = surveyor
-        self._timeout = timeout
-        self._owner: asyncio.Task[Any] | None = None
-        self._waits: dict[object, tuple[asyncio.Task[Any], str, float]] = {}
-        self._cancelled: set[asyncio.Task[Any]] = set()
-        self._task: asyncio.Task[None] | None = None
+    def __init__(self, context: ScenarioContext) -> None:
         self.delivered = False
         """Whether the test has been told of the problem."""
+        self._context = context
+        self._state = context.state
+        self._alarm = context.state.alarm
+        self._owner = asyncio.current_task()
+        self._surveyor: Surveyor | None = None
+        self._waits: list[_Wait] = []
+        self._cancelled: set[asyncio.Task[Any]] = set()
+        self._tasks: list[asyncio.Task[None]] = []
+        self._last_event = self._last_step = (0, self._state.stopwatch.read())
+        """A counter's value, and the stopwatch's reading when it was first seen to have it."""
 
     def start(self) -> None:
-        """Watch over the current task."""
-        self._owner = asyncio.current_task()
-        self._task = asyncio.create_task(self._watch())
+        """Watch over the task that made this."""
+        self._tasks.append(asyncio.create_task(self._watch()))
+
+    def start_surveys(self, surveyor: Surveyor, *more: Callable[[], Awaitable[None]]) -> None:
+        """Also look for problems in the histories, and run more watchers until `stop`."""
+        self._surveyor = surveyor
+        watchers = (lambda: self._survey(surveyor), *more)
+        self._tasks += [asyncio.create_task(self._guarded(watcher)) for watcher in watchers]
 
     async def stop(self) -> None:
         """Stop watching."""
-        if self._task is not None:
-            self._task.cancel()
-            await asyncio.wait([self._task])
+        for task in self._tasks:
+            task.cancel()
+        if self._tasks:
+            await asyncio.wait(self._tasks)
 
-    def interrupted(self) -> BaseException | None:
+    def cause_of(self, error: BaseException) -> BaseException | None:
+        """The problem that this error in the test only echoes, if there is one."""
+        if isinstance(error, asyncio.CancelledError):
+            return self._interrupted()
+        is_echo = isinstance(error, Exception) and not self.delivered
+        return (self._alarm.problem or self._context.server.death()) if is_echo else None
+
+    @contextlib.asynccontextmanager
+    async def waiting(self, what: str) -> AsyncIterator[None]:
+        """Give a wait its limits, and turn an interruption into its cause."""
+        self._alarm.require_own_loop()
+        task, progress = asyncio.current_task(), self._state.progress
+        assert task is not None
+        self._raise_problem()
+        now = self._state.stopwatch.read()
+        self._waits.append(wait := _Wait(task, what, now, progress.jumps, progress.workflow_tasks))
+        try:
+            try:
+                yield
+            except Exception as error:
+                # An error in the test is most often the echo of a problem that is already known.
+                await self._blame_server_for(error)
+                if self._alarm.problem is None:
+                    raise
+        except asyncio.CancelledError:
+            if self._interrupted() is None:
+                raise
+        finally:
+            self._waits.remove(wait)
+            self._last_event = (progress.events, self._state.stopwatch.read())
+        self._raise_problem()
+
+    def _interrupted(self) -> BaseException | None:
         """The problem, if the current task's cancellation came from here."""
         task = asyncio.current_task()
         if task is None or task not in self._cancelled:
@@ -58,146 +104,102 @@ class Watchdog:
         self._cancelled.discard(task)
         task.uncancel()
         self.delivered = True
-        return self._journal.problem
-
-    def cause_of(self, error: BaseException) -> BaseException | None:
-        """The problem that this error in the test only echoes, if there is one."""
-        if isinstance(error, asyncio.CancelledError):
-            return self.interrupted()
-        is_echo = isinstance(error, Exception) and not self.delivered
-        return (self._journal.problem or self._context.server.death()) if is_echo else None
-
-    @contextlib.asynccontextmanager
-    async def waiting(self, what: str) -> AsyncIterator[None]:
-        """Give a wait its deadline, and turn an interruption into its cause."""
-        task, token = asyncio.current_task(), object()
-        assert task is not None
-        self._raise_problem()
-        self._waits[token] = (task, what, time.monotonic() + self._timeout)
-        try:
-            yield
-        except asyncio.CancelledError:
-            if self.interrupted() is None:
-                raise
-        except Exception:
-            # An error in the test is most often the echo of a problem that is already known.
-            if death := self._context.server.death():
-                self._journal.fail(death)
-            if self._journal.problem is None:
-                raise
-        finally:
-            del self._waits[token]
-        self._raise_problem()
+        return self._alarm.problem
 
     def _raise_problem(self) -> None:
-        if self._journal.problem is not None:
+        if self._alarm.problem is not None:
             self.delivered = True
-            raise self._journal.problem from None
+            raise self._alarm.problem from None
 
-    async def waits_for_ever(self, run: LiveRun, what: str) -> Finding:
-        """The finding for a run that only a message could wake, with the line where it waits."""
-        waiting = [member for member in run.family() if not member.closed] or [run.latest]
-        location, frames = users_frames("\n".join([await self._stack(r) for r in waiting[:4]]))
-        held = [rule.name for rule in self._context.stubs.rules if rule.held]
-        likely = "a signal or update that the test never sends, or a condition that nothing sets"
-        if held:
-            likely = f"the stub of {held[0]} is holding a call: release it first"
-        elif down := self._context.pool.down_queues():
-            likely = f"the workers of {', '.join(down)} are stopped: call kit.start_workers()"
-        return Finding(
-            "hang/waits-forever",
-            f"{what} will never come: {run.workflow_type} has no timer or step left to wake it",
-            places=tuple(
-                Place("waits", r.workflow_id, r.run_id, len(r.events), r.workflow_type)
-                for r in waiting[:4]
-            ),
-            location=location,
-            likely=likely,
-            detail=frames,
-        )
+    async def _blame_server_for(self, error: Exception) -> None:
+        server = self._context.server
+        if self._alarm.problem is None and (
+            failure := await server.failure() if is_unanswered(error) else server.death()
+        ):
+            self._alarm.fail(failure)
 
-    async def _stack(self, run: LiveRun) -> str:
+    async def _guarded(self, work: Callable[[], Awaitable[None]]) -> None:
         try:
-            async with asyncio.timeout(0.2 if self._context.pool.down_queues() else 3):
-                return str(await self._context.handle(run).query(STACK_QUERY))
-        except Exception:
-            return ""
+            await work()
+        except Exception as error:
+            await self._blame_server_for(error)
+            self._alarm.fail(error)
 
     async def _watch(self) -> None:
-        journal, next_survey = self._journal, time.monotonic() + _SURVEY_SECONDS
-        surveyed = -1
-        while journal.problem is None:
+        alarm = self._alarm
+        while alarm.problem is None:
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(_TICK_SECONDS):
-                    await journal.alarm.wait()
-            journal.alarm.clear()
-            began = time.monotonic()
-            idle = began - journal.last_progress
-            try:
-                if death := self._context.server.death():
-                    raise death
-                newly_idle = idle > _IDLE_SECONDS and surveyed != journal.progress
-                if journal.problem is None and (
-                    journal.suspicious or newly_idle or began > next_survey
-                ):
-                    journal.suspicious, surveyed = False, journal.progress if newly_idle else -1
-                    async with asyncio.timeout(self._timeout):
-                        await self._check_updates(await self._surveyor.look(stalled=newly_idle))
-                    # With a thousand runs a survey is slow, and must not crowd out the work.
-                    next_survey = began + max(_SURVEY_SECONDS, 10 * (time.monotonic() - began))
-                await self._check_deadlines()
-            except Exception as error:
-                journal.fail(self._context.server.death() or error)
-        self._cancelled = {task for task, _, _ in self._waits.values()}
+                    await alarm.ringing.wait()
+            if death := self._context.server.death():
+                alarm.fail(death)
+            elif alarm.problem is None:
+                await self._guarded(self._check_limits)
+        self._cancelled = {wait.task for wait in self._waits}
         if self._owner is not None and not self._cancelled and not self.delivered:
             self._cancelled.add(self._owner)
         for task in self._cancelled:
             task.cancel()
 
-    async def _check_updates(self, picture: Picture) -> None:
-        """An update does not move time, so one that waits on a timer would wait for good."""
-        journal = self._journal
-        soon = journal.now() + timedelta(seconds=_UNANSWERED_SECONDS)
-        if not self._context.server.skips_time:
-            soon += timedelta(seconds=self._timeout)
-        is_idle = time.monotonic() - journal.last_progress > _UNANSWERED_SECONDS * 0.75
-        if not is_idle or picture.busy or any(moment < soon for moment, _ in picture.due):
+    async def _survey(self, surveyor: Surveyor) -> None:
+        """Apart from `_watch`, so that a server that does not answer cannot stop the limits."""
+        stopwatch, alarm = self._state.stopwatch, self._alarm
+        next_survey, surveyed = stopwatch.read() + _SURVEY_SECONDS, -1
+        while alarm.problem is None:
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(_TICK_SECONDS):
+                    await alarm.suspicion.wait()
+            began, (events, since) = stopwatch.read(), self._last_event
+            is_quiet = events == self._state.progress.events and began - since > _QUIET_SECONDS
+            newly_quiet = is_quiet and surveyed != events
+            if alarm.suspicion.is_set() or newly_quiet or began > next_survey:
+                alarm.suspicion.clear()
+                surveyed = events if newly_quiet else -1
+                await surveyor.survey(thorough=newly_quiet)
+                # With a thousand runs a survey is slow, and must not crowd out the work.
+                next_survey = began + max(_SURVEY_SECONDS, 20 * stopwatch.since(began))
+
+    async def _check_limits(self) -> None:
+        state, now = self._state, self._state.stopwatch.read()
+        if state.progress.events != self._last_event[0]:
+            self._last_event = (state.progress.events, now)
+        if state.progress.steps != self._last_step[0]:
+            self._last_step = (state.progress.steps, now)
+        for run_id, began in state.runs.activating.copy().items():
+            stall = state.runs.by_id[run_id].stall
+            if stall and now - began > min(state.limits.patience, state.limits.timeout * 0.9):
+                self._alarm.fail(stall)
+                return
+        for wait in self._waits:
+            if limit := self._exceeded(wait, now):
+                await self._give_up(wait.what, limit, wait.task)
+                return
+        if self._owner and not self._waits and now - self._last_event[1] > state.limits.timeout:
+            limit = f"{state.limits.timeout:g} real seconds without progress"
+            await self._give_up("the test", limit, self._owner)
+
+    def _exceeded(self, wait: _Wait, now: float) -> str | None:
+        """The limit that a wait has used up, in words."""
+        limits, progress = self._state.limits, self._state.progress
+        if now - wait.began <= limits.timeout:
+            return None
+        if now - self._last_step[1] > limits.timeout:
+            return f"{limits.timeout:g} real seconds without progress"
+        if (jumps := progress.jumps - wait.jumps_before) > limits.jumps:
+            return f"{jumps:,} time jumps (the limit is {limits.jumps:,})"
+        if (tasks := progress.workflow_tasks - wait.tasks_before) > limits.workflow_tasks:
+            return f"{tasks:,} workflow tasks (the limit is {limits.workflow_tasks:,})"
+        if now - wait.began > limits.whole_wait:
+            return f"{limits.whole_wait:g} real seconds in all"
+        return None
+
+    async def _give_up(self, what: str, limit: str, task: asyncio.Task[Any]) -> None:
+        if failure := await self._context.server.failure():
+            self._alarm.fail(failure)
             return
-        only_the_test_waits = {task for task, _, _ in self._waits.values()} == {self._owner}
-        if self._context.pool.down_queues() and not only_the_test_waits:
-            return  # The test is free to end the outage.
-        for _, request, attempt in list(journal.requests.values()):
-            run = journal.newest.get((request.namespace, request.workflow_id))
-            if request.kind == "update" and attempt is None and run is not None:
-                finding = await self.waits_for_ever(run, f"the answer to update {request.name}")
-                journal.fail(finding)
-
-    async def _check_deadlines(self) -> None:
-        now = time.monotonic()
-        overdue = [what for _, what, deadline in self._waits.values() if deadline < now]
-        if not self._waits and now - self._journal.last_progress > self._timeout:
-            overdue = ["the test"]
-        if overdue:
-            busy: Sequence[str] = ()
-            with contextlib.suppress(Exception):
-                async with asyncio.timeout(2):
-                    busy = (await self._surveyor.look()).busy
-            self._journal.fail(await self._timed_out(overdue[0], busy))
-
-    async def _timed_out(self, what: str, busy: Sequence[str]) -> Finding:
-        working = [attempt for attempt in self._journal.live_attempts if attempt.working]
-        stack = "".join(stack_of(attempt.task) for attempt in working[:3] if attempt.task)
-        if any(attempt.threaded for attempt in working):
-            stack += stacks_of_activity_threads()
-        if not stack and what != "the test":
-            stack = "\n".join(
-                [await self._stack(r) for r in list(self._journal.open_runs.values())[:3]]
-            )
-        location, frames = users_frames(stack or (stack_of(self._owner) if self._owner else ""))
-        return Finding(
-            "hang/deadline",
-            f"{what} did not finish within {self._timeout:g} real seconds",
-            location=location,
-            likely="a step or a loop of timers that never ends; if it is slow, raise `timeout`",
-            detail="".join(f"{line}\n" for line in busy[:10]) + frames,
-        )
+        outlook = assess(self._surveyor.snapshot()) if self._surveyor else Outlook()
+        if self._surveyor and outlook.unpolled:
+            self._surveyor.report(outlook.unpolled[0])
+            return
+        busy = [why for why, _ in outlook.busy]
+        self._alarm.fail(await overdue(self._context, what, limit, busy, task))

@@ -5,23 +5,30 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import secrets
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from temporalio.api.common.v1 import WorkflowExecution
+from temporalio.api.nexus.v1 import Endpoint
+from temporalio.api.operatorservice.v1 import DeleteNexusEndpointRequest
 from temporalio.api.workflowservice.v1 import (
     DeleteWorkflowExecutionRequest,
     DescribeNamespaceRequest,
 )
 from temporalio.client import Client, WorkflowExecutionStatus
-from temporalio.common import SearchAttributeKey
+from temporalio.common import SearchAttributeKey, WorkflowIDReusePolicy
 from temporalio.envconfig import ClientConfig
 from temporalio.service import RPCError, RPCStatusCode
 
 from tenantkit.model.errors import ServerError, UsageError
-from tenantkit.runtime.servers.local import RPC_TIMEOUT, Server
+from tenantkit.runtime.servers.base import Server, TaskCheck, Workarounds
+from tenantkit.runtime.state.runs import LiveRun
+from tenantkit.runtime.state.scenario_state import ScenarioState
+from tenantkit.sdk.private import Completion, variants
 from tenantkit.sdk.runtime import quiet_runtime
 from tenantkit.settings import Settings
+
+_REACHING_OUT = ("signal_external_workflow_execution", "request_cancel_external_workflow_execution")
 
 
 class Cluster(Server):
@@ -33,6 +40,7 @@ class Cluster(Server):
         self._connection: dict[str, Any] = dict(ClientConfig.load_client_connect_config())
         self._connection.pop("namespace", None)
         self._plain_clients: dict[str, Client] = {}
+        self._endpoints: list[Endpoint] = []
         # Taking these from the environment's defaults could aim a test at production.
         if not settings.namespaces:
             raise UsageError("name the namespaces set aside for tests, with --tenantkit-namespace")
@@ -54,7 +62,7 @@ class Cluster(Server):
             client = self._plain_clients[namespace] = await self.connect(namespace, {})
             try:
                 await client.workflow_service.describe_namespace(
-                    DescribeNamespaceRequest(namespace=namespace), timeout=RPC_TIMEOUT
+                    DescribeNamespaceRequest(namespace=namespace), timeout=self.limits.rpc
                 )
             except RPCError as error:
                 raise ServerError(f"namespace {namespace!r} cannot be used: {error}") from None
@@ -62,7 +70,7 @@ class Cluster(Server):
     async def connect(self, namespace: str, options: Mapping[str, Any]) -> Client:
         arguments = {**options, **self._connection, "namespace": namespace}
         try:
-            async with asyncio.timeout(RPC_TIMEOUT.total_seconds()):
+            async with asyncio.timeout(self.limits.rpc.total_seconds()):
                 return await Client.connect(runtime=quiet_runtime(), **arguments)
         except (RuntimeError, TimeoutError) as error:
             raise ServerError(
@@ -71,10 +79,20 @@ class Cluster(Server):
                 "check TEMPORAL_ADDRESS and the TLS and API-key settings"
             ) from None
 
+    def error(self, problem: str) -> ServerError:
+        return ServerError(f"the Temporal server at {self._connection['target_host']} {problem}")
+
+    def workarounds(self, state: ScenarioState) -> Workarounds:
+        return _ForeignWorkflows(self, state)
+
+    async def create_endpoint(self, name: str, namespace: str, queue: str) -> Endpoint:
+        self._endpoints.append(await super().create_endpoint(name, namespace, queue))
+        return self._endpoints[-1]
+
     async def claim(self, namespace: str, workflow_id: str) -> None:
         handle = self._plain_clients[namespace].get_workflow_handle(workflow_id)
         try:
-            description = await handle.describe(rpc_timeout=RPC_TIMEOUT)
+            description = await handle.describe(rpc_timeout=self.limits.rpc)
         except RPCError as error:
             if error.status == RPCStatusCode.NOT_FOUND:
                 return
@@ -86,12 +104,18 @@ class Cluster(Server):
                 "is left alone. Give each test run a namespace of its own, or end that workflow."
             )
 
-    async def clean_up(self, workflows: Sequence[tuple[str, str, str]]) -> None:
+    async def clean_up(self, runs: Sequence[LiveRun]) -> None:
+        for endpoint in self._endpoints:
+            service = self._plain_clients[endpoint.spec.target.worker.namespace].operator_service
+            request = DeleteNexusEndpointRequest(id=endpoint.id, version=endpoint.version)
+            with contextlib.suppress(RPCError):
+                await service.delete_nexus_endpoint(request, timeout=self.limits.rpc)
+        workflows = [(run.namespace, run.workflow_id, run.run_id) for run in runs]
         # Newest first, and by id for the chain: a run may have continued as new unseen.
         for namespace, workflow_id in dict.fromkeys(run[:2] for run in reversed(workflows)):
             with contextlib.suppress(RPCError):
                 handle = self._plain_clients[namespace].get_workflow_handle(workflow_id)
-                last = await handle.describe(rpc_timeout=RPC_TIMEOUT)
+                last = await handle.describe(rpc_timeout=self.limits.rpc)
                 if last.task_queue.endswith(self.suffix):
                     workflows = [*workflows, (namespace, workflow_id, last.run_id)]
         for namespace, workflow_id, run_id in dict.fromkeys(workflows):
@@ -100,12 +124,54 @@ class Cluster(Server):
     async def _remove(self, client: Client, workflow_id: str, run_id: str) -> None:
         with contextlib.suppress(RPCError):  # Most have closed already.
             handle = client.get_workflow_handle(workflow_id, run_id=run_id)
-            await handle.terminate(reason="the tenantkit test ended", rpc_timeout=RPC_TIMEOUT)
+            await handle.terminate(reason="the tenantkit test ended", rpc_timeout=self.limits.rpc)
         with contextlib.suppress(RPCError):  # Where deleting is not allowed, retention does it.
             execution = WorkflowExecution(workflow_id=workflow_id, run_id=run_id)
             await client.workflow_service.delete_workflow_execution(
                 DeleteWorkflowExecutionRequest(
                     namespace=client.namespace, workflow_execution=execution
                 ),
-                timeout=RPC_TIMEOUT,
+                timeout=self.limits.rpc,
             )
+
+
+class _ForeignWorkflows(Workarounds):
+    """Keeps a workflow's own commands from other people's workflows."""
+
+    def __init__(self, cluster: Cluster, state: ScenarioState) -> None:
+        self._cluster = cluster
+        self._state = state
+        self._cleared: set[tuple[str, str]] = set()
+
+    def check_task(
+        self, run: LiveRun, completion: Completion, *, can_wait: bool
+    ) -> TaskCheck | None:
+        unknown = [
+            target
+            for target in _targets(run.namespace, completion)
+            if target not in self._state.runs.newest and target not in self._cleared
+        ]
+        # A task that cannot wait is failed. Its check clears the way for the retry, and no further.
+        self._cleared.difference_update(_targets(run.namespace, completion) if not unknown else ())
+        return self._claim(unknown, remember=not can_wait) if unknown else None
+
+    async def _claim(self, workflows: Sequence[tuple[str, str]], *, remember: bool) -> bool:
+        for namespace, workflow_id in workflows:
+            if namespace not in self._cluster.clients:
+                raise UsageError(f"{workflow_id} is in {namespace}, which this test may not use")
+            await self._cluster.claim(namespace, workflow_id)
+        self._cleared.update(workflows if remember else ())
+        return True
+
+
+def _targets(namespace: str, completion: Completion) -> Iterator[tuple[str, str]]:
+    """The namespace and id of each workflow that the commands would signal, cancel or replace."""
+    for kind, command in variants(completion.successful.commands):
+        replaces = (
+            kind == "start_child_workflow_execution"
+            and command.workflow_id_reuse_policy == WorkflowIDReusePolicy.TERMINATE_IF_RUNNING
+        )
+        if replaces or kind in _REACHING_OUT:
+            target = command if replaces else command.workflow_execution
+            if target.workflow_id:
+                yield target.namespace or namespace, target.workflow_id

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import os
 import platform
 import shutil
 import sys
 import sysconfig
+import uuid
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,18 +17,24 @@ import temporalio
 from temporalio.testing import WorkflowEnvironment
 
 from tenantkit.model.errors import ServerError
+from tenantkit.runtime.state.limits import Limits
+from tenantkit.sdk.private import PARTIAL_DOWNLOAD
 from tenantkit.sdk.runtime import quiet_runtime
 
 _TEST_SERVER = "temporal-test-server"
-_DOWNLOAD_SECONDS = 120
-_TEST_SERVER_REMEDY = (
-    "install `tenantkit[offline]`, or point TENANTKIT_TEST_SERVER or --tenantkit-test-server at "
-    "the temporal-test-server program for this platform; then run `tenantkit doctor`"
+_POINT_AT_IT = (
+    "point TENANTKIT_TEST_SERVER or --tenantkit-test-server at the temporal-test-server program "
+    "for this platform; then run `tenantkit doctor`"
 )
+_SYSTEMS_WITH_A_WHEEL = ("Linux", "Darwin")
+_MACHINES_WITH_A_WHEEL = ("x86_64", "aarch64", "arm64")
+_FAILED_DOWNLOAD = "failed-download.txt"
 _DEV_SERVER_REMEDY = (
     "put Temporal's CLI on PATH as `temporal` (conda-forge has it as temporalio-cli), "
     "or point TENANTKIT_DEV_SERVER at it"
 )
+
+_PROCESS_ID = uuid.uuid4().hex
 
 
 @dataclass(frozen=True)
@@ -49,24 +57,23 @@ class Binary:
         return ServerError(f"the Temporal server {problem}{lines}")
 
 
-async def find_test_server(given: str | None) -> Binary:
+async def find_test_server(given: str | None, limits: Limits | None = None) -> Binary:
     """The given path, else beside the interpreter or on PATH, else the SDK's download."""
+    remedy = f"install `tenantkit[offline]`, or {_POINT_AT_IT}" if _has_wheel() else _POINT_AT_IT
     if given:
         path = shutil.which(given) or os.path.expanduser(given)  # noqa: ASYNC240
-        return Binary(path, "from the option or TENANTKIT_TEST_SERVER", _TEST_SERVER_REMEDY)
+        return Binary(path, "from the option or TENANTKIT_TEST_SERVER", remedy)
     beside = os.pathsep.join([os.path.dirname(sys.executable), sysconfig.get_path("scripts")])
     for found, folders in (("beside the interpreter", beside), ("on PATH", None)):
         if installed := shutil.which(_TEST_SERVER, path=folders):
-            return Binary(installed, found, _TEST_SERVER_REMEDY)
+            return Binary(installed, found, remedy)
     cache = cache_folder()
     if _downloaded(cache) is None:
-        try:
-            await download_test_server(cache)
-        except Exception as error:
-            missing = Binary(str(cache), "the download cache", _TEST_SERVER_REMEDY)
-            problem = "is not installed, and the SDK could not download it"
-            raise missing.error(problem, str(error) or type(error).__name__) from None
-    return Binary(str(_downloaded(cache)), "in the download cache", _TEST_SERVER_REMEDY)
+        error = _failure_in_this_session(cache) or await _download(cache, limits or Limits())
+        if _downloaded(cache) is None:
+            missing = Binary(str(cache), "the download cache", remedy)
+            raise missing.error("is not installed, and the SDK could not download it", error)
+    return Binary(str(_downloaded(cache)), "in the download cache", remedy)
 
 
 def find_dev_server() -> Binary:
@@ -86,13 +93,54 @@ def cache_folder() -> Path:
 async def download_test_server(folder: Path) -> None:
     """The SDK downloads only as part of starting a server, so start one and stop it."""
     folder.mkdir(parents=True, exist_ok=True)  # noqa: ASYNC240
-    async with asyncio.timeout(_DOWNLOAD_SECONDS):
-        environment = await WorkflowEnvironment.start_time_skipping(
-            download_dest_dir=str(folder), runtime=quiet_runtime()
-        )
+    environment = await WorkflowEnvironment.start_time_skipping(
+        download_dest_dir=str(folder), runtime=quiet_runtime()
+    )
     await environment.shutdown()
 
 
+async def _download(folder: Path, limits: Limits) -> str:
+    """Gives what went wrong. The file may be there all the same, if only its start was slow."""
+    error = ""
+    try:
+        async with asyncio.timeout(limits.download):
+            try:
+                await download_test_server(folder)
+            except Exception as raised:
+                error = str(raised) or type(raised).__name__
+            # The SDK gives another process's download only 20 seconds.
+            while _downloaded(folder) is None and _is_downloading(folder):  # noqa: ASYNC110
+                await asyncio.sleep(0.05)
+    except TimeoutError:
+        error = f"the download took over {limits.download:g} seconds"
+    if _downloaded(folder) is None:
+        with contextlib.suppress(OSError):
+            (folder / _FAILED_DOWNLOAD).write_text(f"{_session()}\n{error}", encoding="utf-8")
+    return error
+
+
+def _failure_in_this_session(folder: Path) -> str:
+    """Behind a firewall that drops packets, every test would otherwise wait out the download."""
+    with contextlib.suppress(OSError):
+        session, _, error = (folder / _FAILED_DOWNLOAD).read_text("utf-8").partition("\n")
+        if session == _session():
+            return error
+    return ""
+
+
+def _session() -> str:
+    return os.getenv("PYTEST_XDIST_TESTRUNUID") or _PROCESS_ID
+
+
+def _has_wheel() -> bool:
+    system, machine = platform.system(), platform.machine()
+    return system in _SYSTEMS_WITH_A_WHEEL and machine in _MACHINES_WITH_A_WHEEL
+
+
+def _is_downloading(folder: Path) -> bool:
+    return any(folder.glob(f"{_TEST_SERVER}*{PARTIAL_DOWNLOAD}"))
+
+
 def _downloaded(folder: Path) -> Path | None:
-    complete = (p for p in folder.glob(f"{_TEST_SERVER}*") if p.suffix != ".downloading")
+    complete = (p for p in folder.glob(f"{_TEST_SERVER}*") if p.suffix != PARTIAL_DOWNLOAD)
     return max(complete, default=None)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import difflib
 import inspect
 import re
@@ -10,6 +11,7 @@ import traceback
 from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 from threading import get_ident
+from typing import Any
 
 import temporalio
 from temporalio.api.enums.v1 import WorkflowTaskFailedCause
@@ -21,19 +23,18 @@ from tenantkit.model.fault import INJECTED
 from tenantkit.model.trace import Call, FaultRecord
 from tenantkit.model.verdict import Finding, Place
 from tenantkit.replay.locate import format_line, is_users
-from tenantkit.runtime.state.recorder import LiveRun
-from tenantkit.runtime.state.source_lines import line_of_step
+from tenantkit.runtime.state.runs import LiveRun, line_of_step
+from tenantkit.sdk.private import NONDETERMINISM, awaited_frames
 
 _FRAME = re.compile(r'  File "(?P<file>.+?)", line (?P<line>\d+).*\n(?:    .*\n?)*')
 _SDK = str(Path(temporalio.__file__).parent)
-_SUITES = str(Path(__file__).parents[2] / "suites")
 # The server fails a task for these reasons in the normal course of things, and retries it.
 _ROUTINE = ("UNHANDLED_COMMAND", "RESET_", "FORCE_CLOSE", "FAILOVER")
 
 
 def users_frames(stack: str) -> tuple[str | None, str]:
     """The innermost `file:line` of the user's in a printed stack, and just the user's frames."""
-    frames = [match for match in _FRAME.finditer(stack + "\n") if _is_users(match["file"])]
+    frames = [match for match in _FRAME.finditer(stack + "\n") if is_users(match["file"])]
     if not frames:
         return None, ""
     # The line that calls a library says more than the library's own.
@@ -45,9 +46,15 @@ def users_frames(stack: str) -> tuple[str | None, str]:
 def caller() -> str:
     """The `file:line` of the user's code that called into the harness."""
     for frame, line in traceback.walk_stack(inspect.currentframe()):
-        if _is_users(frame.f_code.co_filename):
+        if is_users(frame.f_code.co_filename):
             return format_line((frame.f_code.co_filename, line)) or ""
     return ""
+
+
+def stack_of(task: asyncio.Task[Any]) -> str:
+    """Where a task waits, as a traceback prints it."""
+    frames = ((frame, frame.f_lineno) for frame in awaited_frames(task))
+    return "".join(traceback.StackSummary.extract(frames).format())
 
 
 def stacks_of_activity_threads() -> str:
@@ -86,7 +93,7 @@ async def failed_task(
     likely = "Temporal retries the task for ever: fix the code, or raise ApplicationError to fail"
     if any(fault.kind == "malformed" for fault in faults):
         likely = "the workflow cannot survive the malformed result that the test injected"
-    if "NON_DETERMINISTIC" in cause or "TMPRL1100" in summary:
+    if "NON_DETERMINISTIC" in cause or NONDETERMINISM in summary:
         likely = "the workflow's code no longer matches its history: use workflow.patched"
     return Finding(
         "hang/workflow-task-failed",
@@ -95,6 +102,29 @@ async def failed_task(
         location=location,
         likely=likely,
         detail=detail,
+    )
+
+
+def stalled_task(run: LiveRun) -> Finding:
+    """The finding for workflow code that does not yield, where the history says no more."""
+    return Finding(
+        "hang/workflow-task-failed",
+        f"{run.workflow_type} cannot go on: the SDK takes its workflow task for a deadlock",
+        places=(Place("found", run.workflow_id, run.run_id, None, "workflow task"),),
+        likely="a loop that never awaits, or a blocking call that belongs in an activity",
+    )
+
+
+def unknown_endpoint(run: LiveRun, name: str, operation: str, known: Collection[str]) -> Finding:
+    """The finding for a Nexus operation whose endpoint the server does not have."""
+    return Finding(
+        "hang/unknown-endpoint",
+        f"{run.workflow_type} calls the Nexus endpoint {name!r}, which does not exist."
+        f"{did_you_mean(name, known)}",
+        places=(Place("found", run.workflow_id, run.run_id, None, operation),),
+        location=line_of_step(run, operation),
+        likely=f"declare it with nexus_endpoints={{{name!r}: TASK_QUEUE}}, "
+        f"or stub the operation with kit.stub({operation!r})",
     )
 
 
@@ -112,13 +142,13 @@ def unregistered(
 
 
 def unpolled_queue(
-    run: LiveRun, event: HistoryEvent, name: str, queue: str, polled: Collection[str]
+    run: LiveRun, event_id: int, name: str, queue: str, polled: Collection[str]
 ) -> Finding:
     """The finding for a task on a queue without a worker."""
     return Finding(
         "hang/unpolled-queue",
         f"no worker takes {name} from task queue {queue}.{did_you_mean(queue, polled)}",
-        places=(Place("found", run.workflow_id, run.run_id, event.event_id, name),),
+        places=(Place("found", run.workflow_id, run.run_id, event_id, name),),
         location=line_of_step(run, name) or line_of_step(run.parent, name),
         likely=f"add a worker for it, or stub the step; workers poll {', '.join(sorted(polled))}",
     )
@@ -137,5 +167,13 @@ def endless_retry(call: Call, error: BaseException, otherwise_at: str | None) ->
     )
 
 
-def _is_users(file: str) -> bool:
-    return is_users(file) and not file.startswith(_SUITES)
+def endless_operation(run: LiveRun, name: str, attempts: int, error: str) -> Finding:
+    """The finding for a Nexus operation whose handler keeps failing, which the server retries."""
+    return Finding(
+        "hang/endless-retry",
+        f"the Nexus operation {name} has failed {attempts} times, and the server retries it still",
+        places=(Place("found", run.workflow_id, run.run_id, None, name),),
+        location=line_of_step(run, name),
+        likely="fix its handler, raise OperationError there, or set schedule_to_close_timeout",
+        detail=error,
+    )

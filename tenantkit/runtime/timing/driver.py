@@ -1,49 +1,67 @@
-"""Moving time: by jumps on the time-skipping server, by waiting on any other."""
+"""Going from one moment at which nothing can run to the next thing that falls due."""
 
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import heapq
 import inspect
 import itertools
-import time
-from collections.abc import Callable
-from datetime import UTC, datetime, timedelta
-
-from google.protobuf.duration_pb2 import Duration
-from google.protobuf.empty_pb2 import Empty
-from temporalio.api.testservice.v1 import SleepRequest
-from temporalio.service import RPCError, RPCStatusCode, TestService
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from datetime import datetime, timedelta
 
 from tenantkit.model.errors import NeedsTimeSkipping, UsageError
-from tenantkit.runtime.servers.local import RPC_TIMEOUT
-from tenantkit.runtime.state.pending import earliest
-from tenantkit.runtime.state.recorder import Journal, LiveRun, log
-from tenantkit.runtime.timing.survey import Picture, Surveyor
+from tenantkit.runtime.servers.base import Timekeeper
+from tenantkit.runtime.state.background import Background, active, is_library, users_work
+from tenantkit.runtime.state.clock import earliest
+from tenantkit.runtime.state.runs import LiveRun
+from tenantkit.runtime.state.scenario_state import ScenarioState
+from tenantkit.runtime.timing.idle import Outlook
+from tenantkit.runtime.timing.survey import Surveyor
 
-_SHORTEST_PROBE = timedelta(milliseconds=40)
-_LONGEST_PROBE = timedelta(milliseconds=640)
-_PROBE_THAT_PROVES_A_LEAK = timedelta(milliseconds=160)
+__tracebackhide__ = True
+
 _CROWD = 50
 # If a step is held in the middle of such a jump, this much at most passes in real time.
 _CROWD_SPAN = timedelta(seconds=2)
-_IMPATIENT_SECONDS = 1.0
-_HOPELESS_SECONDS = 1.5
 _LONGEST_LOCAL_HOLD = timedelta(seconds=5)
-__tracebackhide__ = True
+_POLL_SECONDS = 0.005
+_MOST_POLLS_BETWEEN_SURVEYS = 64
 
-LONGEST_REAL_WAIT = timedelta(seconds=30)
+
+@dataclass(frozen=True)
+class Unreached:
+    """Why moving time did not bring about what was awaited."""
+
+    gave_up: str | None = None
+    """What might still have, in words. None if nothing anywhere could."""
 
 
-class Clock:
-    """Goes from one moment at which nothing can run to the next thing that falls due."""
+@dataclass
+class _Stretch:
+    """A part of a wait in which nothing happened to the runs that are awaited."""
 
-    def __init__(self, journal: Journal, surveyor: Surveyor) -> None:
-        self._journal = journal
+    mark: object
+    began: float
+    began_at: datetime
+    jumps: int = 0
+
+
+class TimeDriver:
+    """Any number of tasks may wait on it at once. They take turns to move time."""
+
+    def __init__(self, state: ScenarioState, surveyor: Surveyor, timekeeper: Timekeeper) -> None:
+        self.last_used = 0.0
+        """The stopwatch's reading when a wait last ended."""
+        self.waits = 0
+        self._state = state
         self._surveyor = surveyor
+        self._timekeeper = timekeeper
         self._turn = asyncio.Lock()
         self._callbacks: list[tuple[datetime, int, Callable[[], object]]] = []
         self._callback_order = itertools.count()
+        self._libraries: set[Background] = set()
 
     @property
     def unfired(self) -> int:
@@ -54,74 +72,175 @@ class Clock:
         """Run the callback when time is moved to or past this moment."""
         heapq.heappush(self._callbacks, (moment, next(self._callback_order), callback))
 
+    def ignore_running_libraries(self) -> None:
+        """Take it that what libraries have started so far will send no message to a workflow."""
+        self._libraries = set(filter(is_library, users_work()))
+
+    def others_at_work(self) -> set[Background]:
+        """The user's tasks and threads that may yet act without time being moved."""
+        waiting = {request.task for request in self._state.requests if request.kind == "update"}
+        return active(users_work() - self._libraries - waiting)
+
     async def settle(self, *, patient: bool = True) -> None:
-        """Wait until nothing can run, or if not patient for a moment at most."""
-        async with self._turn:
-            await self._settle(lambda: not patient)
+        """Wait until nothing can run. If not patient, leave behind what may never end."""
+        limits, began = self._state.limits, self._state.stopwatch.read()
+
+        def is_enough(outlook: Outlook | None) -> bool:
+            only_work = outlook is not None and 0 < outlook.working == len(outlook.busy)
+            limit = limits.grace if only_work else min(limits.patience, limits.timeout / 2)
+            return not patient and self._state.stopwatch.since(began) > limit
+
+        with self._in_use():
+            async with self._turn:
+                await self._settle(is_enough)
 
     async def advance(self, length: timedelta) -> None:
         """Settle, move time on by this much, and settle again."""
-        target = None
-        while True:
-            await self._fire_callbacks()
-            async with self._turn:
-                await self._settle(lambda: False)
-                if target is None:
-                    target = self._journal.now() + length
-                    self._check_reachable(target)
-                if self._journal.now() >= target and not self._callback_is_due():
-                    return
-                picture = await self._surveyor.look()
-                await self._jump(self._next_stop(picture, target), picture)
+        clock, target = self._state.clock, None
+        with self._in_use():
+            while True:
+                await self._fire_callbacks()
+                async with self._turn:
+                    outlook = await self._settle(lambda _: False)
+                    if target is None:
+                        target = clock.now() + length
+                        self._timekeeper.check_reachable(target)
+                    if clock.now() >= target and not self._callback_is_due():
+                        return
+                    outlook = outlook or (await self._surveyor.survey())[0]
+                    self._state.progress.jumps += 1
+                    await self._jump(self._next_stop(outlook, target), outlook)
 
     async def run_until(
         self, done: Callable[[], bool], focus: LiveRun, *, settled: bool = False
-    ) -> bool:
-        """Move time only as far as it takes for `done`. False if no time would be enough.
-
-        Once `focus` and its family have nothing due, other runs' timers may still free it,
-        but they get only a short real time in which to end some run or to wake it.
-        """
-        hope, hopeful_at = None, time.monotonic()
-        while not done():
-            await self._fire_callbacks()
-            async with self._turn:
-                if done():
-                    break
-                await self._settle(done)
-                picture = await self._surveyor.look()
-                if done():
-                    break
-                family = set(focus.family())
-                state = (self._surveyor.poller.runs_ended, [len(run.events) for run in family])
-                own_due = self._callbacks or any(run in family for _, run in picture.due)
-                if state != hope or own_due or picture.busy:
-                    hope, hopeful_at = state, time.monotonic()
-                elif time.monotonic() - hopeful_at > _HOPELESS_SECONDS:
-                    return False
-                if (due := self._next_due(picture)) is not None:
-                    self._check_reachable(due if own_due else self._journal.now())
-                    await self._jump(due, picture)
-                    continue
-            await asyncio.sleep(0.05)  # Only another task of the test can help now.
+    ) -> Unreached | None:
+        """Move time only as far as it takes for `done`, which depends on `focus` and its family."""
+        state, stretch = self._state, _Stretch(None, 0, self._state.clock.now())
+        with self._in_use():
+            while not done():
+                await self._fire_callbacks()
+                async with self._turn:
+                    outlook = None if done() else await self._settle_for(done)
+                    if outlook is None:
+                        break
+                    family = focus.family()
+                    mark = (state.runs.chains_ended, sum(len(run.tasks) for run in family))
+                    ids = {run.run_id for run in family}
+                    is_own = bool(self._callbacks) or any(i in ids for _, i in outlook.due)
+                    due = self._next_due(outlook)
+                    if mark != stretch.mark or is_own or (outlook.busy and due is None):
+                        stretch = _Stretch(mark, state.stopwatch.read(), state.clock.now())
+                    if due is not None:
+                        if is_own:
+                            self._timekeeper.check_reachable(due)
+                            state.progress.jumps += 1
+                        elif why := self._too_far(stretch, due):
+                            return Unreached(why)
+                        await self._jump(due, outlook)
+                        continue
+                    if unreached := await self._beyond_hope(stretch):
+                        return None if done() else unreached
+                await asyncio.sleep(0.05)  # Only something outside Temporal can help now.
         if settled:
             await self.settle(patient=False)
-        return True
+        return None
 
-    def _next_stop(self, picture: Picture, target: datetime) -> datetime:
+    def _too_far(self, stretch: _Stretch, due: datetime) -> str | None:
+        """Other runs' timers may lead to a message for the awaited run, but may never stop."""
+        limits = self._state.limits
+        is_overdue = self._state.stopwatch.since(stretch.began) > limits.timeout
+        if stretch.jumps >= (limits.jumps if is_overdue else limits.unrelated_jumps):
+            return f"other workflows' timers were still firing after {stretch.jumps:,} time jumps"
+        try:
+            self._timekeeper.check_reachable(self._state.clock.now() + (due - stretch.began_at))
+        except NeedsTimeSkipping:
+            return "other workflows' timers are too far off for a server that runs on real time"
+        stretch.jumps += 1
+        return None
+
+    async def _beyond_hope(self, stretch: _Stretch) -> Unreached | None:
+        """With nothing due, a task or a thread of the test may still send a message."""
+        limits, waited = self._state.limits, self._state.stopwatch.since(stretch.began)
+        if waited < limits.grace:
+            return None
+        outlook, certain = await self._surveyor.survey(thorough=True)
+        if not certain or outlook.busy or outlook.due:
+            return None
+        others = self.others_at_work()
+        if not others:
+            return Unreached()
+        if waited < min(limits.patience, limits.timeout / 2):
+            return None
+        return Unreached(f"{_name_of(min(others, key=_name_of))} was still running in this process")
+
+    @contextlib.contextmanager
+    def _in_use(self) -> Iterator[None]:
+        self.waits += 1
+        try:
+            yield
+        finally:
+            self.waits -= 1
+            self.last_used = self._state.stopwatch.read()
+
+    async def _settle_for(self, done: Callable[[], bool]) -> Outlook | None:
+        """The outlook once all is idle, or None if the wait is over by then."""
+        stopwatch, grace = self._state.stopwatch, self._state.limits.grace
+        began = stopwatch.read()
+        outlook = await self._settle(lambda _: stopwatch.since(began) > grace and done())
+        outlook = outlook or (await self._surveyor.survey())[0]
+        return None if done() else outlook
+
+    async def _settle(self, is_enough: Callable[[Outlook | None], bool]) -> Outlook | None:
+        """Gives the last outlook, unless the server's own word was all that it took."""
+        state, thorough, polls = self._state, False, 2
+        while True:
+            before, outlook, certain = state.progress.events, None, False
+            if thorough or (self._timekeeper.is_barrier and not self._surveyor.is_plain()):
+                outlook, certain = await self._surveyor.survey(thorough=thorough)
+            is_busy = outlook is not None and bool(outlook.busy)
+            if is_busy and thorough:
+                is_idle, polls = False, min(2 * polls, _MOST_POLLS_BETWEEN_SURVEYS)
+                await self._await_progress(before, polls)
+            else:
+                blocked = outlook.blocked if outlook else ()
+                is_idle = await self._timekeeper.confirm_idle(blocked, certain=certain)
+            has_moved = state.progress.events != before or bool(state.runs.activating)
+            if (is_idle and not is_busy and not has_moved) or is_enough(outlook):
+                return outlook
+            thorough = state.progress.events == before
+            polls = polls if thorough else 2
+
+    async def _await_progress(self, since: int, polls: int) -> None:
+        for _ in range(polls):
+            if self._state.progress.events == since:
+                await asyncio.sleep(_POLL_SECONDS)
+
+    async def _jump(self, moment: datetime, outlook: Outlook) -> None:
+        length = moment - self._state.clock.now()
+        if outlook.held_local and length > _LONGEST_LOCAL_HOLD:
+            raise UsageError(
+                f"time cannot jump by {length} while the local activity {outlook.held_local} is "
+                "held or takes time: its workflow task would time out. Release it first."
+            )
+        if not outlook.busy:
+            await self._timekeeper.move_towards(moment, len(outlook.blocked))
+
+    def _next_stop(self, outlook: Outlook, target: datetime) -> datetime:
         """A crowd of timers is passed in one jump, unless a blocked task needs exact stops."""
-        first = earliest(target, self._next_due(picture)) or target
-        if picture.blocked or len(picture.due) < _CROWD:
+        first = earliest(target, self._next_due(outlook)) or target
+        if outlook.blocked or len(outlook.due) < _CROWD:
             return first
-        callback = self._callbacks[0][0] if self._callbacks else None
-        return earliest(first + _CROWD_SPAN, target, callback) or target
+        return earliest(first + _CROWD_SPAN, target, self._next_callback) or target
 
-    def _next_due(self, picture: Picture) -> datetime | None:
-        callback = self._callbacks[0][0] if self._callbacks else None
-        return earliest(callback, *(moment for moment, _ in picture.due))
+    def _next_due(self, outlook: Outlook) -> datetime | None:
+        return earliest(self._next_callback, outlook.next_due)
+
+    @property
+    def _next_callback(self) -> datetime | None:
+        return self._callbacks[0][0] if self._callbacks else None
 
     def _callback_is_due(self) -> bool:
-        return bool(self._callbacks) and self._callbacks[0][0] <= self._journal.now()
+        return bool(self._callbacks) and self._callbacks[0][0] <= self._state.clock.now()
 
     async def _fire_callbacks(self) -> None:
         while self._callback_is_due():
@@ -129,121 +248,8 @@ class Clock:
             if inspect.isawaitable(result):
                 await result
 
-    def _check_reachable(self, moment: datetime) -> None:
-        """Refuse a moment that this clock cannot get to."""
 
-    async def _settle(self, good_enough: Callable[[], bool]) -> None:
-        raise NotImplementedError
-
-    async def _jump(self, moment: datetime, picture: Picture) -> None:
-        raise NotImplementedError
-
-
-class SkippingClock(Clock):
-    """The server skips only while nothing holds its lock, and each pending task holds one.
-
-    The lock is a counter. One timed unlock lifts the server's own hold; one more is needed for
-    each task that is blocked on purpose, and for each lock that the server has leaked. Every
-    unlock re-locks by itself, so even a wrong count cannot let time run away.
-    """
-
-    def __init__(self, journal: Journal, surveyor: Surveyor, service: TestService) -> None:
-        super().__init__(journal, surveyor)
-        self._service = service
-
-    async def _settle(self, good_enough: Callable[[], bool]) -> None:
-        """A short sleep that takes less real time than it asked for proves that all was idle."""
-        journal, surveyor = self._journal, self._surveyor
-        probe, stalled, began = _SHORTEST_PROBE, False, time.monotonic()
-        while True:
-            progress = journal.progress
-            needs_look = stalled or surveyor.waits_on_harness()
-            picture = await surveyor.look(stalled=stalled) if needs_look else Picture()
-            horizon = journal.now() + probe
-            lasting = [until for until in picture.blocked if until is None or until > horizon]
-            real_start = time.monotonic()
-            await self._sleep(probe, len(lasting))
-            skipped = time.monotonic() - real_start < probe.total_seconds() * 0.95
-            await self._read_time()
-            if journal.progress != progress or journal.activations:
-                probe, stalled = _SHORTEST_PROBE, False
-            elif skipped and not picture.unlocked:
-                return
-            elif len(lasting) < len(picture.blocked):
-                probe = _SHORTEST_PROBE  # A timeout is about to fire, in real time.
-            elif stalled and not picture.busy and probe >= _PROBE_THAT_PROVES_A_LEAK:
-                surveyor.poller.leaked_locks += 1
-                log("the server leaked a lock", total=surveyor.poller.leaked_locks)
-            elif skipped:
-                await asyncio.sleep(0.002)
-            else:
-                probe, stalled = min(probe * 2, _LONGEST_PROBE), True
-            if time.monotonic() - began > _IMPATIENT_SECONDS and good_enough():
-                return
-
-    async def _jump(self, moment: datetime, picture: Picture) -> None:
-        length = moment - self._journal.now()
-        if picture.held_local and length > _LONGEST_LOCAL_HOLD:
-            raise UsageError(
-                f"time cannot jump by {length} while the local activity {picture.held_local} is "
-                "held or takes time: its workflow task would time out. Release it first."
-            )
-        if length > timedelta(0) and not picture.busy:
-            await self._sleep(length + timedelta(milliseconds=1), len(picture.blocked))
-            await self._read_time()
-            self._journal.last_progress = time.monotonic()
-        for due, run in picture.due:
-            if run is not None and due <= self._journal.now():
-                run.stale = True  # A timeout closes a run without any worker seeing it.
-
-    async def _sleep(self, length: timedelta, blocked: int) -> None:
-        duration = Duration()
-        duration.FromTimedelta(length)
-        unlocks = 1 + blocked + self._surveyor.poller.leaked_locks
-        await asyncio.gather(*(self._unlock_for(duration) for _ in range(unlocks)))
-
-    async def _unlock_for(self, duration: Duration) -> None:
-        try:
-            await self._service.unlock_time_skipping_with_sleep(
-                SleepRequest(duration=duration), retry=False, timeout=timedelta(hours=1)
-            )
-        except RPCError as error:
-            # One unlock too many. Its re-lock still happens, and is then found as a leak.
-            if error.status != RPCStatusCode.UNKNOWN:
-                raise
-
-    async def _read_time(self) -> None:
-        response = await self._service.get_current_time(Empty(), retry=True, timeout=RPC_TIMEOUT)
-        self._journal.saw_time(response.time.ToDatetime(UTC))
-        self._journal.time_moved()
-
-
-class RealClock(Clock):
-    """Time cannot be skipped, so short waits are waited out and long ones are refused."""
-
-    def _check_reachable(self, moment: datetime) -> None:
-        wait = moment - self._journal.now()
-        if wait > LONGEST_REAL_WAIT:
-            raise NeedsTimeSkipping(
-                f"this test waits {timedelta(seconds=round(wait.total_seconds()))}, and this "
-                f"server runs on real time; it runs here with deadlines under {LONGEST_REAL_WAIT}"
-            )
-
-    async def _settle(self, good_enough: Callable[[], bool]) -> None:
-        """Idle twice running, with nothing in between."""
-        idle_at, began = None, time.monotonic()
-        while True:
-            progress = self._journal.progress
-            # Every history is fetched only to confirm what looks like rest, or after a stall.
-            is_quiet = idle_at is not None or time.monotonic() - self._journal.last_progress > 0.25
-            picture = await self._surveyor.look(stalled=is_quiet)
-            if not picture.busy and idle_at == self._journal.progress:
-                return
-            idle_at = None if picture.busy else progress
-            if time.monotonic() - began > _IMPATIENT_SECONDS and good_enough():
-                return
-            await asyncio.sleep(0.02)
-
-    async def _jump(self, moment: datetime, picture: Picture) -> None:
-        await asyncio.sleep(min(max((moment - self._journal.now()).total_seconds(), 0.02), 0.25))
-        self._journal.last_progress = time.monotonic()
+def _name_of(work: Background) -> str:
+    if isinstance(work, asyncio.Task):
+        return f"the task {getattr(work.get_coro(), '__qualname__', work.get_name())}"
+    return f"the thread {work.name}"

@@ -1,189 +1,206 @@
-"""Keeping the journal in step with the server's histories."""
+"""Keeping the scenario's state in step with the server's histories."""
 
 from __future__ import annotations
 
 import asyncio
-import time
-from collections.abc import Iterable
-from dataclasses import replace
-from datetime import UTC
+from collections import defaultdict
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 
 from temporalio.api.common.v1 import WorkflowExecution
-from temporalio.api.enums.v1 import PendingActivityState
 from temporalio.api.history.v1 import HistoryEvent
-from temporalio.api.workflowservice.v1 import (
-    DescribeWorkflowExecutionRequest,
-    GetWorkflowExecutionHistoryRequest,
-)
+from temporalio.api.workflowservice.v1 import GetWorkflowExecutionHistoryRequest
 
 from tenantkit.histories.runs import status_of
-from tenantkit.model.trace import Call
-from tenantkit.runtime.servers.local import RPC_TIMEOUT
+from tenantkit.runtime.servers.base import Timekeeper
+from tenantkit.runtime.state.attempts import Attempt, AttemptState
 from tenantkit.runtime.state.diagnostics import failed_task
-from tenantkit.runtime.state.pending import Pending, after, earliest, read_pending
-from tenantkit.runtime.state.recorder import Attempt, Journal, LiveRun
-from tenantkit.runtime.workers.pool import WorkerPool
+from tenantkit.runtime.state.pending import Pending, time_of
+from tenantkit.runtime.state.runs import LiveRun
+from tenantkit.runtime.state.unread import Unread
+from tenantkit.runtime.timing.descriptions import describe
+from tenantkit.runtime.timing.snapshot import Described
+from tenantkit.runtime.workers.context import ScenarioContext
+from tenantkit.sdk.private import DEADLOCK
 
-_FETCHES_AT_ONCE = 16
+_CALLS_AT_ONCE = 16
+
+
+@dataclass
+class Refreshed:
+    """What one refresh found."""
+
+    changed: bool = False
+    described: dict[LiveRun, Mapping[int, Described]] = field(default_factory=dict)
 
 
 class HistoryPoller:
-    """Fetches what has changed, and notes new runs, closed runs and lost tasks."""
+    """Fetches what has changed, and notes new runs, closed runs and attempts that are over."""
 
-    def __init__(self, journal: Journal, pool: WorkerPool, suffix: str) -> None:
-        self._suffix = suffix
-        self._journal = journal
-        self._pool = pool
-        self.outstanding: dict[LiveRun, Pending] = {}
-        self._fetching = asyncio.Lock()
-        self.orphans: dict[Attempt, float] = {}
-        """Attempts that outlived their run, with the real time at which it closed."""
-        self.leaked_locks = 0
-        """Locks that the time-skipping server took for tasks and will never give back."""
-        self.runs_ended = 0
+    def __init__(self, context: ScenarioContext, timekeeper: Timekeeper) -> None:
+        self._context = context
+        self._state = context.state
+        self._timekeeper = timekeeper
+        self._turn = asyncio.Lock()
 
-    async def refresh(self, *, everything: bool = False) -> None:
-        """Fetch the histories that may have changed, following children and successors."""
-        async with self._fetching:
-            for attempt in list(self._journal.live_attempts):
-                if attempt.unanswered and attempt.call.run_id in self._journal.runs:
-                    self._journal.runs[attempt.call.run_id].stale = True
-            fetched: set[LiveRun] = set()
-            while batch := [
-                run
-                for run in list(self._journal.open_runs.values())
-                if run not in fetched and (everything or run.stale or self._is_external(run))
-            ]:
-                fetched.update(batch)
-                for first in range(0, len(batch), _FETCHES_AT_ONCE):
-                    await asyncio.gather(*map(self._fetch, batch[first : first + _FETCHES_AT_ONCE]))
+    async def refresh(self, *, thorough: bool = False) -> Refreshed:
+        """Fetch the histories that may have changed, or if thorough all the open ones."""
+        found = Refreshed()
 
-    async def find_lost(self, run: LiveRun) -> None:
-        """Find the tasks that a dying worker never got, or whose report died with it."""
-        journal, outstanding = self._journal, self.outstanding.get(run, Pending())
-        unaccounted = {
-            scheduled.activity_id: scheduled
-            for event in outstanding.activities.values()
-            for scheduled in [event.activity_task_scheduled_event_attributes]
-            if journal.last_attempt.get((run.run_id, scheduled.activity_id))
-            not in journal.live_attempts
-        }
-        if not unaccounted:
-            return
-        service = self._pool.clients[run.namespace].workflow_service
-        request = DescribeWorkflowExecutionRequest(
-            namespace=run.namespace, execution=_execution(run)
+        async def describe_one(run: LiveRun) -> None:
+            found.described[run] = await describe(self._context, run)
+
+        async with self._turn:
+            await self._fetch_all(found, lambda run: thorough or self._is_out_of_date(run))
+            unclear = [run for run in self._state.runs.open() if self._is_unclear(run, thorough)]
+            await _in_batches(describe_one, unclear)
+            described = set(unclear)
+            await self._fetch_all(found, lambda r: r in described and r.unread.needs_history)
+            self._expire_strays()
+        return found
+
+    def _is_out_of_date(self, run: LiveRun) -> bool:
+        # A timeout closes a run without any worker seeing it.
+        now = self._state.clock.now()
+        return (
+            not run.unread.is_enough
+            or any(due <= now for due in run.unread.timers_over(run.pending.timers))
+            or self._context.pool.is_external(run.pending.queue)
         )
-        description = await service.describe_workflow_execution(request, timeout=RPC_TIMEOUT)
-        for pending in description.pending_activities:
-            scheduled = unaccounted.get(pending.activity_id)
-            is_started = pending.state != PendingActivityState.PENDING_ACTIVITY_STATE_SCHEDULED
-            if not (scheduled and is_started and self._pool.is_dead(pending.last_worker_identity)):
-                continue
-            started = pending.last_started_time.ToDatetime(UTC)
-            attempt = journal.last_attempt.get((run.run_id, pending.activity_id))
-            if attempt is None or attempt.call.attempt < pending.attempt:
-                call = Call(
-                    name=scheduled.activity_type.name,
-                    tenant=run.tenant,
-                    namespace=run.namespace,
-                    workflow_id=run.workflow_id,
-                    run_id=run.run_id,
-                    step_id=pending.activity_id,
-                    task_queue=scheduled.task_queue.name,
-                    attempt=pending.attempt,
-                    started=started,
-                    start_order=journal.tick(),
-                    ran=False,
-                )
-                deadline = earliest(
-                    after(started, scheduled.start_to_close_timeout),
-                    after(started, scheduled.heartbeat_timeout),
-                )
-                attempt = Attempt(call=call, worker=pending.last_worker_identity, deadline=deadline)
-                journal.begin_attempt(attempt)
-            if attempt.call.status != "timed-out" and self._pool.is_dead(attempt.worker):
-                attempt.call = replace(attempt.call, status="running", ended=None, end_order=None)
-                attempt.unanswered = True
-                journal.live_attempts[attempt] = None
 
-    def _is_external(self, run: LiveRun) -> bool:
-        outstanding = self.outstanding.get(run)
-        return outstanding is not None and self._pool.is_external(outstanding.queue)
+    def _is_unclear(self, run: LiveRun, thorough: bool) -> bool:
+        """A history shows neither retries, nor heartbeats, nor which worker has an activity."""
+        for activity in run.pending.activities.values():
+            last = self._state.attempts.last(run.run_id, activity.activity_id)
+            is_live = last is not None and last.state is not AttemptState.ENDED
+            if (last and last.state.is_unreported) or (thorough and not is_live):
+                return True
+        return any(not op.started or op.cancelling for op in run.pending.operations.values())
 
-    async def _fetch(self, run: LiveRun) -> None:
-        run.stale = False
-        request = GetWorkflowExecutionHistoryRequest(
-            namespace=run.namespace, execution=_execution(run)
-        )
-        service = self._pool.clients[run.namespace].workflow_service
+    async def _fetch_all(self, found: Refreshed, wanted: Callable[[LiveRun], bool]) -> None:
+        """Also fetches the children and successors that turn up on the way."""
+        runs, fetched = self._state.runs, set()
+        attempts: defaultdict[str, list[Attempt]] = defaultdict(list)
+        for attempt in self._state.attempts.live():
+            if attempt.call.kind != "local-activity":
+                attempts[attempt.call.run_id].append(attempt)
+
+        async def fetch(run: LiveRun) -> None:
+            changed = await self._fetch(run)
+            found.changed |= changed
+            self._end_attempts(run, attempts[run.run_id])
+
+        while batch := [r for r in runs.open() if r not in fetched and (wanted(r) or not r.events)]:
+            fetched.update(batch)
+            await _in_batches(fetch, batch)
+
+    async def _fetch(self, run: LiveRun) -> bool:
+        """Gives whether there were new events."""
+        run.unread = Unread()
+        try:
+            events = await self._history(run)
+        except BaseException:
+            run.touch()
+            raise
+        known = len(run.events)
+        # A real server shows a task that it may yet take back, as when an update is rejected.
+        if known and (len(events) < known or self._plain(events[known - 1]) != run.events[-1]):
+            run.pending, known = Pending(), 0
+        new = [self._plain(event) for event in events[known:]]
+        if new:
+            # Each event keeps its whole page in memory, so only copies are kept.
+            run.events = run.events[:known] + [_copy(event) for event in new]
+            run.changed_at = self._state.stopwatch.read()
+            self._state.clock.observe(time_of(new[-1]))
+            run.pending.read(new)
+            self._absorb(run)
+            await self._report_failed_tasks(run, new)
+        if run.pending.task is not None:
+            run.touch()  # A task's completion is recorded after its code has run.
+        return bool(new)
+
+    async def _history(self, run: LiveRun) -> list[HistoryEvent]:
+        execution = WorkflowExecution(workflow_id=run.workflow_id, run_id=run.run_id)
+        request = GetWorkflowExecutionHistoryRequest(namespace=run.namespace, execution=execution)
+        service = self._context.server.clients[run.namespace].workflow_service
         events: list[HistoryEvent] = []
         while True:
             page = await service.get_workflow_execution_history(
-                request, retry=True, timeout=RPC_TIMEOUT
+                request, retry=True, timeout=self._state.limits.rpc
             )
             events += page.history.events
             request.next_page_token = page.next_page_token
             if not page.next_page_token:
-                break
-        if len(events) != len(run.events):
-            run.events = _with_plain_queues(events, self._suffix)
-            run.changed_at = time.monotonic()
-            self.outstanding[run] = read_pending(events)
-            await self._absorb(run, self.outstanding[run])
-        if run in self.outstanding and self.outstanding[run].task is not None:
-            run.stale = True  # A task's completion is recorded after its code has run.
+                return events
 
-    async def _absorb(self, run: LiveRun, outstanding: Pending) -> None:
-        journal = self._journal
-        if self._pool.is_external(outstanding.queue):
-            journal.tick()
-        for event in outstanding.failed_tasks:
-            converter = self._pool.clients[run.namespace].data_converter
-            if finding := await failed_task(run, event, converter, journal.faults):
-                journal.fail(finding)
-        for child in outstanding.children.values():
-            started = child.workflow_execution
-            journal.see_run(
-                run.namespace,
-                started.workflow_id,
-                started.run_id,
-                child.workflow_type.name,
-                parent_run_id=run.run_id,
-            )
-        if outstanding.next_run_id:
-            journal.see_run(
-                run.namespace,
-                run.workflow_id,
-                outstanding.next_run_id,
-                outstanding.next_type or run.workflow_type,
-                previous_run_id=run.run_id,
-            )
-        if status_of(run.history()) != "running":
-            run.closed = True
-            self.runs_ended += not outstanding.next_run_id
-            del journal.open_runs[run.run_id]
-            for attempt in self.attempts_of(run, outstanding.activities.values()):
-                self.orphans[attempt] = time.monotonic()
-                self.leaked_locks += 1
-
-    def attempts_of(self, run: LiveRun, scheduled: Iterable[HistoryEvent]) -> list[Attempt]:
-        ids = (event.activity_task_scheduled_event_attributes.activity_id for event in scheduled)
-        attempts = (self._journal.last_attempt.get((run.run_id, step_id)) for step_id in ids)
-        return [a for a in attempts if a is not None and a in self._journal.live_attempts]
-
-
-def _execution(run: LiveRun) -> WorkflowExecution:
-    return WorkflowExecution(workflow_id=run.workflow_id, run_id=run.run_id)
-
-
-def _with_plain_queues(events: list[HistoryEvent], suffix: str) -> list[HistoryEvent]:
-    """Drop what made the queues this scenario's own, so that checks see the platform's names."""
-    for event in events if suffix else ():
-        queue = getattr(
-            getattr(event, event.WhichOneof("attributes") or "version"), "task_queue", None
-        )
-        if queue is not None and queue.name:
+    def _plain(self, event: HistoryEvent) -> HistoryEvent:
+        """Put back the platform's own names, where the harness has changed them."""
+        self._context.nexus.restore(event)
+        attributes = getattr(event, event.WhichOneof("attributes") or "version")
+        queue, suffix = getattr(attributes, "task_queue", None), self._context.server.suffix
+        if suffix and queue is not None and queue.name:
             queue.name = queue.name.removesuffix(suffix)
             queue.normal_name = queue.normal_name.removesuffix(suffix)
-    return events
+        return event
+
+    def _absorb(self, run: LiveRun) -> None:
+        state, pending = self._state, run.pending
+        if self._context.pool.is_external(pending.queue):
+            state.progress.workflow_tasks += 1  # No worker here has counted them.
+            state.progress.tick()
+        for child in pending.children.values():
+            names = (child.workflow_id, child.run_id, child.workflow_type)
+            state.runs.see(run.namespace, *names, parent_run_id=run.run_id)
+        for operation in pending.operations.values():
+            backing = state.runs.by_id.get(operation.run_id)
+            if backing is not None and backing not in run.children:
+                run.children.append(backing)
+        if pending.next_run_id:
+            names = (run.workflow_id, pending.next_run_id, pending.next_type or run.workflow_type)
+            state.runs.see(run.namespace, *names, previous_run_id=run.run_id)
+        if status_of(run.history()) != "running":
+            state.runs.close(run)
+            state.clock.notify()
+            for activity in pending.activities.values():
+                last = state.attempts.last(run.run_id, activity.activity_id)
+                if last is not None and last.state is not AttemptState.ENDED:
+                    self._timekeeper.note_orphan()
+
+    async def _report_failed_tasks(self, run: LiveRun, events: Sequence[HistoryEvent]) -> None:
+        state = self._state
+        for event in events:
+            if event.HasField("workflow_task_failed_event_attributes"):
+                converter = state.converter(run.namespace, run.workflow_id)
+                finding = await failed_task(run, event, converter, state.recorder.faults)
+                # A starved machine looks like a deadlock too, so the server's retry gets its turn.
+                is_ours = not self._context.pool.is_external(run.pending.queue)
+                if finding and DEADLOCK in finding.message and is_ours:
+                    run.stall = run.stall or finding
+                elif finding:
+                    state.alarm.fail(finding)
+
+    def _end_attempts(self, run: LiveRun, attempts: Sequence[Attempt]) -> None:
+        """These began before the history was fetched, so one that it has not open is over."""
+        open_ids = {activity.activity_id for activity in run.pending.activities.values()}
+        for attempt in attempts:
+            if attempt.state.is_unreported and attempt.call.step_id not in open_ids:
+                self._state.attempts.expire(attempt)
+
+    def _expire_strays(self) -> None:
+        """Only its deadline tells the end of an attempt whose workflow is not known here."""
+        state = self._state
+        for attempt in state.attempts.live():
+            is_stray = attempt.state.is_unreported and attempt.call.run_id not in state.runs.by_id
+            if is_stray and attempt.deadline and attempt.deadline <= state.clock.now():
+                state.attempts.expire(attempt)
+
+
+def _copy(event: HistoryEvent) -> HistoryEvent:
+    copy = HistoryEvent()
+    copy.CopyFrom(event)
+    return copy
+
+
+async def _in_batches(call: Callable[[LiveRun], Awaitable[None]], runs: Sequence[LiveRun]) -> None:
+    for first in range(0, len(runs), _CALLS_AT_ONCE):
+        await asyncio.gather(*map(call, runs[first : first + _CALLS_AT_ONCE]))

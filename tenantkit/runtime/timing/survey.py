@@ -1,229 +1,155 @@
-"""Working out what can run now, what is blocked, and when the next thing falls due."""
+"""Taking snapshots of a scenario, and acting on the queues that they show to have no worker."""
 
 from __future__ import annotations
 
-import time
-from dataclasses import dataclass, field
-from datetime import datetime, timedelta
+import asyncio
+from datetime import timedelta
 
-from temporalio.api.enums.v1 import EventType
-from temporalio.api.history.v1 import HistoryEvent
-
-from tenantkit.model.trace import Message
+from tenantkit.runtime.state.attempts import Attempt, AttemptState
+from tenantkit.runtime.state.background import active
 from tenantkit.runtime.state.diagnostics import unpolled_queue
-from tenantkit.runtime.state.pending import Pending, after, earliest, time_of
-from tenantkit.runtime.state.recorder import Attempt, Journal, LiveRun
-from tenantkit.runtime.timing.history_poller import HistoryPoller
-from tenantkit.runtime.workers.pool import WorkerPool
-
-# The server's lock count breaks if a jump crosses the timeout of a task that holds the clock.
-# So a jump stops this far short, and the rest passes in real time.
-TIMEOUT_MARGIN = timedelta(milliseconds=40)
-_LONG_REQUEST_SECONDS = 0.4
-_ORPHAN_SECONDS = 2.0
-_UNDELIVERED_SECONDS = 1.0
-
-
-@dataclass
-class Picture:
-    """The state of a scenario at one moment."""
-
-    busy: list[str] = field(default_factory=list)
-    """What will move on by itself, in words."""
-    blocked: list[datetime | None] = field(default_factory=list)
-    """One entry per task that holds the server's clock but cannot move, with when it next does."""
-    due: list[tuple[datetime, LiveRun | None]] = field(default_factory=list)
-    unlocked: bool = False
-    """Whether some of the busy work holds no lock, so that the server's barrier misses it."""
-    held_local: str | None = None
-    """A local activity that waits on the harness, and so keeps its workflow task open."""
-
-    def runs_unlocked(self, what: str) -> None:
-        """Add work for which the server holds no lock."""
-        self.busy.append(what)
-        self.unlocked = True
-
-    def blocks(self, run: LiveRun | None, until: datetime | None) -> None:
-        """Add a task that holds the clock."""
-        self.blocked.append(until)
-        if until is not None:
-            self.due.append((until, run))
+from tenantkit.runtime.state.queues import Queues
+from tenantkit.runtime.state.requests import Request
+from tenantkit.runtime.state.runs import LiveRun
+from tenantkit.runtime.timing.history_poller import HistoryPoller, Refreshed
+from tenantkit.runtime.timing.idle import Outlook, QueuedTask, assess
+from tenantkit.runtime.timing.snapshot import AttemptView, RequestView, RunView, Snapshot
+from tenantkit.runtime.workers.context import ScenarioContext
 
 
 class Surveyor:
     """Joins the server's histories with what the workers in this process are doing."""
 
-    def __init__(self, journal: Journal, pool: WorkerPool, poller: HistoryPoller) -> None:
-        self.poller = poller
-        self._journal = journal
-        self._pool = pool
-        self._outstanding = poller.outstanding
-        self._orphans = poller.orphans
+    def __init__(self, context: ScenarioContext, poller: HistoryPoller, margin: timedelta) -> None:
+        self._context = context
+        self._state = context.state
+        self._poller = poller
+        self._margin = margin
+        self._owner = asyncio.current_task()
 
-    def waits_on_harness(self) -> bool:
-        """Whether anything may be blocked. If not, the server's own barrier needs no help."""
-        attempts = self._journal.live_attempts
-        parked = any(attempt.wakes or attempt.unanswered for attempt in list(attempts))
-        unlocked = self._journal.requests or self._orphans
-        cancels = any(run.cancels_others for run in list(self._journal.open_runs.values()))
-        return parked or cancels or self._pool.disturbed or bool(unlocked)
-
-    async def look(self, *, stalled: bool = False) -> Picture:
-        """Take a picture. After a stall, also ask the server about tasks that never arrived."""
-        await self.poller.refresh(everything=stalled)
-        if stalled and self._pool.disturbed and not self._pool.changing:
-            for run in list(self._journal.open_runs.values()):
-                await self.poller.find_lost(run)
-        picture = Picture()
-        self._look_at_attempts(picture)
-        for run in list(self._journal.open_runs.values()):
-            outstanding = self._outstanding.get(run)
-            if outstanding is None:
-                picture.busy.append(f"{run.workflow_id} is starting")
-                continue
-            self._look_at_workflow(run, outstanding, picture)
-            for scheduled in outstanding.activities.values():
-                self._look_at_activity(run, scheduled, picture)
-        for began, request, _ in list(self._journal.requests.values()):
-            if not self._is_blocked(request, began):
-                picture.runs_unlocked(f"{request.kind} {request.name} is on its way")
-        picture.busy += [
-            f"workflow code of run {run_id}" for run_id in set(self._journal.activations)
-        ]
-        if self._pool.changing:
-            picture.runs_unlocked("workers are restarting")
-        return picture
-
-    def _is_blocked(self, request: Message, began: float) -> bool:
-        """Whether a request waits on its workflow, rather than being just slow to come back."""
-        target = self._journal.newest.get((request.namespace, request.workflow_id))
-        quiet_for = time.monotonic() - max(began, target.changed_at if target else 0)
-        return request.kind in ("update", "query") and quiet_for > _LONG_REQUEST_SECONDS
-
-    def _look_at_attempts(self, picture: Picture) -> None:
-        journal, real_now = self._journal, time.monotonic()
-        waiting = {
-            attempt
-            for began, request, attempt in list(journal.requests.values())
-            if request.kind == "update" and self._is_blocked(request, began)
-        }
-        runs_with_held_locals = set()
-        for attempt in list(journal.live_attempts):
-            call, run = attempt.call, journal.runs.get(attempt.call.run_id)
-            idle = attempt.wakes or attempt.unanswered or attempt in waiting
-            if attempt in self._orphans:
-                # Its run has closed, so it gets a moment to finish and then counts no longer.
-                wakes = attempt.wakes and attempt.wakes()
-                woken = wakes is not None and wakes <= journal.now()
-                if woken or (not idle and real_now - self._orphans[attempt] < _ORPHAN_SECONDS):
-                    picture.runs_unlocked(f"{call.name} of {call.workflow_id} is ending")
-            elif attempt.unanswered and not self._still_awaited(attempt, run):
-                continue
-            elif not idle:
-                picture.busy.append(f"{call.kind} {call.name} of {call.workflow_id} is running")
-            elif call.kind != "local-activity" or call.run_id not in runs_with_held_locals:
-                timeout = attempt.deadline and attempt.deadline - TIMEOUT_MARGIN
-                picture.blocks(run, earliest(attempt.wakes and attempt.wakes(), timeout))
-                if call.kind == "local-activity":
-                    runs_with_held_locals.add(call.run_id)
-                    picture.held_local = call.name
-
-    def _still_awaited(self, attempt: Attempt, run: LiveRun | None) -> bool:
-        """Close the record of an unanswered attempt once the server is done with it."""
-        journal = self._journal
-        if attempt.deadline is not None and attempt.deadline <= journal.now():
-            journal.end_attempt(attempt, "timed-out", ended=attempt.deadline)
-            return False
-        # The history at hand may be from before the step was even scheduled.
-        if run not in self._outstanding or attempt.call.step_id not in self._outstanding[run].ended:
-            return True
-        if attempt in self.poller.attempts_of(run, self._outstanding[run].activities.values()):
-            return True
-        lost = attempt.call.status == "running"
-        journal.end_attempt(attempt, "timed-out" if lost else attempt.call.status)
-        return False
-
-    def _look_at_workflow(self, run: LiveRun, outstanding: Pending, picture: Picture) -> None:
-        picture.due += [(moment, run) for moment in outstanding.timers.values()]
-        picture.busy += [f"{run.workflow_id}: {kind}" for kind in outstanding.in_transit.values()]
-        self._look_at_cancellations(run, outstanding, picture)
-        task = outstanding.task
-        if task is None:
-            for child in outstanding.children.values():
-                if self._journal.runs[child.workflow_execution.run_id].latest.closed:
-                    picture.busy.append(f"a child of {run.workflow_id} is reporting back")
-            return
-        held = any(
-            attempt.wakes and attempt.call.kind == "local-activity"
-            for attempt in list(self._journal.live_attempts)
-            if attempt.call.run_id == run.run_id
+    def is_plain(self) -> bool:
+        """Whether all that is open is work for which the server waits by itself."""
+        state, running = self._state, (AttemptState.STARTED, AttemptState.WORKING)
+        return not (
+            state.requests
+            or state.dead_workers
+            or any(a.state not in running or self._is_orphan(a) for a in state.attempts.live())
+            or any(run.cancels_others or run.pending.operations for run in state.runs.open())
         )
-        if task.event_type == EventType.EVENT_TYPE_WORKFLOW_TASK_SCHEDULED:
-            self._look_at_queued(run, task, run.workflow_type, outstanding.queue, None, picture)
-        elif self._pool.is_dead(task.workflow_task_started_event_attributes.identity):
-            picture.blocks(run, time_of(task) + outstanding.task_timeout - TIMEOUT_MARGIN)
-        elif not held:
-            picture.busy.append(f"a workflow task of {run.workflow_id} is running")
-            picture.unlocked |= run.cancels_others  # This task may be the one that does.
 
-    def _look_at_cancellations(self, run: LiveRun, outstanding: Pending, picture: Picture) -> None:
-        """The test server delivers one without a lock, and never answers if it finds no run."""
-        if time.monotonic() - run.changed_at > _UNDELIVERED_SECONDS:
+    def is_test_at_work(self) -> bool:
+        """Whether the test's own task will go on without anything from a workflow."""
+        test, requests = self._owner, self._state.requests
+        asks = any(r.task is test and r.kind in ("update", "query") for r in requests)
+        return test is not None and not asks and bool(active({test}))
+
+    async def survey(self, *, thorough: bool = False) -> tuple[Outlook, bool]:
+        """Bring the state up to date and assess it, and start or report missing workers.
+
+        Also gives whether the outlook is certain: all was fetched, and none of it was news.
+        """
+        refreshed = await self._poller.refresh(thorough=thorough)
+        outlook = assess(self.snapshot(refreshed))
+        for _, run_id in outlook.busy:
+            if run := self._state.runs.by_id.get(run_id):
+                run.touch()
+        for task in outlook.unpolled:
+            self._find_worker(task)
+        return outlook, thorough and not refreshed.changed
+
+    def snapshot(self, refreshed: Refreshed | None = None) -> Snapshot:
+        """The state as it stands. This asks the server nothing, and changes nothing."""
+        state, queues = self._state, self._context.pool.queues()
+        return Snapshot(
+            now=state.clock.now(),
+            runs=[self._run(run, refreshed or Refreshed()) for run in state.runs.open()],
+            attempts=[self._attempt(attempt) for attempt in state.attempts.live()],
+            requests=[self._request(request, queues) for request in list(state.requests)],
+            activating=list(state.runs.activating),
+            queues=queues,
+            endpoints=self._context.nexus.targets,
+            dead_workers=frozenset(state.dead_workers),
+            timeout_margin=self._margin,
+        )
+
+    def _run(self, run: LiveRun, refreshed: Refreshed) -> RunView:
+        state, pending = self._state, run.pending
+        attempts = (
+            state.attempts.last(run.run_id, a.activity_id) for a in pending.activities.values()
+        )
+        awaited = [child.run_id for child in pending.children.values()]
+        awaited += [operation.run_id for operation in pending.operations.values()]
+        others = filter(None, map(state.runs.by_id.get, awaited))
+        return RunView(
+            namespace=run.namespace,
+            workflow_id=run.workflow_id,
+            run_id=run.run_id,
+            workflow_type=run.workflow_type,
+            pending=pending,
+            timers=run.unread.timers_over(pending.timers),
+            last_attempts={a.call.step_id: self._attempt(a) for a in attempts if a},
+            described=refreshed.described.get(run, {}),
+            finished=frozenset(other.run_id for other in others if other.latest.closed),
+            is_cancelling=any(self._may_arrive(run, to) for to in pending.cancelling.values()),
+        )
+
+    def _may_arrive(self, run: LiveRun, workflow_id: str) -> bool:
+        """Not every server answers a cancellation that finds no run to cancel."""
+        target = self._state.runs.newest.get((run.namespace, workflow_id))
+        is_open = target is not None and not target.closed and not target.pending.cancel_requested
+        return is_open or self._has_just_changed(run)
+
+    def _attempt(self, attempt: Attempt) -> AttemptView:
+        call, is_orphan = attempt.call, self._is_orphan(attempt)
+        completers = attempt.completers - {self._owner}
+        return AttemptView(
+            name=call.name,
+            run_id=call.run_id,
+            activity_id=call.step_id,
+            state=attempt.state,
+            number=call.attempt,
+            is_local=call.kind == "local-activity",
+            deadline=attempt.deadline,
+            wakes=attempt.wakes(),
+            has_completer=bool(completers and active(completers)),
+            is_orphan=is_orphan,
+            in_grace=is_orphan and self._has_just_changed(self._state.runs.by_id[call.run_id]),
+            status=call.status,
+            ended=call.ended,
+            retry_delay=attempt.retry_delay,
+        )
+
+    def _request(self, request: Request, queues: Queues) -> RequestView:
+        run = self._state.runs.newest.get((request.namespace, request.workflow_id))
+        call = request.attempt and request.attempt.call
+        queue = run.pending.queue if run else ""
+        return RequestView(
+            kind=request.kind,
+            name=request.name,
+            run_id=run.run_id if run else "",
+            update_id=request.update_id,
+            workers_down=queues.state(request.namespace, queue, "workflow") == "down",
+            caller=(call.run_id, call.step_id) if call else None,
+        )
+
+    def _is_orphan(self, attempt: Attempt) -> bool:
+        run = self._state.runs.by_id.get(attempt.call.run_id)
+        return run is not None and run.closed
+
+    def _has_just_changed(self, run: LiveRun) -> bool:
+        return self._state.stopwatch.since(run.changed_at) < self._state.limits.grace
+
+    def _find_worker(self, task: QueuedTask) -> None:
+        pool, run = self._context.pool, self._state.runs.by_id[task.run_id]
+        is_workflow = task.kind == "workflow"
+        if task.kind != "nexus" and pool.stand_in(
+            run.namespace, task.queue, task.name, is_workflow
+        ):
             return
-        for workflow_id in outstanding.cancelling.values():
-            picture.busy.append(f"{run.workflow_id} is cancelling {workflow_id}")
-            target = self._journal.newest.get((run.namespace, workflow_id))
-            picture.unlocked |= target is not None and not target.closed
+        if not self.is_test_at_work():  # Or it may be about to start a worker of its own.
+            self.report(task)
 
-    def _look_at_activity(self, run: LiveRun, event: HistoryEvent, picture: Picture) -> None:
-        scheduled = event.activity_task_scheduled_event_attributes
-        name, queue = scheduled.activity_type.name, scheduled.task_queue.name
-        last = self._journal.last_attempt.get((run.run_id, scheduled.activity_id))
-        if last in self._journal.live_attempts:
-            return
-        expires = after(time_of(event), scheduled.schedule_to_close_timeout)
-        if last is None:
-            expires = earliest(expires, after(time_of(event), scheduled.schedule_to_start_timeout))
-        elif last.call.status in ("completed", "cancelled", "handed-off"):
-            if self._outstanding[run].task is None:
-                run.stale = True
-                picture.busy.append(f"{name} of {run.workflow_id} is reporting back")
-            return
-        elif (retry := _next_attempt(last, event)) > self._journal.now():
-            picture.due.append((earliest(retry, expires) or retry, run))
-            return
-        if self._pool.is_saturated(run.namespace, queue):
-            picture.blocks(run, expires and expires - TIMEOUT_MARGIN)
-        else:
-            self._look_at_queued(run, event, name, queue, expires, picture)
-
-    def _look_at_queued(
-        self,
-        run: LiveRun,
-        event: HistoryEvent,
-        name: str,
-        queue: str,
-        expires: datetime | None,
-        picture: Picture,
-    ) -> None:
-        is_workflow = event.event_type == EventType.EVENT_TYPE_WORKFLOW_TASK_SCHEDULED
-        state = self._pool.state_of(run.namespace, queue, workflows=is_workflow)
-        if state == "down":
-            picture.blocks(run, expires and expires - TIMEOUT_MARGIN)
-            return
-        picture.busy.append(f"{name} of {run.workflow_id} waits on task queue {queue}")
-        if state == "unpolled" and not self._pool.stand_in(run.namespace, queue, name, is_workflow):
-            self._journal.fail(unpolled_queue(run, event, name, queue, self._pool.polled_queues()))
-
-
-def _next_attempt(last: Attempt, event: HistoryEvent) -> datetime:
-    ended = last.call.ended or last.call.started
-    return ended + (last.retry_delay or _backoff(event, last.call.attempt))
-
-
-def _backoff(event: HistoryEvent, attempt: int) -> timedelta:
-    policy = event.activity_task_scheduled_event_attributes.retry_policy
-    first = policy.initial_interval.ToTimedelta().total_seconds() or 1.0
-    longest = policy.maximum_interval.ToTimedelta().total_seconds() or first * 100
-    growth = (policy.backoff_coefficient or 2.0) ** min(attempt - 1, 64)
-    return timedelta(seconds=min(first * growth, longest))
+    def report(self, task: QueuedTask) -> None:
+        """End the scenario over a task that no worker takes."""
+        run, polled = self._state.runs.by_id[task.run_id], self._context.pool.polled_queues()
+        self._state.alarm.fail(unpolled_queue(run, task.event_id, task.name, task.queue, polled))

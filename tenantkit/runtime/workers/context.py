@@ -1,46 +1,37 @@
-"""The parts of one scenario that its hooks share."""
+"""The parts of one scenario that its interceptors share."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import Any
+from collections import Counter
+from dataclasses import dataclass, field
 
-from temporalio.client import WorkflowHandle
-
-from tenantkit.histories.payloads import Decoder
-from tenantkit.runtime.servers.local import Server
-from tenantkit.runtime.state.recorder import Journal, LiveRun
+from tenantkit.runtime.servers.base import Server, Workarounds
+from tenantkit.runtime.state.scenario_state import ScenarioState
 from tenantkit.runtime.workers.faults import Faults
+from tenantkit.runtime.workers.nexus import Nexus
 from tenantkit.runtime.workers.pool import WorkerPool
 from tenantkit.runtime.workers.stubs import Stubs
+from tenantkit.sdk.definitions import Signature
 
 
-@dataclass(kw_only=True)
+@dataclass(frozen=True, kw_only=True)
 class ScenarioContext:
-    """Hooks in the client, in activities and around workflows all act through this."""
+    """Interceptors in the client, in activities and around workflows all act through this."""
 
+    state: ScenarioState
     server: Server
-    journal: Journal
+    workarounds: Workarounds
     pool: WorkerPool
     stubs: Stubs
     faults: Faults
+    nexus: Nexus
     strict: bool
     max_attempts: int
     workflow_cache: int | None
+    failures: Counter[tuple[str, str]] = field(default_factory=Counter)
+    """By run id and step, how often in a row it has failed without the test asking."""
 
-    def decoder(self, namespace: str) -> Decoder:
-        """Decodes as the platform's clients of that namespace do."""
-        return Decoder(self.pool.clients[namespace].data_converter)
-
-    def handle(self, run: LiveRun) -> WorkflowHandle[Any, Any]:
-        """The SDK's handle on exactly this run."""
-        client = self.pool.clients[run.namespace]
-        return client.get_workflow_handle(run.workflow_id, run_id=run.run_id)
-
-    def actual_queue(self, queue: str) -> str:
-        """The name that a queue has on the server, which on a shared cluster is this run's own."""
-        return queue + self.server.suffix if queue and not self.pool.is_external(queue) else queue
-
-    def plain_queue(self, queue: str) -> str:
-        """The name by which the platform knows a queue."""
-        return queue.removesuffix(self.server.suffix)
+    def signature(self, name: str, queue: str, is_workflow: bool) -> Signature | None:
+        """A step's types as a worker has them, or else as a stub of it does."""
+        stubbed = (stub.signature for stub in self.stubs.named(name) if stub.signature)
+        return self.pool.signature(name, queue, workflow=is_workflow) or next(stubbed, None)

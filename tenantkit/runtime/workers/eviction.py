@@ -13,8 +13,6 @@ from collections.abc import Iterable
 from concurrent.futures import Future
 from typing import Protocol
 
-_SECONDS = 2.0
-
 
 class Cached(Protocol):
     """A workflow's instance that a worker has not evicted."""
@@ -26,7 +24,7 @@ class Cached(Protocol):
 _kept_from_the_collector: set[Cached] = set()
 
 
-async def evict_all(instances: Iterable[Cached]) -> None:
+async def evict_all(instances: Iterable[Cached], seconds: float) -> None:
     """Evict them within a deadline. One that resists is kept for ever, so that it never runs."""
     left = list(instances)
     _kept_from_the_collector.update(left)
@@ -43,4 +41,4 @@ async def evict_all(instances: Iterable[Cached]) -> None:
     if left:
         # Workflow code may never yield, and an executor's thread would then block Python's exit.
         threading.Thread(target=work, name="tenantkit-eviction", daemon=True).start()
-        await asyncio.wait([asyncio.wrap_future(done)], timeout=_SECONDS)
+        await asyncio.wait([asyncio.wrap_future(done)], timeout=seconds)

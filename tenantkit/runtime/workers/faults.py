@@ -10,7 +10,9 @@ from datetime import timedelta
 from tenantkit.model.errors import UsageError
 from tenantkit.model.fault import Fault
 from tenantkit.model.trace import Call, FaultRecord
-from tenantkit.runtime.state.recorder import Journal, LiveRun, log
+from tenantkit.runtime.state.progress import log
+from tenantkit.runtime.state.runs import LiveRun
+from tenantkit.runtime.state.scenario_state import ScenarioState
 from tenantkit.sdk.definitions import step_name
 
 
@@ -24,8 +26,8 @@ class _Armed:
 class Faults:
     """The faults of one scenario."""
 
-    def __init__(self, journal: Journal, seed: int) -> None:
-        self._journal = journal
+    def __init__(self, state: ScenarioState, seed: int) -> None:
+        self._state = state
         self._seed = seed
         self._armed: list[_Armed] = []
         self._arrived: set[tuple[str, str, int]] = set()
@@ -89,7 +91,7 @@ class Faults:
     ) -> None:
         """Put a fault that fired into the trace."""
         log("fault", kind=kind, step=call and call.name)
-        self._journal.faults.append(
+        self._state.recorder.faults.append(
             FaultRecord(
                 kind=kind,
                 step=call.name if call else None,
@@ -97,7 +99,7 @@ class Faults:
                 workflow_id=run.workflow_id if run else "",
                 run_id=run.run_id if run else "",
                 attempt=call.attempt if call else None,
-                time=self._journal.now(),
+                time=self._state.clock.now(),
                 attempted=attempted,
             )
         )

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-import types
-from collections.abc import Callable, Coroutine, Generator, Iterator
-from datetime import datetime
+from collections.abc import Callable, Coroutine, Generator
+from datetime import datetime, timedelta
 from typing import Any
 
 from temporalio import activity
@@ -17,30 +16,20 @@ from temporalio.api.workflowservice.v1 import (
 from temporalio.client import Client
 from temporalio.service import RPCError
 
-from tenantkit.runtime.servers.local import RPC_TIMEOUT
-from tenantkit.runtime.state.pending import after, earliest
-from tenantkit.runtime.state.recorder import Attempt, Journal, LiveRun
-from tenantkit.runtime.workers.pool import WorkerState
+from tenantkit.runtime.state.attempts import Attempt, AttemptState, deadline_of
+from tenantkit.runtime.state.clock import earliest
+from tenantkit.runtime.state.runs import LiveRun
+from tenantkit.runtime.state.scenario_state import ScenarioState
+from tenantkit.runtime.workers.worker import WorkerState
 
 
 class Abandoned(BaseException):
     """The attempt ends here without a word to the server."""
 
 
-def deadline_of(info: activity.Info, last_heartbeat: datetime) -> datetime | None:
-    """When the server gives the attempt up. A local activity's timeouts run on real time."""
-    if info.is_local:
-        return None
-    return earliest(
-        after(info.started_time, info.start_to_close_timeout),
-        after(info.scheduled_time, info.schedule_to_close_timeout),
-        after(last_heartbeat, info.heartbeat_timeout),
-    )
-
-
 async def park(
     attempt: Attempt,
-    journal: Journal,
+    state: ScenarioState,
     client: Client,
     *,
     until: datetime | None = None,
@@ -49,84 +38,85 @@ async def park(
     """Wait for a virtual time, or until no longer held, heartbeating as real work would."""
     info = activity.info()
     interval = info.heartbeat_timeout and not info.is_local and info.heartbeat_timeout / 2
-    heartbeat_at = journal.now() if interval else None
+    clock = state.clock
+    heartbeat_at = clock.now() if interval else None
 
     def wakes() -> datetime | None:
-        return earliest(until, heartbeat_at) if holding() else journal.now()
+        return earliest(until, heartbeat_at) if holding() else clock.now()
 
-    try:
-        while holding() and (until is None or journal.now() < until):
-            now, nudge = journal.now(), journal.nudge
+    with state.attempts.during(attempt, AttemptState.HELD, wakes):
+        while holding() and (until is None or clock.now() < until):
+            now, changed = clock.now(), clock.changed
             if attempt.deadline is not None and now >= attempt.deadline:
                 raise Abandoned
             if interval and heartbeat_at and now >= heartbeat_at:
-                attempt.wakes = None
-                await _heartbeat(info, client)
+                await _heartbeat(info, client, state.limits.rpc)
                 heartbeat_at, attempt.deadline = now + interval, deadline_of(info, now)
+                state.progress.tick()
                 continue
-            if attempt.wakes is None:
-                attempt.wakes = wakes
-                journal.tick()
             next_moment = earliest(wakes(), attempt.deadline)
             seconds = (next_moment - now).total_seconds() if next_moment else None
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(seconds):
-                    await nudge.wait()
-    finally:
-        attempt.wakes = None
-        journal.tick()
+                    await changed.wait()
 
 
-@contextlib.contextmanager
-def waiting_for_run(attempt: Attempt, run: LiveRun, journal: Journal) -> Iterator[None]:
+def awaiting_workflow(
+    attempt: Attempt, run: LiveRun, state: ScenarioState
+) -> contextlib.AbstractContextManager[None]:
     """Let time move while an activity only awaits a workflow's result."""
     info = activity.info() if activity.in_activity() else None
     # Its own heartbeats are spaced in real time, so a jump would time it out.
-    if info is None or info.is_local or info.heartbeat_timeout or attempt.unanswered:
-        yield
-        return
-    attempt.unanswered, attempt.wakes = True, lambda: journal.now() if run.closed else None
-    journal.tick()
-    try:
-        yield
-    finally:
-        attempt.unanswered, attempt.wakes = False, None
-        journal.tick()
+    if info is None or info.is_local or info.heartbeat_timeout or attempt.state.is_unreported:
+        return contextlib.nullcontext()
+    return state.attempts.during(
+        attempt, AttemptState.AWAITING_WORKFLOW, lambda: state.clock.now() if run.closed else None
+    )
 
 
-async def _heartbeat(info: activity.Info, client: Client) -> None:
+async def _heartbeat(info: activity.Info, client: Client, timeout: timedelta) -> None:
     """Straight to the server, since the SDK spaces heartbeats out in real time."""
     names: dict[str, Any] = {"namespace": client.namespace, "task_token": info.task_token}
     service = client.workflow_service
     try:
         response = await service.record_activity_task_heartbeat(
-            RecordActivityTaskHeartbeatRequest(**names), timeout=RPC_TIMEOUT
+            RecordActivityTaskHeartbeatRequest(**names), timeout=timeout
         )
         if response.cancel_requested:
             await service.respond_activity_task_canceled(
-                RespondActivityTaskCanceledRequest(**names), timeout=RPC_TIMEOUT
+                RespondActivityTaskCanceledRequest(**names), timeout=timeout
             )
             raise Abandoned("cancelled")
     except RPCError:
         raise Abandoned from None
 
 
-@types.coroutine
-def freezable(
-    frozen_work: Coroutine[Any, Any, Any], life: WorkerState, keep: list[Coroutine[Any, Any, Any]]
-) -> Generator[Any, Any, Any]:
-    """Await a coroutine, but never resume it after a crash: no `except` or `finally` runs."""
-    resume: Callable[[Any], Any] = frozen_work.send
-    given: Any = None
-    while True:
-        try:
-            awaited = resume(given)
-        except StopIteration as finished:
-            return finished.value
-        try:
-            resume, given = frozen_work.send, (yield awaited)
-        except BaseException as error:
-            resume, given = frozen_work.throw, error
-        if life.frozen:
-            keep.append(frozen_work)
+class Freezable(Generator[Any, Any, Any]):
+    """Awaits a coroutine, but never resumes it after a crash: no `except` or `finally` runs."""
+
+    def __init__(
+        self,
+        work: Coroutine[Any, Any, Any],
+        worker: WorkerState,
+        keep: list[Coroutine[Any, Any, Any]],
+    ) -> None:
+        self.cr_await = work
+        """Named as on a coroutine, so that a stack can be followed through it."""
+        self._worker = worker
+        self._keep = keep
+
+    def __await__(self) -> Generator[Any, Any, Any]:
+        return self
+
+    def send(self, value: Any) -> Any:
+        self._stop_if_frozen()
+        return self.cr_await.send(value)
+
+    def throw(self, *error: Any) -> Any:
+        self._stop_if_frozen()
+        return self.cr_await.throw(*error)
+
+    def _stop_if_frozen(self) -> None:
+        if self._worker.frozen:
+            self._keep.append(self.cr_await)
             raise Abandoned

@@ -6,52 +6,30 @@ import asyncio
 import contextlib
 import inspect
 import itertools
-import threading
-import time
-from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping, Sequence
-from contextvars import ContextVar, copy_context
-from dataclasses import dataclass, field
+from collections import Counter
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Sequence
+from contextvars import copy_context
 from fnmatch import fnmatchcase
-from typing import Any, Literal
+from typing import Any
 
 from temporalio.client import Client
+from temporalio.common import WorkerDeploymentVersion
 from temporalio.worker import Worker
 
 from tenantkit.model.errors import UsageError
-from tenantkit.runtime.state.recorder import Journal, log
+from tenantkit.runtime.servers.base import Server
+from tenantkit.runtime.state.attempts import AttemptState
+from tenantkit.runtime.state.progress import log
+from tenantkit.runtime.state.queues import Queues
+from tenantkit.runtime.state.scenario_state import ScenarioState
+from tenantkit.runtime.workers.catch_all import stand_in_worker
 from tenantkit.runtime.workers.eviction import Cached, evict_all
 from tenantkit.runtime.workers.stubs import Stubs
+from tenantkit.runtime.workers.worker import WorkerState
 from tenantkit.sdk.compat import active_config
 from tenantkit.sdk.definitions import Signature
 
 WorkerFactory = Callable[[Client], Any]
-_FINISH_SECONDS = 0.5
-_THREAD_FINISH_SECONDS = 10.0
-_SHUTDOWN_SECONDS = 5.0
-
-
-@dataclass(eq=False, kw_only=True)
-class WorkerState:
-    """One worker, from its making to its end."""
-
-    identity: str
-    namespace: str
-    queue: str
-    config: Mapping[str, Any]
-    """Its settings as the user gave them."""
-    steps: Mapping[str | None, Signature]
-    workflows: Mapping[str | None, Signature]
-    takes_activities: bool
-    worker: Worker | None = None
-    dead: bool = False
-    """From the instant of a crash: nothing that it does is reported."""
-    frozen: bool = False
-    """Its activities' code may not run on, not even to clean up."""
-    cut: threading.Event = field(default_factory=threading.Event)
-    """Set once its connection to the server is gone."""
-
-
-current_life: ContextVar[WorkerState] = ContextVar("tenantkit_worker")
 
 
 class WorkerPool:
@@ -59,22 +37,22 @@ class WorkerPool:
 
     def __init__(
         self,
-        journal: Journal,
+        state: ScenarioState,
+        server: Server,
         stubs: Stubs,
         connect: Callable[[str], Awaitable[Client]],
         external_queues: Sequence[str],
     ) -> None:
-        self.clients: dict[str, Client] = {}
-        self.lives: dict[str, WorkerState] = {}
+        self.workers: dict[str, WorkerState] = {}
+        """By identity."""
         self.factory: WorkerFactory = lambda client: ()
-        self.make_stand_in: Callable[[Client, str, bool], Worker] | None = None
-        self.void: Client | None = None
-        self.disturbed = False
-        """Whether any worker has been stopped or crashed."""
+        self.blackhole: Client | None = None
         self.changing = 0
         self.frozen_work: list[Coroutine[Any, Any, Any]] = []
         self.cached: set[Cached] = set()
-        self._journal = journal
+        self._state = state
+        self._server = server
+        self._promoted: set[tuple[str, WorkerDeploymentVersion]] = set()
         self._stubs = stubs
         self._connect = connect
         self._external = external_queues
@@ -92,32 +70,35 @@ class WorkerPool:
 
     def running(self) -> list[WorkerState]:
         """The workers that poll now."""
-        return [life for life in self.lives.values() if life.worker and not life.dead]
+        return [worker for worker in self.workers.values() if worker.sdk and not worker.dead]
 
     def signature(self, name: str, queue: str = "", *, workflow: bool = False) -> Signature | None:
         """A registered step's types, by preference as its queue's newest worker has them."""
         found = None
-        for life in reversed(list(self.lives.values())):
-            signature = (life.workflows if workflow else life.steps).get(name)
-            if signature and life.queue == queue:
+        for worker in reversed(list(self.workers.values())):
+            signature = (worker.workflows if workflow else worker.steps).get(name)
+            if signature and worker.queue == queue:
                 return signature
             found = found or signature
         return found
 
     def registered(self, *, workflows: bool) -> set[str]:
         """The names of the workflows, or of the activities, that any worker has."""
-        kinds = (life.workflows if workflows else life.steps for life in list(self.lives.values()))
+        kinds = (
+            worker.workflows if workflows else worker.steps
+            for worker in list(self.workers.values())
+        )
         return {name for names in kinds for name in names if name}
 
     def polled_queues(self) -> set[str]:
         """The queues of the running workers."""
-        return {life.queue for life in self.running()}
+        return {worker.queue for worker in self.running() if not worker.is_helper}
 
     def queue_for(self, workflow_type: str) -> str:
         """The first queue whose worker has this workflow, or else has any."""
-        lives = [life for life in self.lives.values() if life.workflows]
-        lives.sort(key=lambda life: workflow_type not in life.workflows)
-        return lives[0].queue if lives else ""
+        workers = [worker for worker in self.workers.values() if worker.workflows]
+        workers.sort(key=lambda worker: workflow_type not in worker.workflows)
+        return workers[0].queue if workers else ""
 
     def down_queues(self) -> list[str]:
         """The queues whose workers the test has stopped."""
@@ -127,28 +108,31 @@ class WorkerPool:
         """Whether workers in another process poll it."""
         return any(fnmatchcase(queue, glob) for glob in self._external)
 
-    def is_dead(self, identity: str) -> bool:
-        """Whether this worker will never answer."""
-        return identity in self.lives and self.lives[identity].dead
+    def actual_queue(self, queue: str) -> str:
+        """The name that a queue has on the server, which on a shared cluster is this run's own."""
+        return queue + self._server.suffix if queue and not self.is_external(queue) else queue
 
-    def is_saturated(self, namespace: str, queue: str) -> bool:
-        """Whether held activities fill all the slots that the queue's workers have."""
-        lives = [w for w in self.running() if (w.namespace, w.queue) == (namespace, queue)]
-        slots = sum(life.config.get("max_concurrent_activities") or 100 for life in lives)
-        held = [a for a in self._journal.live_attempts if a.wakes and a.call.task_queue == queue]
-        return 0 < slots <= len(held)
+    def plain_queue(self, queue: str) -> str:
+        """The name by which the platform knows a queue."""
+        return queue.removesuffix(self._server.suffix)
 
-    def state_of(
-        self, namespace: str, queue: str, *, workflows: bool
-    ) -> Literal["polled", "down", "unpolled"]:
-        """`down` is an outage that the test declared; `unpolled` is a mistake."""
-        for life in self.running():
-            takes = bool(life.workflows) if workflows else life.takes_activities
-            if takes and (life.namespace, life.queue) == (namespace, queue):
-                return "polled"
-        if self.changing or self.is_external(queue):
-            return "polled"
-        return "down" if (namespace, queue) in self._down else "unpolled"
+    def queues(self) -> Queues:
+        """Which queues are served now."""
+        running, slots = self.running(), Counter[tuple[str, str]]()
+        for worker in running:
+            slots[worker.place] += worker.config.get("max_concurrent_activities") or 100
+        waiting = (AttemptState.HELD, AttemptState.AWAITING_WORKFLOW)
+        calls = (
+            attempt.call for attempt in self._state.attempts.live() if attempt.state in waiting
+        )
+        held = Counter((call.namespace, call.task_queue) for call in calls)
+        return Queues(
+            polled=frozenset((*w.place, kind) for w in running for kind in w.takes),
+            down=frozenset(self._down),
+            saturated=frozenset(queue for queue, count in slots.items() if count <= held[queue]),
+            external=tuple(self._external),
+            changing=self.changing > 0,
+        )
 
     def stand_in(self, namespace: str, queue: str, name: str, workflows: bool) -> bool:
         """Poll a queue for the sake of a stubbed step whose real worker is not here."""
@@ -166,36 +150,37 @@ class WorkerPool:
 
     async def stop(self, chosen: Callable[[WorkerState], bool]) -> int:
         """Kill the chosen workers and leave their queues down. Gives how many there were."""
-        lives = [life for life in self.running() if chosen(life)]
-        self._down |= {(life.namespace, life.queue) for life in lives}
-        await self.crash(lives, copies=0)
-        return len(lives)
+        workers = [worker for worker in self.running() if chosen(worker) and not worker.is_helper]
+        self._down |= {worker.place for worker in workers}
+        await self.crash(workers, copies=0)
+        return len(workers)
 
     def crash(
         self,
-        lives: Iterable[WorkerState] | None = None,
+        workers: Iterable[WorkerState] | None = None,
         *,
         copies: int = 1,
         once: Callable[[], Awaitable[None]] | None = None,
     ) -> Coroutine[Any, Any, None]:
         """Mark workers dead this instant, from any thread; awaiting it does the rest."""
-        victims = self.running() if lives is None else list(lives)
+        victims = (
+            [w for w in self.running() if not w.is_helper] if workers is None else list(workers)
+        )
         self.changing += 1
-        self.disturbed = True
-        for life in victims:
-            life.dead = True
+        for worker in victims:
+            self._mark_dead(worker)
         return self._replace(victims, copies, once)
 
     async def close(self) -> None:
         """End all workers, without waiting on activities that ignore cancellation."""
         for task in self._tasks - set(self._runs.values()):
             task.cancel()
-        lives = [life for life in self.lives.values() if life.worker in self._runs]
-        for life in lives:
-            life.dead = True
-            life.cut.set()
-        await self._shut_down(lives)
-        await evict_all(self.cached.copy())
+        workers = [worker for worker in self.workers.values() if worker.sdk in self._runs]
+        for worker in workers:
+            self._mark_dead(worker)
+            worker.cut.set()
+        await self._shut_down(workers)
+        await evict_all(self.cached.copy(), self._state.limits.grace)
         for work in self.frozen_work:
             with contextlib.suppress(BaseException):
                 work.close()
@@ -206,7 +191,7 @@ class WorkerPool:
         def report(task: asyncio.Task[None]) -> None:
             self._tasks.discard(task)
             if not task.cancelled() and (error := task.exception()):
-                self._journal.fail(error)
+                self._state.alarm.fail(error)
 
         # Workers restarted from within an activity must not inherit that activity's context.
         task = asyncio.create_task(work, context=self._context.copy())
@@ -215,88 +200,120 @@ class WorkerPool:
         return task
 
     async def _start(self, copies: int) -> None:
-        polled = {(life.namespace, life.queue) for life in self.running()}
-        for _, namespace in itertools.product(range(copies), self.clients):
+        polled = {worker.place for worker in self.running()}
+        started = []
+        for _, namespace in itertools.product(range(copies), self._server.clients):
             # The SDK allows one worker per queue on a connection.
-            client = await self._connect(namespace) if self.lives else self.clients[namespace]
-            known = set(self.lives)
-            workers = await _built(self.factory(client))
-            if workers and known == set(self.lives):
+            client = (
+                await self._connect(namespace) if self.workers else self._server.clients[namespace]
+            )
+            known = set(self.workers)
+            built = await _built(self.factory(client))
+            if built and known == set(self.workers):
                 raise UsageError("workers() must build its workers on the client that it is given")
-            for worker in workers:
-                if (life := self.life_of(worker)) and (life.namespace, life.queue) not in polled:
-                    self._run(life, worker)
+            for sdk in built:
+                if (worker := self.state_of(sdk)) and worker.place not in polled:
+                    self._run(worker, sdk)
+                    started.append(worker)
+        # Each version once, so that a restart does not undo the test's own choice.
+        for worker in started:
+            if (
+                worker.version is not None
+                and (worker.namespace, worker.version) not in self._promoted
+            ):
+                self._promoted.add((worker.namespace, worker.version))
+                await self._server.make_current(worker.namespace, worker.version)
         if copies:
             self._down.clear()
 
     async def _start_stand_in(self, namespace: str, queue: str, workflows: bool) -> None:
-        assert self.make_stand_in is not None
-        worker = self.make_stand_in(await self._connect(namespace), queue, workflows)
-        if life := self.life_of(worker):
-            self._run(life, worker)
+        sdk = stand_in_worker(await self._connect(namespace), queue, workflows)
+        if worker := self.state_of(sdk):
+            self._run(worker, sdk)
 
-    def life_of(self, worker: Worker) -> WorkerState | None:
+    async def add_helper(self, namespace: str, build: Callable[[Client], Worker]) -> None:
+        """Run a worker of the harness's own."""
+        sdk = build(await self._connect(namespace))
+        if worker := self.state_of(sdk):
+            worker.is_helper = True
+            self._run(worker, sdk)
+
+    def state_of(self, sdk: Worker) -> WorkerState | None:
         """The record of a worker that was built on one of the scenario's clients."""
-        return self.lives.get(active_config(worker).get("identity") or "")
+        return self.workers.get(active_config(sdk).get("identity") or "")
 
-    def _run(self, life: WorkerState, worker: Worker) -> None:
-        life.worker = worker
-        self._runs[worker] = self.in_background(worker.run())
+    def note_stopped(self, worker: WorkerState) -> None:
+        """A worker that the test shuts down by itself leaves an outage, which is no mistake."""
+        if not worker.dead:
+            self._down.add(worker.place)
+        self._mark_dead(worker)
+
+    def _mark_dead(self, worker: WorkerState) -> None:
+        """From now on nothing that it does is reported. Any thread may call this."""
+        worker.dead = True
+        self._state.dead_workers.add(worker.identity)
+
+    def _run(self, worker: WorkerState, sdk: Worker) -> None:
+        worker.sdk = sdk
+        self._runs[sdk] = self.in_background(sdk.run())
 
     async def _replace(
         self, victims: list[WorkerState], copies: int, once: Callable[[], Awaitable[None]] | None
     ) -> None:
         try:
             async with self._turn:
-                log("crash", queues=[life.queue for life in victims])
+                log("crash", queues=[worker.queue for worker in victims])
                 if once is not None:
                     await once()
                 await self._let_work_finish(victims)
-                for life in victims:
-                    life.frozen = True
-                    if self.void is not None and life.worker is not None:
-                        life.worker.client = self.void
+                for worker in victims:
+                    worker.frozen = True
+                    if self.blackhole is not None and worker.sdk is not None:
+                        worker.sdk.client = self.blackhole
                 await self._shut_down(victims)
                 self._standing_in = {s for s in self._standing_in if s[1] in self.polled_queues()}
                 await self._start(copies)
         finally:
             self.changing -= 1
-            self._journal.tick()
+            self._state.progress.tick()
 
     async def _let_work_finish(self, victims: list[WorkerState]) -> None:
         """A thread cannot be frozen, so for it the crash comes just after its work."""
-        began = time.monotonic()
-        identities = {life.identity for life in victims}
+        limits, stopwatch = self._state.limits, self._state.stopwatch
+        began, identities = stopwatch.read(), {worker.identity for worker in victims}
         while any(  # noqa: ASYNC110
-            time.monotonic() - began < (_THREAD_FINISH_SECONDS if a.threaded else _FINISH_SECONDS)
-            for a in self._journal.live_attempts
-            if a.working and a.worker in identities
+            stopwatch.since(began) < (limits.patience if a.threaded else limits.last_work)
+            for a in self._state.attempts.live()
+            if a.state in (AttemptState.WORKING, AttemptState.GIVEN_UP) and a.worker in identities
         ):
             await asyncio.sleep(0.002)
 
-    async def _shut_down(self, lives: list[WorkerState]) -> None:
-        workers = [life.worker for life in lives if life.worker is not None]
-        identities = {life.identity for life in lives}
-        stopping = [asyncio.create_task(worker.shutdown()) for worker in workers]
+    async def _shut_down(self, workers: list[WorkerState]) -> None:
+        limits, stopwatch = self._state.limits, self._state.stopwatch
+        sdks = [worker.sdk for worker in workers if worker.sdk is not None]
+        identities = {worker.identity for worker in workers}
+        stopping = [asyncio.create_task(sdk.shutdown()) for sdk in sdks]
         await asyncio.sleep(0)
-        deadline = time.monotonic() + _SHUTDOWN_SECONDS
-        for life in lives:
-            life.cut.set()
-        while not all(task.done() for task in stopping) and time.monotonic() < deadline:
-            for attempt in self._journal.attempts:
+        began = stopwatch.read()
+        for worker in workers:
+            worker.cut.set()
+        while (
+            not all(task.done() for task in stopping) and stopwatch.since(began) < limits.clean_up
+        ):
+            for attempt in self._state.attempts.all:
                 if attempt.task is not None and attempt.worker in identities:
                     attempt.task.cancel()
             await asyncio.wait(stopping, timeout=0.05)
         for task in stopping:
             task.cancel()
-        runs = [self._runs.pop(worker) for worker in workers if worker in self._runs]
+        runs = [self._runs.pop(sdk) for sdk in sdks if sdk in self._runs]
         if runs:
-            await asyncio.wait(runs, timeout=0.5)
+            await asyncio.wait(runs, timeout=limits.last_work)
 
 
 async def _built(made: Any) -> list[Worker]:
     made = await made if inspect.isawaitable(made) else made
     workers = list(made) if isinstance(made, Iterable) else [made]
-    if not all(isinstance(worker, Worker) for worker in workers):
+    if not all(isinstance(one, Worker) for one in workers):
         raise UsageError(f"workers() must return a Worker or a list of them, not {made!r}")
     return workers

@@ -1,4 +1,4 @@
-"""Stubs: what a test puts in the place of an activity or a child workflow."""
+"""Stubs: what a test puts in the place of an activity, a child or a Nexus operation."""
 
 from __future__ import annotations
 
@@ -8,10 +8,12 @@ from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any, Literal, Self
 
+from temporalio.api.common.v1 import Payload
+from temporalio.converter import PayloadConverter
 from temporalio.exceptions import TimeoutError as TemporalTimeout
 
 from tenantkit.model.errors import UsageError
-from tenantkit.runtime.state.recorder import Journal
+from tenantkit.runtime.state.scenario_state import ScenarioState
 from tenantkit.sdk.definitions import Signature
 
 
@@ -31,9 +33,9 @@ class Stub:
     A stub with no answer only delays or holds: an earlier stub, or the real code, answers.
     """
 
-    def __init__(self, rule: StubState, journal: Journal) -> None:
+    def __init__(self, rule: StubState, state: ScenarioState) -> None:
         self._rule = rule
-        self._journal = journal
+        self._state = state
 
     def returns(self, value: Any = None, *, times: int = 1) -> Self:
         """Answer with this value."""
@@ -79,8 +81,8 @@ class Stub:
     def release(self) -> None:
         """Let the held calls go on, and hold no more."""
         self._rule.holding = None
-        self._journal.tick()
-        self._journal.time_moved()
+        self._state.progress.tick()
+        self._state.clock.notify()
 
     def remove(self) -> None:
         """Release the held calls, and take no new ones."""
@@ -144,6 +146,22 @@ class Stubs:
         """The live rules for a step, whatever their tenant."""
         return [rule for rule in self.rules if rule.name == name and not rule.removed]
 
+    def ever(self, name: str) -> bool:
+        """Whether a step has had a stub, even one that is removed by now."""
+        return any(rule.name == name for rule in self.rules)
+
+    def answers(
+        self,
+        name: str,
+        tenant: str | None,
+        payloads: Sequence[Payload],
+        signature: Signature | None,
+        converter: PayloadConverter,
+    ) -> bool:
+        """Whether a stub has an answer for a call whose arguments are still payloads."""
+        args = decoded_arguments(payloads, signature, converter)
+        return any(rule.answers for rule in self.matching(name, tenant, args))
+
     def matching(self, name: str, tenant: str | None, args: Sequence[Any]) -> list[StubState]:
         """The rules that apply, up to the first that answers.
 
@@ -154,3 +172,11 @@ class Stubs:
         rules = [rule for rule in candidates if rule.when is None or rule.when(*args)]
         answering = [rule for rule in rules if rule.answers]
         return [rule for rule in rules if not rule.answers] + answering[:1]
+
+
+def decoded_arguments(
+    payloads: Sequence[Payload], signature: Signature | None, converter: PayloadConverter
+) -> list[Any]:
+    """As the SDK decodes them: with the declared types only if the counts match."""
+    declared = list((signature and signature.arg_types) or ())
+    return converter.from_payloads(payloads, declared if len(declared) == len(payloads) else None)

@@ -1,0 +1,52 @@
+"""Setting a replayer up as a worker was."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from temporalio.worker import Interceptor, Plugin, Replayer, ReplayerConfig, Worker, WorkerConfig
+
+from tenantkit.runtime.observers.plugin import is_users
+from tenantkit.runtime.observers.runners import unwrapped
+from tenantkit.runtime.workers.catch_all import is_catch_all
+from tenantkit.runtime.workers.worker import WorkerState
+from tenantkit.sdk.compat import active_config
+from tenantkit.sdk.private import plugins_of
+
+
+def replay_options(worker: WorkerState) -> dict[str, Any]:
+    """The arguments with which a replayer runs workflows as this worker did."""
+    assert worker.sdk is not None
+    active = active_config(worker.sdk)
+    connection = active_config(worker.config["client"])
+    interceptors = [i for i in connection["interceptors"] if isinstance(i, Interceptor)]
+    return {
+        "workflows": [flow for flow in active["workflows"] if not is_catch_all(flow)],
+        "data_converter": connection["data_converter"],
+        "interceptors": [*filter(is_users, interceptors), *active["interceptors"]],
+        "plugins": [_RunContext(plugin) for plugin in plugins_of(worker.sdk) if is_users(plugin)],
+        "workflow_runner": unwrapped(active["workflow_runner"]),
+        "workflow_failure_exception_types": active["workflow_failure_exception_types"],
+        "header_codec_behavior": connection["header_codec_behavior"],
+        "debug_mode": active["debug_mode"],
+    }
+
+
+class _RunContext(Plugin):
+    """Only what a plugin does around a replay. The worker's settings already hold the rest."""
+
+    def __init__(self, plugin: Plugin) -> None:
+        self._plugin = plugin
+
+    def run_replayer(self, replayer: Replayer, histories: Any, next: Any) -> Any:
+        return self._plugin.run_replayer(replayer, histories, next)
+
+    def configure_replayer(self, config: ReplayerConfig) -> ReplayerConfig:
+        return config
+
+    def configure_worker(self, config: WorkerConfig) -> WorkerConfig:
+        return config
+
+    async def run_worker(self, worker: Worker, next: Callable[[Worker], Awaitable[None]]) -> None:
+        await next(worker)

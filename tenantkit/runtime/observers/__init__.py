@@ -1,0 +1,1 @@
+"""Recording what clients, activities and workflows do, without changing any of it."""

@@ -1,0 +1,134 @@
+"""Recording every activation of a workflow, whatever runner or sandbox the user chose."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from datetime import UTC
+from typing import Any
+
+from temporalio.converter import WorkflowSerializationContext
+from temporalio.worker import WorkflowInstanceDetails
+
+from tenantkit.model.locator import Envelope
+from tenantkit.runtime.observers.protocol import activating
+from tenantkit.runtime.observers.runners import Create
+from tenantkit.runtime.observers.source_lines import Locating
+from tenantkit.runtime.state.attempts import AttemptState
+from tenantkit.runtime.state.scenario_state import ScenarioState
+from tenantkit.sdk.private import (
+    FAILED_TASK_EVICTIONS,
+    Activation,
+    Completion,
+    eviction_in,
+    is_live,
+    start_in,
+    variants,
+)
+
+_CANCEL_A_RUN = ("cancel_child_workflow_execution", "request_cancel_external_workflow_execution")
+
+
+class ObservedInstance:
+    """Stands between the worker and one instance of a workflow."""
+
+    def __init__(
+        self, details: WorkflowInstanceDetails, create: Create, state: ScenarioState, namespace: str
+    ) -> None:
+        info = details.info
+        self._state = state
+        self._activity_ids: dict[int, str] = {}
+        self._task = 0
+        self._run = run = state.runs.see(
+            namespace,
+            info.workflow_id,
+            info.run_id,
+            info.workflow_type,
+            parent_run_id=info.parent.run_id if info.parent else "",
+            previous_run_id=info.continued_run_id or "",
+        )
+        locating: Any = functools.partial(Locating, lines=run.lines)
+        interceptors = [*details.interceptor_classes, locating]
+        self._inner: Any = create(dataclasses.replace(details, interceptor_classes=interceptors))
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._inner, name)
+
+    def activate(self, activation: Activation) -> Any:
+        state, run = self._state, self._run
+        if eviction := eviction_in(activation):
+            if eviction.reason in FAILED_TASK_EVICTIONS:
+                run.touch()
+                state.alarm.suspect()
+            return self._inner.activate(activation)
+        state.runs.activating[run.run_id] = state.stopwatch.read()
+        try:
+            if start := start_in(activation):
+                self._find_tenant(start)
+            if is_live(activation):
+                activating.run = run
+                state.clock.observe(activation.timestamp.ToDatetime(UTC))
+            completion = self._inner.activate(activation)
+            self._note(activation, completion)
+            return completion
+        finally:
+            activating.run = None
+            state.progress.tick()
+            state.runs.activating.pop(run.run_id, None)
+
+    def _note(self, activation: Activation, completion: Completion) -> None:
+        state, run = self._state, self._run
+        for kind, command in variants(completion.successful.commands):
+            if kind in ("schedule_activity", "schedule_local_activity"):
+                self._activity_ids[command.seq] = command.activity_id
+                run.retry_policies[command.activity_id] = _copy(command.retry_policy)
+            run.cancels_others |= kind in _CANCEL_A_RUN
+        for kind, job in variants(activation.jobs):
+            if kind == "resolve_activity" and job.seq in self._activity_ids:
+                activity_id = self._activity_ids.pop(job.seq)
+                run.retry_policies.pop(activity_id, None)
+                if is_live(activation) and job.result.HasField("cancelled"):
+                    state.alarm.soon(self._stop_waiting_for, activity_id)
+        if is_live(activation):
+            state.progress.workflow_tasks += activation.history_length != self._task
+            self._task = activation.history_length
+            run.unread.note(activation, completion, run.pending.timers, state.clock.now())
+        if completion.HasField("failed"):
+            run.touch()
+            state.alarm.suspect()
+
+    def _stop_waiting_for(self, activity_id: str) -> None:
+        """An activity that its workflow gave up gets a moment to end, and then counts no longer."""
+        state = self._state
+
+        def leave_behind() -> None:
+            attempt = state.attempts.last(self._run.run_id, activity_id)
+            if attempt is not None and attempt.state is AttemptState.WORKING:
+                state.attempts.move(attempt, AttemptState.GIVEN_UP)
+
+        state.alarm.loop.call_later(state.limits.grace, leave_behind)
+
+    def _find_tenant(self, start: Any) -> None:
+        run, policy = self._run, self._state.policy
+        if run.tenant is not None or run.workflow_type in policy.shared:
+            return
+        context = WorkflowSerializationContext(namespace=run.namespace, workflow_id=run.workflow_id)
+        decode = self._state.decoder(run.namespace, context).unencrypted
+        values = [decode("input", str(i), p) for i, p in enumerate(start.arguments)]
+        values += [decode("header", key, p) for key, p in start.headers.items()]
+        values += [decode("memo", key, p) for key, p in start.memo.fields.items()]
+        indexed = start.search_attributes.indexed_fields
+        values += [decode("search-attribute", key, p) for key, p in indexed.items()]
+        envelope = Envelope(
+            name=run.workflow_type,
+            values=values,
+            workflow_id=run.workflow_id,
+            namespace=run.namespace,
+        )
+        named = policy.named_by(envelope)
+        run.tenant = named.name if named else None
+
+
+def _copy(message: Any) -> Any:
+    """Or the whole completion, payloads and all, would stay in memory for its sake."""
+    return type(message).FromString(message.SerializeToString())

@@ -1,0 +1,52 @@
+"""The first problem of a scenario, from wherever it is found to the watchdog."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Callable
+from typing import Any
+
+from tenantkit.model.errors import Stuck, UsageError
+from tenantkit.model.verdict import Finding, Verdict
+from tenantkit.report.text import format_finding
+
+
+class Alarm:
+    """Any thread may call its methods."""
+
+    def __init__(self, rerun: str) -> None:
+        self.problem: BaseException | None = None
+        self.ringing = asyncio.Event()
+        """Set once there is a problem."""
+        self.suspicion = asyncio.Event()
+        """Set when there is a reason to look for one."""
+        self.loop = asyncio.get_running_loop()
+        self._rerun = rerun
+
+    def stuck(self, finding: Finding) -> Stuck:
+        """The error for a scenario that cannot go on."""
+        return Stuck(format_finding(finding, rerun=self._rerun), [Verdict("progress", (finding,))])
+
+    def fail(self, problem: BaseException | Finding) -> None:
+        """End the scenario, unless an earlier problem already has."""
+        if self.problem is None:
+            self.problem = self.stuck(problem) if isinstance(problem, Finding) else problem
+            self.soon(self.ringing.set)
+
+    def suspect(self) -> None:
+        """Ask the watchdog to look at the histories now."""
+        self.soon(self.suspicion.set)
+
+    def soon(self, function: Callable[..., object], *args: Any) -> None:
+        """Run a function on the scenario's event loop."""
+        if not self.loop.is_closed():
+            self.loop.call_soon_threadsafe(function, *args)
+
+    def require_own_loop(self) -> None:
+        """Refuse a caller on another event loop, where it would wait for workers that never run."""
+        if asyncio.get_running_loop() is not self.loop:
+            raise UsageError(
+                "the harness was entered on another event loop than the one that uses it, so its "
+                "workers cannot run. Enter it in the test, with `async with tenant_harness(...) as "
+                "kit`, or give the fixture and the test the same loop_scope."
+            )

@@ -1,0 +1,103 @@
+"""The user's own tasks and threads, which may yet complete an activity or send a signal."""
+
+from __future__ import annotations
+
+import asyncio
+import concurrent.futures.thread
+import os
+import queue
+import sys
+import threading
+import traceback
+from typing import Any
+
+from tenantkit.replay.locate import is_sdks, is_users
+from tenantkit.sdk.private import awaited_frames
+
+Background = asyncio.Task[Any] | threading.Thread
+
+_ASYNCIO = os.path.dirname(asyncio.__file__) + os.sep
+_ASYNCIO_WAKES_ITSELF = ("sleep", "to_thread", "_wait_for_data", "drain")
+_THREAD_WAITS = (threading.__file__, queue.__file__, concurrent.futures.thread.__file__)
+_MOVES_TIME = os.path.join(os.path.dirname(os.path.dirname(__file__)), "timing") + os.sep
+
+
+class Completers:
+    """Tells which tasks and threads an activity that hands off may have started or woken."""
+
+    def __init__(self) -> None:
+        self._going: set[Background] = set()
+        self._hands_off: dict[str, bool] = {}
+
+    def before(self, name: str) -> set[Background]:
+        """What is already at work as an attempt begins.
+
+        Looking costs as much as there are workflows, so an activity that has only ever returned
+        gets the last look.
+        """
+        if self._hands_off.get(name, True):
+            self._going = active(users_work())
+        return self._going
+
+    def returned(self, name: str) -> None:
+        """Note that an attempt did not hand off."""
+        self._hands_off.setdefault(name, False)
+
+    def after_handoff(self, name: str, before: set[Background]) -> frozenset[Background]:
+        """All that may complete the attempt."""
+        self._hands_off[name] = True
+        return frozenset(users_work() - before)
+
+
+def users_work() -> set[Background]:
+    """The tasks that run the user's code, and the threads other than this one."""
+    tasks = (task for task in asyncio.all_tasks() if is_users(_file_of(task)))
+    others = (t for t in threading.enumerate() if t is not threading.current_thread())
+    return {*tasks, *others}
+
+
+def active(candidates: set[Background] | frozenset[Background]) -> set[Background]:
+    """Those that will go on by themselves, as after a sleep or a reply, and not when woken."""
+    frames = sys._current_frames()
+    return {
+        one
+        for one in candidates
+        if (
+            _is_task_active(one)
+            if isinstance(one, asyncio.Task)
+            else one.is_alive() and _is_thread_active(one, frames.get(one.ident or 0))
+        )
+    }
+
+
+def is_library(work: Background) -> bool:
+    """Whether it is a library's own, such as a connection pool's upkeep, for all that is known."""
+    return not isinstance(work, asyncio.Task) or "-packages" in _file_of(work)
+
+
+def _file_of(task: asyncio.Task[Any]) -> str:
+    code = getattr(task.get_coro(), "cr_code", None)
+    return str(code.co_filename) if code else "<unknown>"
+
+
+def _is_task_active(task: asyncio.Task[Any]) -> bool:
+    frames = [] if task.done() or task is asyncio.current_task() else awaited_frames(task)
+    if not frames or any(frame.f_code.co_filename.startswith(_MOVES_TIME) for frame in frames):
+        return False
+    code = frames[-1].f_code
+    if code.co_filename.startswith(_ASYNCIO):
+        has_timeout = frames[-1].f_locals.get("timeout") is not None
+        return code.co_name in _ASYNCIO_WAKES_ITSELF or has_timeout
+    # The user's own frame is innermost where it awaits other tasks, which speak for themselves.
+    return "-packages" in code.co_filename or not is_users(code.co_filename)
+
+
+def _is_thread_active(thread: threading.Thread, innermost: Any) -> bool:
+    if isinstance(thread, threading.Timer):
+        return True
+    if innermost is None or innermost.f_code.co_filename in _THREAD_WAITS:
+        return False
+    files = [frame.f_code.co_filename for frame, _ in traceback.walk_stack(innermost)]
+    # A thread that the SDK called into runs an activity or a workflow, which is seen otherwise.
+    outermost = next((file for file in reversed(files) if is_users(file) or is_sdks(file)), "<")
+    return is_users(outermost) and thread is not threading.main_thread()

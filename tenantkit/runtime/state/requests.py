@@ -1,0 +1,24 @@
+"""Client calls that are waiting for their answers."""
+
+from __future__ import annotations
+
+import asyncio
+from dataclasses import dataclass, field
+from typing import Any
+
+from tenantkit.runtime.state.attempts import Attempt, current_attempt
+
+
+@dataclass(eq=False, kw_only=True)
+class Request:
+    """One call in flight, such as a signal or an update."""
+
+    kind: str
+    name: str
+    namespace: str
+    workflow_id: str
+    update_id: str = ""
+    """Set for a call that waits until this update has completed."""
+    attempt: Attempt | None = field(default_factory=current_attempt)
+    """The attempt that made the call, if one did."""
+    task: asyncio.Task[Any] | None = field(default_factory=asyncio.current_task)

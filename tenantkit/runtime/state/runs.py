@@ -1,0 +1,148 @@
+"""The workflow runs of a scenario."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from temporalio.api.common.v1 import RetryPolicy
+from temporalio.api.history.v1 import HistoryEvent
+
+from tenantkit.histories.history import History
+from tenantkit.model.policy import Policy
+from tenantkit.model.verdict import Finding
+from tenantkit.replay.locate import Line, format_line
+from tenantkit.runtime.state.pending import Pending
+from tenantkit.runtime.state.progress import log
+from tenantkit.runtime.state.unread import Unread
+
+
+@dataclass(eq=False, kw_only=True)
+class LiveRun:
+    """A run, with its history as last fetched."""
+
+    namespace: str
+    workflow_id: str
+    run_id: str
+    workflow_type: str
+    tenant: str | None
+    parent: LiveRun | None = None
+    successor: LiveRun | None = None
+    children: list[LiveRun] = field(default_factory=list)
+    """Its child workflows, and the workflows that its Nexus operations started."""
+    events: list[HistoryEvent] = field(default_factory=list)
+    pending: Pending = field(default_factory=Pending)
+    """What `events` leave open."""
+    unread: Unread = field(default_factory=lambda: Unread(needs_history=True))
+    """What has happened since `events` were fetched."""
+    changed_at: float = 0.0
+    """The stopwatch's reading when new events were last fetched."""
+    closed: bool = False
+    stubbed: bool = False
+    tasks: list[int] = field(default_factory=list)
+    """The history's length at each workflow task that a worker here ran."""
+    cancels_others: bool = False
+    """Whether its code has asked another run to cancel."""
+    stall: Finding | None = None
+    """How to report the last workflow task that the SDK took for deadlocked."""
+    stalls: int = 0
+    """How often in a row that has happened."""
+    lines: dict[str, Line | None] = field(default_factory=dict)
+    """By step name, the user's line that last began it."""
+    retry_policies: dict[str, RetryPolicy] = field(default_factory=dict)
+    """By activity id, the policy that its code gave each activity that it still awaits."""
+
+    @property
+    def latest(self) -> LiveRun:
+        """The last run of the chain that continue-as-new and retries made."""
+        run = self
+        while run.successor is not None:
+            run = run.successor
+        return run
+
+    def family(self) -> list[LiveRun]:
+        """This run, its successors and all their descendants."""
+        members = [self]
+        for member in members:
+            members += member.children + ([member.successor] if member.successor else [])
+        return members
+
+    def touch(self) -> None:
+        """Note that the history may have changed. Any thread may call this."""
+        self.unread.needs_history = True
+
+    def history(self) -> History:
+        """The events fetched so far."""
+        return History(
+            events=self.events,
+            source=self.workflow_id,
+            workflow_id=self.workflow_id,
+            run_id=self.run_id,
+            namespace=self.namespace,
+        )
+
+
+def line_of_step(run: LiveRun | None, name: str) -> str | None:
+    """The `file:line` at which the run last began this step."""
+    return format_line(run.lines.get(name)) if run else None
+
+
+class Runs:
+    """Every run seen so far. Only the event loop adds to it."""
+
+    def __init__(self, policy: Policy) -> None:
+        self.by_id: dict[str, LiveRun] = {}
+        self.newest: dict[tuple[str, str], LiveRun] = {}
+        """The last run seen of each namespace and workflow id."""
+        self.starters: dict[tuple[str, str], str | None] = {}
+        """The tenant for whom a client asked to start each namespace and workflow id."""
+        self.stand_ins: dict[tuple[str, str], LiveRun] = {}
+        """For each workflow that answers a stubbed Nexus operation, the run that called it."""
+        self.activating: dict[str, float] = {}
+        """The runs whose workflow code is executing, with the stopwatch's reading as it began."""
+        self.chains_ended = 0
+        self._open: dict[str, LiveRun] = {}
+        self._policy = policy
+
+    def open(self) -> list[LiveRun]:
+        """The runs that are not known to have closed."""
+        return list(self._open.values())
+
+    def see(
+        self,
+        namespace: str,
+        workflow_id: str,
+        run_id: str,
+        workflow_type: str,
+        *,
+        parent_run_id: str = "",
+        previous_run_id: str = "",
+    ) -> LiveRun:
+        """The run with this id, which is added if it is new."""
+        if run_id in self.by_id:
+            return self.by_id[run_id]
+        caller = self.stand_ins.get((namespace, workflow_id))
+        previous, parent = self.by_id.get(previous_run_id), self.by_id.get(parent_run_id, caller)
+        origin = previous or parent
+        tenant = origin.tenant if origin else self.starters.get((namespace, workflow_id))
+        run = LiveRun(
+            namespace=namespace,
+            workflow_id=workflow_id,
+            run_id=run_id,
+            workflow_type=workflow_type,
+            tenant=None if workflow_type in self._policy.shared else tenant,
+            parent=parent,
+            stubbed=caller is not None,
+        )
+        self.by_id[run_id] = self._open[run_id] = self.newest[namespace, workflow_id] = run
+        if previous is not None:
+            previous.successor = run
+        elif parent is not None:
+            parent.children.append(run)
+        log("run", workflow_id=workflow_id, type=workflow_type, tenant=run.tenant)
+        return run
+
+    def close(self, run: LiveRun) -> None:
+        """Note that a run's history has ended."""
+        run.closed = True
+        self.chains_ended += run.successor is None
+        del self._open[run.run_id]

@@ -1,0 +1,50 @@
+"""The parts of what is known of one scenario, held together."""
+
+from __future__ import annotations
+
+from typing import Final
+
+from temporalio.converter import DataConverter, SerializationContext, WorkflowSerializationContext
+
+from tenantkit.histories.payloads import Decoder
+from tenantkit.model.policy import Policy
+from tenantkit.runtime.state.alarm import Alarm
+from tenantkit.runtime.state.attempts import Attempts
+from tenantkit.runtime.state.background import Completers
+from tenantkit.runtime.state.clock import Clock
+from tenantkit.runtime.state.limits import Limits
+from tenantkit.runtime.state.progress import Progress
+from tenantkit.runtime.state.recorder import Recorder
+from tenantkit.runtime.state.requests import Request
+from tenantkit.runtime.state.runs import Runs
+from tenantkit.runtime.state.stopwatch import Stopwatch
+
+
+class ScenarioState:
+    """Observers write to it, and the rest of the harness reads it. It needs no server."""
+
+    def __init__(self, policy: Policy, limits: Limits, rerun: str = "") -> None:
+        self.policy: Final = policy
+        self.limits: Final = limits
+        self.clock: Final = Clock()
+        self.stopwatch: Final = Stopwatch()
+        self.progress: Final = Progress()
+        self.alarm: Final = Alarm(rerun)
+        self.runs: Final = Runs(policy)
+        self.attempts: Final = Attempts(self.clock, self.progress)
+        self.completers: Final = Completers()
+        self.requests: Final[set[Request]] = set()
+        self.dead_workers: Final[set[str]] = set()
+        """The identities of the workers that will never report anything again."""
+        self.recorder: Final = Recorder()
+        self.converters: Final[dict[str, DataConverter]] = {}
+        """By namespace, what the platform's workers convert payloads with."""
+
+    def converter(self, namespace: str, workflow_id: str) -> DataConverter:
+        """The converter as one workflow has it, since keys may depend on the workflow."""
+        context = WorkflowSerializationContext(namespace=namespace, workflow_id=workflow_id)
+        return self.converters[namespace].with_context(context)
+
+    def decoder(self, namespace: str, context: SerializationContext | None = None) -> Decoder:
+        """Decodes as the platform's clients of that namespace do."""
+        return Decoder(self.converters[namespace], context)
