@@ -12,7 +12,7 @@ from tenantkit.model.policy import Policy, ReviewRules
 from tenantkit.model.trace import CaseRecord, DecisionRecord, Trace
 from tenantkit.model.verdict import Finding, Verdict
 
-# Real time passes between steps, and more of it on a busy machine.
+# A platform may run a short step or two between the opening and the start of its timer.
 _LATENESS = timedelta(seconds=10)
 
 
@@ -67,6 +67,8 @@ class _Review:
         # A platform's clock starts somewhere between the opening step's start and its end.
         openings = [c for c in calls if is_step(c, rules.opened) and c.status == "completed"]
         self.opened_by = openings[0].ended if openings else None
+        self.runs = runs
+        self.calls = calls
         self.undisturbed = not trace.faults
         self.steps_failed = any(call.status in ("failed", "timed-out") for call in calls)
 
@@ -201,9 +203,25 @@ class _Review:
             deadline
         )
 
+    def _latency(self, since: datetime) -> timedelta:
+        """The time that workers took to get to the case's tasks, which is the machine's doing."""
+        until = self.escalations[0].started if self.escalations else self.watched_until
+        started = {(c.run_id, c.step_id): c.started for c in self.calls if c.attempt == 1}
+        spans = []
+        for run in self.runs:
+            times = {event.id: event.time for event in run.events}
+            for event in run.events:
+                if event.kind == "WorkflowTaskCompleted" and event.begun_by in times:
+                    spans.append((times[event.begun_by], event.time))
+                elif event.kind == "ActivityTaskScheduled":
+                    spans.append((event.time, started.get((run.run_id, event.step_id), event.time)))
+        within = (min(end, until or end) - max(start, since) for start, end in spans)
+        return sum((length for length in within if length > timedelta(0)), timedelta(0))
+
     def _deadline(self, deadline: timedelta) -> Iterator[Finding]:
         opened = self.opened[0]
-        latest = (self.opened_by or opened.started) + deadline + _LATENESS
+        began = self.opened_by or opened.started
+        latest = began + deadline + _LATENESS + self._latency(began)
         if len(self.escalations) > 1:
             yield Finding(
                 "review/escalated-twice",
