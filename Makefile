@@ -5,7 +5,7 @@ INSTALLED := .venv/.installed
 # Temporal's sandbox imports a workflow's module for every run, and would recompile it each time.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-slow lint bench seeds
+.PHONY: demo test test-slow lint bench seeds stress
 
 demo: $(INSTALLED)
 	$(BIN)/tenantkit demo
@@ -27,6 +27,9 @@ bench: $(INSTALLED)
 
 seeds: $(INSTALLED)
 	$(BIN)/python -m benchmarks.seeds $(ARGS)
+
+stress: $(INSTALLED)
+	$(BIN)/python -m benchmarks.stress $(ARGS)
 
 $(INSTALLED): pyproject.toml ci/constraints.txt
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
