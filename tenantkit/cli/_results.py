@@ -12,6 +12,7 @@ from typing import Any, NoReturn, TypeVar
 
 import click
 
+from tenantkit.histories.outputs import check_replaceable
 from tenantkit.histories.result import HistoryResult
 from tenantkit.model.config import load_config
 from tenantkit.model.errors import UsageError
@@ -56,6 +57,9 @@ def settings_from(options: Mapping[str, Any]) -> dict[str, Any]:
         raise UsageError(
             "give a file, a folder or -, or set histories under [tool.tenantkit] in pyproject.toml"
         )
+    for option in ("report", "junit"):
+        if option in settings:
+            check_replaceable(settings[option], filter(None, [settings.get("policy")]))
     return settings
 
 

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import gzip
 import io
 import os
+import re
 import stat
 import sys
 import zlib
@@ -24,6 +26,9 @@ _MAX_LAYERS = 3
 # What people keep beside their histories. Even these are read if they look like one.
 _COMPANIONS = frozenset(
     {".csv", ".md", ".py", ".pyc", ".rst", ".toml", ".tsv", ".txt", ".yaml", ".yml"}
+)
+_OWN_MARKUP = re.compile(
+    rb'\s*(?=<).*(<title>tenantkit|name="tenantkit[ -]|<!-- tenantkit)', re.DOTALL
 )
 
 
@@ -58,19 +63,30 @@ class Source:
 
 
 def find_sources(paths: Paths, on_skip: Callable[[str], None] | None = None) -> list[Source]:
-    """Each file once, sorted by name. `on_skip` hears of the notes and scripts in a folder."""
+    """Each file once, sorted by name. `on_skip` hears of notes, scripts and our own outputs."""
     found: dict[str, Source] = {}
+    outputs: list[str] = []
     for given in [paths] if isinstance(paths, str | os.PathLike) else paths:
         path = os.fspath(given)
         if os.path.isdir(path):
             inside = list(_walk(os.path.normpath(path), set(), on_skip))
             sources = inside or [Source(path, problem=("none-found", "the folder has no history"))]
         elif os.path.isfile(path) and path != "-":
+            if _is_own_output(path):
+                outputs.append(path)
+                continue
             sources = [Source(path)]
         else:
             sources = [] if os.path.abspath(path) in found else [_stream(path)]
         for source in sources:
             found.setdefault(os.path.abspath(source.name), source)
+    if not found:
+        return [
+            Source(path, problem=("none-found", "it is tenantkit's output")) for path in outputs
+        ]
+    if on_skip:
+        for path in outputs:
+            on_skip(path)
     return sorted(found.values(), key=lambda source: source.name)
 
 
@@ -90,7 +106,7 @@ def _walk(
         if name.startswith(".") or name == "__pycache__":
             continue
         if os.path.isfile(path):
-            if not _is_companion(path):
+            if not _is_companion(path) and not _is_own_output(path):
                 yield Source(path)
             elif on_skip:
                 on_skip(path)
@@ -100,18 +116,35 @@ def _walk(
             yield Source(path, problem=("cannot-open", "it is a broken link, a pipe or a device"))
 
 
-def _is_companion(path: str) -> bool:
-    if os.path.splitext(path)[1].lower() not in _COMPANIONS:
-        return False
-    try:
-        with Path(path).open("rb") as file:
-            head = file.read(512)
-    except OSError:
-        return False
+def looks_like_history(path: str | Path) -> bool:
+    """Whether a file begins as a history does in any of its forms, even if it is damaged."""
+    head = _head(path) or b""
     text = head.replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xff\xfe \t\r\n")
     json_array = text.startswith(b"[") and text[1:].lstrip().startswith((b"{", b"["))
     binary = head.startswith(b"\n") and b"\x08" in head[:20]
-    return not (json_array or binary or text.startswith((b"{", _GZIP)))
+    return json_array or binary or text.startswith((b"{", _GZIP))
+
+
+def _is_companion(path: str) -> bool:
+    has_suffix = os.path.splitext(path)[1].lower() in _COMPANIONS
+    return has_suffix and _head(path) is not None and not looks_like_history(path)
+
+
+def _is_own_output(path: str) -> bool:
+    """A report or JUnit file of ours, or the file that standard output or error goes to."""
+    for descriptor in (1, 2):
+        with contextlib.suppress(OSError):
+            if os.path.samestat(os.fstat(descriptor), os.stat(path)):
+                return True
+    return _OWN_MARKUP.match(_head(path) or b"") is not None
+
+
+def _head(path: str | Path) -> bytes | None:
+    try:
+        with Path(path).open("rb") as file:
+            return file.read(512)
+    except OSError:
+        return None
 
 
 def _stream(path: str) -> Source:

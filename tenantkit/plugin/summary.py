@@ -9,6 +9,7 @@ import pytest
 
 from tenantkit.coverage.measure import CoverageTarget, Tally, check_coverage
 from tenantkit.coverage.targets import read_graph, read_production, write_graph
+from tenantkit.histories.outputs import check_replaceable
 from tenantkit.model.errors import UsageError
 from tenantkit.plugin.results import Digest
 from tenantkit.report.coverage_text import format_coverage
@@ -30,6 +31,8 @@ class SessionReporter:
         self._lines: list[tuple[str, bool]] = []
         try:
             self._whole = self._read_whole(config)
+            if self._saved_graph:
+                check_replaceable(self._saved_graph)
             if self._report:
                 clear_report(self._report)
         except UsageError as error:

@@ -15,6 +15,7 @@ from jinja2 import Environment, StrictUndefined
 from markupsafe import Markup
 
 from tenantkit.coverage.measure import Coverage
+from tenantkit.histories.outputs import check_replaceable
 from tenantkit.model.errors import UsageError
 from tenantkit.report.coverage_text import gaps, headline
 from tenantkit.report.graph_drawing import drawings_of
@@ -64,6 +65,7 @@ def write_report(
 
 def clear_report(path: str | Path) -> None:
     """Fail early on a wrong path, and let no old report outlive a run that breaks off."""
+    check_replaceable(path)
     _write(Path(path), "<!doctype html><title>tenantkit</title><p>The run did not finish.</p>\n")
 
 
