@@ -17,7 +17,7 @@ _CORES = 2
 _BUSY_PROCESSES = 8
 # It ends by itself once this process is gone, however that comes about.
 _SPIN = "import os\nparent = os.getppid()\nwhile os.getppid() == parent: sum(range(10**5))"
-_TESTS = ("tests/harness", "tests/platforms/test_shipping.py", "-k", "not five_thousand")
+_TESTS = ("tests/harness", "tests/platforms/test_shipping.py", "-m", "not slow")
 
 
 def main() -> int:

@@ -337,3 +337,21 @@ async def test_a_retry_that_has_not_begun_is_not_taken_for_a_dead_workers(harnes
 
         assert await run.result() == "hello ada"
     assert attempts(kit) == [(False, "timed-out"), (True, "completed")]
+
+
+async def test_a_call_that_a_crash_froze_is_not_work(tenant_harness):
+    @activity.defn
+    async def ask(workflow_id: str) -> str:
+        await activity.client().get_workflow_handle(workflow_id).execute_update("await_approval")
+        return "approved"
+
+    async with tenant_harness(**EVERYTHING | {"activities": [ask]}, workflow_cache=0) as kit:
+        gate = await kit.start_workflow(flows.Approval, None)
+        await kit.start_workflow(RunStep, Step("ask", gate.workflow_id, timeout=10 * flows.HOUR))
+        await kit.settle()
+        await kit.crash()
+        await gate.signal("approve")
+
+        await kit.advance(HOUR)
+
+        assert [call.status for call in kit.calls()] == ["running"]

@@ -171,3 +171,12 @@ def test_an_update_waits_on_its_workflow_only_once_it_is_accepted(accepted, is_b
     outlook = assess(snapshot((run_view(pending={"updates": accepted}), []), requests=[request]))
 
     assert (bool(outlook.busy), outlook.waiting_requests) == (is_busy, not is_busy)
+
+
+@pytest.mark.parametrize(
+    ("kind", "is_busy"), [("query", False), ("update", False), ("signal", True)]
+)
+def test_a_question_that_the_server_has_dropped_does_not_stop_time(kind, is_busy):
+    request = RequestView(kind=kind, name="ask", run_id="r", is_overdue=True)
+
+    assert bool(assess(snapshot((run_view(), []), requests=[request])).busy) == is_busy

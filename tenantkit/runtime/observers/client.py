@@ -136,6 +136,7 @@ class ClientObserver(OutboundInterceptor):
             name=message.name,
             namespace=message.namespace,
             workflow_id=message.workflow_id,
+            began=self._state.stopwatch.read(),
             update_id=update_id,
         )
         answer: list[Value] = []
@@ -165,6 +166,7 @@ async def observe_rpc(state: ScenarioState, name: str, body: Any, call: RpcCall)
         name=next(named, update_id),
         namespace=body.namespace,
         workflow_id=body.update_ref.workflow_execution.workflow_id,
+        began=state.stopwatch.read(),
         update_id=update_id,
     )
     with _in_flight(state, request):

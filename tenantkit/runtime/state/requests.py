@@ -17,6 +17,8 @@ class Request:
     name: str
     namespace: str
     workflow_id: str
+    began: float
+    """The stopwatch's reading."""
     update_id: str = ""
     """Set for a call that waits until this update has completed."""
     attempt: Attempt | None = field(default_factory=current_attempt)

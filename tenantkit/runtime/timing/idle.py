@@ -91,7 +91,8 @@ class _Assessment:
         updates = {(run.run_id, u) for run in self._snapshot.runs for u in run.pending.updates}
         callers = set()
         for request in self._snapshot.requests:
-            cannot_start = request.workers_down or request.run_id in self._without_tasks
+            is_stopped = request.workers_down or request.run_id in self._without_tasks
+            cannot_start = is_stopped or request.is_overdue
             is_accepted = (request.run_id, request.update_id) in updates
             if is_accepted or (cannot_start and request.kind in ("update", "query")):
                 self.outlook.waiting_requests += request.caller is None

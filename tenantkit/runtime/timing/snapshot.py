@@ -73,6 +73,8 @@ class RequestView:
     run_id: str = ""
     update_id: str = ""
     workers_down: bool = False
+    is_overdue: bool = False
+    """Whether it and its run have been silent so long that the server may have dropped it."""
     caller: tuple[str, str] | None = None
     """The run id and activity id of the attempt that made it."""
 

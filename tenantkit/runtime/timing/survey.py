@@ -64,7 +64,7 @@ class Surveyor:
             now=state.clock.now(),
             runs=[self._run(run, refreshed or Refreshed()) for run in state.runs.open()],
             attempts=[self._attempt(attempt) for attempt in state.attempts.live()],
-            requests=[self._request(request, queues) for request in list(state.requests)],
+            requests=[self._request(request, queues) for request in self._live_requests()],
             activating=list(state.runs.activating),
             queues=queues,
             endpoints=self._context.nexus.targets,
@@ -119,16 +119,23 @@ class Surveyor:
             retry_delay=attempt.retry_delay,
         )
 
+    def _live_requests(self) -> list[Request]:
+        """A crash freezes an activity's code, so a call that it was making never ends."""
+        dead = self._state.dead_workers
+        return [r for r in self._state.requests if not (r.attempt and r.attempt.worker in dead)]
+
     def _request(self, request: Request, queues: Queues) -> RequestView:
         run = self._state.runs.newest.get((request.namespace, request.workflow_id))
         call = request.attempt and request.attempt.call
         queue = run.pending.queue if run else ""
+        silent_for = self._state.stopwatch.since(max(request.began, run.changed_at if run else 0))
         return RequestView(
             kind=request.kind,
             name=request.name,
             run_id=run.run_id if run else "",
             update_id=request.update_id,
             workers_down=queues.state(request.namespace, queue, "workflow") == "down",
+            is_overdue=silent_for > self._state.limits.patience,
             caller=(call.run_id, call.step_id) if call else None,
         )
 
