@@ -1,10 +1,12 @@
 """The real-time limits, and the stopwatch that they are measured with."""
 
+import gc
 import io
 import math
 import pdb
 import threading
 import time
+import traceback
 import types
 from datetime import timedelta
 
@@ -12,6 +14,7 @@ import pytest
 
 from tenantkit.runtime.state import stopwatch
 from tenantkit.runtime.state.limits import Limits
+from tenantkit.runtime.state.threads import thread_stacks
 from tests.harness.flows import RunSteps, Step
 from tests.harness.support import EVERYTHING
 
@@ -72,6 +75,21 @@ def test_time_at_a_debuggers_prompt_does_not_count(counted):
     thread.join()
 
     assert (paused, counted(100, 0.5)) == (0, 100)
+
+
+def test_no_garbage_is_collected_while_other_threads_stacks_are_read(monkeypatch):
+    collecting, walk = [], traceback.walk_stack
+    monkeypatch.setattr(
+        traceback, "walk_stack", lambda f: collecting.append(gc.isenabled()) or walk(f)
+    )
+    over = threading.Event()
+    (thread := threading.Thread(target=over.wait)).start()
+
+    stacks = thread_stacks()
+
+    over.set()
+    assert thread.ident in stacks
+    assert (set(collecting), gc.isenabled()) == ({False}, True)
 
 
 async def test_settle_waits_for_work_where_the_monotonic_clock_is_coarse(

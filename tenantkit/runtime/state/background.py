@@ -6,12 +6,13 @@ import asyncio
 import concurrent.futures.thread
 import os
 import queue
-import sys
 import threading
-import traceback
+from collections.abc import Sequence
+from types import FrameType
 from typing import Any
 
 from tenantkit.replay.locate import is_sdks, is_users
+from tenantkit.runtime.state.threads import thread_stacks
 from tenantkit.sdk.private import awaited_frames
 
 Background = asyncio.Task[Any] | threading.Thread
@@ -58,14 +59,14 @@ def users_work() -> set[Background]:
 
 def active(candidates: set[Background] | frozenset[Background]) -> set[Background]:
     """Those that will go on by themselves, as after a sleep or a reply, and not when woken."""
-    frames = sys._current_frames()
+    stacks = thread_stacks() if any(isinstance(c, threading.Thread) for c in candidates) else {}
     return {
         one
         for one in candidates
         if (
             _is_task_active(one)
             if isinstance(one, asyncio.Task)
-            else one.is_alive() and _is_thread_active(one, frames.get(one.ident or 0))
+            else one.is_alive() and _is_thread_active(one, stacks.get(one.ident or 0, []))
         )
     }
 
@@ -92,12 +93,12 @@ def _is_task_active(task: asyncio.Task[Any]) -> bool:
     return "-packages" in code.co_filename or not is_users(code.co_filename)
 
 
-def _is_thread_active(thread: threading.Thread, innermost: Any) -> bool:
+def _is_thread_active(thread: threading.Thread, stack: Sequence[tuple[FrameType, int]]) -> bool:
     if isinstance(thread, threading.Timer):
         return True
-    if innermost is None or innermost.f_code.co_filename in _THREAD_WAITS:
+    files = [frame.f_code.co_filename for frame, _ in stack]
+    if not files or files[0] in _THREAD_WAITS:
         return False
-    files = [frame.f_code.co_filename for frame, _ in traceback.walk_stack(innermost)]
     # A thread that the SDK called into runs an activity or a workflow, which is seen otherwise.
     outermost = next((file for file in reversed(files) if is_users(file) or is_sdks(file)), "<")
     return is_users(outermost) and thread is not threading.main_thread()

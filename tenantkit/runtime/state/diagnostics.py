@@ -6,11 +6,9 @@ import asyncio
 import difflib
 import inspect
 import re
-import sys
 import traceback
 from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
-from threading import get_ident
 from typing import Any
 
 import temporalio
@@ -24,6 +22,7 @@ from tenantkit.model.trace import Call, FaultRecord
 from tenantkit.model.verdict import Finding, Place
 from tenantkit.replay.locate import format_line, is_users
 from tenantkit.runtime.state.runs import LiveRun, line_of_step
+from tenantkit.runtime.state.threads import thread_stacks
 from tenantkit.sdk.private import NONDETERMINISM, awaited_frames
 
 _FRAME = re.compile(r'  File "(?P<file>.+?)", line (?P<line>\d+).*\n(?:    .*\n?)*')
@@ -59,8 +58,8 @@ def stack_of(task: asyncio.Task[Any]) -> str:
 
 def stacks_of_activity_threads() -> str:
     """Where the threads that the SDK has lent to the user's code are now."""
-    threads = (frame for ident, frame in sys._current_frames().items() if ident != get_ident())
-    stacks = ("".join(traceback.format_stack(frame)) for frame in threads)
+    summaries = (traceback.StackSummary.extract(reversed(s)) for s in thread_stacks().values())
+    stacks = ("".join(summary.format()) for summary in summaries)
     return "".join(stack for stack in stacks if _SDK in stack)
 
 

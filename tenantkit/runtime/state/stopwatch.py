@@ -5,11 +5,11 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import os
-import sys
 import threading
 import time
-import traceback
 from collections.abc import AsyncIterator
+
+from tenantkit.runtime.state.threads import thread_stacks
 
 _DEBUGGER_FILES = ("bdb.py", "pdb.py")
 _PROMPTS = ("interaction", "user_line", "user_call", "user_return", "user_exception")
@@ -63,11 +63,7 @@ class Stopwatch:
 
 def _is_debugging() -> bool:
     """Whether any thread sits at the prompt of pdb, or is suspended by an IDE's debugger."""
-    codes = (
-        frame.f_code
-        for innermost in sys._current_frames().values()
-        for frame, _ in traceback.walk_stack(innermost)
-    )
+    codes = (frame.f_code for stack in thread_stacks().values() for frame, _ in stack)
     return any(
         code.co_name == _PYDEVD_PAUSE
         or (code.co_name in _PROMPTS and os.path.basename(code.co_filename) in _DEBUGGER_FILES)
