@@ -5,15 +5,19 @@ from __future__ import annotations
 import dataclasses
 import zlib
 from collections.abc import Callable, Mapping
+from datetime import date, datetime, time, timedelta
 from functools import cache
 from typing import Any
 
 from faker import Faker
+from faker.providers import BaseProvider
 from polyfactory.factories import DataclassFactory
 
 from tenantkit.contracts.validate import bare, field_types
 from tenantkit.model.errors import UsageError
 
+_EARLIEST = datetime(2020, 1, 1)  # noqa: DTZ001
+_PERIOD_SECONDS = 5 * 365 * 24 * 3600
 # A field's name says more than its type. The first ending that fits wins.
 _TEXT_FOR: Mapping[str, Callable[[Faker], str]] = {
     "email": lambda fake: fake.email(),
@@ -91,6 +95,21 @@ def _realistic(value: Any, fake: Faker) -> Any:
     return with_fields(value, changes)
 
 
+class _FixedPeriod(BaseProvider):
+    """Faker counts these back from now, so the same seed would give another value each second."""
+
+    def date_time_between(self) -> datetime:
+        return _EARLIEST + timedelta(seconds=self.random_int(0, _PERIOD_SECONDS))
+
+    def date_this_decade(self) -> date:
+        return self.date_time_between().date()
+
+    def time_object(self) -> time:
+        return self.date_time_between().time()
+
+
 @cache
 def _faker() -> Faker:
-    return Faker()
+    fake = Faker()
+    fake.add_provider(_FixedPeriod)
+    return fake

@@ -28,6 +28,12 @@ class Invoice:
     by_site: dict[str, Customer]
 
 
+def test_dates_come_from_a_fixed_period_and_not_from_today():
+    invoices = [generate(Invoice, str(seed), {}) for seed in range(20)]
+
+    assert {moment.year for i in invoices for moment in (i.issued, i.due)} <= set(range(2020, 2025))
+
+
 @pytest.mark.parametrize("hint", [*RECORDS, Account, Invoice, list[Customer], str, int])
 def test_values_fit_their_type_and_depend_only_on_the_seed(hint):
     values = [generate(hint, str(seed), {}) for seed in range(5)]
