@@ -161,6 +161,29 @@ async def test_a_timer_that_real_time_cannot_reach_proves_nothing(harness, on_de
         assert "real time" in (await stuck_finding("hang/gave-up", waiting.result())).message
 
 
+async def test_a_message_sent_during_the_last_look_still_counts(harness, monkeypatch):
+    monkeypatch.setattr(Limits, "grace", 0)
+    async with harness() as kit:
+        run = await kit.start_workflow(Approval, None)
+        driver = kit._scenario.driver
+        beyond_hope, survey = driver._beyond_hope, driver._surveyor.survey
+
+        async def survey_then_approve(**options):
+            found = await survey(**options)
+            if found[1]:
+                monkeypatch.undo()
+                await run.signal("approve")
+            return found
+
+        async def last_look(stretch):
+            monkeypatch.setattr(driver._surveyor, "survey", survey_then_approve)
+            return await beyond_hope(stretch)
+
+        monkeypatch.setattr(driver, "_beyond_hope", last_look)
+
+        assert await run.result() == "approved"
+
+
 @pytest.mark.parametrize("sender", ["task", "thread"])
 async def test_a_slow_sender_in_the_test_may_still_wake_the_run(harness, monkeypatch, sender):
     monkeypatch.setattr(Limits, "grace", 0)

@@ -163,8 +163,10 @@ class TimeDriver:
         limits, waited = self._state.limits, self._state.stopwatch.since(stretch.began)
         if waited < limits.grace:
             return None
+        before = self._state.progress.events
         outlook, certain = await self._surveyor.survey(thorough=True)
-        if not certain or outlook.busy or outlook.due:
+        # A task may send its message, and end, while the survey is on its way.
+        if not certain or outlook.busy or outlook.due or self._state.progress.events != before:
             return None
         others = self.others_at_work()
         if not others:
