@@ -30,11 +30,11 @@ if TYPE_CHECKING:
     from tenantkit.runtime.harness import Harness
     from tenantkit.runtime.workers.stubs import Stub
     from tenantkit.settings import Settings
-    from tenantkit.suites.base import KnownDefect
     from tenantkit.suites.budget import BudgetSuite
     from tenantkit.suites.chaos import ChaosSuite
     from tenantkit.suites.choices import Choice
     from tenantkit.suites.concurrency import ConcurrencySuite
+    from tenantkit.suites.defects import KnownDefect
     from tenantkit.suites.explorer import ExplorerSuite
     from tenantkit.suites.isolation import IsolationSuite
     from tenantkit.suites.recovery import RecoverySuite
@@ -108,7 +108,7 @@ _HOMES = {
     "runtime.harness": ("Harness",),
     "settings": ("Settings",),
     "runtime.workers.stubs": ("Stub",),
-    "suites.base": ("KnownDefect",),
+    "suites.defects": ("KnownDefect",),
     "suites.budget": ("BudgetSuite",),
     "suites.chaos": ("ChaosSuite",),
     "suites.choices": ("Choice",),

@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 
 StepRef = str | Callable[..., Any]
 """An activity or workflow, or its name. Any other function is a test on a `Call`."""
+Actions = Mapping[str, Callable[[], Awaitable[Any]]]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -110,12 +111,18 @@ class Concurrency:
 
 @dataclass(frozen=True, kw_only=True)
 class Recovery:
-    """How to read a case that completes, rather than fails, when a step goes wrong."""
+    """What the platform promises when a step goes wrong, beyond all effects once or none."""
 
     failed: Callable[[Any], bool] | None = None
     """Whether a result says that the case failed, so that its effects must be undone."""
     unknown: Callable[[Any], bool] | None = None
     """Whether a result, or an error, says openly that the outcome is not known."""
+    commit: StepRef | None = None
+    """A saga's commit point. Once this activity has completed, nothing may be undone."""
+    at_least_once: Mapping[StepRef, str] = field(default_factory=dict)
+    """For each activity whose retry may repeat its effects, a glob of those effects' keys."""
+    reconcile: Callable[[Harness], object] | None = None
+    """A plain or async function that runs the platform's sweeper, before a suite judges."""
 
 
 class Adapter:
@@ -145,6 +152,8 @@ class Adapter:
     budget: Budget | None = None
     concurrency: Concurrency | None = None
     recovery: Recovery = Recovery()
+    virtual_clock: bool = False
+    """Whether `time.time()` and `datetime.now()` give the virtual time, as leases need."""
 
     def world(self, folder: Path) -> Any:
         """Make fresh stores behind the real activities, and keep them on `self`.
@@ -167,7 +176,7 @@ class Adapter:
     async def finish(self, run: CaseHandle) -> None:
         """Do what an ordinary case needs in order to end, such as sending a signal."""
 
-    def region_of(self, namespace: str, task_queue: str) -> str | None:
+    def region_of(self, namespace: str, task_queue: str) -> str | Awaitable[str | None] | None:
         """A queue's region, where the globs in `regions` cannot say."""
         return None
 
@@ -179,9 +188,7 @@ class Adapter:
         """Reduce a workflow's result to its business meaning, without times or random ids."""
         return result
 
-    def act_as(
-        self, client: Client, actor: Tenant, case: Case
-    ) -> Mapping[str, Callable[[], Awaitable[Any]]]:
+    def act_as(self, client: Client, actor: Tenant, case: Case) -> Actions | Awaitable[Actions]:
         """Name each entry point by which `actor` might signal, update, query or cancel a case."""
         raise NotImplementedError
 
@@ -207,7 +214,7 @@ def provides(adapter: Adapter, part: str) -> bool:
     value = getattr(adapter, part)
     if inspect.ismethod(value):
         return value.__func__ is not getattr(Adapter, part)
-    return bool(value)
+    return bool(value) and value is not getattr(Adapter, part)
 
 
 def as_step(ref: StepRef) -> Step:
@@ -218,16 +225,21 @@ def as_step(ref: StepRef) -> Step:
 def policy_of(adapter: Adapter) -> Policy:
     """The adapter's promises, in the form that checks read."""
     costs = adapter.budget.costs if adapter.budget else {}
+    recovery = adapter.recovery or Recovery()
+    # An async one is asked while the scenario runs, and the trace keeps its answers.
+    region_of: Any = None if inspect.iscoroutinefunction(adapter.region_of) else adapter.region_of
     return Policy(
         tenants=tuple(adapter.tenants),
         tenant_of=tuple(adapter.tenant_of),
         shared={str(step_name(workflow)) for workflow in adapter.shared},
         regions=adapter.regions,
         anywhere=adapter.anywhere,
-        region_of=adapter.region_of,
+        region_of=region_of,
         costs={str(step_name(step)): cost for step, cost in costs.items()},
         reviews=_review_rules(adapter.reviews) if adapter.reviews else None,
         capped_step=as_step(adapter.concurrency.step) if adapter.concurrency else None,
+        commit_step=as_step(recovery.commit) if recovery.commit else None,
+        at_least_once={str(step_name(s)): glob for s, glob in recovery.at_least_once.items()},
     )
 
 

@@ -2,43 +2,59 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
+from typing import Any
 
+from tenantkit.checks.evidence import Evidence, require
 from tenantkit.model.policy import Policy
+from tenantkit.model.tenant import Tenant
 from tenantkit.model.trace import Message, Trace
 from tenantkit.model.verdict import Finding, Place, Verdict
 
+_UNPROVEN = "isolation/entry-point-unproven"
+REQUESTS = Evidence(
+    "requests across tenants", _UNPROVEN, "no entry point was tried", "name some in act_as"
+)
+# A shorter name, or a number, is in a sentence by chance.
+_TELLING_LENGTH = 3
+
 
 def check_access(trace: Trace, policy: Policy) -> Verdict:
-    """No outsider is handed a query's answer, even one without a canary in it."""
+    """No outsider is handed a query's answer or the owner's id, even with no canary in it."""
     attempts = [said for said in trace.messages if said.kind == "action" and said.probe]
-    findings = [finding for attempt in attempts for finding in _handed_over(attempt, trace)]
-    return Verdict("isolation", tuple(findings), {"requests across tenants": len(attempts)})
+    findings = {
+        (attempt.name, attempt.tenant): finding
+        for attempt in reversed(attempts)
+        for finding in (*_owner_shown(attempt, trace, policy), *_handed_over(attempt, trace))
+    }
+    examined = {"requests across tenants": len(attempts)}
+    return require(Verdict("isolation", tuple(findings.values()), examined), REQUESTS)
 
 
 def check_entry_points(trace: Trace) -> Verdict:
     """An entry point that refuses even the owner proves nothing by refusing others."""
     own = [said for said in trace.messages if said.kind == "action" and not said.probe]
     working = {said.name for said in own if said.error is None}
-    findings = {
-        said.name: Finding(
-            "isolation/entry-point-unproven",
-            f"{said.name} fails even for the case's own tenant: {said.error}",
-            severity="inconclusive",
-            likely="correct that entry of the adapter's act_as",
-        )
-        for said in own
-        if said.name not in working
-    }
-    if not own:
-        message = "the adapter's act_as names no entry point"
-        findings[""] = Finding("isolation/entry-point-unproven", message, severity="inconclusive")
-    return Verdict("isolation", tuple(findings.values()), {"entry points": len(working)})
+    failing = {said.name: said.error for said in reversed(own) if said.name not in working}
+    errors = "; ".join(f"{name}: {error}" for name, error in failing.items())
+    each_works = Evidence(
+        "entry points",
+        _UNPROVEN,
+        f"an entry point fails even for the case's own tenant: {errors or 'there is none'}",
+        "correct that entry of the adapter's act_as",
+        least=len(working) + len(failing) or 1,
+    )
+    return require(Verdict("isolation", (), {"entry points": len(working)}), each_works)
+
+
+def _answers(attempt: Message) -> list[Any]:
+    return [value.data for value in attempt.values if value.role == "result" and value.data]
 
 
 def _handed_over(attempt: Message, trace: Trace) -> Iterator[Finding]:
     # A gateway may query a run in order to authorise, so only what it passes on counts.
-    given = [value.data for value in attempt.values if value.role == "result" and value.data]
+    given = _answers(attempt)
     for query in trace.messages:
         is_theirs = query.kind == "query" and query.probe and query.tenant == attempt.tenant
         same_run = (query.namespace, query.workflow_id) == (attempt.namespace, attempt.workflow_id)
@@ -47,12 +63,50 @@ def _handed_over(attempt: Message, trace: Trace) -> Iterator[Finding]:
             and same_run
             and any(v.role == "result" and v.data in given for v in query.values)
         ):
-            yield Finding(
-                "isolation/foreign-access",
-                f"{attempt.tenant} read another tenant's run through {attempt.name}",
-                places=(
-                    Place("found", query.workflow_id, query.run_id, None, f"query {query.name}"),
-                ),
-                likely="the entry point takes a workflow id without checking whose it is",
-            )
+            where = Place("found", query.workflow_id, query.run_id, None, f"query {query.name}")
+            yield _foreign(attempt, "read another tenant's run", where)
             return
+
+
+def _owner_shown(attempt: Message, trace: Trace, policy: Policy) -> Iterator[Finding]:
+    target = (attempt.namespace, attempt.workflow_id)
+    cases = (case for case in trace.cases if (case.namespace, case.workflow_id) == target)
+    owner = next((policy.tenant(case.tenant) for case in cases), None)
+    fields = {spec.rpartition(".")[2] for spec in policy.tenant_of if isinstance(spec, str)}
+    for field, leaf in _leaves(_answers(attempt), ""):
+        # The outsider gave the workflow id, so an answer that repeats it tells nothing new.
+        text = str(leaf).replace(attempt.workflow_id, "")
+        if owner and _names(
+            text, owner, policy, is_id=field in fields or "tenant" in field.lower()
+        ):
+            where = Place("found", attempt.workflow_id, "", None, f"{attempt.name} {field}".strip())
+            yield _foreign(attempt, f"was shown that a case is {owner.name}'s", where)
+            return
+
+
+def _names(text: str, owner: Tenant, policy: Policy, *, is_id: bool) -> bool:
+    if is_id and policy.tenant(text) is owner:
+        return True
+    ids = [str(i) for i in (owner.name, *owner.ids)]
+    telling = [re.escape(i) for i in ids if len(i) >= _TELLING_LENGTH and not i.isdecimal()]
+    return any(re.search(rf"(?<![\w-]){i}(?![\w-])", text) for i in telling)
+
+
+def _leaves(data: Any, field: str) -> Iterator[tuple[str, Any]]:
+    if isinstance(data, dict):
+        yield from (leaf for key, item in data.items() for leaf in _leaves(item, key))
+    elif isinstance(data, list):
+        yield from (leaf for item in data for leaf in _leaves(item, field))
+    else:
+        yield field, data
+
+
+def _foreign(attempt: Message, did: str, where: Place) -> Finding:
+    return Finding(
+        "isolation/foreign-access",
+        f"{attempt.tenant} {did} through {attempt.name}",
+        places=(where,),
+        likely="the entry point takes a workflow id without checking whose it is",
+        step=attempt.name,
+        tenant=attempt.tenant,
+    )

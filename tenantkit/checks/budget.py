@@ -4,27 +4,54 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 
+from tenantkit.checks.evidence import Evidence, require
 from tenantkit.checks.owners import notes_on
 from tenantkit.checks.steps import at_call, at_case, severity_of_ending
+from tenantkit.model.answers import ask
+from tenantkit.model.errors import UsageError
 from tenantkit.model.policy import Policy
+from tenantkit.model.store import as_object
 from tenantkit.model.tenant import Tenant
 from tenantkit.model.trace import Call, Trace
 from tenantkit.model.verdict import Finding, Place, Verdict
 
 Charge = tuple[Call, float]
 _ROUNDING = 1e-9
+PAID_STEPS = Evidence(
+    "paid steps",
+    "budget/no-evidence",
+    "no paid step ran for a tenant that has a budget",
+    "the names in `costs` are not those of the activities that run",
+)
 
 
 def charges(trace: Trace, policy: Policy) -> dict[str, list[Charge]]:
     """Each tenant's completed paid steps with their prices, in order. Retries cost nothing."""
+    completions = {
+        (run.run_id, event.step_id): event
+        for run in trace.runs
+        for event in run.events
+        if event.kind == "ActivityTaskCompleted"
+    }
     paid: dict[str, dict[tuple[str, str], Charge]] = defaultdict(dict)
-    for call in trace.calls:
-        if call.name in policy.costs and call.status == "completed" and call.tenant:
-            cost = policy.costs[call.name]
-            price = cost(call) if callable(cost) else cost
-            paid[call.tenant].setdefault((call.run_id, call.step_id), (call, price))
+    for call in (call for call in trace.calls if call.name in policy.costs):
+        use = (call.run_id, call.step_id)
+        if call.status == "handed-off" and use in completions:
+            results = (v.data for v in completions[use].values if v.role == "result")
+            call = replace(call, status="completed", result=as_object(next(results, None)))
+        if call.status == "completed" and call.tenant:
+            price = _price(call, policy)
+            if isinstance(price, str):
+                raise UsageError(f"the price of {call.name} in `budget.costs` raised {price}")
+            paid[call.tenant].setdefault(use, (call, price))
     return {tenant: list(by_step.values()) for tenant, by_step in paid.items()}
+
+
+def _price(call: Call, policy: Policy) -> float | str:
+    cost = policy.costs[call.name]
+    return ask(cost, call) if callable(cost) else cost
 
 
 def check_budget(trace: Trace, policy: Policy) -> Verdict:
@@ -33,23 +60,44 @@ def check_budget(trace: Trace, policy: Policy) -> Verdict:
     limited = [tenant for tenant in policy.tenants if tenant.budget is not None]
     findings = [f for tenant in limited for f in _overspending(tenant, paid.get(tenant.name, []))]
     findings += _miscounts(trace, policy, paid)
-    stops = [case for case in trace.cases if "out-of-budget" in case.labels]
-    if not stops and not any(tenant.name in paid for tenant in limited):
-        findings.append(
-            Finding(
-                "budget/no-evidence",
-                "no paid step ran for a tenant that has a budget",
-                severity="inconclusive",
-                likely="the names in `costs` are not those of the activities that run",
-            )
-        )
+    stops = sum("out-of-budget" in case.labels for case in trace.cases)
     examined = {
         "limits": len(limited),
-        "paid steps": sum(map(len, paid.values())),
-        "stops": len(stops),
+        "paid steps": sum(len(paid.get(tenant.name, ())) for tenant in limited),
+        "stops": stops,
         "counter readings": sum(len(checkpoint.spent) for checkpoint in trace.checkpoints),
     }
-    return Verdict("budget", tuple(findings), examined, notes_on(trace))
+    verdict = Verdict("budget", tuple(findings), examined, notes_on(trace))
+    # A case that is stopped before its first paid step shows the limit at work too.
+    return require(verdict, replace(PAID_STEPS, least=0 if stops else 1))
+
+
+def check_reservations(trace: Trace, policy: Policy) -> Verdict:
+    """At the first checkpoint, no idle tenant is charged for more than may have been done."""
+    findings, readings = [], 0
+    for checkpoint in trace.checkpoints[:1]:
+        calls = [c for c in trace.calls if c.start_order < checkpoint.order]
+        # A platform cannot tell whether an attempt that timed out or was cancelled did its work.
+        owed = [c for c in calls if c.name in policy.costs and (c.ran or c.status != "failed")]
+        for tenant, counted in checkpoint.spent.items():
+            prices = [_price(call, policy) for call in owed if call.tenant == tenant]
+            known = [price for price in prices if not isinstance(price, str)]
+            if tenant in checkpoint.active or len(known) < len(prices):
+                continue
+            readings += 1
+            if counted > sum(known) + _ROUNDING:
+                findings.append(
+                    Finding(
+                        "budget/overcharged",
+                        f"{tenant}'s counter says {counted:g}, but the steps that it began cost "
+                        f"{sum(known):g}",
+                        places=_troubled_steps(trace, policy, tenant),
+                        likely="a reservation that is kept when the case fails or is cancelled, "
+                        "or is made again when its answer is lost",
+                        tenant=tenant,
+                    )
+                )
+    return Verdict("recovery", tuple(findings), {"counter readings": readings})
 
 
 def check_affordable(
@@ -69,6 +117,7 @@ def check_affordable(
                 f"asked for, though its limit of {limit:g} covers it all",
                 places=tuple(at_case(case) for case in cases[:3]),
                 likely=">= where > is meant, or a counter that other tenants also add to",
+                tenant=tenant,
             )
         )
     return Verdict("budget", tuple(findings), {"affordable cases": len(cases)})
@@ -83,6 +132,7 @@ def check_graceful(trace: Trace) -> Verdict:
             severity=severity_of_ending(case),
             places=(at_case(case, str(case.outcome)),),
             likely="an unhandled budget error, or a `stopped` that does not recognise this ending",
+            tenant=case.tenant,
         )
         for case in trace.cases
         if case.status != "completed" and "out-of-budget" not in case.labels
@@ -103,6 +153,8 @@ def _overspending(tenant: Tenant, paid: Sequence[Charge]) -> Iterator[Finding]:
                 places=(at_call("crossed", call),),
                 likely="a check that comes after the spend, reads before others write, or uses a "
                 "counter that was reset; or an adapter that ignores tenant.budget",
+                step=call.name,
+                tenant=tenant.name,
             )
             return
 
@@ -113,7 +165,9 @@ def _miscounts(
     reported = set()
     for checkpoint in trace.checkpoints:
         real = {
-            tenant: sum(p for call, p in charged if (call.end_order or 0) < checkpoint.order)
+            tenant: sum(
+                p for call, p in charged if (call.end_order or call.start_order) < checkpoint.order
+            )
             for tenant, charged in paid.items()
         }
         for tenant, counted in checkpoint.spent.items():
@@ -128,19 +182,21 @@ def _miscounts(
             message = f"{tenant}'s counter says {counted:g}, but its completed steps cost {own:g}"
             if _is_shared(tenant, checkpoint.spent, real):
                 likely = "the counter's key, or its workflow's id, lacks the tenant"
-                yield Finding("budget/shared-counter", message, likely=likely)
+                yield Finding("budget/shared-counter", message, likely=likely, tenant=tenant)
             elif counted > own:
                 likely = (
                     "a retry that is charged again, or a failed step that keeps its reservation"
                 )
                 places = _troubled_steps(trace, policy, tenant)
-                yield Finding("budget/overcharged", message, places=places, likely=likely)
+                yield Finding(
+                    "budget/overcharged", message, places=places, likely=likely, tenant=tenant
+                )
             else:
                 likely = (
                     "a counter that continue-as-new resets, a lost update, or a refund whose key "
                     "lacks the tenant"
                 )
-                yield Finding("budget/undercounted", message, likely=likely)
+                yield Finding("budget/undercounted", message, likely=likely, tenant=tenant)
 
 
 def _is_shared(tenant: str, counted: Mapping[str, float], real: Mapping[str, float]) -> bool:

@@ -1,14 +1,25 @@
-"""Comparing a tenant's outcome and effects with those of a reference run."""
+"""Comparing a tenant's outcome and effects with those of reference runs."""
 
 from __future__ import annotations
 
+import functools
+import operator
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from typing import Any
 
-from tenantkit.checks.steps import at_case, severity_of_ending
+from tenantkit.checks.evidence import Evidence, require
+from tenantkit.checks.steps import at_case, ending, severity_of_ending
 from tenantkit.model.policy import Policy
 from tenantkit.model.trace import CaseRecord, Effect, Trace
 from tenantkit.model.verdict import Finding, Verdict
+
+OUTCOMES = Evidence(
+    "outcomes",
+    "suite/no-clean-run",
+    "no case could be compared with a reference",
+    "correct the adapter's start()",
+)
 
 
 def effects_of(trace: Trace, policy: Policy, tenant: str) -> list[Effect]:
@@ -16,13 +27,75 @@ def effects_of(trace: Trace, policy: Policy, tenant: str) -> list[Effect]:
     return [e for e in trace.effects if policy.tenant(e.tenant) is policy.tenant(tenant)]
 
 
-def ending(case: CaseRecord) -> str:
-    """How a case ended, in one line."""
-    return case.status if case.outcome is None else f"{case.status}: {case.outcome}"
+class Usual:
+    """What a tenant's cases do in all the reference runs. What differs among those is left out."""
+
+    def __init__(self, references: Sequence[Trace], policy: Policy, tenant: str) -> None:
+        self.cases: dict[str, list[CaseRecord]] = {}
+        for case in (case for trace in references for case in trace.cases if case.tenant == tenant):
+            self.cases.setdefault(case.key, []).append(case)
+        counts = [Counter(e.key for e in effects_of(t, policy, tenant)) for t in references]
+        self.always: Counter[str] = functools.reduce(operator.and_, counts)
+        self._ever: Counter[str] = functools.reduce(operator.or_, counts)
+        # Effects whose keys differ from run to run can still be counted.
+        self._loose = {(count - self.always).total() for count in counts}
+        self.effects = self.always.total() + (min(self._loose) if len(self._loose) == 1 else 0)
+        """How many effects are compared."""
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """What was left out."""
+        varies = {
+            "outcome": any(c.outcome != cs[0].outcome for cs in self.cases.values() for c in cs),
+            "effects": self._loose != {0},
+        }
+        return tuple(
+            f"left out: the part of the {what} that differs from run to run anyway"
+            for what, differs in varies.items()
+            if differs
+        )
+
+    def ends_alike(self, case: CaseRecord) -> bool:
+        """Whether the case ended as the references' case of its key does."""
+        alike = [usual.outcome for usual in self.cases[case.key] if usual.status == case.status]
+        return bool(alike) and _agrees(case.outcome, alike)
+
+    def says_nothing(self, case: CaseRecord) -> bool:
+        """Whether any outcome at all would count as the usual one."""
+        return _agrees(object(), [usual.outcome for usual in self.cases[case.key]])
+
+    def most(self, key: str) -> float:
+        """How often an effect may happen."""
+        is_steady = self.always[key] == self._ever[key] or not self.always[key]
+        return max(self._ever[key], 1) if is_steady else float("inf")
+
+    def missing(self, effects: Sequence[Effect]) -> list[str]:
+        """The usual effects that are not among these."""
+        got = Counter(effect.key for effect in effects)
+        lacking = min(self._loose) - (got - self.always).total() if len(self._loose) == 1 else 0
+        return [*(self.always - got).elements(), *["an effect whose key varies"] * lacking]
+
+    def extra(self, effects: Sequence[Effect]) -> list[str]:
+        """Those of these effects that are more than usual."""
+        surplus = Counter(effect.key for effect in effects) - self.always
+        is_within = len(self._loose) > 1 or surplus.total() <= min(self._loose)
+        return [] if is_within else list(surplus.elements())
+
+
+def _agrees(now: Any, seen: Sequence[Any]) -> bool:
+    """Whether a value equals the references wherever those equal each other."""
+    if all(other == seen[0] for other in seen):
+        return bool(now == seen[0])
+    if all(isinstance(other, dict) for other in seen):
+        keys = [key for key in seen[0] if all(key in other for other in seen)]
+        return isinstance(now, dict) and all(
+            key in now and _agrees(now[key], [other[key] for other in seen]) for key in keys
+        )
+    return True
 
 
 def check_unchanged(
-    reference: Trace,
+    references: Sequence[Trace],
     trace: Trace,
     policy: Policy,
     *,
@@ -31,7 +104,9 @@ def check_unchanged(
     when: str,
     likely: str,
 ) -> Verdict:
-    """The tenant's cases ended as in the reference, with the same effects, each as often."""
+    """The tenant's cases ended as in the references, with the same effects, each as often."""
+    usual = Usual(references, policy, tenant)
+    cases = [case for case in trace.cases if case.tenant == tenant and case.key in usual.cases]
     findings = [
         Finding(
             code,
@@ -40,28 +115,23 @@ def check_unchanged(
             places=(at_case(case),),
             likely=likely,
             detail=detail,
+            tenant=tenant,
         )
-        for case, message, detail in _differences(reference, trace, policy, tenant)
+        for case, message, detail in _differences(usual, cases, effects_of(trace, policy, tenant))
     ]
-    examined = {
-        "outcomes": sum(case.tenant == tenant for case in reference.cases),
-        "effects": len(effects_of(reference, policy, tenant)),
-    }
-    return Verdict(code.partition("/")[0], tuple(findings), examined)
+    examined = {"outcomes": len(cases), "effects": usual.effects}
+    verdict = Verdict(code.partition("/")[0], tuple(findings), examined, usual.notes)
+    return require(verdict, OUTCOMES)
 
 
 def _differences(
-    reference: Trace, trace: Trace, policy: Policy, tenant: str
+    usual: Usual, cases: Sequence[CaseRecord], effects: Sequence[Effect]
 ) -> Iterator[tuple[CaseRecord, str, str]]:
-    expected = {case.key: case for case in reference.cases if case.tenant == tenant}
-    cases = [case for case in trace.cases if case.tenant == tenant and case.key in expected]
     for case in cases:
-        usual = expected[case.key]
-        if (case.status, case.outcome) != (usual.status, usual.outcome):
-            yield case, "outcome changed", f"usually  {ending(usual)}\nnow      {ending(case)}"
-    wanted = Counter(effect.key for effect in effects_of(reference, policy, tenant))
-    got = Counter(effect.key for effect in effects_of(trace, policy, tenant))
-    if got != wanted and cases:
-        lines = [f"missing  {key}" for key in (wanted - got).elements()]
-        lines += [f"extra    {key}" for key in (got - wanted).elements()]
+        if not usual.ends_alike(case):
+            before = ending(usual.cases[case.key][0])
+            yield case, "outcome changed", f"usually  {before}\nnow      {ending(case)}"
+    lines = [f"missing  {key}" for key in usual.missing(effects)]
+    lines += [f"extra    {key}" for key in usual.extra(effects)]
+    if lines and cases:
         yield cases[0], "effects changed", "\n".join(lines)

@@ -5,15 +5,22 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from tenantkit.checks.evidence import Evidence, require
 from tenantkit.checks.owners import notes_on
-from tenantkit.checks.steps import at_case, is_step
+from tenantkit.checks.steps import at_case, ending, is_step, severity_of_ending
 from tenantkit.model.policy import Policy
 from tenantkit.model.trace import CaseRecord, Checkpoint, Trace
 from tenantkit.model.verdict import Finding, Verdict
 
 _ENDED_BADLY = ("failed", "cancelled", "terminated", "timed-out")
+CAP_REACHED = Evidence(
+    "caps reached",
+    "concurrency/cap-never-reached",
+    "no tenant reached its cap",
+    "`step` is not run under the permit, or max_concurrent is not the real cap",
+)
 
 
 @dataclass(frozen=True)
@@ -46,6 +53,7 @@ def check_concurrency(trace: Trace, policy: Policy) -> Verdict:
             places=tuple(at_case(stay.case, "admitted") for stay in by_group[group][:peak]),
             likely="> where >= is meant, an await between counting and taking a permit, or a "
             "release that frees more than its own",
+            tenant=by_group[group][0].case.tenant,
         )
         for group, peak in peaks.items()
         if peak > caps[group]
@@ -54,21 +62,55 @@ def check_concurrency(trace: Trace, policy: Policy) -> Verdict:
         findings += (
             f for group in by_group for f in _kept_out(checkpoint, group, caps[group], stays)
         )
-    if not findings and not any(peak == caps[group] for group, peak in peaks.items()):
-        findings.append(
-            Finding(
-                "concurrency/cap-never-reached",
-                f"no tenant reached its cap; the most at once was {max(peaks.values(), default=0)}",
-                severity="inconclusive",
-                likely="`step` is not run under the permit, or max_concurrent is not the real cap",
-            )
-        )
+    most = max(peaks.values(), default=0)
     examined = {
         "caps": len(by_group),
+        "caps reached": sum(peak >= caps[group] for group, peak in peaks.items()),
         "cases": len(stays),
-        "at most at once": max(peaks.values(), default=0),
+        "at most at once": most,
     }
-    return Verdict("concurrency", tuple(dict.fromkeys(findings)), examined, notes_on(trace))
+    verdict = Verdict("concurrency", tuple(dict.fromkeys(findings)), examined, notes_on(trace))
+    lack = f"{CAP_REACHED.lack}; the most at once was {most}"
+    return require(verdict, replace(CAP_REACHED, lack=lack))
+
+
+def check_admitted_finish(trace: Trace, policy: Policy) -> Verdict:
+    """The cases that held the permits at the first checkpoint went on to complete."""
+    stays = (_stay(trace, policy, case, "") for case in trace.cases)
+    admitted = [stay.case for stay in stays if stay.covers(trace.checkpoints[0].order)]
+    findings = [
+        Finding(
+            "concurrency/deadlock",
+            f"{case.tenant}'s case completes alone, but not once it is admitted to a full cap",
+            severity=severity_of_ending(case),
+            places=(at_case(case, ending(case)),),
+            likely="it keeps its permit while a child, or a later step, waits for another",
+            tenant=case.tenant,
+        )
+        for case in admitted
+        if case.status != "completed" or case.labels & {"failed", "over-cap"}
+    ]
+    return Verdict("concurrency", tuple(findings), {"admitted cases": len(admitted)})
+
+
+def check_refill(trace: Trace, policy: Policy, *, tenants: Sequence[str], after: int) -> Verdict:
+    """Of a full set of cases, begun after this place in the trace's order, every one got in."""
+    cases = (case for case in trace.cases if case.tenant in tenants and case.start_order > after)
+    stays, tenant = [_stay(trace, policy, case, "") for case in cases], tenants[0]
+    kept_out = [stay.case for stay in stays if stay.entered == math.inf]
+    findings = [
+        Finding(
+            "concurrency/permit-leak",
+            f"once its cases have ended, only {len(stays) - len(kept_out)} of {tenant}'s "
+            f"{len(stays)} permits can be taken",
+            places=(at_case(case, "kept out"),),
+            likely="a permit that is taken before the `try`, or again on a retry; for a lease "
+            "that expires by the machine's clock, set the adapter's `virtual_clock`",
+            tenant=tenant,
+        )
+        for case in kept_out[:1]
+    ]
+    return Verdict("recovery", tuple(findings), {"permits taken again": len(stays) - len(kept_out)})
 
 
 def _stay(trace: Trace, policy: Policy, case: CaseRecord, group: str) -> _Stay:
@@ -121,7 +163,9 @@ def _kept_out(
             "concurrency/permit-leak",
             f"{message} after others ended ({', '.join(endings)})",
             places=(at_case(gone[0].case), at_case(waiting[0].case, "kept out")),
-            likely="a release that some ending skips; after termination only a lease can free it",
+            likely="a release that some ending skips; after termination only a lease can free it, "
+            "and one that expires by the machine's clock needs the adapter's `virtual_clock`",
+            tenant=waiting[0].case.tenant,
         )
     elif any(stay.group != group and stay.covers(now) for stay in stays):
         yield Finding(
@@ -129,4 +173,5 @@ def _kept_out(
             f"{message} by another tenant's burst",
             places=(at_case(waiting[0].case, "kept out"),),
             likely="one cap, or one pool of worker slots, for all tenants",
+            tenant=waiting[0].case.tenant,
         )

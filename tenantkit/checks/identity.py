@@ -3,38 +3,60 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Sequence
 
-from tenantkit.checks.owners import Owners, place, start_envelope, step_envelope
-from tenantkit.model.history import Run
+from tenantkit.checks.owners import (
+    INCOMING,
+    STEPS,
+    Owners,
+    addressed_steps,
+    message_envelope,
+    place,
+    start_envelope,
+    step_envelope,
+)
+from tenantkit.model.history import Event, Run, Value
 from tenantkit.model.locator import Envelope
 from tenantkit.model.policy import Policy
 from tenantkit.model.tenant import Tenant
-from tenantkit.model.trace import Trace
+from tenantkit.model.trace import Message, Trace
 from tenantkit.model.verdict import Finding, Place
 
-INCOMING = {
-    "WorkflowExecutionSignaled": "signal",
-    "WorkflowExecutionUpdateAdmitted": "update",
-    "WorkflowExecutionUpdateAccepted": "update",
-    "WorkflowExecutionUpdateRejected": "update",
-}
-_STEPS = INCOMING | {
-    "WorkflowExecutionStarted": "the start of",
-    "ActivityTaskScheduled": "activity",
-    "StartChildWorkflowExecutionInitiated": "child",
-    "SignalExternalWorkflowExecutionInitiated": "outgoing signal",
-    "RequestCancelExternalWorkflowExecutionInitiated": "outgoing cancellation",
-    "WorkflowExecutionContinuedAsNew": "continue-as-new of",
-    "NexusOperationScheduled": "Nexus operation",
-}
 # A named field holds a tenant id or nothing. A bare argument or an id may hold anything.
 _NAMES_A_FIELD = re.compile(r"(header|memo|search-attribute):|input:[^.]+\.")
+_WORK = ("ActivityTaskScheduled", "StartChildWorkflowExecutionInitiated")
 
 
-def probed(trace: Trace) -> set[tuple[str, str]]:
-    """The workflow ids and handler names that the test itself sent an outsider's message to."""
-    return {(message.workflow_id, message.name) for message in trace.messages if message.probe}
+def probed(trace: Trace) -> set[tuple[str, int]]:
+    """The run id and event id of each message that the test itself sent as an outsider."""
+    unclaimed: dict[tuple[str, str, str, str], list[tuple[str, Event]]] = {}
+    for run in trace.runs:
+        for event in (event for event in run.events if event.kind in INCOMING):
+            key = (run.namespace, run.workflow_id, event.kind, event.name)
+            unclaimed.setdefault(key, []).append((run.run_id, event))
+    claimed = set()
+    for said in trace.messages:
+        if not said.probe or (said.kind == "signal" and said.error):
+            continue
+        # One update is written as several kinds of event.
+        for kind in (kind for kind, message in INCOMING.items() if message == said.kind):
+            events = unclaimed.get((said.namespace, said.workflow_id, kind, said.name), [])
+            alike = [entry for entry in events if _agree(said.values, entry[1].values, "input")]
+            if alike:
+                run_id, event = entry = min(alike, key=lambda entry: _distance(said, entry[1]))
+                events.remove(entry)
+                claimed.add((run_id, event.id))
+    return claimed
+
+
+def _agree(sent: Sequence[Value], recorded: Sequence[Value], role: str) -> bool:
+    ours, theirs = ([v for v in values if v.role == role] for values in (sent, recorded))
+    return ours == theirs or any(value.unreadable for value in (*ours, *theirs))
+
+
+def _distance(said: Message, event: Event) -> tuple[bool, float]:
+    apart = abs((event.time - said.time).total_seconds())
+    return not _agree(said.values, event.values, "header"), apart
 
 
 def identity_findings(trace: Trace, policy: Policy, owners: Owners) -> Iterator[Finding]:
@@ -42,104 +64,185 @@ def identity_findings(trace: Trace, policy: Policy, owners: Owners) -> Iterator[
     probes = probed(trace)
     for run in trace.runs:
         if owner := owners.of(run):
+            yield from _foreign_namespaces(run, owner, policy)
             yield from _foreign_steps(run, owner, policy, probes)
+        elif owners.is_shared(run):
+            yield from _shared_steps(run, policy)
     for call in trace.calls:
         if call.kind == "local-activity" and call.tenant and call.attempt == 1:
             named = policy.named_by(Envelope(name=call.name, values=call.values))
             if named and named.name != call.tenant:
                 step = f"local activity {call.name}"
                 where = Place("found", call.workflow_id, call.run_id, None, step)
-                yield _foreign(step, call.tenant, named, where)
+                yield _foreign(step, call.name, call.tenant, named, where)
     if policy.tenant_of:
-        yield from _lost_identities(trace, policy, owners)
+        yield from _LostIdentities(trace, policy, owners).findings()
+
+
+def _foreign_namespaces(run: Run, owner: Tenant, policy: Policy) -> Iterator[Finding]:
+    children = (e for e in run.events if e.kind == "StartChildWorkflowExecutionInitiated")
+    elsewhere = (child for child in children if child.namespace not in ("", run.namespace))
+    for event in (*run.events[:1], *elsewhere):
+        namespace, name = event.namespace or run.namespace, event.name or run.workflow_type
+        if namespace in ("", owner.namespace or "default"):
+            continue
+        if hosts := [tenant.name for tenant in policy.tenants if tenant.namespace == namespace]:
+            yield Finding(
+                "isolation/foreign-namespace",
+                f"{owner.name}'s {name} is in {hosts[0]}'s namespace {namespace}",
+                places=(place("found", run, event, name),),
+                likely="a client that is cached, or chosen, without the tenant",
+                step=name,
+                tenant=owner.name,
+            )
 
 
 def _foreign_steps(
-    run: Run, owner: Tenant, policy: Policy, probes: set[tuple[str, str]]
+    run: Run, owner: Tenant, policy: Policy, probes: Collection[tuple[str, int]]
 ) -> Iterator[Finding]:
-    for event in run.events:
-        is_probe = event.kind in INCOMING and (run.workflow_id, event.name) in probes
-        if event.kind not in _STEPS or is_probe:
+    for event, envelope in addressed_steps(run):
+        if (run.run_id, event.id) in probes:
             continue
-        envelope = start_envelope(run) if event is run.events[0] else step_envelope(event)
+        step = f"{STEPS[event.kind]} {event.name}".rstrip()
         for label, found in policy.identify(envelope):
             named = policy.tenant(found)
-            if named is owner:
-                continue
-            step = f"{_STEPS[event.kind]} {event.name}".rstrip()
             where = place("found", run, event, f"{step}, {label}")
-            if named is not None:
-                yield _foreign(step, owner.name, named, where)
+            if named is not None and named is not owner:
+                yield _foreign(step, event.name, owner.name, named, where)
                 break
-            if _NAMES_A_FIELD.match(label):
-                yield Finding(
-                    "isolation/unknown-tenant",
-                    f"{step} in {owner.name}'s run carries an id of no known tenant",
-                    severity="inconclusive",
-                    places=(where,),
-                    likely="a default tenant standing in for a lost one, or an id to list",
-                )
+            if named is None and _NAMES_A_FIELD.match(label):
+                yield _unknown(f"{step} in {owner.name}'s run", event.name, owner.name, where)
                 break
 
 
-def _foreign(step: str, owner: str, named: Tenant, where: Place) -> Finding:
+def _shared_steps(run: Run, policy: Policy) -> Iterator[Finding]:
+    """A shared workflow may work for any tenant, but for a known one, and one at a time."""
+    for event, envelope in addressed_steps(run):
+        if event.kind not in _WORK:
+            continue
+        step = f"{STEPS[event.kind]} {event.name} of the shared {run.workflow_type}"
+        named = {label: policy.tenant(found) for label, found in policy.identify(envelope)}
+        known = sorted({tenant.name for tenant in named.values() if tenant})
+        unknown = [label for label in named if not named[label] and _NAMES_A_FIELD.match(label)]
+        if unknown:
+            where = place("found", run, event, f"{event.name}, {unknown[0]}")
+            yield _unknown(step, event.name, None, where)
+        elif len(known) > 1:
+            yield Finding(
+                "isolation/mixed-identity",
+                f"{step} carries the identities of {' and '.join(known)}",
+                severity="warning",
+                places=(place("found", run, event, event.name),),
+                likely="a header inherited from the tenant that started the shared workflow",
+                step=event.name,
+            )
+
+
+def _foreign(step: str, name: str, owner: str, named: Tenant, where: Place) -> Finding:
     return Finding(
         "isolation/foreign-identity",
         f"{step} in {owner}'s run carries {named.name}'s identity",
         places=(where,),
         likely="a tenant read from shared state, or a shared workflow that is not declared so",
+        step=name,
+        tenant=owner,
     )
 
 
-def _lost_identities(trace: Trace, policy: Policy, owners: Owners) -> Iterator[Finding]:
-    def labels(envelope: Envelope) -> list[str]:
+def _unknown(step: str, name: str, owner: str | None, where: Place) -> Finding:
+    return Finding(
+        "isolation/unknown-tenant",
+        f"{step} carries an id of no known tenant",
+        severity="inconclusive",
+        places=(where,),
+        likely="a default tenant standing in for a lost one, or an id to list",
+        step=name,
+        tenant=owner,
+    )
+
+
+class _LostIdentities:
+    def __init__(self, trace: Trace, policy: Policy, owners: Owners) -> None:
+        self._trace, self._policy, self._owners = trace, policy, owners
+        self._owned = [run for run in trace.runs if owners.of(run) and run.events]
+
+    def findings(self) -> Iterator[Finding]:
+        yield from self._at_starts()
+        yield from self._in_activities()
+        yield from self._in_updates()
+
+    def _labels(self, envelope: Envelope) -> list[str]:
         if any(value.unreadable for value in envelope.values):
             return ["unreadable"]  # Reported as such, and no proof of a loss.
-        return [label for label, _ in policy.identify(envelope)]
+        return [label for label, _ in self._policy.identify(envelope)]
 
-    def by_header(envelope: Envelope) -> bool:
+    def _by_header(self, envelope: Envelope) -> bool:
         # Arguments differ from step to step, but a propagated header belongs on all of them.
-        return any(label.startswith("header:") for label in labels(envelope))
+        return any(label.startswith("header:") for label in self._labels(envelope))
 
-    # The time-skipping server drops the headers of a signal-with-start, so the sender counts too.
-    sent_named = {
-        said.workflow_id
-        for said in trace.messages
-        if said.kind == "start" and labels(Envelope(name=said.name, values=said.values))
-    }
-    cases = {case.run_id for case in trace.cases}
-    owned = [run for run in trace.runs if owners.of(run) and run.events]
-    for run in owned:
-        origin = owners.origin(run)
-        if labels(start_envelope(run)):
-            continue
-        if origin is None:
-            if run.run_id in cases and run.workflow_id not in sent_named:
-                yield _lost("at the start", place("found", run, run.events[0], run.workflow_type))
-        elif run.previous_run_id and labels(start_envelope(origin)):
-            yield _lost("at continue-as-new", place("found", run, run.events[0], run.workflow_type))
-        elif by_header(start_envelope(origin)):
-            yield _lost("in a child", place("found", run, run.events[0], run.workflow_type))
+    def _at_starts(self) -> Iterator[Finding]:
+        # The time-skipping server drops a signal-with-start's headers, so the sender counts too.
+        starts = (said for said in self._trace.messages if said.kind == "start")
+        sent_named = {said.workflow_id for said in starts if self._labels(message_envelope(said))}
+        cases = {case.run_id for case in self._trace.cases}
+        for run in self._owned:
+            origin = self._owners.origin(run)
+            if self._labels(start_envelope(run)):
+                continue
+            if origin is None:
+                if run.run_id in cases and run.workflow_id not in sent_named:
+                    yield self._lost("at the start", run, run.events[0], run.workflow_type)
+            elif run.previous_run_id and self._labels(start_envelope(origin)):
+                yield self._lost("at continue-as-new", run, run.events[0], run.workflow_type)
+            elif self._by_header(start_envelope(origin)):
+                yield self._lost("in a child", run, run.events[0], run.workflow_type)
 
-    scheduled = [(r, e) for r in owned for e in r.events if e.kind == "ActivityTaskScheduled"]
-    with_header = {event.name for _, event in scheduled if by_header(step_envelope(event))}
-    for run, event in scheduled:
-        if event.name in with_header and not labels(step_envelope(event)):
-            yield _lost("in an activity", place("found", run, event, event.name))
+    def _activities(self) -> list[tuple[Run, Event, Envelope]]:
+        events = ((r, e) for r in self._owned for e in r.events)
+        return [(r, e, step_envelope(r, e)) for r, e in events if e.kind == "ActivityTaskScheduled"]
 
-    header_runs = {run.workflow_id for run in owned if by_header(start_envelope(run))}
-    for said in trace.messages:
-        on_behalf = said.kind == "update" and said.tenant and not said.probe
-        sent = Envelope(name=said.name, values=said.values)
-        if on_behalf and said.workflow_id in header_runs and not labels(sent):
-            where = Place("found", said.workflow_id, said.run_id, None, f"update {said.name}")
-            yield _lost("in an update", where)
+    def _in_activities(self) -> Iterator[Finding]:
+        activities = self._activities()
+        with_header = {event.name for _, event, sent in activities if self._by_header(sent)}
+        for run, event, sent in activities:
+            if event.name in with_header and not self._labels(sent):
+                yield self._lost("in an activity", run, event, event.name)
 
+    def _in_updates(self) -> Iterator[Finding]:
+        """An API in front may check an update's caller, so only a sign of a loss counts."""
+        runs = {
+            (run.namespace, run.workflow_id): run
+            for run in self._owned
+            if self._by_header(start_envelope(run))
+        }
+        updates = [said for said in self._trace.messages if said.kind == "update" and said.tenant]
+        with_header = {said.name for said in updates if self._by_header(message_envelope(said))}
+        for said in updates:
+            run = runs.get((said.namespace, said.workflow_id))
+            if run is None or said.probe or self._labels(message_envelope(said)):
+                continue
+            if said.with_start or said.name in with_header or self._handler_lacks(run, said.name):
+                yield self._lost("in an update", run, None, said.name)
 
-def _lost(when: str, where: Place) -> Finding:
-    return Finding(
-        "isolation/identity-lost",
-        f"the tenant's identity is missing {when}",
-        places=(where,),
-        likely="an interceptor that skips this kind of call, or a locator that points elsewhere",
-    )
+    def _handler_lacks(self, run: Run, update: str) -> bool:
+        """Whether the handler began an activity with no identity, where others have a header."""
+        activities = [(event, sent) for r, event, sent in self._activities() if r is run]
+        ends = (e for e in run.events if e.kind == "WorkflowExecutionUpdateCompleted")
+        spans = [range(end.begun_by, end.id) for end in ends if end.name == update and end.begun_by]
+        return any(self._by_header(sent) for _, sent in activities) and any(
+            event.id in span and not self._labels(sent)
+            for event, sent in activities
+            for span in spans
+        )
+
+    def _lost(self, when: str, run: Run, event: Event | None, step: str) -> Finding:
+        owner = self._owners.of(run)
+        return Finding(
+            "isolation/identity-lost",
+            f"the tenant's identity is missing {when}",
+            places=(place("found", run, event, step),),
+            likely="an interceptor that skips this kind of call, or a locator that points "
+            "elsewhere",
+            step=step,
+            tenant=owner.name if owner else None,
+        )

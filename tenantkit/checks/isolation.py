@@ -2,131 +2,73 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Collection, Iterator, Sequence
 
-from tenantkit.checks.canaries import Canaries
-from tenantkit.checks.identity import INCOMING, identity_findings, probed
+from tenantkit.checks.evidence import Evidence, require
+from tenantkit.checks.holdings import Holding, holdings_of
+from tenantkit.checks.identity import identity_findings
+from tenantkit.checks.leaks import find_leaks
 from tenantkit.checks.owners import Owners, notes_on, place
 from tenantkit.model.history import Event, Run, Value
 from tenantkit.model.policy import Policy
 from tenantkit.model.trace import Trace
 from tenantkit.model.verdict import Finding, Place, Verdict
 
-
-class _Holding(NamedTuple):
-    """Values that one tenant's work held; None for work that is shared."""
-
-    tenant: str | None
-    values: Sequence[Value]
-    workflow_id: str
-    run_id: str
-    event_id: int | None
-    subject: str
-
-    def at(self, label: str, where: str) -> Place:
-        what = f"{self.subject}, {where}"
-        return Place(label, self.workflow_id, self.run_id, self.event_id, what)
+_RUNS = Evidence("runs", "isolation/no-evidence", "no workflow ran")
 
 
 def check_isolation(trace: Trace, policy: Policy) -> Verdict:
     """Judge whether tenants stayed apart. It serves scenarios and exported histories alike."""
     owners = Owners(trace, policy)
-    holdings = list(_holdings(trace, policy, owners))
+    holdings = list(holdings_of(trace, policy, owners))
     unowned = [r for r in trace.runs if not owners.is_shared(r) and owners.of(r) is None]
-    unreadable = [(h, v) for h in holdings for v in h.values if v.unreadable]
+    unread = [(holding, *found) for holding in holdings for found in holding.unread()]
+    leaks, planted = find_leaks(trace, holdings)
     findings = [
         *_id_collisions(trace, owners),
-        *_canary_findings(trace, holdings),
+        *leaks,
         *identity_findings(trace, policy, owners),
         *(owners.unknown("isolation", run) for run in unowned),
-        *_unreadable_findings(unreadable),
+        *_unread_findings(unread),
     ]
-    if not trace.runs:
-        findings.append(
-            Finding("isolation/no-evidence", "no workflow ran", severity="inconclusive")
-        )
+    active = {owner.name for run in trace.runs if (owner := owners.of(run))}
+    active |= {case.tenant for case in trace.cases if case.status != "refused"}
     examined = {
         "tenants": len({holding.tenant for holding in holdings} - {None}),
         "runs": len(trace.runs),
         "payloads": sum(len(holding.values) for holding in holdings),
-        "unreadable": len(unreadable),
+        "unreadable": len(unread),
+        **({"canaries": len(planted & active)} if trace.canaries else {}),
     }
-    return Verdict("isolation", tuple(findings), examined, notes_on(trace))
+    verdict = Verdict("isolation", tuple(findings), examined, notes_on(trace))
+    return require(verdict, _RUNS, _canaries(active if trace.canaries else (), planted))
 
 
-def _holdings(trace: Trace, policy: Policy, owners: Owners) -> Iterator[_Holding]:
-    probes = probed(trace)
-    for run in trace.runs:
-        owner = owners.of(run)
-        tenant = owner.name if owner else None
-        for event in run.events:
-            is_probe = event.kind in INCOMING and (run.workflow_id, event.name) in probes
-            if event.values and not is_probe:
-                yield _Holding(
-                    tenant, event.values, run.workflow_id, run.run_id, event.id, _subject(event)
-                )
-    for call in trace.calls:
-        subject = f"attempt {call.attempt} of {call.kind} {call.name}"
-        yield _Holding(call.tenant, call.values, call.workflow_id, call.run_id, None, subject)
-    for said in trace.messages:
-        # What an outsider sends is the test's doing; what comes back is the platform's.
-        values = [v for v in said.values if not said.probe or v.role in ("result", "failure")]
-        subject = f"{said.kind} {said.name}"
-        yield _Holding(said.tenant, values, said.workflow_id, said.run_id, None, subject)
-    for case in trace.cases:
-        values = [Value("result", "outcome", case.outcome)]
-        yield _Holding(case.tenant, values, case.workflow_id, case.run_id, None, f"case {case.key}")
-    for effect in trace.effects:
-        owner = policy.tenant(effect.tenant)
-        values = [Value("detail", "key", effect.key), Value("detail", "data", effect.data)]
-        tenant = owner.name if owner else None
-        yield _Holding(tenant, values, "(outside)", "", None, f"effect {effect.key}")
+def _canaries(active: Collection[str], planted: Collection[str]) -> Evidence:
+    """With one tenant at work there is nobody to leak to, and so no need for a canary."""
+    unseen = " or ".join(sorted(tenant for tenant in active if tenant not in planted))
+    return Evidence(
+        "canaries",
+        "isolation/canary-unseen",
+        f"no canary of {unseen} appears anywhere, so a leak of that data could not be seen",
+        "put case.canary, or kit.canary(tenant), into each tenant's data",
+        least=len(active) if len(active) > 1 else 0,
+    )
 
 
-def _subject(event: Event) -> str:
-    return f"{event.kind} {event.name}".rstrip()
-
-
-def _canary_findings(trace: Trace, holdings: Sequence[_Holding]) -> Iterator[Finding]:
-    canaries = Canaries(trace.canaries)
-    sources: dict[str, Place] = {}
-    leaks: dict[tuple[str, str, str], Place] = {}
-    for holding in holdings:
-        for tenant, where in canaries.within(holding.values):
-            if holding.tenant not in (tenant, None):
-                key = (tenant, str(holding.tenant), holding.workflow_id)
-                leaks.setdefault(key, holding.at("found", where))
-            elif tenant not in sources:
-                sources[tenant] = holding.at("source", where)
-    for (tenant, receiver, _), found in leaks.items():
-        yield Finding(
-            "isolation/foreign-data",
-            f"{tenant}'s data reached {receiver}",
-            places=(sources[tenant], found) if tenant in sources else (found,),
-            likely="a cache, key or shared variable that lacks the tenant",
-        )
-    started = {case.tenant for case in trace.cases if case.status != "refused"}
-    leaked = {tenant for tenant, _, _ in leaks}
-    if len(started) > 1:
-        for tenant in sorted(started - sources.keys() - leaked):
-            yield Finding(
-                "isolation/canary-unseen",
-                f"{tenant}'s canary appears nowhere, so a leak of its data could not be seen",
-                severity="inconclusive",
-                likely="make the adapter's start() put case.canary into the tenant's data",
-            )
-
-
-def _unreadable_findings(unreadable: Sequence[tuple[_Holding, Value]]) -> Iterator[Finding]:
-    first_in_workflow = {h.workflow_id: (h, value) for h, value in reversed(unreadable)}
-    for holding, value in first_in_workflow.values():
+def _unread_findings(unread: Sequence[tuple[Holding, Value, str]]) -> Iterator[Finding]:
+    first_in_workflow = {entry[0].workflow_id: entry for entry in reversed(unread)}
+    for holding, value, why in first_in_workflow.values():
         yield Finding(
             "isolation/unreadable-payload",
-            f"a payload could not be examined: {value.unreadable}",
+            f"a payload could not be examined: {why}",
             severity="inconclusive",
             places=(holding.at("found", f"{value.role} {value.key}"),),
-            likely="give tenantkit the data converter and codec that the platform uses",
+            likely="give tenantkit the platform's data converter, with its codec and storage"
+            if value.unreadable
+            else "give its contents as text, a dict or a dataclass",
+            step=holding.step or None,
+            tenant=holding.tenant,
         )
 
 

@@ -2,12 +2,31 @@
 
 from __future__ import annotations
 
+import re
+from collections.abc import Iterator
+
 from tenantkit.model.history import Event, Run
 from tenantkit.model.locator import Envelope
 from tenantkit.model.policy import Policy
 from tenantkit.model.tenant import Tenant
-from tenantkit.model.trace import Trace
+from tenantkit.model.trace import Message, Trace
 from tenantkit.model.verdict import Finding, Place
+
+INCOMING = {
+    "WorkflowExecutionSignaled": "signal",
+    "WorkflowExecutionUpdateAdmitted": "update",
+    "WorkflowExecutionUpdateAccepted": "update",
+    "WorkflowExecutionUpdateRejected": "update",
+}
+STEPS = INCOMING | {
+    "WorkflowExecutionStarted": "the start of",
+    "ActivityTaskScheduled": "activity",
+    "StartChildWorkflowExecutionInitiated": "child",
+    "SignalExternalWorkflowExecutionInitiated": "outgoing signal",
+    "RequestCancelExternalWorkflowExecutionInitiated": "outgoing cancellation",
+    "WorkflowExecutionContinuedAsNew": "continue-as-new of",
+    "NexusOperationScheduled": "Nexus operation",
+}
 
 
 def start_envelope(run: Run) -> Envelope:
@@ -18,14 +37,30 @@ def start_envelope(run: Run) -> Envelope:
     )
 
 
-def step_envelope(event: Event) -> Envelope:
+def step_envelope(run: Run, event: Event) -> Envelope:
     """What a step was sent with, and where to."""
+    if event.kind in INCOMING:
+        workflow_id, namespace = run.workflow_id, run.namespace
+    else:
+        workflow_id, namespace = event.workflow_id, event.namespace if event.workflow_id else ""
     return Envelope(
-        name=event.name,
-        values=event.values,
-        workflow_id=event.workflow_id,
-        namespace=event.namespace if event.workflow_id else "",
+        name=event.name, values=event.values, workflow_id=workflow_id, namespace=namespace
     )
+
+
+def message_envelope(said: Message) -> Envelope:
+    """What a client sent, and where to."""
+    return Envelope(
+        name=said.name, values=said.values, workflow_id=said.workflow_id, namespace=said.namespace
+    )
+
+
+def addressed_steps(run: Run) -> Iterator[tuple[Event, Envelope]]:
+    """The run's events that can carry a tenant's identity."""
+    for event in run.events:
+        if event.kind in STEPS:
+            is_start = event is run.events[0]
+            yield event, start_envelope(run) if is_start else step_envelope(run, event)
 
 
 def place(label: str, run: Run, event: Event | None, what: str) -> Place:
@@ -34,7 +69,7 @@ def place(label: str, run: Run, event: Event | None, what: str) -> Place:
 
 
 class Owners:
-    """A run is whose the scenario started it for, else whose it says, else its origin's."""
+    """Finds a run's tenant: the one it was started for, its start's id, or its origin's."""
 
     def __init__(self, trace: Trace, policy: Policy) -> None:
         self._policy = policy
@@ -75,6 +110,21 @@ class Owners:
             return self._policy.tenant(run.tenant)
         origin = self.origin(run)
         return self._policy.named_by(start_envelope(run)) or (self.of(origin) if origin else None)
+
+
+def involves_tenants(trace: Trace, policy: Policy) -> bool:
+    """Whether any run is a tenant's, or would seem so to a better locator."""
+    if any(run.tenant for run in trace.runs):
+        return True
+    ids = [re.escape(str(i)) for tenant in policy.tenants for i in (tenant.name, *tenant.ids)]
+    any_id = re.compile(rf"(?<![^\W_])({'|'.join(ids)})(?![^\W_])")
+    starts = (start_envelope(run) for run in trace.runs if run.workflow_type not in policy.shared)
+    return bool(ids and policy.tenant_of) and any(
+        any(policy.identify(start))
+        or any(value.unreadable or any_id.search(str(value.data)) for value in start.values)
+        or any(not i.isdecimal() for i in any_id.findall(start.workflow_id))
+        for start in starts
+    )
 
 
 def notes_on(trace: Trace) -> tuple[str, ...]:

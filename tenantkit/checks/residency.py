@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from fnmatch import fnmatchcase
 from typing import NamedTuple
 
 from tenantkit.checks.canaries import Canaries
+from tenantkit.checks.evidence import Evidence, require
 from tenantkit.checks.owners import Owners, notes_on, place, step_envelope
 from tenantkit.model.history import Event, Run, Value
-from tenantkit.model.policy import Policy
+from tenantkit.model.policy import Policy, is_narrower
 from tenantkit.model.tenant import Tenant
 from tenantkit.model.trace import Trace
 from tenantkit.model.verdict import Finding, Place, Verdict
@@ -16,6 +18,7 @@ from tenantkit.model.verdict import Finding, Place, Verdict
 UNSERVED_REGION = "nowhere"
 """The region given to a tenant in order to see the platform refuse it."""
 
+_STARTS = Evidence("starts", "residency/no-evidence", "no workflow ran")
 _KIND_OF_WORK = {
     "WorkflowExecutionStarted": "workflow",
     "WorkflowTaskScheduled": "workflow",
@@ -33,6 +36,8 @@ _CODE_AND_CAUSE = {
         "a local activity runs on its workflow's worker: use a regular one on a regional queue",
     ),
 }
+_Handled = tuple[str, str, str, str, Sequence[Value], Place]
+"""The kind of work, its step, namespace and queue, what it held, and where."""
 
 
 class _Work(NamedTuple):
@@ -46,6 +51,7 @@ class _Work(NamedTuple):
 
 def check_residency(trace: Trace, policy: Policy) -> Verdict:
     """Judge whether work stayed in region. It serves scenarios and exported histories alike."""
+    policy = policy.with_regions(trace.queues)
     owners = Owners(trace, policy)
     work = list(_work(trace, policy, owners))
     distinct = {
@@ -56,16 +62,15 @@ def check_residency(trace: Trace, policy: Policy) -> Verdict:
     for run in trace.runs:
         if not owners.is_shared(run) and owners.of(run) is None:
             findings.append(owners.unknown("residency", run))
-    if not trace.runs and not trace.cases:
-        findings.append(
-            Finding("residency/no-evidence", "no workflow ran", severity="inconclusive")
-        )
     examined = {
         "tenants": len({item.tenant.name for item in work}),
         "tasks": len(work),
+        "tasks in a region": sum(not policy.is_anywhere(item.queue) for item in work),
         "queues": len({item.queue for item in work}),
+        "starts": len(trace.runs) + sum(case.status == "refused" for case in trace.cases),
     }
-    return Verdict("residency", tuple(dict.fromkeys(findings)), examined, notes_on(trace))
+    verdict = Verdict("residency", tuple(dict.fromkeys(findings)), examined, notes_on(trace))
+    return require(verdict, _STARTS)
 
 
 def _work(trace: Trace, policy: Policy, owners: Owners) -> Iterator[_Work]:
@@ -77,7 +82,7 @@ def _work(trace: Trace, policy: Policy, owners: Owners) -> Iterator[_Work]:
                 continue
             # A shared workflow belongs to nobody, but a step of it may be one tenant's.
             tenant = owner or (
-                None if kind == "workflow" else policy.named_by(step_envelope(event))
+                None if kind == "workflow" else policy.named_by(step_envelope(run, event))
             )
             if tenant is not None and not (owner is None and kind == "continue-as-new"):
                 name = run.workflow_type if kind == "workflow" else event.name
@@ -105,9 +110,22 @@ def _judge(work: _Work, policy: Policy) -> Finding | None:
             severity="inconclusive",
             places=(work.where,),
             likely="add the queue to a region's globs, or to `anywhere` if it carries only ids",
+            step=work.name,
+            tenant=tenant.name,
         )
     if region == tenant.region:
         return None
+    if rival := _rival_glob(work.queue, region, policy):
+        return Finding(
+            "residency/unknown-queue",
+            f"{tenant.name}'s {work.name} ran on {work.queue}, which is both a queue of {region} "
+            f"and within `anywhere`'s {rival!r}",
+            severity="inconclusive",
+            places=(work.where,),
+            likely="if it carries only ids, list the queue in `anywhere` by its full name",
+            step=work.name,
+            tenant=tenant.name,
+        )
     if tenant.region == UNSERVED_REGION:
         return Finding(
             "residency/unknown-region-accepted",
@@ -117,21 +135,30 @@ def _judge(work: _Work, policy: Policy) -> Finding | None:
         )
     code, likely = _CODE_AND_CAUSE[work.kind]
     message = f"{tenant.name} belongs in {tenant.region}, but its {work.name} ran in {region}"
-    return Finding(code, message, places=(work.where,), likely=likely)
+    return Finding(
+        code, message, places=(work.where,), likely=likely, step=work.name, tenant=tenant.name
+    )
+
+
+def _rival_glob(queue: str, region: str, policy: Policy) -> str | None:
+    """An `anywhere` glob that has as good a claim to the queue as its region's."""
+    owned = [glob for glob in policy.regions.get(region, ()) if fnmatchcase(queue, glob)]
+    free = (glob for glob in policy.anywhere if fnmatchcase(queue, glob))
+    return next((glob for glob in free if not any(is_narrower(o, glob) for o in owned)), None)
 
 
 def _data_out_of_region(trace: Trace, policy: Policy, owners: Owners) -> Iterator[Finding]:
     """Global queues and shared workflows may handle ids, but never a canary from elsewhere."""
     canaries = Canaries(trace.canaries)
-    reported: set[tuple[str, str, str]] = set()
-    for kind, namespace, queue, values, where in _handled_apart(trace, policy, owners):
+    reported: set[tuple[str, str, str, str]] = set()
+    for kind, step, namespace, queue, values, where in _handled_apart(trace, policy, owners):
         for name, path in canaries.within(values):
             tenant = policy.tenant(name)
             anywhere = policy.is_anywhere(queue)
-            if tenant is None or (kind, name, where.run_id) in reported:
+            if tenant is None or (kind, name, where.run_id, step) in reported:
                 continue
             if anywhere or policy.region(namespace, queue) != tenant.region:
-                reported.add((kind, name, where.run_id))
+                reported.add((kind, name, where.run_id, step))
                 code, likely = _CODE_AND_CAUSE["local-activity"]
                 if kind != "local-activity":
                     code = "residency/data-out-of-region"
@@ -142,23 +169,30 @@ def _data_out_of_region(trace: Trace, policy: Policy, owners: Owners) -> Iterato
                     f"{name} belongs in {tenant.region}, but its data was handled on {queue}",
                     places=(Place("found", where.workflow_id, where.run_id, where.event_id, what),),
                     likely=likely,
+                    step=step,
+                    tenant=name,
                 )
 
 
-def _handled_apart(
-    trace: Trace, policy: Policy, owners: Owners
-) -> Iterator[tuple[str, str, str, Sequence[Value], Place]]:
-    def of_event(run: Run, event: Event) -> tuple[str, str, str, Sequence[Value], Place]:
+def _handled_apart(trace: Trace, policy: Policy, owners: Owners) -> Iterator[_Handled]:
+    def of_event(run: Run, event: Event) -> _Handled:
         where = place("found", run, event, f"{event.kind} {event.name}".rstrip())
         kind = "local-activity" if event.local else "workflow"
-        return kind, run.namespace, run.task_queue, event.values, where
+        return (
+            kind,
+            event.name or run.workflow_type,
+            run.namespace,
+            run.task_queue,
+            event.values,
+            where,
+        )
 
     if not trace.canaries:
         return
     for call in trace.calls:
         if policy.is_anywhere(call.task_queue):
             where = Place("found", call.workflow_id, call.run_id, None, call.name)
-            yield call.kind, call.namespace, call.task_queue, call.values, where
+            yield call.kind, call.name, call.namespace, call.task_queue, call.values, where
     for run in trace.runs:
         if owners.is_shared(run) or policy.is_anywhere(run.task_queue):
             yield from (of_event(run, event) for event in run.events if event.values)

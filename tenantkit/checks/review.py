@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 from datetime import datetime, timedelta
 from math import inf
 
+from tenantkit.checks.evidence import Evidence, require
 from tenantkit.checks.owners import notes_on
 from tenantkit.checks.steps import at_call, at_case, is_step, uses_of
 from tenantkit.model.policy import Policy, ReviewRules
@@ -14,6 +16,12 @@ from tenantkit.model.verdict import Finding, Verdict
 
 # A platform may run a short step or two between the opening and the start of its timer.
 _LATENESS = timedelta(seconds=10)
+REVIEWS = Evidence(
+    "reviews",
+    "review/never-opened",
+    "no case opened a review",
+    "start() ignores the `options` of Reviews, or `opened` names another step",
+)
 
 
 def tolerance(deadline: timedelta) -> timedelta:
@@ -26,22 +34,17 @@ def check_reviews(trace: Trace, policy: Policy) -> Verdict:
     rules = policy.reviews
     reviews = [_Review(trace, policy, rules, case) for case in trace.cases] if rules else []
     reviews = [review for review in reviews if review.opened]
-    findings = [finding for review in reviews for finding in review.findings()]
-    if not reviews:
-        findings.append(
-            Finding(
-                "review/never-opened",
-                "no case opened a review",
-                severity="inconclusive",
-                likely="start() ignores the `options` of Reviews, or `opened` names another step",
-            )
-        )
+    findings = [
+        replace(finding, tenant=review.case.tenant, step=finding.step or review.opened[0].name)
+        for review in reviews
+        for finding in review.findings()
+    ]
     examined = {
         "reviews": len(reviews),
         "decisions": sum(len(review.decisions) for review in reviews),
         "escalations": sum(len(review.escalations) for review in reviews),
     }
-    return Verdict("review", tuple(findings), examined, notes_on(trace))
+    return require(Verdict("review", tuple(findings), examined, notes_on(trace)), REVIEWS)
 
 
 class _Review:
@@ -121,6 +124,7 @@ class _Review:
                     f"{act.name} ran for {self.case.tenant} without an approval",
                     places=(at_call("opened", self.opened[0]), at_call("found", act)),
                     likely="a timeout, a denial or an error that falls through to the approval",
+                    step=act.name,
                 )
                 return
 
@@ -155,6 +159,7 @@ class _Review:
                 f"{uses[0].name} ran {len(uses)} times for one review",
                 places=tuple(at_call("found", use) for use in uses[:2]),
                 likely="the handler acts on each decision, rather than on the first",
+                step=uses[0].name,
             )
         has_no_outcome = self.rules.refused and not approved and not self.refusals
         is_plain_end = self.case.status == "completed" and not self.case.labels - {"pool-seen"}

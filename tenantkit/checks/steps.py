@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
+from tenantkit.model.answers import ask
 from tenantkit.model.policy import Step
 from tenantkit.model.trace import Call, CaseRecord
 from tenantkit.model.verdict import Place, Severity
@@ -13,10 +14,9 @@ def is_step(call: Call, step: Step) -> bool:
     """Whether the call is of the named step, or passes the test."""
     if isinstance(step, str):
         return call.name == step
-    try:
-        return bool(step(call))
-    except (AttributeError, LookupError, TypeError):
-        return False  # A test written for one step's arguments sees every other step's too.
+    # A predicate that was written for one step's arguments raises on every other step's.
+    answer = ask(step, call)
+    return not isinstance(answer, str) and bool(answer)
 
 
 def uses_of(calls: Iterable[Call], step: Step) -> list[Call]:
@@ -39,6 +39,18 @@ def at_case(case: CaseRecord, what: str = "") -> Place:
     return Place("found", workflow_id, case.run_id, None, what or case.status)
 
 
+def ending(case: CaseRecord) -> str:
+    """How a case ended, in one line."""
+    return case.status if case.outcome is None else f"{case.status}: {case.outcome}"
+
+
 def severity_of_ending(case: CaseRecord) -> Severity:
     """For a finding on how a case ended. One that the harness gave up on might yet have ended."""
     return "inconclusive" if "gave-up" in case.labels else "violation"
+
+
+def has_failed(case: CaseRecord) -> bool:
+    """Whether the case ended without its work done, for any reason but a limit of its tenant's."""
+    is_stopped = bool(case.labels & {"out-of-budget", "over-cap"})
+    ended_badly = case.status not in ("completed", "running") or "failed" in case.labels
+    return ended_badly and not is_stopped

@@ -87,6 +87,11 @@ class Output:
         """Say that a file in a folder was passed over."""
         click.echo(printable(f"skipped {path}: not a history"), err=True)
 
+    def warn(self, text: str) -> None:
+        """Say something about the run as a whole, which changes no result."""
+        self._erase_progress()
+        click.echo(printable(f"warning: {text}"), err=True)
+
     def say(self, text: str) -> None:
         """Write a block of text that is already safe to print."""
         self._erase_progress()

@@ -46,6 +46,7 @@ async def _audit(settings: dict[str, Any], output: Output, report: HistoriesRepo
         workflow_id=settings.get("workflow-id", ""),
         namespace=settings.get("namespace", ""),
         on_skip=output.skipped,
+        on_unused=output.warn,
     ):
         output.add(result)
         report.add(result)

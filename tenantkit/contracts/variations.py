@@ -19,11 +19,25 @@ Spot = tuple[str | int, ...]
 """The fields and list positions that lead to a part of a value."""
 
 _MAX_DEPTH = 5
+_SMALL = 2
 
 
 class _Absent:
     def __repr__(self) -> str:
         return "absent"
+
+
+class Key(str):
+    """A dict's key, which may differ from run to run, as a path or an id does. Its place won't."""
+
+    position: int
+
+    @classmethod
+    def at(cls, position: int, name: str) -> Key:
+        """The key of this name, which is the dict's nth."""
+        key = cls(name)
+        key.position = position
+        return key
 
 
 ABSENT = _Absent()
@@ -56,6 +70,8 @@ def changed(value: Any, spot: Spot, new: Any) -> Any:
         items = [*value[:key], changed(value[key], rest, new), *value[key + 1 :]]
         return items if isinstance(value, list) else tuple(items)
     fields = fields_of(value)
+    if isinstance(key, Key):
+        key = str(key) if key in fields else list(fields)[key.position]
     if isinstance(value, dict) and not rest:
         return {k: v for k, v in {**value, key: new}.items() if v is not ABSENT}
     return with_fields(value, {str(key): changed(fields[str(key)], rest, new)})
@@ -80,9 +96,11 @@ def _within(value: Any, hint: Any, seed: str, spot: Spot) -> Iterator[tuple[Spot
         for name in optional_keys(hint):
             if fields.setdefault(name, ABSENT) is not ABSENT:
                 yield (*spot, name), ABSENT
-    for name, item in fields.items():
+    has_free_keys = isinstance(value, Mapping) and not is_typeddict(hint)
+    for position, (name, item) in enumerate(fields.items()):
         if isinstance(name, str):
-            yield from variations(item, hints.get(name), seed, (*spot, name))
+            key = Key.at(position, name) if has_free_keys else name
+            yield from variations(item, hints.get(name), seed, (*spot, key))
 
 
 def _options(hint: Any) -> list[Any]:
@@ -114,5 +132,24 @@ def _values_of(option: Any, seed: str, *, is_own: bool) -> list[Any]:
         return [True, False]
     if not is_own and option not in (Any, object):
         with contextlib.suppress(UsageError):
-            return [generate(option, seed, {})]
+            return [_small(generate(option, seed, {}), option)]
     return []
+
+
+def _small(value: Any, hint: Any) -> Any:
+    """The workflow may take a step for each item of a list, or as many as a count says."""
+    if any(typing.get_origin(option) is typing.Literal for option in _options(hint)):
+        return value
+    if type(value) is int:
+        return min(abs(value), _SMALL)
+    if type(value) is list:
+        items = [item for option in _options(hint) for item in typing.get_args(option)]
+        return [_small(item, items[0] if items else None) for item in value[:_SMALL]]
+    hints = field_types(bare(hint) if isinstance(value, dict) else type(value))
+    for name, item in fields_of(value).items():
+        with contextlib.suppress(Exception):  # The type's own validation may ask for more.
+            smaller = with_fields(value, {name: _small(item, hints.get(name))})
+            if hasattr(smaller, "model_validate"):
+                smaller.model_validate(smaller.model_dump(by_alias=True))
+            value = smaller
+    return value

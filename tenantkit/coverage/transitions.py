@@ -25,6 +25,7 @@ ENDINGS = frozenset(
     for step in ("ActivityTask", "ChildWorkflowExecution", "NexusOperation")
     for how in ("Completed", "Failed", "TimedOut", "Canceled", "Terminated")
 ) | {"StartChildWorkflowExecutionFailed"}
+_CANCELLINGS = ("ActivityTaskCancelRequested", "NexusOperationCancelRequested")
 
 
 @dataclass(frozen=True)
@@ -51,7 +52,7 @@ def route_of(run: Run) -> Route:
     ended, begun = {START}, set[str]()
 
     timers: list[int] = []
-    last_ending = 0
+    last_ending = last_task = 0
 
     def close_turn() -> None:
         is_late = bool(begun) and any(started < last_ending for started in timers)
@@ -62,6 +63,9 @@ def route_of(run: Run) -> Route:
 
     # Whether a workflow task has dealt with what is in `ended`.
     was_seen = False
+    # A workflow goes on from a step that it cancels without waiting for that step's end.
+    abandoned: set[int | None] = set()
+    is_woken_by_step = False
     for event in _with_local_activities_in_order(run.events):
         if event.kind in BEGINNINGS or event.kind in ENDS:
             begun.add(ENDS.get(event.kind, event.name))
@@ -69,7 +73,10 @@ def route_of(run: Run) -> Route:
             begun.add(event.name)
             close_turn()
             ended.add(event.name)
-        elif event.kind in ENDINGS:
+        elif event.kind in _CANCELLINGS and not is_woken_by_step:
+            ended.add(event.name)
+            abandoned.add(event.begun_by)
+        elif event.kind in ENDINGS and event.begun_by not in abandoned - {None}:
             if was_seen:
                 close_turn()
             ended.add(event.name)
@@ -79,7 +86,8 @@ def route_of(run: Run) -> Route:
         elif event.kind == "WorkflowTaskCompleted":
             if begun:
                 close_turn()
-            was_seen = True
+            was_seen, is_woken_by_step = True, last_ending > last_task
+            last_task = event.id
     close_turn()
     return Route(run.workflow_type, tuple(turns))
 

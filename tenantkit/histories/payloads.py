@@ -3,21 +3,21 @@
 from __future__ import annotations
 
 import dataclasses
-import enum
 import json
 from collections.abc import Iterable, Mapping
-from typing import Any
 
 from temporalio.api.common.v1 import Payload
 from temporalio.api.failure.v1 import Failure
-from temporalio.converter import DataConverter, SerializationContext
+from temporalio.common import RawValue
+from temporalio.converter import DataConverter, DefaultPayloadConverter, SerializationContext
 
+from tenantkit.histories.plain import plain
 from tenantkit.model.history import Role, Value
+from tenantkit.sdk.private import STORAGE_REFERENCES
 
 _JSON = (b"json/plain", b"json/protobuf")
 # Headers that propagators write by hand often have no encoding at all.
 _BINARY = (b"binary/plain", b"binary/protobuf", b"")
-_MAX_DEPTH = 200
 
 
 class Decoder:
@@ -36,6 +36,8 @@ class Decoder:
 
     async def value(self, role: Role, key: str, payload: Payload) -> Value:
         """Decode one payload."""
+        if _is_reference(payload):
+            return await self._stored(role, key, payload)
         codec_error = None
         decoded = payload
         # The server indexes search attributes, so a codec never sees them.
@@ -53,6 +55,8 @@ class Decoder:
     def unencrypted(self, role: Role, key: str, payload: Payload) -> Value:
         """Decode a payload that is already past the codec."""
         encoding = payload.metadata.get("encoding", b"")
+        if _is_reference(payload):
+            return Value(role, key, unreadable="it is in external storage, and no driver was given")
         try:
             if encoding in _JSON:
                 return Value(role, key, json.loads(payload.data))
@@ -89,6 +93,17 @@ class Decoder:
             values += await self.listed("failure", details.payloads)
         return values + (await self.failure(failure.cause) if failure.HasField("cause") else [])
 
+    async def _stored(self, role: Role, key: str, reference: Payload) -> Value:
+        if getattr(self._base, "external_storage", None) is None:
+            return self.unencrypted(role, key, reference)
+        raw = dataclasses.replace(self._converter, payload_converter_class=DefaultPayloadConverter)
+        try:
+            [stored] = await raw.decode([reference], [RawValue])
+        except Exception as error:
+            why = f"external storage, or the codec behind it, raised {type(error).__name__}"
+            return Value(role, key, unreadable=why)
+        return self.unencrypted(role, key, stored.payload)
+
     @property
     def _converter(self) -> DataConverter:
         if self._bound is None:
@@ -96,24 +111,5 @@ class Decoder:
         return self._bound
 
 
-def plain(data: Any, depth: int = 0) -> Any:
-    """Any Python value as JSON data, keeping all the text that it holds."""
-    if isinstance(data, enum.Enum):
-        data = data.value
-    if data is None or isinstance(data, str | int | float):
-        return data
-    if depth > _MAX_DEPTH:
-        return "…"
-    if isinstance(data, bytes | bytearray):
-        return data.decode("latin-1")
-    if dataclasses.is_dataclass(data) and not isinstance(data, type):
-        data = {field.name: getattr(data, field.name) for field in dataclasses.fields(data)}
-    elif callable(dump := getattr(data, "model_dump", None)) and not isinstance(data, type):
-        data = dump()
-    if isinstance(data, Mapping):
-        return {str(plain(key, depth + 1)): plain(item, depth + 1) for key, item in data.items()}
-    if isinstance(data, set | frozenset):
-        return sorted((plain(item, depth + 1) for item in data), key=repr)
-    if isinstance(data, list | tuple):
-        return [plain(item, depth + 1) for item in data]
-    return str(data)
+def _is_reference(payload: Payload) -> bool:
+    return any(payload.metadata.get(key) == mark for key, mark in STORAGE_REFERENCES)

@@ -22,7 +22,14 @@ from tenantkit.model.config import decode_text
 MAX_EVENTS = 200_000
 """For one history. Temporal ends a run at 51,200."""
 
-_ARCHIVES = {b"PK\x03\x04": "zip", b"\x28\xb5\x2f\xfd": "zstd", b"BZh": "bzip2", b"\xfd7zXZ": "xz"}
+_ARCHIVES = {
+    (0, b"PK\x03\x04"): "zip",
+    (0, b"\x28\xb5\x2f\xfd"): "zstd",
+    (0, b"BZh"): "bzip2",
+    (0, b"\xfd7zXZ"): "xz",
+    (257, b"ustar\x00"): "tar",
+    (257, b"ustar  \x00"): "tar",
+}
 
 
 def read_histories(
@@ -54,6 +61,7 @@ def read_source(
 def _entries(source: Source) -> Iterator[Entry | ReadError]:
     try:
         data = source.read()
+        _refuse_archive(data)
         entries = binary_entries(data) if layers_of(data) else json_entries(_json_text(data))
         del data
         yield from entries
@@ -63,10 +71,13 @@ def _entries(source: Source) -> Iterator[Entry | ReadError]:
         yield ReadError("too-large", "it does not fit in this machine's memory")
 
 
-def _json_text(data: bytes) -> str:
-    for magic, name in _ARCHIVES.items():
-        if data.startswith(magic):
+def _refuse_archive(data: bytes) -> None:
+    for (offset, magic), name in _ARCHIVES.items():
+        if data.startswith(magic, offset):
             raise ReadError("not-a-history", f"it is a {name} archive; unpack it first")
+
+
+def _json_text(data: bytes) -> str:
     text = decode_text(data)
     begins = text.lstrip()[:1]
     if not begins:

@@ -116,6 +116,7 @@ class _RunReader:
                 values = await self._local_activity_values(attributes, facts)
             elif _carries_payloads(attributes.DESCRIPTOR):
                 values = await _values_in(attributes, self._decoder_for(kind, facts), "detail")
+        values += await self._metadata_values(raw, kind, facts)
         time = raw.event_time.ToDatetime(UTC)
         return Event(id=raw.event_id, time=time, kind=kind, values=tuple(values), **facts)
 
@@ -177,6 +178,18 @@ class _RunReader:
             context = WorkflowSerializationContext(namespace=namespace, workflow_id=other)
             return self._decoder.within(context)
         return self._decoder
+
+    async def _metadata_values(
+        self, raw: HistoryEvent, kind: str, facts: Mapping[str, Any]
+    ) -> list[Value]:
+        """The summary and details that the UI shows. SDKs differ in whose context encodes them."""
+        values = []
+        for field, payload in raw.user_metadata.ListFields():
+            value = await self._decoder_for(kind, facts).value("detail", field.name, payload)
+            if value.unreadable:
+                value = await self._decoder.value("detail", field.name, payload)
+            values.append(value)
+        return values
 
     async def _local_activity_values(
         self, marker: MarkerRecordedEventAttributes, facts: Mapping[str, Any]

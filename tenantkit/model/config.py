@@ -54,7 +54,9 @@ def load_config(start: Path | None = None) -> dict[str, Any]:
     if folder is None:
         return {}
     file = folder / "pyproject.toml"
-    tools = read_toml(file).get("tool")
+    document = read_toml(file)
+    tools = document.get("tool")
+    _refuse_misplaced(document, file)
     where = f"{file}: [tool.tenantkit]"
     config = checked(tools.get("tenantkit", {}) if isinstance(tools, dict) else {}, _KEYS, where)
     for number, accepted in enumerate(config.get("accept-drift", ()), 1):
@@ -68,6 +70,18 @@ def load_config(start: Path | None = None) -> dict[str, Any]:
     if "policy" in config:
         config["policy"] = str(base / config["policy"])
     return config
+
+
+def _refuse_misplaced(document: Mapping[str, Any], file: Path) -> None:
+    """Settings under a misspelt heading would be ignored in silence."""
+    tables = {name: value for name, value in document.items() if isinstance(value, dict)}
+    for parent in ("tool", "tools"):
+        tables |= {f"{parent}.{name}": value for name, value in tables.get(parent, {}).items()}
+    for heading, table in tables.items() if "tool.tenantkit" not in tables else ():
+        name = heading.rpartition(".")[2].lower()
+        has_our_keys = isinstance(table, dict) and table.keys() & _KEYS.keys()
+        if has_our_keys and difflib.get_close_matches(name, ["tenantkit"], cutoff=0.8):
+            raise UsageError(f"{file} has [{heading}]; did you mean [tool.tenantkit]?")
 
 
 def checked(table: object, shapes: Mapping[str, Shape], where: str) -> dict[str, Any]:

@@ -12,6 +12,8 @@ Role = Literal[
 RunStatus = Literal[
     "running", "completed", "failed", "cancelled", "terminated", "timed-out", "continued"
 ]
+UNREAD = "tenantkit/unread"
+"""In plain data, `{UNREAD: its type}` stands for an object whose contents could not be read."""
 
 
 @dataclass(frozen=True, slots=True)

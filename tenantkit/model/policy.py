@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from datetime import timedelta
 from fnmatch import fnmatchcase
 from functools import cached_property
@@ -11,7 +11,7 @@ from functools import cached_property
 from tenantkit.model.errors import UsageError
 from tenantkit.model.locator import Envelope, Locator
 from tenantkit.model.tenant import Tenant
-from tenantkit.model.trace import Call
+from tenantkit.model.trace import Call, Queue
 
 Step = str | Callable[[Call], bool]
 """A step's name, or a test on its calls."""
@@ -48,6 +48,10 @@ class Policy:
     reviews: ReviewRules | None = None
     capped_step: Step | None = None
     """A step that a case runs only while it holds a permit."""
+    commit_step: Step | None = None
+    """The step after which nothing may be undone."""
+    at_least_once: Mapping[str, str] = field(default_factory=dict)
+    """For each step that may repeat its effects, a glob of their keys."""
 
     def tenant(self, any_id: object) -> Tenant | None:
         """The tenant with this name or id. `7` and `"7"` are the same id."""
@@ -65,12 +69,23 @@ class Policy:
         return next(filter(None, (self.tenant(i) for _, i in self.identify(envelope))), None)
 
     def is_anywhere(self, task_queue: str) -> bool:
-        """Whether the queue is declared to belong to no region."""
-        return any(fnmatchcase(task_queue, glob) for glob in self.anywhere)
+        """Whether the queue belongs to no region. To take it from one needs a narrower glob."""
+        free = [glob for glob in self.anywhere if fnmatchcase(task_queue, glob)]
+        owned = [g for globs in self.regions.values() for g in globs if fnmatchcase(task_queue, g)]
+        return any(all(is_narrower(glob, other) for other in owned) for glob in free)
+
+    def with_regions(self, queues: Iterable[Queue]) -> Policy:
+        """This policy, knowing the regions that were recorded for these queues."""
+        known = {(queue.namespace, queue.name): queue.region for queue in queues if queue.region}
+        if not known or self.region_of is not None:
+            return self
+        return replace(self, region_of=lambda namespace, name: known.get((namespace, name)))
 
     def region(self, namespace: str, task_queue: str) -> str | None:
         """The region of a queue, or None if the policy does not know it."""
         if self.region_of is not None and (region := self.region_of(namespace, task_queue)):
+            if not isinstance(region, str):
+                raise UsageError(f"region_of must give a region's name or None, not {region!r}")
             return region
         matching = [
             region
@@ -97,3 +112,8 @@ class Policy:
             if t.namespace and namespaces.count(t.namespace) == 1
         }
         return by_id | {str(i): t for t in self.tenants for i in (*t.ids, t.name)}
+
+
+def is_narrower(glob: str, other: str) -> bool:
+    """Whether the other glob takes in all that this one does, and more."""
+    return glob != other and fnmatchcase(glob, other)

@@ -13,10 +13,12 @@ from pathlib import Path
 from typing import Any
 
 from tenantkit.model.errors import UsageError
-from tenantkit.model.trace import Trace
+from tenantkit.model.trace import Call, Trace
 
 FORMAT = "tenantkit-trace"
-VERSION = 1
+VERSION = 2
+# Version 2 only added fields, whose defaults are right for version 1.
+_READABLE = (1, 2)
 
 
 def save_trace(trace: Trace, path: str | Path) -> None:
@@ -34,16 +36,38 @@ def load_trace(path: str | Path) -> Trace:
         raise UsageError(f"{path} cannot be read as a trace: {error}") from None
     if not isinstance(document, dict) or document.get("format") != FORMAT:
         raise UsageError(f"{path} is not a tenantkit trace")
-    if document.get("schema") != VERSION:
+    if document.get("schema") not in _READABLE:
         raise UsageError(
             f"{path} has trace schema {document.get('schema')}, and this tenantkit reads "
-            f"{VERSION}: upgrade tenantkit"
+            f"up to {VERSION}: upgrade tenantkit"
         )
     try:
         trace: Trace = from_plain(Trace, document)
     except (TypeError, ValueError, AttributeError) as error:
         raise UsageError(f"{path} is a damaged trace: {error}") from None
-    return trace
+    return dataclasses.replace(trace, calls=tuple(map(_with_arguments, trace.calls)))
+
+
+class _Record(dict[str, Any]):
+    """Stands in for a dict or an object, since saved data does not say which it was."""
+
+    def __getattribute__(self, name: str) -> Any:
+        return self[name] if name in self else super().__getattribute__(name)
+
+
+def as_object(data: Any) -> Any:
+    """Plain data in a form that code written for the live value can read."""
+    if isinstance(data, dict):
+        return _Record({key: as_object(item) for key, item in data.items()})
+    return [as_object(item) for item in data] if isinstance(data, list) else data
+
+
+def _with_arguments(call: Call) -> Call:
+    args, results = (
+        [as_object(value.data) for value in call.values if value.role == role]
+        for role in ("input", "result")
+    )
+    return dataclasses.replace(call, args=tuple(args), result=results[0] if results else None)
 
 
 def to_plain(value: Any) -> Any:

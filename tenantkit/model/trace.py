@@ -45,8 +45,11 @@ class Call:
     error: str | None = None
     values: tuple[Value, ...] = ()
     args: tuple[Any, ...] = field(default=(), compare=False, metadata={"stored": False})
-    """The arguments as the activity got them. A saved trace has them under `values` only."""
+    """The arguments as the activity got them. A loaded trace has them as plain data, whose
+    fields can be read as attributes too."""
     result: Any = field(default=None, compare=False, metadata={"stored": False})
+    answers: tuple[tuple[str, Any], ...] = ()
+    """What the adapter's predicates and prices said of the live call, by each one's checksum."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -65,6 +68,8 @@ class Message:
     error: str | None = None
     probe: bool = False
     """Whether the test sent it as an outsider, so that its foreign identity is no leak."""
+    with_start: bool = False
+    """Whether it is the update of an update-with-start."""
     values: tuple[Value, ...] = ()
 
 
@@ -122,6 +127,8 @@ class CaseRecord:
     no time would end it; `gave-up` if more time might have; `pool-seen` if its reviewer pool was
     looked up."""
     pool: str | None = None
+    unlabelled: tuple[tuple[str, str], ...] = ()
+    """Each label whose predicate raised rather than answered, with the error."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -156,6 +163,16 @@ class Checkpoint:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Queue:
+    """A task queue that a scenario's workers polled, or that its work was sent to."""
+
+    namespace: str
+    name: str
+    region: str | None = None
+    """What the adapter's `region_of` said, if that is async and so cannot be asked later."""
+
+
+@dataclass(frozen=True, kw_only=True)
 class Trace:
     """Everything that happened. Checks read it and nothing changes it."""
 
@@ -169,6 +186,11 @@ class Trace:
     checkpoints: tuple[Checkpoint, ...] = ()
     canaries: Mapping[str, str] = field(default_factory=dict)
     """The marker planted in each tenant's data. Exported histories have none."""
+    queues: tuple[Queue, ...] = ()
+    steps: tuple[str, ...] = ()
+    """The activities and workflows that the scenario's workers and stubs had."""
+    has_other_steps: bool = False
+    """Whether external or dynamic workers may have had more."""
     seed: int | None = None
     ended: datetime | None = None
 

@@ -10,7 +10,7 @@ Severity = Literal["violation", "inconclusive", "warning"]
 Status = Literal["held", "violated", "inconclusive"]
 
 # Each part of a check sees the same ones, so their sum would overstate the evidence.
-_NOT_ADDED_UP = {"tenants", "caps", "limits", "at most at once"}
+_NOT_ADDED_UP = {"tenants", "canaries", "caps", "limits", "at most at once"}
 
 
 @dataclass(frozen=True)
@@ -39,6 +39,10 @@ class Finding:
     """The usual cause, or the remedy."""
     detail: str = field(default="", kw_only=True)
     """Preformatted lines, such as a traceback or a side-by-side comparison."""
+    step: str | None = field(default=None, kw_only=True)
+    """The step at which the problem begins. After a fault, the step that the fault struck."""
+    tenant: str | None = field(default=None, kw_only=True)
+    """The tenant in whose work it was found."""
 
     @property
     def fails(self) -> bool:

@@ -207,7 +207,9 @@ def pytest_runtest_makereport(
         _attach_annotations(item, call.excinfo.value, report)
     if call.when == "call" and item.stash.get(_HARNESSES, None):
         from tenantkit.plugin.failures import report_outcome
+        from tenantkit.plugin.unused import unused_in
 
+        vars(report)["tenantkit_unused"] = unused_in(item.stash[_HARNESSES], _rule_verdicts(item))
         report_outcome(item, report, item.stash[_HARNESSES], call.excinfo and call.excinfo.value)
         item.stash[_HARNESSES].clear()
     return report
@@ -225,12 +227,16 @@ def _attach_annotations(item: pytest.Item, error: BaseException, report: pytest.
         ]
 
 
+def _rule_verdicts(item: pytest.Item) -> Any:
+    suites = sys.modules.get("tenantkit.suites.base")
+    return item.stash.get(suites.VERDICTS, ()) if suites else ()
+
+
 def _attach_digest(
     item: pytest.Item, call: pytest.CallInfo[None], report: pytest.TestReport
 ) -> None:
     harnesses = item.stash.get(_HARNESSES, [])
-    suites = sys.modules.get("tenantkit.suites.base")
-    overall = item.stash.get(suites.VERDICTS, ()) if suites else ()
+    overall = _rule_verdicts(item)
     if harnesses or overall:
         from tenantkit.plugin.results import digest_of
 
@@ -246,14 +252,22 @@ def pytest_terminal_summary(terminalreporter: Any) -> None:
     for report in terminalreporter.stats.get("failed", ()):
         for annotation in getattr(report, "tenantkit_annotations", ()):
             terminalreporter.line(annotation)
-    lines = [
-        f"{report.nodeid}: {value}"
+    reports = [
+        report
         for reports in terminalreporter.stats.values()
         for report in reports
         if getattr(report, "when", None) == "call"
+    ]
+    lines = [
+        f"{report.nodeid}: {value}"
+        for report in reports
         for name, value in getattr(report, "user_properties", ())
         if name == NOT_CHECKED
     ]
+    if unused := [r.tenantkit_unused for r in reports if getattr(r, "tenantkit_unused", None)]:
+        from tenantkit.plugin.unused import unused_by_all
+
+        lines += unused_by_all(unused)
     if lines:
         terminalreporter.section("tenantkit: not checked, or known to fail")
         for line in sorted(lines):

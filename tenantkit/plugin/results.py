@@ -63,7 +63,10 @@ def digest_of(
         said = f"{type(error).__name__}: {error}" if error and not raised else ""
         section = section_of(
             report.nodeid,
-            [(trace, policy_of(harness.adapter)) for harness, trace in ran],
+            [
+                (trace, policy_of(harness.adapter).with_regions(trace.queues))
+                for harness, trace in ran
+            ],
             verdicts,
             outcome="not checked" if report.skipped else report.outcome,
             error=said[:_ERROR_LENGTH],

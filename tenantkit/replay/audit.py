@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from temporalio.converter import DataConverter
 
+from tenantkit.checks.declarations import Unused
 from tenantkit.checks.isolation import check_isolation
 from tenantkit.checks.residency import check_residency
 from tenantkit.histories.history import History
@@ -34,12 +35,14 @@ async def audit_histories(
     workflow_id: str = "",
     namespace: str = "",
     on_skip: Callable[[str], None] | None = None,
+    on_unused: Callable[[str], None] | None = None,
 ) -> AsyncIterator[HistoryResult]:
     """Judge each history under the paths against the policy. It needs no workflow code.
 
-    `workflow_id` and `namespace` are for histories that hold none.
+    `workflow_id` and `namespace` are for histories that hold none. At the end, `on_unused` is told
+    of each locator, queue glob and shared workflow of the policy that matched no history.
     """
-    decoder = Decoder(data_converter)
+    decoder, unused = Decoder(data_converter), Unused(policy, ("isolation", "residency"))
     for history in read_histories(paths, on_skip=on_skip):
         if isinstance(history, Unreadable):
             yield history.as_result()
@@ -49,10 +52,15 @@ async def audit_histories(
             workflow_id=history.workflow_id or workflow_id,
             namespace=history.namespace or namespace,
         )
-        yield await _audit(history, policy, decoder)
+        yield await _audit(history, policy, decoder, unused)
+    if on_unused:
+        for message in unused.messages():
+            on_unused(message)
 
 
-async def _audit(history: History, policy: Policy, decoder: Decoder) -> HistoryResult:
+async def _audit(
+    history: History, policy: Policy, decoder: Decoder, unused: Unused
+) -> HistoryResult:
     allowed = _SECONDS_TO_DECODE + len(history.events) * _SECONDS_PER_EVENT
     try:
         async with asyncio.timeout(allowed):
@@ -65,6 +73,7 @@ async def _audit(history: History, policy: Policy, decoder: Decoder) -> HistoryR
             likely="a key service or codec server that does not answer",
         )
         return HistoryResult.of(history, "inconclusive", [finding])
+    unused.see(trace)
     verdicts = [check_isolation(trace, policy)]
     notes = []
     if policy.regions or policy.region_of:

@@ -9,7 +9,7 @@ from tenantkit.model.verdict import Finding, Verdict
 
 # Control codes, and the marks that reverse the direction of text.
 _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
-_SHOWN_PER_CODE = 3
+_REPEATS_SHOWN = 5
 
 
 def printable(text: str) -> str:
@@ -31,6 +31,7 @@ def format_finding(finding: Finding, *, checked: str = "", rerun: str = "") -> s
         rows.append((place.label, f"{place.workflow_id:<{width}}  {event:<9} {place.what}"))
     rows += [
         ("at", finding.location or ""),
+        ("scope", _scope(finding)),
         ("checked", checked),
         ("likely", finding.likely),
         ("rerun", rerun),
@@ -41,25 +42,49 @@ def format_finding(finding: Finding, *, checked: str = "", rerun: str = "") -> s
     return "\n".join(map(printable, lines))
 
 
+def _scope(finding: Finding) -> str:
+    """As a `KnownDefect` takes them."""
+    parts = {"step": finding.step, "tenant": finding.tenant}
+    return ", ".join(f"{name}={value!r}" for name, value in parts.items() if value)
+
+
+def cause_of(finding: Finding) -> tuple[str | None, ...]:
+    """Equal for findings that one fix would most likely clear."""
+    is_placed = finding.step or finding.location
+    return finding.code, finding.step, finding.location, None if is_placed else finding.message
+
+
 def format_failures(verdicts: Iterable[Verdict], *, rerun: str = "") -> str:
-    """Every failing finding. A code that repeats shows its first few and a count."""
+    """Each distinct cause of failure in full, with a line for its further findings."""
     blocks = []
     for verdict in verdicts:
-        by_code: dict[str, list[Finding]] = {}
+        by_cause: dict[object, list[Finding]] = {}
         for finding in verdict.findings:
             if finding.fails:
-                by_code.setdefault(finding.code, []).append(finding)
+                by_cause.setdefault(cause_of(finding), []).append(finding)
         checked = describe_examined(verdict.examined)
-        for code, findings in by_code.items():
-            shown = findings[:_SHOWN_PER_CODE]
-            blocks += [format_finding(f, checked=checked, rerun=rerun) for f in shown]
-            if len(findings) > len(shown):
-                blocks.append(f"… and {len(findings) - len(shown)} more of {code}")
+        for first, *others in by_cause.values():
+            lines = [format_finding(first, checked=checked, rerun=rerun)]
+            repeats = list(dict.fromkeys(_how_it_differs(other, first) for other in others))
+            lines += [printable(f"  {'also':<8} {line}") for line in repeats[:_REPEATS_SHOWN]]
+            if len(repeats) > _REPEATS_SHOWN:
+                lines.append(f"  … and {len(repeats) - _REPEATS_SHOWN} more of this cause")
+            blocks.append("\n".join(lines))
     return "\n\n".join(blocks)
 
 
+def _how_it_differs(finding: Finding, first: Finding) -> str:
+    def facts(one: Finding) -> tuple[str, ...]:
+        where = f"in {one.places[-1].workflow_id}" if one.places else ""
+        return one.message, where, one.detail.partition("\n")[0]
+
+    new = [fact for fact, old in zip(facts(finding), facts(first), strict=True) if fact != old]
+    return "; ".join(filter(None, new)) or "once more"
+
+
 def format_verdict(verdict: Verdict) -> str:
-    """One line for the verdict, and one for each note."""
+    """One line for the verdict, and one for each note and each warning."""
+    warnings = (f"warning {f.code}  {f.message}" for f in verdict.findings if not f.fails)
     lines = [f"{verdict.status:<12} {verdict.check:<12} {describe_examined(verdict.examined)}"]
-    lines += [f"{'':<25} {note}" for note in verdict.notes]
+    lines += [f"{'':<25} {note}" for note in dict.fromkeys([*verdict.notes, *warnings])]
     return "\n".join(printable(line.rstrip()) for line in lines)

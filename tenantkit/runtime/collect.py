@@ -4,18 +4,21 @@ from __future__ import annotations
 
 import dataclasses
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
 from temporalio.client import WorkflowFailureError, WorkflowHandle
+from temporalio.exceptions import ApplicationError
 
-from tenantkit.adapter import Case, provides
-from tenantkit.histories.payloads import plain
+from tenantkit.adapter import Adapter, Case, provides
+from tenantkit.histories.plain import plain, text_or_unread
 from tenantkit.histories.runs import decode_run, status_of
+from tenantkit.model.answers import SHAPE_ERRORS, answers_of
 from tenantkit.model.errors import UsageError
 from tenantkit.model.history import Run
+from tenantkit.model.policy import Policy
 from tenantkit.model.trace import Call, CaseRecord, Effect, FaultRecord, Trace
 from tenantkit.runtime.adapters.calling import resolved
 from tenantkit.runtime.scenario import Scenario
@@ -49,28 +52,48 @@ async def collect_trace(scenario: Scenario, cases: Sequence[StartedCase], *, ask
         for live in list(state.runs.by_id.values())
         if live.events and (live.namespace, live.workflow_id) not in callers
     }
-    calls = [dataclasses.replace(a.call, values=tuple(a.values)) for a in state.attempts.all]
+    calls = [
+        dataclasses.replace(a.call, values=tuple(a.values), answers=_answers(a.call, state.policy))
+        for a in state.attempts.all
+    ]
     for position, call in enumerate(calls):
         if caller := callers.get((call.namespace, call.workflow_id)):
             ids: dict[str, Any] = {"workflow_id": caller.workflow_id, "run_id": caller.run_id}
             calls[position] = dataclasses.replace(call, step_id=call.workflow_id, **ids)
     messages = [m for m in state.recorder.messages if (m.namespace, m.workflow_id) not in callers]
+    used = {(e.namespace or r.namespace, e.task_queue) for r in runs.values() for e in r.events}
+    effects = state.recorder.effects
+    if effects is None:
+        effects = await read_effects(scenario) if ask else ()
     return Trace(
         runs=tuple(runs.values()),
         calls=tuple(calls),
         messages=tuple(messages),
-        effects=await _effects(scenario) if ask else (),
+        effects=effects,
         faults=tuple(_explained(f, runs.get(f.run_id), calls) for f in state.recorder.faults),
         cases=tuple([await _case_record(scenario, started, ask) for started in cases]),
         decisions=tuple(state.recorder.decisions),
         checkpoints=tuple(state.recorder.checkpoints),
         canaries=scenario.canaries,
+        queues=await scenario.queues((place for place in used if place[1]), ask=ask),
+        steps=tuple(sorted(scenario.step_names() | {r.name for r in scenario.context.stubs.rules})),
+        has_other_steps=scenario.has_other_steps,
         seed=scenario.settings.seed,
         ended=state.clock.now(),
     )
 
 
-async def _effects(scenario: Scenario) -> tuple[Effect, ...]:
+def _answers(call: Call, policy: Policy) -> tuple[tuple[str, Any], ...]:
+    asked: list[Any] = [policy.capped_step, policy.commit_step]
+    if reviews := policy.reviews:
+        asked += [reviews.opened, reviews.escalation, *reviews.gated, *reviews.refused]
+    if call.status == "completed":
+        asked.append(policy.costs.get(call.name))
+    return tuple(answers_of(filter(callable, asked), call).items())
+
+
+async def read_effects(scenario: Scenario) -> tuple[Effect, ...]:
+    """What the adapter lists now, as plain data."""
     if not provides(scenario.adapter, "effects"):
         return ()
     effects = list(await resolved(scenario.adapter.effects()))
@@ -80,10 +103,10 @@ async def _effects(scenario: Scenario) -> tuple[Effect, ...]:
     return tuple(
         dataclasses.replace(
             effect,
-            tenant=plain(effect.tenant),
+            tenant=plain(effect.tenant, str),
             key=_without_suffix(scenario, str(effect.key)),
             undoes=_without_suffix(scenario, effect.undoes),
-            data=plain(effect.data),
+            data=plain(effect.data, text_or_unread),
         )
         for effect in effects
     )
@@ -102,12 +125,11 @@ async def _case_record(scenario: Scenario, started: StartedCase, ask: bool) -> C
             ending = await WorkflowHandle.result(started.handle)
         except WorkflowFailureError as error:
             ending = error.cause
-    budget, cap, recovery = adapter.budget, adapter.concurrency, adapter.recovery
+    answers = {
+        label: _label(test, ending) for label, test in _label_tests(adapter) if has_ended and test
+    }
     labels = {
-        "out-of-budget": has_ended and budget and _holds(budget.stopped, ending),
-        "over-cap": has_ended and cap and cap.rejected and _holds(cap.rejected, ending),
-        "failed": has_ended and recovery.failed and _holds(recovery.failed, ending),
-        "unknown": has_ended and recovery.unknown and _holds(recovery.unknown, ending),
+        **{label: answer is True for label, answer in answers.items()},
         "stalled": run and run.run_id in state.recorder.stalled and status == "running",
         "gave-up": run and run.run_id in state.recorder.given_up and status == "running",
         "pool-seen": run and run.run_id in state.recorder.pools,
@@ -128,19 +150,39 @@ async def _case_record(scenario: Scenario, started: StartedCase, ask: bool) -> C
         status=status,
         outcome=_without_suffix(scenario, outcome),
         labels=frozenset(label for label, applies in labels.items() if applies),
+        unlabelled=tuple((label, a) for label, a in answers.items() if isinstance(a, str)),
         pool=state.recorder.pools.get(run.run_id) if run else None,
     )
 
 
-def _holds(test: Callable[[Any], bool], ending: Any) -> bool:
-    """Apply an adapter's test, which need not cope with both results and errors."""
+def _label_tests(adapter: Adapter) -> Iterator[tuple[str, Callable[[Any], bool] | None]]:
+    yield "out-of-budget", adapter.budget.stopped if adapter.budget else None
+    yield "over-cap", adapter.concurrency.rejected if adapter.concurrency else None
+    if adapter.recovery:
+        yield from (("failed", adapter.recovery.failed), ("unknown", adapter.recovery.unknown))
+
+
+def _label(test: Callable[[Any], bool], ending: Any) -> bool | str:
+    """Apply an adapter's test, which need not cope with both results and errors.
+
+    Text is what it raised, if it could not answer for an error either.
+    """
     try:
-        if test(ending):
-            return True
-    except (AttributeError, LookupError, TypeError):
-        pass
+        answer: bool | str = bool(test(ending))
+    except SHAPE_ERRORS as error:
+        answer = False if _takes_errors(test) else f"{type(error).__name__}: {error}"
     cause = ending.__cause__ if isinstance(ending, BaseException) else None
-    return cause is not None and _holds(test, cause)
+    return answer if answer is True or cause is None else _label(test, cause)
+
+
+def _takes_errors(test: Callable[[Any], bool]) -> bool:
+    error = ApplicationError("", type="")
+    error.__cause__ = ApplicationError("", type="")
+    try:
+        test(error)
+    except Exception as raised:
+        return not isinstance(raised, AttributeError | TypeError)
+    return True
 
 
 def _describe(error: BaseException) -> str:

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import dataclasses
 import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from tenantkit.checks.budget import check_budget
 from tenantkit.checks.concurrency import check_concurrency
+from tenantkit.checks.declarations import always_raising, check_declarations
 from tenantkit.checks.isolation import check_isolation
+from tenantkit.checks.owners import involves_tenants
 from tenantkit.checks.residency import check_residency
 from tenantkit.checks.review import check_reviews
 from tenantkit.histories.history import History
-from tenantkit.model.errors import CheckFailed, Inconclusive, UsageError
+from tenantkit.model.errors import CheckFailed, Inconclusive, UsageError, did_you_mean
 from tenantkit.model.policy import Policy
 from tenantkit.model.trace import Trace
 from tenantkit.model.verdict import Finding, Verdict, worst_status
@@ -20,7 +23,6 @@ from tenantkit.report.text import format_failures
 from tenantkit.runtime.control.replay_options import replay_options
 from tenantkit.runtime.hangs.blocked_loop import interrupting_blocked_loop
 from tenantkit.runtime.scenario import Scenario
-from tenantkit.runtime.state.diagnostics import did_you_mean
 from tenantkit.runtime.workers.worker import WorkerState
 
 __tracebackhide__ = True
@@ -58,16 +60,30 @@ async def judge(
         if check == "replay":
             verdicts.append(await _replay(scenario))
         elif isinstance(check, str):
-            verdicts.append(CHECKS[check](trace, scenario.policy))
+            verdicts.append(_named_check(check, trace, scenario.policy))
         else:
             verdicts.append(_own_check(scenario, trace, check))
     return verdicts
 
 
+def causes_in(
+    trace: Trace, policy: Policy, checks: Sequence[str | Check] | None = None
+) -> list[Verdict]:
+    """The violations in a scenario that broke off. A hang or an error is often their symptom."""
+    names = (name for name in _tenancy_checks(trace, policy) if checks is None or name in checks)
+    verdicts = (CHECKS[name](trace, policy) for name in names)
+    return [violations_of(verdict) for verdict in verdicts if verdict.status == "violated"]
+
+
+def violations_of(verdict: Verdict) -> Verdict:
+    """The verdict without its doubts and warnings."""
+    findings = tuple(finding for finding in verdict.findings if finding.severity == "violation")
+    return dataclasses.replace(verdict, findings=findings)
+
+
 def unused_setup(scenario: Scenario) -> Verdict:
     """Stubs, faults and callbacks that the test set up for nothing."""
-    context, pool = scenario.context, scenario.pool
-    known = pool.registered(workflows=False) | pool.registered(workflows=True)
+    context, known = scenario.context, scenario.step_names()
     findings = [
         Finding(
             "stub/unused",
@@ -103,20 +119,30 @@ def raise_unless_held(verdicts: Iterable[Verdict], rerun: str = "") -> None:
 
 
 async def _judge_by_default(scenario: Scenario, trace: Trace) -> list[Verdict]:
-    policy, verdicts = scenario.policy, []
-    if any(run.tenant for run in trace.runs):
-        verdicts.append(check_isolation(trace, policy))
-        if any(tenant.region for tenant in policy.tenants):
-            verdicts.append(check_residency(trace, policy))
+    policy = scenario.policy
+    verdicts = [_named_check(name, trace, policy) for name in _tenancy_checks(trace, policy)]
     replay = await _replay(scenario)
     return [*verdicts, replay] if replay.examined["histories"] else verdicts
+
+
+def _tenancy_checks(trace: Trace, policy: Policy) -> list[str]:
+    if not involves_tenants(trace, policy):
+        return []
+    return ["isolation"] + ["residency"] * any(tenant.region for tenant in policy.tenants)
+
+
+def _named_check(name: str, trace: Trace, policy: Policy) -> Verdict:
+    for message in always_raising([trace], policy, name):
+        raise UsageError(message)
+    declared = check_declarations([trace], policy, name)
+    return Verdict.merged(name, [CHECKS[name](trace, policy), declared])
 
 
 def _own_check(scenario: Scenario, trace: Trace, check: Check) -> Verdict:
     name = getattr(check, "__name__", repr(check))
     likely = f"the check {name} waits or loops: judge the trace, and nothing outside it"
     with interrupting_blocked_loop(scenario.state, likely):
-        verdict: object = check(trace, scenario.policy)
+        verdict: object = check(trace, scenario.policy.with_regions(trace.queues))
     if not isinstance(verdict, Verdict):
         raise UsageError(f"the check {name} must return a tenantkit.Verdict, not {verdict!r}")
     return verdict

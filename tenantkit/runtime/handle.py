@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from typing import Any
@@ -10,7 +11,7 @@ from temporalio.client import WorkflowHandle
 
 from tenantkit.adapter import Case, Decision, StepRef, as_step, provides
 from tenantkit.checks.steps import is_step
-from tenantkit.histories.payloads import plain
+from tenantkit.histories.plain import plain, text_or_unread
 from tenantkit.model.errors import UsageError
 from tenantkit.model.history import Value
 from tenantkit.model.tenant import Tenant
@@ -20,6 +21,7 @@ from tenantkit.runtime.adapters.validation import hook_outline
 from tenantkit.runtime.observers.values import failure_values
 from tenantkit.runtime.scenario import Scenario
 from tenantkit.runtime.state.runs import LiveRun
+from tenantkit.runtime.steps import calls_at
 
 __tracebackhide__ = True
 
@@ -37,6 +39,17 @@ class CaseHandle:
         self._scenario = scenario
         self._run = run
         self._case = case
+        self._action_names: list[str] | None = None
+
+    @classmethod
+    async def _of_case(
+        cls, scenario: Scenario, handle: WorkflowHandle[Any, Any], run: LiveRun, case: Case
+    ) -> CaseHandle:
+        self = cls(scenario, handle, run, case)
+        if inspect.iscoroutinefunction(scenario.adapter.act_as):  # actions() cannot await it.
+            offered = await self._wait("act_as()", lambda: resolved(self._offer(case.tenant)))
+            self._action_names = list(offered)
+        return self
 
     @property
     def workflow_id(self) -> str:
@@ -59,9 +72,7 @@ class CaseHandle:
 
     def calls(self, step: StepRef | None = None) -> list[Call]:
         """This case's attempts, at one step or at all, in order."""
-        run_ids = {run.run_id for run in self._run.family()}
-        calls = (a.call for a in self._scenario.state.attempts.all if a.call.run_id in run_ids)
-        return [call for call in calls if step is None or is_step(call, as_step(step))]
+        return self._own(calls_at(self._scenario, step))
 
     async def result(self) -> Any:
         """The workflow's result or error. Time moves no further than this run needs."""
@@ -78,10 +89,14 @@ class CaseHandle:
 
     async def reaches(self, step: StepRef) -> bool:
         """Move time until the case has begun this step, and settle. False if it never does."""
-        scenario = self._scenario
+        scenario, wanted = self._scenario, as_step(step)
+
+        def has_begun() -> bool:
+            return any(is_step(call, wanted) for call in self.calls())
+
         async with scenario.watchdog.waiting(f"the wait for a step of {self.workflow_id}"):
             await scenario.driver.run_until(
-                lambda: bool(self.calls(step)) or self._run.latest.closed, self._run, settled=True
+                lambda: has_begun() or self._run.latest.closed, self._run, settled=True
             )
         return bool(self.calls(step))
 
@@ -162,10 +177,8 @@ class CaseHandle:
     def actions(self) -> list[str]:
         """The names of the entry points that the adapter's `act_as` offers."""
         self._require("act_as")
-        case = self.case
-        return list(
-            self._scenario.adapter.act_as(self._scenario.client(case.tenant), case.tenant, case)
-        )
+        names = self._action_names
+        return list(self._offer(self.case.tenant) if names is None else names)
 
     async def act_as(self, tenant: str | Tenant, action: str) -> Any:
         """Use one of those entry points on this case as some tenant, and give its answer."""
@@ -185,11 +198,13 @@ class CaseHandle:
             order=scenario.state.progress.tick(),
             probe=actor.name != case.tenant.name,
         )
-        send = scenario.adapter.act_as(scenario.client(actor), actor, case)[action]
+        send = (await self._wait("act_as()", lambda: resolved(self._offer(actor))))[action]
         try:
             with scenario.acting_as(actor, probe=request.probe):
                 answer = await self._wait(f"the action {action}", lambda: resolved(send()))
-            request = replace(request, values=(Value("result", "0", plain(answer)),))
+            request = replace(
+                request, values=(Value("result", "0", plain(answer, text_or_unread)),)
+            )
             return answer
         except Exception as error:
             text = f"{type(error).__name__}: {error}"
@@ -197,6 +212,13 @@ class CaseHandle:
             raise
         finally:
             scenario.state.recorder.messages.append(request)
+
+    def _offer(self, actor: Tenant) -> Any:
+        return self._scenario.adapter.act_as(self._scenario.client(actor), actor, self.case)
+
+    def _own(self, calls: list[Call]) -> list[Call]:
+        run_ids = {run.run_id for run in self._run.family()}
+        return [call for call in calls if call.run_id in run_ids]
 
     def _opens_review(self, call: Call) -> bool:
         reviews = self._scenario.policy.reviews

@@ -14,8 +14,7 @@ from typing import Any, Self
 
 from temporalio.client import Client, WorkflowHandle
 
-from tenantkit.adapter import Adapter, Case, StepRef, as_step, provides
-from tenantkit.checks.steps import is_step
+from tenantkit.adapter import Adapter, Case, StepRef, provides
 from tenantkit.histories.history import History
 from tenantkit.model.errors import UsageError
 from tenantkit.model.fault import Fault
@@ -31,11 +30,12 @@ from tenantkit.runtime.collect import StartedCase
 from tenantkit.runtime.handle import CaseHandle
 from tenantkit.runtime.rerun import Incident, read_incident
 from tenantkit.runtime.scenario import Scenario
-from tenantkit.runtime.state.diagnostics import caller, did_you_mean
+from tenantkit.runtime.state.diagnostics import caller
 from tenantkit.runtime.state.runs import LiveRun
+from tenantkit.runtime.steps import calls_at, known_name
 from tenantkit.runtime.teardown import Teardown
 from tenantkit.runtime.workers.stubs import Stub, StubState
-from tenantkit.sdk.definitions import nexus_operation, signature_of, step_name
+from tenantkit.sdk.definitions import signature_of, step_name
 from tenantkit.settings import Settings
 
 __tracebackhide__ = True
@@ -173,6 +173,10 @@ class Harness:
         """A client of the tenant's namespace. Its workflows are watched; `result()` moves time."""
         return self._scenario.client(None if tenant is None else self._scenario.tenant(tenant))
 
+    def canary(self, tenant: str | Tenant) -> str:
+        """The tenant's marker, for data that the test sends by itself rather than as a case."""
+        return self._scenario.canaries[self._scenario.tenant(tenant).name]
+
     async def start(
         self, tenant: str | Tenant, /, key: str | None = None, **options: Any
     ) -> CaseHandle:
@@ -207,7 +211,7 @@ class Harness:
                 raise UsageError(f"the adapter's start() must return a WorkflowHandle: {handle!r}")
             started.handle, started.run = handle, await self._run_of(handle, owner)
         case = dataclasses.replace(case, workflow_id=handle.id)
-        return CaseHandle(scenario, handle, started.run, case)
+        return await CaseHandle._of_case(scenario, handle, started.run, case)
 
     async def start_workflow(
         self, workflow: Any, /, *args: Any, tenant: str | Tenant | None = None, **options: Any
@@ -272,9 +276,12 @@ class Harness:
             external: The name is right, although no worker here has it.
         """
         scenario = self._scenario
-        name = self._known_name(step, must_exist=self._setting_defaults, external=external)
+        is_elsewhere = external and isinstance(step, str)
+        name = (
+            step if is_elsewhere else known_name(scenario, step, must_exist=self._setting_defaults)
+        )
         rule = StubState(
-            name,
+            str(name),
             signature=signature_of(step),
             tenant=None if tenant is None else scenario.tenant(tenant).name,
             when=when,
@@ -289,17 +296,7 @@ class Harness:
     ) -> list[Call]:
         """The attempts so far, real and stubbed, in order."""
         name = None if tenant is None else self._scenario.tenant(tenant).name
-        calls = [attempt.call for attempt in self._scenario.state.attempts.all]
-        if isinstance(step, str) and not any(call.name == step for call in calls):
-            # Or an assertion that a misspelt step never ran would always hold.
-            self._known_name(step, must_exist=not self._scenario.context.stubs.named(step))
-        if nexus_operation(step) and not self._scenario.context.stubs.ever(str(step_name(step))):
-            raise UsageError("only a stubbed Nexus operation has calls; see the trace's events")
-        return [
-            call
-            for call in calls
-            if name in (None, call.tenant) and (step is None or is_step(call, as_step(step)))
-        ]
+        return [call for call in calls_at(self._scenario, step) if name in (None, call.tenant)]
 
     def inject(self, *faults: Fault) -> None:
         """Arm faults. One that never fires fails the test."""
@@ -307,7 +304,7 @@ class Harness:
             if fault.kind.startswith("crash"):
                 self._require_restartable()
             if fault.step is not None:
-                self._known_name(fault.step)
+                known_name(self._scenario, fault.step)
             tenant = fault.tenant and self._scenario.tenant(fault.tenant).name
             self._scenario.context.faults.arm(dataclasses.replace(fault, tenant=tenant))
 
@@ -375,10 +372,11 @@ class Harness:
         self._require_restartable()
         scenario = self._scenario
         async with scenario.watchdog.waiting("stop_workers()"):
+            policy = scenario.policy.with_regions(await scenario.queues())
             stopped = await scenario.pool.stop(
                 lambda worker: (
                     task_queue in (None, worker.queue)
-                    and region in (None, scenario.policy.region(worker.namespace, worker.queue))
+                    and region in (None, policy.region(worker.namespace, worker.queue))
                 )
             )
         scenario.context.faults.record("outage", None)
@@ -403,24 +401,6 @@ class Harness:
                 "stopping or crashing workers needs tenant_harness(..., workflow_cache=0): "
                 "the test server never hands a cached workflow to another worker"
             )
-
-    def _known_name(
-        self, step: StepRef, *, must_exist: bool = False, external: bool = False
-    ) -> str:
-        name, pool = step_name(step), self._scenario.pool
-        if name is None:
-            raise UsageError(
-                f"{step!r} is not an activity, a workflow, a Nexus operation or a name"
-            )
-        known = pool.registered(workflows=False) | pool.registered(workflows=True)
-        if isinstance(step, str) and name not in known and not external:
-            suggestion = did_you_mean(name, known, cutoff=0.8)
-            if suggestion or must_exist:
-                raise UsageError(
-                    f"no worker has a step called {name!r}.{suggestion} "
-                    "If it runs elsewhere, stub it with external=True."
-                )
-        return name
 
     async def _run_of(self, handle: WorkflowHandle[Any, Any], tenant: Tenant | None) -> LiveRun:
         scenario = self._scenario

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import asyncio
 import hashlib
+import inspect
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import AsyncExitStack, contextmanager
 from pathlib import Path
 from typing import Any
@@ -13,8 +14,9 @@ from typing import Any
 from temporalio.client import Client
 
 from tenantkit.adapter import Adapter, policy_of
-from tenantkit.model.errors import UsageError
+from tenantkit.model.errors import UsageError, did_you_mean
 from tenantkit.model.tenant import Tenant
+from tenantkit.model.trace import Queue
 from tenantkit.model.verdict import Finding
 from tenantkit.runtime.adapters.calling import enter_world, resolved
 from tenantkit.runtime.control.plugin import HarnessPlugin
@@ -26,7 +28,6 @@ from tenantkit.runtime.observers.logs import standard_logs, structlog_logs
 from tenantkit.runtime.observers.protocol import observing
 from tenantkit.runtime.servers.kinds import SERVERS
 from tenantkit.runtime.state.attempts import Actor, acting
-from tenantkit.runtime.state.diagnostics import did_you_mean
 from tenantkit.runtime.state.runs import LiveRun
 from tenantkit.runtime.state.scenario_state import ScenarioState
 from tenantkit.runtime.timing.driver import TimeDriver, Unreached
@@ -91,6 +92,8 @@ class Scenario:
         namespaces = list(dict.fromkeys(wanted or [self.default_namespace]))
         stack.callback(server.kill)
         await server.start(namespaces, adapter.search_attributes)
+        if adapter.virtual_clock:
+            stack.enter_context(self.state.clock.machine.virtual(self.state.clock.now()))
         stack.enter_context(interrupting_blocked_loop(self.state))
         stack.enter_context(observing(self.state, _OBSERVERS))
         folder = tempfile.TemporaryDirectory(prefix="tenantkit-", ignore_cleanup_errors=True)
@@ -135,6 +138,30 @@ class Scenario:
             self.server.clients,
         )
         return clients.get(namespace) or next(iter(clients.values()))
+
+    async def queues(
+        self, used: Iterable[tuple[str, str]] = (), *, ask: bool = True
+    ) -> tuple[Queue, ...]:
+        """The workers' queues and these others, with the regions that an async adapter gives."""
+        polled = (worker.place for worker in self.pool.workers.values() if not worker.is_helper)
+        region_of = self.adapter.region_of
+        ask = ask and inspect.iscoroutinefunction(region_of)
+        queues = []
+        for namespace, name in sorted({*polled, *used}):
+            region = await resolved(region_of(namespace, name)) if ask else None
+            queues.append(Queue(namespace=namespace, name=name, region=region))
+        return tuple(queues)
+
+    def step_names(self) -> set[str]:
+        """The activities and workflows that the workers have."""
+        return self.pool.registered(workflows=False) | self.pool.registered(workflows=True)
+
+    @property
+    def has_other_steps(self) -> bool:
+        """Whether workers in another process, or dynamic ones, may have steps of any name."""
+        own = (worker for worker in list(self.pool.workers.values()) if not worker.is_helper)
+        is_dynamic = any(None in (*worker.steps, *worker.workflows) for worker in own)
+        return is_dynamic or bool(self.adapter.external_queues)
 
     @contextmanager
     def acting_as(self, tenant: Tenant | None, *, probe: bool = False) -> Iterator[None]:

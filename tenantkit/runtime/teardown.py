@@ -6,8 +6,10 @@ import asyncio
 import contextlib
 from collections.abc import Awaitable, Callable, Sequence
 
+from tenantkit.model.errors import Stuck
 from tenantkit.model.trace import Trace
 from tenantkit.model.verdict import Verdict
+from tenantkit.report.text import format_failures
 from tenantkit.runtime import exit_checks
 from tenantkit.runtime.collect import StartedCase, collect_trace
 from tenantkit.runtime.scenario import Scenario
@@ -34,6 +36,22 @@ class Teardown:
 
     async def run(self, stack: contextlib.AsyncExitStack, error: BaseException | None) -> None:
         """Close the stack. Judge the scenario, unless the test or the watchdog has ended it."""
+        try:
+            await self._close(stack, error)
+        except Stuck as stuck:
+            self._explain(stuck)
+            raise
+        if isinstance(error, Stuck):
+            self._explain(error)
+
+    def _explain(self, stuck: Stuck) -> None:
+        """Add what may have led to the hang, such as a lost identity."""
+        trace, policy = self.trace, self._scenario.policy
+        if causes := trace and exit_checks.causes_in(trace, policy, self._checks):
+            stuck.args = (f"{stuck}\n\nThis may explain it:\n\n{format_failures(causes)}",)
+            stuck.verdicts += tuple(causes)
+
+    async def _close(self, stack: contextlib.AsyncExitStack, error: BaseException | None) -> None:
         scenario = self._scenario
         async with stack:
             if error is not None:

@@ -35,6 +35,11 @@ UNFINISHED_HANDLERS = "TMPRL1102"
 REFUSED_TASK = "Error reporting WFT"
 """In the eviction's message, when the server did not take a workflow task's completion."""
 UNKNOWN_ACTIVITY_WARNING = "Cannot find activity to cancel"
+STORAGE_REFERENCES = (
+    ("messageType", b"temporal.api.sdk.v1.ExternalStorageReference"),
+    ("encoding", b"json/external-storage-reference"),
+)
+"""Metadata of a payload that only points into external storage: today's form, and the first."""
 PARTIAL_DOWNLOAD = ".downloading"
 """The suffix of the test server's file while the SDK downloads it."""
 LOG_FIELDS = frozenset({"temporal_activity", "temporal_workflow", "activity_info", "workflow_info"})

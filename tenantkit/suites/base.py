@@ -3,58 +3,54 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import dataclasses
 import functools
 import inspect
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import pytest
 
 from tenantkit.adapter import Adapter
-from tenantkit.model.errors import CheckFailed, NeedsTimeSkipping, UsageError
+from tenantkit.checks.evidence import Evidence
+from tenantkit.model.errors import CheckFailed, NeedsTimeSkipping, UsageError, did_you_mean
+from tenantkit.model.tenant import Tenant
 from tenantkit.model.trace import Trace
 from tenantkit.model.verdict import Finding, Verdict
 from tenantkit.report.text import format_verdict
 from tenantkit.runtime.adapters.validation import validate
 from tenantkit.runtime.exit_checks import Check, raise_unless_held
 from tenantkit.runtime.harness import Harness
-from tenantkit.runtime.state.diagnostics import did_you_mean
-from tenantkit.settings import ServerKind, Settings
+from tenantkit.settings import Settings
+from tenantkit.suites.conclusion import Survey, conclude
+from tenantkit.suites.defects import KnownDefect, covers, describe, problems_of
 from tenantkit.suites.lab import Lab, RuleEnded
 from tenantkit.suites.needs import NEEDS, unmet
+from tenantkit.suites.spelling import misspelt_settings
 
 __tracebackhide__ = True
 
 VERDICTS = pytest.StashKey[list[Verdict]]()
 """Where a rule's test leaves its verdicts for the report."""
 _NOT_CHECKED = "tenantkit-not-checked"
-_codes_found: dict[tuple[type, str, Settings], set[str]] = {}
+_found: dict[tuple[type, str, Settings], list[Finding]] = {}
 
 RuleBody = Callable[[Any, Lab], Awaitable[None]]
-
-
-@dataclass(frozen=True)
-class KnownDefect:
-    """A finding that a team has accepted for now. The suite fails once it is gone."""
-
-    code: str
-    reason: str
-    _: KW_ONLY
-    server: ServerKind | None = None
-    """The one kind of server on which it shows, if it does not on all."""
 
 
 @dataclass(frozen=True)
 class _Rule:
     body: RuleBody
     needs: tuple[str, ...]
+    sees: Sequence[Evidence]
 
 
-def rule(*needs: str) -> Callable[[RuleBody], Callable[..., None]]:
+def rule(*needs: str, sees: Sequence[Evidence]) -> Callable[[RuleBody], Callable[..., None]]:
     """Make a test of `async def test_x(self, lab)`, which needs these parts of the adapter.
 
+    It is inconclusive unless its scenarios show all that it `sees`, and a clean case completes.
     The test is plain and owns its event loop, so it runs under any asyncio plugin or none.
     """
 
@@ -68,7 +64,7 @@ def rule(*needs: str) -> Callable[[RuleBody], Callable[..., None]]:
             self._test(body.__name__, tenant_harness, tenantkit_settings, request.node)
 
         test.__name__, test.__doc__ = body.__name__, body.__doc__
-        test.__dict__["rule"] = _Rule(body, needs)
+        test.__dict__["rule"] = _Rule(body, needs, sees)
         return test
 
     return decorate
@@ -89,6 +85,8 @@ class Suite:
     max_attempts: int = 25
     """How often an activity may fail under a retry policy that never gives up."""
     needs: ClassVar[tuple[str, ...]] = ()
+    _topic: ClassVar[str]
+    """The check under which the suite's counts go."""
 
     def __init_subclass__(cls) -> None:
         if cls.known_defects:
@@ -115,16 +113,34 @@ class Suite:
         make = functools.partial(make, max_attempts=self.max_attempts)
         return Lab(self.adapter, make, settings, self.extra_checks)
 
+    def _survey(self) -> Survey | None:
+        """What to run before a predicate of the suite's topic is called wrong."""
+        return None
+
+    async def _confirm_clean_run(self, lab: Lab) -> None:
+        """A rule has shown nothing if no case can complete anyway."""
+        await lab.baseline(lab.tenants[0])
+
     def _run(self, name: str, lab: Lab) -> None:
         try:
-            asyncio.run(getattr(self, name).rule.body(self, lab))
-        except RuleEnded:
-            pass
+            asyncio.run(self._apply(getattr(self, name).rule, lab))
         finally:
-            codes = {finding.code for verdict in lab.verdicts for finding in verdict.findings}
-            _codes_found[self._key(name, lab.settings)] = codes
-        if not lab.verdicts:
-            raise UsageError(f"{name} judged nothing")
+            findings = [finding for verdict in lab.verdicts for finding in verdict.findings]
+            _found[self._key(name, lab.settings)] = findings
+
+    async def _apply(self, rule: _Rule, lab: Lab) -> None:
+        lab.evidence += rule.sees
+        with contextlib.suppress(RuleEnded):
+            await rule.body(self, lab)
+            if not lab.is_violated:
+                await self._confirm_clean_run(lab)
+        await conclude(lab, self._topic, self._survey())
+
+    def _defects(self, settings: Settings) -> list[KnownDefect]:
+        return [defect for defect in self.known_defects if defect.server in (None, settings.server)]
+
+    def _is_known(self, finding: Finding, rule: str, settings: Settings) -> bool:
+        return any(covers(defect, finding, rule) for defect in self._defects(settings))
 
     def _test(
         self, name: str, make: Callable[..., Harness], settings: Settings, item: pytest.Item
@@ -146,13 +162,14 @@ class Suite:
         item.add_report_section(
             "call", "tenantkit verdicts", "\n".join(map(format_verdict, verdicts))
         )
-        known = {d.code: d for d in self.known_defects if d.server in (None, settings.server)}
         failing = [finding for v in verdicts for finding in v.findings if finding.fails]
         can_excuse = self.skip.get(name) is not None or unreachable is not None
         excused = [f for f in failing if f.severity == "inconclusive" and can_excuse]
-        self._fail_on(verdicts, lambda f: f.code not in known and f not in excused, name, settings)
-        if expected := sorted({finding.code for finding in failing} & known.keys()):
-            why = "; ".join(f"known defect {code}: {known[code].reason}" for code in expected)
+        known = [finding for finding in failing if self._is_known(finding, name, settings)]
+        self._fail_on(verdicts, lambda f: f not in known and f not in excused, name, settings)
+        if known:
+            met = (d for d in self._defects(settings) if any(covers(d, f, name) for f in known))
+            why = "; ".join(f"known defect {describe(d)}: {d.reason}" for d in met)
             leave_unchecked(why)
             pytest.xfail(why)
         if unreachable is not None:
@@ -183,24 +200,24 @@ class Suite:
     ) -> None:
         """Each known defect still shows in some rule. If this fails, remove its entry."""
         settings = tenantkit_settings
-        gone = {d.code for d in self.known_defects if d.server in (None, settings.server)}
+        gone = self._defects(settings)
         if not gone:
             pytest.skip(f"no defect is declared for the {settings.server} server")
         # Rules that have run in this process need not run again.
-        for name in sorted(
-            self.rule_names(), key=lambda n: self._key(n, settings) not in _codes_found
-        ):
-            if gone and not self._validate(name, excused=True):
-                if self._key(name, settings) not in _codes_found:
+        for name in sorted(self.rule_names(), key=lambda n: self._key(n, settings) not in _found):
+            may_show = any(defect.rule in (None, name) for defect in gone)
+            if not self._validate(name, excused=True) and may_show:
+                if self._key(name, settings) not in _found:
                     self._run(name, self._lab(tenant_harness, settings))
-                gone -= _codes_found[self._key(name, settings)]
+                found = _found[self._key(name, settings)]
+                gone = [d for d in gone if not any(covers(d, f, name) for f in found)]
         findings = [
             Finding(
                 "suite/defect-gone",
-                f"no rule finds {code} any more",
+                f"no rule finds {describe(defect)} any more",
                 likely="remove it from known_defects",
             )
-            for code in sorted(gone)
+            for defect in gone
         ]
         raise_unless_held([Verdict("known defects", tuple(findings))], settings.rerun)
 
@@ -241,6 +258,12 @@ class Suite:
                 yield f"`skip` names {key!r}, which is no test or part.{did_you_mean(key, known)}"
             if not isinstance(reason, str) or not reason.strip():
                 yield f"`skip` needs a reason for {key!r}"
+        listed = getattr(self.adapter, "tenants", ())
+        tenants = (
+            [t.name for t in listed if isinstance(t, Tenant)]
+            if isinstance(listed, Sequence)
+            else []
+        )
         for defect in self.known_defects:
-            if not isinstance(defect, KnownDefect) or not defect.reason.strip():
-                yield f"`known_defects` takes KnownDefect(code, reason), not {defect!r}"
+            yield from problems_of(defect, self.rule_names(), tenants)
+        yield from misspelt_settings(type(self))

@@ -3,18 +3,22 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
-from temporalio.api.history.v1 import HistoryEvent
-
-from tenantkit.checks.budget import charges, check_affordable, check_graceful
-from tenantkit.checks.comparison import check_unchanged
+from tenantkit.checks.budget import PAID_STEPS, charges, check_affordable, check_graceful
+from tenantkit.checks.comparison import OUTCOMES
+from tenantkit.checks.evidence import Evidence
 from tenantkit.model.fault import Fault
 from tenantkit.model.tenant import Tenant
 from tenantkit.model.trace import Call, Trace
 from tenantkit.model.verdict import Verdict
+from tenantkit.runtime.harness import Harness
 from tenantkit.suites.base import Suite, rule
+from tenantkit.suites.conclusion import FAULTS, Survey
 from tenantkit.suites.lab import Lab, RuleEnded
+from tenantkit.suites.references import compare_with_alone
+
+_READINGS = Evidence("counter readings", "budget/no-evidence", "spent() was never read")
 
 
 class _Bill:
@@ -42,8 +46,12 @@ class BudgetSuite(Suite):
     """The suite sets each tenant's `budget` itself, from what it sees a case cost."""
 
     needs = ("budget", "spent")
+    _topic = "budget"
 
-    @rule()
+    def _survey(self) -> Survey:
+        return _run_out
+
+    @rule(sees=[_READINGS])
     async def test_running_out_at_each_paid_step(self, lab: Lab) -> None:
         """The limit is set one unit short of each paid step in turn.
 
@@ -55,7 +63,7 @@ class BudgetSuite(Suite):
         for step, total in zip(bill.steps, bill.running_totals, strict=True):
             await _run_within(lab, bill, max(total - bill.unit, 0), f"one unit short of {step}")
 
-    @rule()
+    @rule(sees=[PAID_STEPS, _READINGS])
     async def test_just_under_at_and_over_the_limit(self, lab: Lab) -> None:
         """The limit is one unit less than a case costs, exactly that, and one more.
 
@@ -68,7 +76,7 @@ class BudgetSuite(Suite):
             if extra >= 0:
                 lab.add(bill.affordable(trace, limit), when=when)
 
-    @rule()
+    @rule(sees=[PAID_STEPS, _READINGS])
     async def test_concurrent_cases_do_not_overspend(self, lab: Lab) -> None:
         """Three cases go through their steps together, on a budget for a little more than one.
 
@@ -82,7 +90,7 @@ class BudgetSuite(Suite):
                 for run in await lab.in_lockstep(kit, steps, [bill.tenant] * 3):
                     await lab.complete(kit, run)
 
-    @rule()
+    @rule(sees=[PAID_STEPS, _READINGS])
     async def test_a_retry_is_charged_once(self, lab: Lab) -> None:
         """Every step's acknowledgement is lost once, on a budget that just covers the case.
 
@@ -95,7 +103,7 @@ class BudgetSuite(Suite):
             await lab.run_case(kit, bill.tenant)
         lab.add(bill.affordable(kit.trace, bill.total))
 
-    @rule()
+    @rule(sees=[PAID_STEPS, _READINGS, FAULTS])
     async def test_a_failed_step_is_not_charged(self, lab: Lab) -> None:
         """Each paid step in turn fails for good, after another tenant has paid under the same key.
 
@@ -112,32 +120,40 @@ class BudgetSuite(Suite):
                 kit.inject(Fault("fail-for-good", step, tenant=bill.tenant.name))
                 await lab.complete(kit, await kit.start(bill.tenant, key))
 
-    @rule()
+    @rule(sees=[PAID_STEPS, _READINGS])
     async def test_the_counter_survives_continue_as_new(self, lab: Lab) -> None:
-        """Cases run until a workflow has continued as new, and then until the budget is gone.
+        """Cases run until the workflow that spent() asks has continued as new, and then until the
+        budget is gone.
 
         A failure means that the counter is not among continue-as-new's arguments.
         """
         bill = await _bill(lab)
         most = self.adapter.budget.rollover_within if self.adapter.budget else 0
         async with lab.scenario("budget", tenants=bill.limited_to(bill.total * (most + 1))) as kit:
-            cases = 0
-            while cases < most and not any(_continues(h.events[0]) for h in kit.histories):
+            await lab.run_case(kit, bill.tenant)
+            cases, counters = 1, await _asked_for_spent(kit, bill.tenant)
+            while not (has_rolled_over := _has_continued(kit, counters)) and cases < most:
                 await lab.run_case(kit, bill.tenant)
                 cases += 1
-        if not any(run.previous_run_id for run in kit.trace.runs):
+        if not has_rolled_over:
+            which = " or ".join(sorted(counters))
             lab.lacks(
                 "budget/no-rollover",
-                f"no workflow continued as new within {most} cases",
+                f"{which}, which spent() asks, never continued as new in {most} cases"
+                if counters
+                else f"no workflow continued as new within {most} cases",
                 "lower the platform's threshold for tests, or raise Budget.rollover_within",
             )
             return
+        if not counters:
+            note = "spent() asks no workflow, so any workflow's continue-as-new was counted"
+            lab.add(Verdict("budget", notes=(note,)))
         async with lab.scenario("budget", tenants=bill.limited_to(bill.total * (cases + 1))) as kit:
             for _ in range(cases + 2):
                 await lab.run_case(kit, bill.tenant)
         lab.add(check_graceful(kit.trace))
 
-    @rule("tenants")
+    @rule("tenants", sees=[PAID_STEPS, _READINGS, OUTCOMES])
     async def test_other_tenants_are_untouched(self, lab: Lab) -> None:
         """One tenant uses up its budget. Another, with just enough, then runs as if alone.
 
@@ -145,16 +161,14 @@ class BudgetSuite(Suite):
         """
         bill, other = await _bill(lab), await _bill(lab, 1)
         limits = {b.tenant.name: {"budget": b.total} for b in (bill, other)}
-        alone = (await lab.baseline(other.tenant)).trace
         async with lab.scenario("budget", tenants=lab.changed(limits)) as kit:
             for tenant in (bill.tenant, bill.tenant, other.tenant):
                 await kit.checkpoint()
                 await lab.run_case(kit, tenant)
-        unchanged = check_unchanged(
-            alone,
+        unchanged = await compare_with_alone(
+            lab,
             kit.trace,
-            lab.policy,
-            tenant=other.tenant.name,
+            other.tenant,
             code="budget/shared-counter",
             when=f"after {bill.tenant.name} ran out",
             likely="the counter's key, or its workflow's id, lacks the tenant",
@@ -164,6 +178,7 @@ class BudgetSuite(Suite):
 
 async def _bill(lab: Lab, position: int = 0) -> _Bill:
     tenant = lab.tenants[position]
+    lab.topics.add("budget")
     trace = (await lab.baseline(tenant)).trace
     paid = charges(trace, lab.policy).get(tenant.name, [])
     if not any(price for _, price in paid):
@@ -183,5 +198,25 @@ async def _run_within(lab: Lab, bill: _Bill, limit: float, when: str) -> Trace:
     return kit.trace
 
 
-def _continues(start: HistoryEvent) -> bool:
-    return bool(start.workflow_execution_started_event_attributes.continued_execution_run_id)
+async def _run_out(lab: Lab) -> None:
+    bill = await _bill(lab)
+    for total in bill.running_totals:
+        await _run_within(lab, bill, max(total - bill.unit, 0), "")
+
+
+async def _asked_for_spent(kit: Harness, tenant: Tenant) -> set[str]:
+    """The ids of the workflows that the adapter asks for the tenant's counter."""
+    messages = kit._scenario.state.recorder.messages
+    await kit.settle()
+    before = len(messages)
+    await kit.checkpoint()
+    asked = (said for said in messages[before:] if said.kind in ("query", "update"))
+    return {said.workflow_id for said in asked if said.tenant == tenant.name}
+
+
+def _has_continued(kit: Harness, counters: Collection[str]) -> bool:
+    return any(
+        history.events[-1].HasField("workflow_execution_continued_as_new_event_attributes")
+        for history in kit.histories
+        if history.workflow_id in counters or not counters
+    )

@@ -10,11 +10,12 @@ from collections.abc import Sequence
 from datetime import timedelta
 
 from tenantkit.model.fault import ActivityFaultKind, Fault
-from tenantkit.model.verdict import Verdict
+from tenantkit.model.verdict import Finding, Verdict
 from tenantkit.suites.base import Suite, rule
+from tenantkit.suites.conclusion import FAULTS, Survey
 from tenantkit.suites.lab import Lab, RuleEnded
-from tenantkit.suites.recovery import faults_at_each_use
-from tenantkit.suites.trial import as_code, cache_for, trial
+from tenantkit.suites.recovery import fail_at_each_step, faults_at_each_use
+from tenantkit.suites.trial import COMPARED, as_code, cache_for, trial
 
 # Repeats make the cheap faults, and those with the worst record, the likeliest.
 _COMMON: Sequence[ActivityFaultKind] = ("fail", "lose-ack")
@@ -33,13 +34,17 @@ class ChaosSuite(Suite):
     """Seeded combinations of faults, over all the adapter's tenants at once."""
 
     needs = ("effects",)
+    _topic = "recovery"
 
     runs: int = 20
     """How many plans to try."""
     steps_per_tenant: int = 2
     """How many of each tenant's steps a plan strikes, each on one or two attempts in a row."""
 
-    @rule()
+    def _survey(self) -> Survey:
+        return fail_at_each_step
+
+    @rule(sees=[COMPARED, FAULTS])
     async def test_combinations_of_faults(self, lab: Lab) -> None:
         """Each plan's cases must end as their clean runs do, or fail openly and be compensated.
 
@@ -49,16 +54,21 @@ class ChaosSuite(Suite):
         for number in range(self.runs):
             plan = await self._plan(lab, number)
             outcome = await _try(lab, plan)
-            if codes := _violations(outcome):
+            # Until a plan has shrunk to one step, a defect that names a step cannot be told apart.
+            if codes := {finding.code for finding in self._new_violations(outcome)}:
                 smallest = await _shrink(lab, plan, codes)
                 final = await _try(lab, smallest)
                 outcome = final if _violations(final) else outcome
                 note = f"plan {number + 1} shrank from {len(plan)} faults to {len(smallest)}"
                 lab.add(Verdict("recovery", notes=(note,)))
-            lab.add(*outcome.verdicts, Verdict("recovery", examined={"plans": 1}))
-            lab.traces += outcome.traces
-            if codes:
+            lab.absorb(outcome)
+            lab.add(Verdict("recovery", examined={"plans": 1}))
+            if self._new_violations(outcome):
                 return
+
+    def _new_violations(self, lab: Lab) -> list[Finding]:
+        rule = "test_combinations_of_faults"
+        return [f for f in _violations(lab) if not self._is_known(f, rule, lab.settings)]
 
     async def _plan(self, lab: Lab, number: int) -> list[Fault]:
         chance = random.Random(f"{lab.settings.seed}/chaos/{number}")
@@ -80,10 +90,12 @@ class ChaosSuite(Suite):
 async def _try(lab: Lab, plan: Sequence[Fault]) -> Lab:
     """Run one plan in a lab of its own, so that attempts at shrinking leave no findings behind."""
     own = lab.fresh()
+    own.baselines = lab.baselines
     cache = cache_for(plan, await lab.baseline(lab.tenants[0]))
     with contextlib.suppress(RuleEnded):
-        async with trial(own, lab.tenants, when=as_code(plan), workflow_cache=cache) as kit:
-            kit.inject(*plan)
+        async with trial(
+            own, lab.tenants, when=as_code(plan), faults=plan, workflow_cache=cache
+        ) as kit:
             if cache is None:
                 await own.complete_all(kit, [await kit.start(tenant) for tenant in lab.tenants])
             else:
@@ -93,8 +105,8 @@ async def _try(lab: Lab, plan: Sequence[Fault]) -> Lab:
     return own
 
 
-def _violations(lab: Lab) -> set[str]:
-    return {f.code for v in lab.verdicts for f in v.findings if f.severity == "violation"}
+def _violations(lab: Lab) -> list[Finding]:
+    return [f for v in lab.verdicts for f in v.findings if f.severity == "violation"]
 
 
 async def _shrink(lab: Lab, plan: list[Fault], codes: set[str]) -> list[Fault]:
@@ -102,8 +114,8 @@ async def _shrink(lab: Lab, plan: list[Fault], codes: set[str]) -> list[Fault]:
     budget = itertools.count()
 
     async def still_fails(smaller: list[Fault]) -> bool:
-        return next(budget) < _MOST_SHRINKING_RUNS and bool(
-            codes & _violations(await _try(lab, smaller))
+        return next(budget) < _MOST_SHRINKING_RUNS and any(
+            finding.code in codes for finding in _violations(await _try(lab, smaller))
         )
 
     def spot(fault: Fault) -> object:

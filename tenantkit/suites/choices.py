@@ -10,7 +10,7 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from tenantkit.contracts.variations import changed
+from tenantkit.contracts.variations import Key, changed
 
 _VALUE_WIDTH = 60
 
@@ -128,10 +128,10 @@ class Frontier:
         self._steps |= {fork.step for fork in forks}
 
     def _consider(self, path: Path, fork: Fork, choice: Choice) -> None:
-        key = (fork.step, fork.after, choice.kind, choice.spot, repr(choice.value))
+        key = (fork.after, _change(choice))
         is_spare = key in self._tried
         # A third turn of a loop shows nothing that the second did not.
-        turns = sum(dataclasses.replace(c, nth=choice.nth) == choice for c in path.choices)
+        turns = sum(_change(earlier) == _change(choice) for earlier in path.choices)
         if is_spare and (choice.kind == "failure" or path.fails_a_step or turns >= 2):
             return
         if not self._rules_out((*path.choices, choice)):
@@ -147,18 +147,27 @@ class Frontier:
                 self._push(path.then(*both), spare=False)
 
     def _push(self, path: Path, *, spare: bool) -> None:
-        identity = (repr(path.options), frozenset(map(str, path.choices)))
+        identity = (repr(path.options), frozenset((_change(c), c.nth) for c in path.choices))
         if identity not in self._queued:
             self._queued.add(identity)
             rank = (spare, path.fails_a_step, len(path.choices), next(self._order))
             heapq.heappush(self._queue, (*rank, path))
 
 
+def _spot(choice: Choice) -> tuple[str | int, ...]:
+    """The changed part, in a form that is the same in every run."""
+    return tuple(part.position if isinstance(part, Key) else part for part in choice.spot)
+
+
+def _change(choice: Choice) -> Hashable:
+    return choice.step, choice.kind, _spot(choice), repr(choice.value)
+
+
 def _clash(choice: Choice, earlier: Choice) -> bool:
     """Whether the choice would undo an earlier one, or make it pointless."""
     if (choice.step, choice.nth) != (earlier.step, earlier.nth):
         return False
-    return choice.kind != "result" or earlier.spot[: len(choice.spot)] == choice.spot
+    return choice.kind != "result" or _spot(earlier)[: len(choice.spot)] == _spot(choice)
 
 
 def _together(choice: Choice, other: Choice) -> tuple[Choice, Choice] | None:

@@ -7,8 +7,8 @@ import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from tenantkit.checks.comparison import ending
-from tenantkit.checks.steps import at_call, at_case, severity_of_ending
+from tenantkit.checks.evidence import Evidence
+from tenantkit.checks.steps import at_call, at_case, ending, severity_of_ending
 from tenantkit.model.errors import NeedsTimeSkipping, TenantkitError
 from tenantkit.model.tenant import Tenant
 from tenantkit.model.trace import Trace
@@ -23,10 +23,13 @@ __tracebackhide__ = True
 
 _PATHS_LISTED = 10
 _CRASHES = ("AttributeError", "IndexError", "KeyError", "NameError", "TypeError")
+_STEPS = Evidence("activities", "explorer/nothing-to-vary", "no path ran an activity")
 
 
 class ExplorerSuite(Suite):
     """Takes the branches that nobody wrote a test for."""
+
+    _topic = "explorer"
 
     max_paths: int = 100
     """The budget. Each path is one scenario."""
@@ -41,7 +44,7 @@ class ExplorerSuite(Suite):
         """Override this to say that these choices cannot occur together."""
         return False
 
-    @rule()
+    @rule(sees=[_STEPS])
     async def test_every_branch_holds(self, lab: Lab) -> None:
         """Each step's result is varied over its enums, literals, booleans and optional fields,
         each step fails, and each wait gets every decision and silence.
@@ -50,6 +53,9 @@ class ExplorerSuite(Suite):
         on that path wrote. If production cannot take the path, say so in rules_out().
         """
         await _Exploration(self, lab).run()
+
+    async def _confirm_clean_run(self, lab: Lab) -> None:
+        """Its first paths are the clean runs, of the kinds that `cases` lists."""
 
     def _own_problems(self) -> Iterator[str]:
         yield from super()._own_problems()
@@ -75,6 +81,7 @@ class _Exploration:
             cases.append(lab.case_options(review=True))
         self._roots = [Path(options) for options in cases]
         self._frontier = Frontier(self._roots, suite.rules_out, suite.max_combinations)
+        lab.topics |= {"review"} if lab.can_review else set()
         self._paths = 0
         self._registered: set[str] = set()
         self._reached: set[str] = set()
@@ -94,9 +101,10 @@ class _Exploration:
             raise self._unreachable
 
     def _should_stop(self) -> bool:
-        known = {defect.code for defect in self._suite.known_defects}
-        found = (f for v in self._lab.verdicts for f in v.findings if f.severity == "violation")
-        return not self._suite.keep_going and any(f.code not in known for f in found)
+        suite, lab = self._suite, self._lab
+        found = (f for v in lab.verdicts for f in v.findings if f.severity == "violation")
+        is_new = (not suite._is_known(f, "test_every_branch_holds", lab.settings) for f in found)
+        return not suite.keep_going and any(is_new)
 
     def _all_held(self) -> bool:
         return all(verdict.status == "held" for verdict in self._lab.verdicts)
@@ -171,6 +179,8 @@ class _Exploration:
                     "explorer/never-ends",
                     f"{case.tenant}'s case never ends: no timer or step is left to wake it",
                     severity=severity_of_ending(case),
+                    step=path.choices[-1].step,
+                    tenant=case.tenant,
                     places=(at_case(case),),
                     likely="a wait that nothing on this path satisfies; if it awaits a person, "
                     "describe that in the adapter's `reviews` or finish()",
@@ -226,6 +236,8 @@ def _crashes(trace: Trace) -> Iterator[Finding]:
                 f"{call.name} cannot cope with what it is given: {call.error}",
                 places=(at_call("found", call),),
                 likely="a field or key that nothing on this path wrote",
+                step=call.name,
+                tenant=call.tenant,
             )
 
 

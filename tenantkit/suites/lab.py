@@ -2,65 +2,47 @@
 
 from __future__ import annotations
 
-import asyncio
+import contextlib
 import copy
 import dataclasses
-from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
-from contextlib import asynccontextmanager
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import AsyncIterator, Awaitable, Callable, Hashable, Mapping, Sequence
+from typing import Any, TypeVar
 
-from temporalio.client import WorkflowExecutionStatus
-from temporalio.service import RPCError, RPCStatusCode
-
-from tenantkit.adapter import Adapter, policy_of, provides
-from tenantkit.checks.comparison import ending
-from tenantkit.checks.steps import at_case
-from tenantkit.histories.history import History
+from tenantkit.adapter import Adapter, policy_of
+from tenantkit.checks.evidence import Evidence
 from tenantkit.model.errors import CheckFailed, NeedsTimeSkipping, Stuck, UsageError
+from tenantkit.model.fault import Fault
 from tenantkit.model.tenant import Tenant
-from tenantkit.model.trace import Call, Trace
+from tenantkit.model.trace import Trace
 from tenantkit.model.verdict import Finding, Verdict
-from tenantkit.runtime.adapters.calling import resolved
-from tenantkit.runtime.exit_checks import CHECKS, Check
-from tenantkit.runtime.handle import CaseHandle
+from tenantkit.runtime.exit_checks import CHECKS, Check, causes_in
 from tenantkit.runtime.harness import Harness
 from tenantkit.runtime.servers.kinds import SERVERS
 from tenantkit.settings import Settings
+from tenantkit.suites.baseline import Baseline, baseline_of, why_unclean
+from tenantkit.suites.driving import CaseDriver
 
 __tracebackhide__ = True
 
+T = TypeVar("T")
 _PLENTY = 10_000
-_baselines: dict[object, tuple[Adapter, Baseline]] = {}
+_kept: dict[Hashable, tuple[Lab, Any]] = {}
 
 
 class RuleEnded(Exception):
     """The rule goes no further, and its verdicts already say why."""
 
 
-@dataclass(frozen=True)
-class Baseline:
-    """One tenant's case, run alone and undisturbed."""
+@dataclasses.dataclass(frozen=True)
+class Attempted:
+    """One scenario of a rule."""
 
     trace: Trace
-    uses: Sequence[Call]
-    """The first attempt of each activity that the case ran, in order."""
-    attempts_allowed: Mapping[str, int]
-    """Each activity's maximum attempts, where its retry policy sets any."""
-
-    @property
-    def steps(self) -> list[str]:
-        """The activities' names, each once."""
-        return list(dict.fromkeys(call.name for call in self.uses))
-
-    @property
-    def retried_steps(self) -> list[str]:
-        """Those that get a second attempt, and get it in virtual time."""
-        remote = {call.name for call in self.uses if call.kind == "activity"}
-        return [s for s in self.steps if s in remote and self.attempts_allowed.get(s) != 1]
+    when: str
+    unfired: Sequence[Fault]
 
 
-class Lab:
+class Lab(CaseDriver):
     """Runs scenarios of one adapter. A finding is gathered, not raised, so none hides another."""
 
     def __init__(
@@ -72,7 +54,14 @@ class Lab:
     ) -> None:
         self.adapter = adapter
         self.settings = settings
-        self.traces: list[Trace] = []
+        self.scenarios: list[Attempted] = []
+        """The rule's own."""
+        self.baselines: dict[tuple[str, bool], Baseline] = {}
+        """Those that it has used, by tenant and by whether they had a review."""
+        self.evidence: list[Evidence] = []
+        """The least that its scenarios must show between them."""
+        self.topics: set[str] = set()
+        """The checks whose declarations it has relied on."""
         self.stops_early = False
         self._make = make
         self._extra_checks = extra_checks
@@ -83,6 +72,11 @@ class Lab:
             for t in adapter.tenants
         ]
         self.policy = policy_of(self._adapter_with(self.tenants))
+
+    @property
+    def traces(self) -> list[Trace]:
+        """The clean runs' traces, and then those of the rule's own scenarios."""
+        return [b.trace for b in self.baselines.values()] + [s.trace for s in self.scenarios]
 
     @property
     def verdicts(self) -> list[Verdict]:
@@ -104,6 +98,12 @@ class Lab:
         """A lab like this one, with no verdicts yet."""
         return Lab(self.adapter, self._make, self.settings, self._extra_checks)
 
+    def absorb(self, other: Lab) -> None:
+        """Take over what another lab has run and found."""
+        self.add(*other.verdicts)
+        self.scenarios += other.scenarios
+        self.topics |= other.topics
+
     def add(self, *verdicts: Verdict, when: str = "") -> None:
         """Gather verdicts, with the situation in which they were reached."""
         for verdict in verdicts:
@@ -122,182 +122,96 @@ class Lab:
         """The tenants, with other settings for those that are named."""
         return [dataclasses.replace(t, **changes.get(t.name, {})) for t in self.tenants]
 
-    @asynccontextmanager
+    @contextlib.asynccontextmanager
     async def scenario(
         self,
         *checks: str | Check,
         tenants: Sequence[Tenant] | None = None,
         when: str = "",
+        reconciles: bool = True,
         **options: Any,
     ) -> AsyncIterator[Harness]:
         """A harness whose findings are gathered here. If it breaks off, so does the rule."""
         if self.stops_early and self.is_violated:
             raise RuleEnded
-        adapter = self._adapter_with(tenants or self.tenants)
+        # Given as functions, they leave the declarations to be judged over all scenarios.
+        judges = [CHECKS[check] if isinstance(check, str) else check for check in checks]
+        self.topics |= {check for check in checks if isinstance(check, str)}
         kit = self._make(
-            adapter, checks=[*checks, *self._extra_checks], settings=self.settings, **options
+            self._adapter_with(tenants or self.tenants),
+            checks=[*judges, *self._extra_checks],
+            settings=self.settings,
+            **options,
         )
         try:
             async with kit:
                 yield kit
+                if reconciles:
+                    await self.reconcile(kit)
+                if "budget" in checks:
+                    await kit.checkpoint()
         except (UsageError, NeedsTimeSkipping):
             raise
         except Exception as error:
-            if not self._gather_from_broken(kit, checks, error, when):
+            if isinstance(error, Stuck) or not isinstance(error, CheckFailed):
+                self._explain(kit, error, when)
                 raise
-        else:
-            self.add(*kit.verdicts, when=when)
-        self.traces.append(kit.trace)
+        # A rule sets holds for paths that a case may not take, so unused ones are no fault.
+        self.add(*kit.verdicts, when=when)
+        self.scenarios.append(Attempted(kit.trace, when, kit._scenario.context.faults.unfired()))
 
-    def case_options(self, *, review: bool) -> dict[str, Any]:
-        """The options of an ordinary case, or of one that needs a review."""
-        return dict(self.adapter.reviews.options) if review and self.adapter.reviews else {}
-
-    @property
-    def can_review(self) -> bool:
-        """Whether the adapter can take a case through a review."""
-        return self.adapter.reviews is not None and provides(self.adapter, "decide")
-
-    async def lead_to(self, kit: Harness, run: CaseHandle, step: str) -> None:
-        """Take a case as far as a step, with an approval or the adapter's `finish` if need be."""
-        await kit.settle()
-        if not run.calls(step):
-            if self._is_reviewed(run) and await run.reaches_review():
-                await run.decide(True)
-            await self.finish(kit, run)
-        await run.reaches(step)
-
-    async def complete(self, kit: Harness, run: CaseHandle, *, approve: bool = True) -> bool:
-        """Take a case to its end, deciding its review if it has one. False if it never ends."""
-        if self._is_reviewed(run) and await run.reaches_review():
-            deciding = await self.sending(kit, run.decide(approve))
-            ended: bool = await self.alongside(deciding, self.see_out(kit, run))
-            return ended
-        return await self.see_out(kit, run)
-
-    async def see_out(self, kit: Harness, run: CaseHandle) -> bool:
-        """Take a case that needs no more decisions to its end. False if it never ends."""
-        await self.finish(kit, run)
-        return await run.ends()
-
-    async def finish(self, kit: Harness, run: CaseHandle) -> None:
-        """Call the adapter's `finish` once the case is at rest, unless it has ended by then."""
-        if not provides(self.adapter, "finish"):
-            return
-        await kit.settle()
-        try:
-            if (await run.handle.describe()).status == WorkflowExecutionStatus.RUNNING:
-                await resolved(kit.adapter.finish(run))
-        except RPCError as error:
-            if error.status != RPCStatusCode.NOT_FOUND:
-                raise
-
-    async def complete_all(self, kit: Harness, runs: Sequence[CaseHandle]) -> None:
-        """Take each case to its end."""
-        for run in runs:
-            await self.complete(kit, run)
-
-    async def sending(self, kit: Harness, request: Any) -> asyncio.Future[Any]:
-        """Send a request whose answer may have to wait for time to move, or for a worker."""
-        task: asyncio.Future[Any] = asyncio.ensure_future(request)
-        await kit._scenario.updates.until_sent(task)
-        return task
-
-    async def alongside(self, task: asyncio.Future[Any], work: Any) -> Any:
-        """Do the work, then see the task out."""
-        try:
-            result = await work
-            await task
-            return result
-        finally:
-            task.cancel()
-            await asyncio.gather(task, return_exceptions=True)
-
-    async def run_case(self, kit: Harness, tenant: Tenant, *, review: bool = False) -> CaseHandle:
-        """Start a case and take it to its end."""
-        run = await kit.start(tenant, **self.case_options(review=review))
-        await self.complete(kit, run)
-        return run
-
-    async def in_lockstep(
-        self, kit: Harness, steps: Iterable[str], tenants: Iterable[Tenant]
-    ) -> list[CaseHandle]:
-        """Start cases that pass each of these steps together, so that races really happen."""
-        holds = [kit.stub(step).holds() for step in steps]
-        runs = [await kit.start(tenant) for tenant in tenants]
-        for hold in holds:
-            await kit.settle()
-            hold.remove()
-        return runs
+    async def kept(
+        self, key: Hashable, work: Callable[[Lab], Awaitable[T]]
+    ) -> tuple[Lab, T | None]:
+        """Do work that every rule would repeat once, in a lab of its own. None if it broke off."""
+        settings = dataclasses.replace(self.settings, rerun="")
+        options = tuple(getattr(self._make, "keywords", {}).items())
+        # The lab keeps the adapter and the checks alive, so that their ids are never another's.
+        key = (id(self.adapter), settings, options, tuple(map(id, self._extra_checks)), key)
+        if key not in _kept:
+            own, result = self.fresh(), None
+            with contextlib.suppress(RuleEnded):
+                result = await work(own)
+            if result is None:
+                return own, None
+            _kept[key] = (own, result)
+        return _kept[key]
 
     async def baseline(self, tenant: Tenant, *, review: bool = False) -> Baseline:
-        """The tenant's case run alone. It is kept, as every rule starts from it."""
-        key = (id(self.adapter), dataclasses.replace(self.settings, rerun=""), tenant.name, review)
-        if key not in _baselines:
-            async with self.scenario(
-                when=f"running {tenant.name} alone{', with a review' * review}"
-            ) as kit:
-                await self.run_case(kit, tenant, review=review)
-            # The adapter is kept too, so that its id is never another's.
-            _baselines[key] = (self.adapter, self._baseline_from(kit.trace, kit.histories, review))
-        return _baselines[key][1]
+        """The tenant's case run alone. If that is not clean, the rule ends."""
+        when = f"running {tenant.name} alone{', with a review' * review}"
 
-    def _is_reviewed(self, run: CaseHandle) -> bool:
-        wanted = self.case_options(review=True)
-        return self.can_review and all(run.case.options.get(k) == v for k, v in wanted.items())
+        async def run(lab: Lab) -> Baseline:
+            async with lab.scenario(when=when) as kit:
+                await lab.run_case(kit, tenant, review=review)
+            baseline = baseline_of(kit.trace, kit.histories)
+            if finding := why_unclean(baseline):
+                lab.add(*causes_in(kit.trace, lab.policy), Verdict("suite", (finding,)), when=when)
+                raise RuleEnded
+            return baseline
 
-    def _baseline_from(self, trace: Trace, histories: Sequence[History], review: bool) -> Baseline:
-        case = trace.cases[0]
-        calls = [call for call in trace.calls_of(case) if call.kind != "child"]
-        if case.status != "completed" or not calls:
-            finding = Finding(
-                "suite/no-clean-run",
-                f"a clean case must run an activity and complete, not be {ending(case)}",
-                severity="inconclusive",
-                places=(at_case(case),),
-                likely="correct the adapter's start(), or add finish() if a case awaits a message",
-            )
-            self.add(Verdict("suite", (finding,)), when="with its review approved" * review)
-            raise RuleEnded
-        uses = {(call.run_id, call.step_id): call for call in reversed(calls)}
-        scheduled = (
-            e.activity_task_scheduled_event_attributes for h in histories for e in h.events
-        )
-        allowed = {
-            step.activity_type.name: step.retry_policy.maximum_attempts
-            for step in scheduled
-            if step.retry_policy.maximum_attempts
-        }
-        return Baseline(trace, sorted(uses.values(), key=lambda call: call.start_order), allowed)
+        if (tenant.name, review) not in self.baselines:
+            own, baseline = await self.kept(("baseline", tenant.name, review), run)
+            if baseline is None:
+                self.absorb(own)
+                raise RuleEnded
+            self.add(*own.verdicts)
+            self.baselines[tenant.name, review] = baseline
+        return self.baselines[tenant.name, review]
 
     def _adapter_with(self, tenants: Sequence[Tenant]) -> Adapter:
         adapter = copy.copy(self.adapter)
         adapter.tenants = list(tenants)
         return adapter
 
-    def _gather_from_broken(
-        self, kit: Harness, checks: Sequence[str | Check], error: Exception, when: str
-    ) -> bool:
-        """True if the scenario ran to its end, and only its checks failed."""
-        if isinstance(error, CheckFailed) and not isinstance(error, Stuck):
-            # A rule sets holds for paths that a case may not take, so unused ones are no fault.
-            self.add(*kit.verdicts, when=when)
-            return True
+    def _explain(self, kit: Harness, error: Exception, when: str) -> None:
+        """End the rule on a hang, or on an error that a violation explains."""
         try:
-            trace, policy = kit.trace, policy_of(kit.adapter)
+            trace = kit.trace
         except UsageError:
-            return False
-        self.traces.append(trace)
-        # An error such as a refused start is often a violation's symptom: report the cause.
-        causes = [CHECKS[c](trace, policy) for c in checks if c in ("isolation", "residency")]
-        causes = [
-            dataclasses.replace(
-                v, findings=tuple(f for f in v.findings if f.severity == "violation")
-            )
-            for v in causes
-            if v.status == "violated"
-        ]
-        self.add(*causes, *(error.verdicts if isinstance(error, Stuck) else ()), when=when)
+            return
+        self.scenarios.append(Attempted(trace, when, ()))
+        causes = causes_in(trace, policy_of(kit.adapter))
+        self.add(*(error.verdicts if isinstance(error, Stuck) else ()), *causes, when=when)
         if causes or isinstance(error, Stuck):
             raise RuleEnded from error
-        return False

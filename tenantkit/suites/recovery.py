@@ -10,14 +10,17 @@ from typing import Any
 from temporalio.service import RPCError
 
 from tenantkit.adapter import provides
+from tenantkit.checks.review import REVIEWS
 from tenantkit.model.fault import ActivityFaultKind, Fault
 from tenantkit.model.tenant import Tenant
 from tenantkit.model.trace import Trace
 from tenantkit.runtime.adapters.calling import answer_or_refusal
 from tenantkit.runtime.harness import Harness
 from tenantkit.suites.base import Suite, rule
-from tenantkit.suites.lab import Baseline, Lab
-from tenantkit.suites.trial import as_code, cache_for, trial
+from tenantkit.suites.baseline import Baseline
+from tenantkit.suites.conclusion import FAULTS, Survey
+from tenantkit.suites.lab import Lab
+from tenantkit.suites.trial import COMPARED, as_code, cache_for, trial
 
 _WARM = 1000
 
@@ -29,8 +32,12 @@ class RecoverySuite(Suite):
     """
 
     needs = ("effects",)
+    _topic = "recovery"
 
-    @rule()
+    def _survey(self) -> Survey:
+        return fail_at_each_step
+
+    @rule(sees=[COMPARED, FAULTS])
     async def test_a_failure_before_each_step(self, lab: Lab) -> None:
         """Each step in turn fails once before it begins.
 
@@ -38,7 +45,7 @@ class RecoverySuite(Suite):
         """
         await _sweep(lab, "fail")
 
-    @rule()
+    @rule(sees=[COMPARED, FAULTS])
     async def test_a_lost_acknowledgement_after_each_step(self, lab: Lab) -> None:
         """Each step in turn has its effect, and the server never hears of it.
 
@@ -47,7 +54,7 @@ class RecoverySuite(Suite):
         """
         await _sweep(lab, "lose-ack")
 
-    @rule()
+    @rule(sees=[COMPARED, FAULTS])
     async def test_a_crash_before_each_step(self, lab: Lab) -> None:
         """The workers die as each step in turn is handed to them.
 
@@ -55,7 +62,7 @@ class RecoverySuite(Suite):
         """
         await _sweep(lab, "crash-before")
 
-    @rule()
+    @rule(sees=[COMPARED, FAULTS])
     async def test_a_crash_after_each_step(self, lab: Lab) -> None:
         """The workers die between each step's effect and its report.
 
@@ -63,7 +70,7 @@ class RecoverySuite(Suite):
         """
         await _sweep(lab, "crash-after")
 
-    @rule()
+    @rule(sees=[COMPARED, FAULTS])
     async def test_a_crash_around_each_workflow_task(self, lab: Lab) -> None:
         """The workers die before, and after, each workflow task of the case is recorded.
 
@@ -85,7 +92,7 @@ class RecoverySuite(Suite):
                     lab, [Fault("crash-after-task", name, tenant=victim.name, nth=nth)]
                 )
 
-    @rule()
+    @rule(sees=[COMPARED, FAULTS])
     async def test_each_step_failing_for_good_is_compensated(self, lab: Lab) -> None:
         """Each step in turn fails for good, and then each compensation is interrupted too.
 
@@ -102,7 +109,7 @@ class RecoverySuite(Suite):
                     crash = Fault("crash-after", call.name, tenant=fault.tenant)
                     await _with_faults(lab, [fault, crash], review=review, losing=True)
 
-    @rule()
+    @rule(sees=[COMPARED])
     async def test_cancellation_at_each_step_is_compensated(self, lab: Lab) -> None:
         """The case is cancelled after each step's effect and at each wait; its clean-up is crashed.
 
@@ -123,7 +130,7 @@ class RecoverySuite(Suite):
         if lab.can_review:
             await _cancelled_while_waiting(lab, review=True)
 
-    @rule("reviews", "decide")
+    @rule("reviews", "decide", sees=[COMPARED, FAULTS])
     async def test_a_crash_during_the_human_wait(self, lab: Lab) -> None:
         """The workers die while a review is open, and two sets take over at once.
 
@@ -135,13 +142,14 @@ class RecoverySuite(Suite):
             lab, [victim, *others], when=when, reviewed=[victim], workflow_cache=0
         ) as kit:
             runs = [await kit.start(victim, **lab.case_options(review=True))]
-            await runs[0].reaches_review()
+            if not await runs[0].reaches_review():
+                lab.lacks(REVIEWS.code, REVIEWS.lack, REVIEWS.likely)
             await kit.crash(resume_with=2)
             await kit.settle()
             for run in runs + [await kit.start(tenant) for tenant in others]:
                 await lab.complete(kit, run)
 
-    @rule()
+    @rule(sees=[COMPARED])
     async def test_the_same_request_twice(self, lab: Lab) -> None:
         """A case is submitted again while it runs. Refusing the second is right too.
 
@@ -160,7 +168,7 @@ class RecoverySuite(Suite):
             for run in runs:
                 await lab.complete(kit, run)
 
-    @rule()
+    @rule(sees=[COMPARED])
     async def test_the_workflow_cache_changes_nothing(self, lab: Lab) -> None:
         """Cases run with the cache off, thrashing at its smallest, and warm.
 
@@ -201,6 +209,13 @@ def faults_at_each_use(
             yield Fault(kind, call.name, tenant=tenant.name, nth=uses[call.name])
 
 
+async def fail_at_each_step(lab: Lab) -> None:
+    """Bring about every way in which a case can end badly."""
+    for kind in ("fail-for-good", "crash-after"):
+        async for fault, review in _boundaries(lab, kind):
+            await _with_faults(lab, [fault], review=review, losing=True)
+
+
 async def _sweep(lab: Lab, kind: ActivityFaultKind) -> None:
     async for fault, review in _boundaries(lab, kind):
         await _with_faults(lab, [fault], review=review)
@@ -216,19 +231,13 @@ async def _with_faults(
         lab,
         tenants,
         when=as_code(faults),
+        faults=faults,
+        step=str(faults[0].step),
         reviewed=victim if review else (),
         losing=victim if losing else (),
         workflow_cache=cache_for(faults, baseline),
     ) as kit:
-        kit.inject(*faults)
         await _run_together(lab, kit, tenants, review=review)
-    if not kit.trace.faults and not faults[0].on_workflow_task:
-        # Workflow tasks merge as timing has it, but steps must be the same from run to run.
-        lab.lacks(
-            "fault/never-fired",
-            f"{faults[0]!r} never fired, though the clean run took that step",
-            "the platform takes different steps from run to run",
-        )
     return kit.trace
 
 
@@ -244,8 +253,9 @@ async def _cancelled_at(lab: Lab, step: str, *faults: Fault) -> Trace:
     victim, *others = _tenants(lab)
     when = f"cancelled just after {step}" + (f", with {as_code(faults)}" if faults else "")
     options: dict[str, Any] = {"workflow_cache": 0} if faults else {}
-    async with trial(lab, [victim, *others], when=when, losing=[victim], **options) as kit:
-        kit.inject(*faults)
+    async with trial(
+        lab, [victim, *others], when=when, faults=faults, step=step, losing=[victim], **options
+    ) as kit:
         hold = kit.stub(step, tenant=victim).holds(after=True)
         run, *alongside = [await kit.start(tenant) for tenant in (victim, *others)]
         await lab.lead_to(kit, run, step)

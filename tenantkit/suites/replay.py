@@ -17,12 +17,13 @@ from tenantkit.histories.reader import read_source
 from tenantkit.histories.result import HistoryResult
 from tenantkit.histories.sources import Paths, Source, find_sources
 from tenantkit.model.config import load_config
-from tenantkit.model.errors import CheckFailed, Inconclusive
+from tenantkit.model.errors import CheckFailed, Inconclusive, UsageError
 from tenantkit.model.verdict import Verdict, worst_status
 from tenantkit.replay.gate import ReplayGate
 from tenantkit.replay.loading import load_worker, rules_from, worker_from
 from tenantkit.replay.rules import ReplayRules
 from tenantkit.report.results_text import format_result
+from tenantkit.suites.spelling import misspelt_settings
 
 
 class ReplaySuite:
@@ -60,6 +61,8 @@ class ReplaySuite:
         `workflow.patched()`, or accept the drift with a reason. Do not record the history again.
         """
         __tracebackhide__ = True
+        for problem in misspelt_settings(type(self)):
+            raise UsageError(problem)
         results = asyncio.run(self._replay(history_file, load_config(pytestconfig.rootpath)))
         report = "\n\n".join(format_result(result) for result in results if result.findings)
         verdicts = [

@@ -6,26 +6,35 @@ import dataclasses
 import uuid
 from datetime import timedelta
 
-from tenantkit.checks.comparison import ending
+from tenantkit.checks.evidence import Evidence
 from tenantkit.checks.residency import UNSERVED_REGION
-from tenantkit.checks.review import check_reviews
+from tenantkit.checks.review import REVIEWS, check_reviews
+from tenantkit.checks.steps import ending
 from tenantkit.model.fault import Fault
 from tenantkit.model.tenant import Tenant
 from tenantkit.model.verdict import Verdict
 from tenantkit.runtime.adapters.calling import PROGRAMMING_ERRORS, answer_or_refusal
 from tenantkit.suites.base import Suite, rule
+from tenantkit.suites.conclusion import FAULTS, TWO_TENANTS
 from tenantkit.suites.lab import Lab, RuleEnded
 
 _OUTAGE = timedelta(hours=1)
 _MOST_ATTEMPTS_TO_SIT_OUT = 20
+_IN_A_REGION = Evidence(
+    "tasks in a region",
+    "residency/no-evidence",
+    "all the work ran on queues that `anywhere` lists, so none could be out of region",
+    "narrow the globs of `anywhere`",
+)
 
 
 class ResidencySuite(Suite):
     """A tenant's work stays in its region on every path, even when the region is in trouble."""
 
     needs = ("regions",)
+    _topic = "residency"
 
-    @rule()
+    @rule(sees=[_IN_A_REGION, TWO_TENANTS])
     async def test_ordinary_cases_stay_in_region(self, lab: Lab) -> None:
         """Every tenant runs two cases, so that long-lived workflows get used again.
 
@@ -36,7 +45,7 @@ class ResidencySuite(Suite):
             for tenant in lab.tenants * 2:
                 await lab.run_case(kit, tenant)
 
-    @rule("reviews", "decide")
+    @rule("reviews", "decide", sees=[_IN_A_REGION, REVIEWS])
     async def test_reviews_and_escalations_stay_in_region(self, lab: Lab) -> None:
         """In each region one review is approved, one is denied, and one is left to escalate.
 
@@ -51,11 +60,11 @@ class ResidencySuite(Suite):
                 await (await kit.start(tenant, **lab.case_options(review=True))).reaches_review()
             if deadline:
                 await kit.advance(deadline * 10)
-        reviews = check_reviews(kit.trace, lab.policy)
-        unopened = tuple(f for f in reviews.findings if f.code == "review/never-opened")
-        lab.add(Verdict("residency", unopened, reviews.examined))
+        lab.topics.add("review")
+        lab.add(Verdict("residency", examined=check_reviews(kit.trace, lab.policy).examined))
+        await lab.baseline(lab.tenants[0], review=True)
 
-    @rule()
+    @rule(sees=[_IN_A_REGION, FAULTS])
     async def test_retries_and_compensation_stay_in_region(self, lab: Lab) -> None:
         """In each region each step fails until its retries run out.
 
@@ -73,7 +82,7 @@ class ResidencySuite(Suite):
                     kit.inject(dataclasses.replace(fault, tenant=tenant.name))
                     await lab.run_case(kit, tenant)
 
-    @rule()
+    @rule(sees=[_IN_A_REGION])
     async def test_cancellation_stays_in_region(self, lab: Lab) -> None:
         """In each region a case is cancelled during its last step, with the most to undo.
 
@@ -90,7 +99,7 @@ class ResidencySuite(Suite):
                 hold.remove()
                 await run.ends()
 
-    @rule()
+    @rule(sees=[_IN_A_REGION, FAULTS])
     async def test_an_outage_moves_no_work(self, lab: Lab) -> None:
         """Each of a region's queues, and then the whole region, has no worker for an hour.
 
@@ -113,7 +122,7 @@ class ResidencySuite(Suite):
                     await kit.start_workers()
                     await lab.complete(kit, run)
 
-    @rule()
+    @rule(sees=[_IN_A_REGION])
     async def test_an_unknown_region_is_refused(self, lab: Lab) -> None:
         """A new tenant is given a region that the platform does not serve, and then one it does.
 

@@ -6,30 +6,42 @@ import itertools
 from collections.abc import Callable
 from datetime import timedelta
 
-from tenantkit.adapter import Reviews, as_step, provides
-from tenantkit.checks.review import tolerance
+from tenantkit.adapter import Reviews, StepRef, as_step, provides
+from tenantkit.checks.evidence import Evidence
+from tenantkit.checks.review import REVIEWS, tolerance
+from tenantkit.checks.steps import is_step
 from tenantkit.model.tenant import Tenant
 from tenantkit.runtime.adapters.calling import resolved
 from tenantkit.runtime.handle import CaseHandle
 from tenantkit.runtime.harness import Harness
 from tenantkit.suites.base import Suite, rule
+from tenantkit.suites.conclusion import Survey
+from tenantkit.suites.driving import Hold
 from tenantkit.suites.lab import Lab
 
 _LONG_SILENCE = timedelta(days=90)
 _BURST = 8
+_DECISIONS = Evidence("decisions", REVIEWS.code, "no decision reached a review", REVIEWS.likely)
 
 
 class ReviewSuite(Suite):
     """Each review has one final outcome, and nothing gated runs without the right approval."""
 
     needs = ("reviews", "decide")
+    _topic = "review"
+
+    def _survey(self) -> Survey:
+        return self._end_in_every_way
+
+    async def _confirm_clean_run(self, lab: Lab) -> None:
+        await lab.baseline(lab.tenants[0], review=True)
 
     @property
     def _reviews(self) -> Reviews:
         assert self.adapter.reviews is not None
         return self.adapter.reviews
 
-    @rule("pool_of")
+    @rule("pool_of", sees=[REVIEWS])
     async def test_each_review_reaches_its_pool(self, lab: Lab) -> None:
         """Every tenant opens a review, and the adapter looks where it waits.
 
@@ -41,21 +53,22 @@ class ReviewSuite(Suite):
         if not any(tenant.pool for tenant in lab.tenants):
             lab.lacks("review/no-pool", "no tenant has a pool to compare with", "set Tenant.pool")
 
-    @rule()
+    @rule(sees=[REVIEWS, _DECISIONS])
     async def test_an_approval_opens_the_gate(self, lab: Lab) -> None:
         """The right reviewer approves, and the gated steps then run once."""
         async with lab.scenario("review") as kit:
             await lab.complete(kit, await _open(lab, kit), approve=True)
 
-    @rule()
+    @rule(sees=[REVIEWS, _DECISIONS])
     async def test_a_denial_keeps_it_shut(self, lab: Lab) -> None:
         """The right reviewer denies. A failure means that any answer counts as an approval."""
         async with lab.scenario("review") as kit:
             await lab.complete(kit, await _open(lab, kit), approve=False)
 
-    @rule()
+    @rule(sees=[REVIEWS])
     async def test_silence_escalates_at_the_deadline_and_never_approves(self, lab: Lab) -> None:
-        """Nobody answers: no escalation just before the deadline, one just after, and no approval.
+        """Nobody answers: no escalation just before the deadline, one just after, and no approval
+        up to the review's end.
 
         Without a deadline, the review must still be open, and decidable, months later.
         """
@@ -64,8 +77,10 @@ class ReviewSuite(Suite):
             await self._wait_out(kit)
             if self._reviews.deadline is None:
                 await lab.complete(kit, run)
+            elif lab.skips_time:
+                await lab.follow(kit, run)
 
-    @rule("tenants")
+    @rule("tenants", sees=[REVIEWS, _DECISIONS])
     async def test_other_messages_do_not_move_the_deadline(self, lab: Lab) -> None:
         """Halfway to the deadline come a comment and an outsider's decision.
 
@@ -79,7 +94,7 @@ class ReviewSuite(Suite):
             await run.decide(True, tenant=lab.tenants[1])
             await self._wait_out(kit)
 
-    @rule("tenants")
+    @rule("tenants", sees=[REVIEWS, _DECISIONS])
     async def test_a_foreign_reviewer_is_refused(self, lab: Lab) -> None:
         """Reviewers of another tenant, and of another pool, decide before the right one does.
 
@@ -96,7 +111,7 @@ class ReviewSuite(Suite):
                 await kit.settle()
                 await lab.complete(kit, run, approve=not approve)
 
-    @rule()
+    @rule(sees=[REVIEWS, _DECISIONS])
     async def test_a_second_decision_changes_nothing(self, lab: Lab) -> None:
         """A decision is repeated, or contradicted, while it is acted on and again afterwards.
 
@@ -106,17 +121,16 @@ class ReviewSuite(Suite):
             for approve, second in ((True, True), (True, False), (False, True)):
                 run = await _open(lab, kit)
                 acts = self._reviews.gated if approve else self._reviews.refused
-                holds = [kit.stub(step).holds() for step in acts if isinstance(as_step(step), str)]
+                hold = Hold(kit, *acts)
                 first = await lab.sending(kit, run.decide(approve))
                 await kit.settle()
                 again = await lab.sending(kit, run.decide(second))
                 await kit.settle()
-                for hold in holds:
-                    hold.remove()
+                hold.remove()
                 await lab.alongside(first, lab.alongside(again, lab.see_out(kit, run)))
                 await run.decide(second)
 
-    @rule()
+    @rule(sees=[REVIEWS, _DECISIONS])
     async def test_an_approval_cannot_overturn_a_denial(self, lab: Lab) -> None:
         """A denial and then an approval arrive before the workflow can act on either: while its
         workers are stopped, and while it escalates.
@@ -130,11 +144,10 @@ class ReviewSuite(Suite):
         if (escalation := self._reviews.escalation) is not None:
             async with lab.scenario("review") as kit:
                 run = await _open(lab, kit)
-                hold = kit.stub(escalation).holds()
-                await run.reaches(escalation)
+                hold = await _held_at(kit, run, escalation)
                 await _deny_then_approve(lab, kit, run, hold.remove)
 
-    @rule()
+    @rule(sees=[REVIEWS, _DECISIONS])
     async def test_an_early_decision_is_kept_or_refused(self, lab: Lab) -> None:
         """An approval arrives before the review has opened.
 
@@ -151,7 +164,7 @@ class ReviewSuite(Suite):
             await lab.alongside(early, run.reaches_review())
             await (lab.see_out(kit, run) if early.result() is None else lab.complete(kit, run))
 
-    @rule()
+    @rule(sees=[REVIEWS, _DECISIONS])
     async def test_a_late_decision_changes_no_outcome(self, lab: Lab) -> None:
         """One approval comes just after the deadline, and another long after.
 
@@ -164,7 +177,7 @@ class ReviewSuite(Suite):
                 await kit.advance(wait)
                 await lab.alongside(await lab.sending(kit, run.decide(True)), self._wait_out(kit))
 
-    @rule()
+    @rule(sees=[REVIEWS, _DECISIONS])
     async def test_a_decision_in_the_same_task_as_the_timer(self, lab: Lab) -> None:
         """With the workers stopped, the timer fires and an approval arrives, in both orders.
 
@@ -187,7 +200,7 @@ class ReviewSuite(Suite):
                 await lab.finish(kit, run)
                 await self._wait_out(kit)
 
-    @rule()
+    @rule(sees=[REVIEWS, _DECISIONS])
     async def test_a_decision_during_the_escalation(self, lab: Lab) -> None:
         """An approval arrives while the escalation step is running.
 
@@ -200,14 +213,13 @@ class ReviewSuite(Suite):
                 await self._wait_out(kit)
                 await lab.complete(kit, run)
                 return
-            hold = kit.stub(escalation).holds()
-            await run.reaches(escalation)
+            hold = await _held_at(kit, run, escalation)
             deciding = await lab.sending(kit, run.decide(True))
             await kit.settle()
             hold.remove()
             await lab.alongside(deciding, self._wait_out(kit))
 
-    @rule()
+    @rule(sees=[REVIEWS, _DECISIONS])
     async def test_a_burst_of_reviews(self, lab: Lab) -> None:
         """Many reviews are open at once. Some are decided, and each of the rest escalates once.
 
@@ -223,6 +235,13 @@ class ReviewSuite(Suite):
                 await lab.finish(kit, run)
             await self._wait_out(kit)
 
+    async def _end_in_every_way(self, lab: Lab) -> None:
+        async with lab.scenario() as kit:
+            for approve in (True, False):
+                await lab.complete(kit, await _open(lab, kit), approve=approve)
+            if self._reviews.deadline is not None:
+                await lab.follow(kit, await _open(lab, kit))
+
     async def _wait_out(self, kit: Harness) -> None:
         """Go well past the deadline, and any expiry after it."""
         deadline = self._reviews.deadline
@@ -233,6 +252,12 @@ async def _open(lab: Lab, kit: Harness, tenant: Tenant | None = None) -> CaseHan
     run = await kit.start(tenant or lab.tenants[0], **lab.case_options(review=True))
     await run.reaches_review()
     return run
+
+
+async def _held_at(kit: Harness, run: CaseHandle, step: StepRef) -> Hold:
+    hold = Hold(kit, step)
+    await run.reaches(lambda call: is_step(call, as_step(step)))
+    return hold
 
 
 async def _deny_then_approve(

@@ -4,18 +4,34 @@ from __future__ import annotations
 
 from collections.abc import AsyncIterator, Collection, Sequence
 from contextlib import asynccontextmanager
+from dataclasses import replace
 from typing import Any
 
+from tenantkit.checks.comparison import effects_of
 from tenantkit.checks.effects import check_recovery
+from tenantkit.checks.evidence import Evidence, require
 from tenantkit.checks.review import check_reviews
 from tenantkit.model.fault import Fault
 from tenantkit.model.policy import Policy
 from tenantkit.model.tenant import Tenant
 from tenantkit.model.trace import Trace
 from tenantkit.model.verdict import Verdict
-from tenantkit.runtime.exit_checks import Check
+from tenantkit.runtime.exit_checks import Check, violations_of
 from tenantkit.runtime.harness import Harness
-from tenantkit.suites.lab import Baseline, Lab
+from tenantkit.suites.baseline import Baseline
+from tenantkit.suites.lab import Lab
+from tenantkit.suites.leftovers import Leftovers
+from tenantkit.suites.references import judge_against_alone
+
+_EFFECTS = Evidence(
+    "effects",
+    "recovery/no-effects",
+    "a clean run has no effects, so none could be seen doubled or lost",
+    "make the adapter's effects() list what the real activities wrote",
+)
+COMPARED = Evidence("runs", "suite/no-clean-run", "no case was compared with its clean run")
+# More clean runs can explain these. A missed compensation, say, is wrong whatever they show.
+_BY_COMPARISON = ("outcome-changed", "missing-effect", "unexpected-effect", "doubled-effect")
 
 
 @asynccontextmanager
@@ -24,32 +40,60 @@ async def trial(
     tenants: Sequence[Tenant],
     *,
     when: str,
+    faults: Sequence[Fault] = (),
+    step: str | None = None,
     reviewed: Collection[Tenant] = (),
     losing: Collection[Tenant] = (),
     **options: Any,
 ) -> AsyncIterator[Harness]:
-    """A scenario in which each tenant runs one case. `losing` ones lose a step for good."""
+    """A scenario in which each tenant runs one case, and the first is disturbed at `step`.
+
+    `losing` ones lose a step for good.
+    """
+    await lab.baseline(tenants[0])
     clean = [await lab.baseline(tenant, review=tenant in reviewed) for tenant in tenants]
-    if not any(baseline.trace.effects for baseline in clean):
-        lab.lacks(
-            "recovery/no-effects",
-            "a clean run has no effects, so none could be seen doubled or lost",
-            "make the adapter's effects() list what the real activities wrote",
-        )
+    struck = [t for t in tenants if t is tenants[0] or any(f.tenant == t.name for f in faults)]
+    effects = sum(
+        len(effects_of(b.trace, lab.policy, t.name))
+        for t, b in zip(tenants, clean, strict=True)
+        if t in struck
+    )
+    if unseen := require(Verdict("recovery", examined={"effects": effects}), _EFFECTS).findings:
+        lab.add(Verdict("recovery", unseen))
     checks: list[str | Check] = ["isolation"]
     checks += ["residency"] * all(tenant.region for tenant in tenants)
     checks += [_gate_holds] * bool(reviewed)
-    async with lab.scenario(*checks, when=when, **options) as kit:
+    lab.topics |= {"recovery", "review"} if reviewed else {"recovery"}
+    leftovers = Leftovers(lab, struck)
+    async with lab.scenario(*checks, when=when, reconciles=False, **options) as kit:
+        kit.inject(*faults)
         yield kit
-    for tenant, baseline in zip(tenants, clean, strict=True):
-        verdict = check_recovery(
-            baseline.trace,
-            kit.trace,
-            lab.policy,
-            tenant=tenant.name,
-            step_was_lost=tenant in losing,
+        await lab.reconcile(kit)
+        await leftovers.probe(kit, [str(f.step) for f in faults if f.kind == "fail-for-good"])
+    verdicts = [
+        await _judge(lab, kit.trace, tenant, review=tenant in reviewed, lost=tenant in losing)
+        for tenant in tenants
+    ]
+    # With faults at several steps, no one of them is the cause.
+    steps = {str(fault.step) for fault in faults}
+    step = step or (steps.pop() if len(steps) == 1 else None)
+    for verdict in (*verdicts, await leftovers.verdict(kit.trace)):
+        findings = (
+            replace(f, step=step) if f.severity == "violation" else f for f in verdict.findings
         )
-        lab.add(verdict, when=when)
+        lab.add(replace(verdict, findings=tuple(findings)), when=when)
+
+
+async def _judge(lab: Lab, trace: Trace, tenant: Tenant, *, review: bool, lost: bool) -> Verdict:
+    def judge(clean: Sequence[Trace]) -> Verdict:
+        return check_recovery(
+            clean[0], trace, lab.policy, tenant=tenant.name, step_was_lost=lost, again=clean[1:]
+        )
+
+    verdict = judge([(await lab.baseline(tenant, review=review)).trace])
+    if any(finding.code.endswith(_BY_COMPARISON) for finding in verdict.findings):
+        return await judge_against_alone(lab, tenant, judge, review=review)
+    return verdict
 
 
 def cache_for(faults: Sequence[Fault], baseline: Baseline) -> int | None:
@@ -69,6 +113,4 @@ def as_code(faults: Sequence[Fault]) -> str:
 
 def _gate_holds(trace: Trace, policy: Policy) -> Verdict:
     """The review's rules. That a fault kept the review from opening is no lack of evidence."""
-    verdict = check_reviews(trace, policy)
-    findings = tuple(finding for finding in verdict.findings if finding.severity == "violation")
-    return Verdict(verdict.check, findings, verdict.examined, verdict.notes)
+    return violations_of(check_reviews(trace, policy))

@@ -1,6 +1,9 @@
 import itertools
+from datetime import timedelta
 
 import pytest
+from temporalio import activity, workflow
+from temporalio.exceptions import ActivityError
 
 from tenantkit import Fault
 from tenantkit.coverage.measure import Tally, production_target
@@ -81,3 +84,32 @@ async def test_local_activities_are_steps_and_retries_are_not(tenant_harness, st
     assert transitions(route_of(kit.trace.runs[0])) == edges(
         "^>a a>local1 local1>local2 local2>b b>$"
     )
+
+
+@activity.defn
+async def work() -> None: ...
+
+
+@activity.defn
+async def tidy() -> None: ...
+
+
+@workflow.defn(sandboxed=False)
+class TidiesUp:
+    @workflow.run
+    async def run(self) -> None:
+        limit = {"start_to_close_timeout": timedelta(minutes=1)}
+        try:
+            await workflow.execute_activity(work, **limit)
+        except ActivityError:
+            await workflow.execute_activity(tidy, **limit)
+
+
+async def test_clean_up_follows_the_step_that_was_cancelled(tenant_harness):
+    async with tenant_harness(workflows=[TidiesUp], activities=[work, tidy]) as kit:
+        kit.stub(work).holds()
+        run = await kit.start_workflow(TidiesUp)
+        await run.reaches(work)
+        await run.cancel()
+        await run.result()
+    assert transitions(route_of(kit.trace.runs[0])) == edges("^>work work>tidy tidy>$")

@@ -136,7 +136,7 @@ async def test_a_case_that_was_given_up_on_is_not_accused(
     usual = replace(kit.trace, cases=(replace(case, status="completed"),))
 
     verdict = check_unchanged(
-        usual, kit.trace, policy_of(kit.adapter), tenant="acme", code="a/b", when="", likely=""
+        [usual], kit.trace, policy_of(kit.adapter), tenant="acme", code="a/b", when="", likely=""
     )
 
     assert [finding.severity for finding in verdict.findings] == [severity]

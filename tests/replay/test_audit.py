@@ -124,3 +124,28 @@ def test_a_mistake_in_a_policy_is_named(tmp_path, old, new, words):
     (tmp_path / "policy").write_text(POLICY.replace(old, new), encoding="utf-8")
     with pytest.raises(UsageError, match=words):
         read_policy(tmp_path / "policy")
+
+
+def test_what_matched_no_history_is_named_at_the_end(either_server, tmp_path):
+    policy = POLICY.replace("input:0.tenant", "input:0.tenannt")
+    (tmp_path / "policy.toml").write_text(policy, encoding="utf-8")
+
+    arguments = "audit", "-", "--policy", tmp_path / "policy.toml"
+    warnings = invoke(*arguments, stdin=history_json(either_server["busy"])).stderr
+
+    assert "the locator 'input:0.tenannt' matched nothing" in warnings
+    assert "the queue glob 'us' of us matched nothing" in warnings
+    assert "'eu*'" not in warnings
+
+
+def test_a_broad_anywhere_does_not_swallow_a_regions_queues(audit, either_server):
+    policy = POLICY.replace('["nobody"]', '["*"]').replace('region = "eu"', 'region = "us"')
+    status, codes, _ = audit(either_server["busy"], policy=policy)
+    assert (status, "residency/workflow" in codes) == (1, True)
+
+
+def test_a_run_in_another_tenants_namespace_is_a_violation(audit, either_server):
+    policy = POLICY + 'namespace = "globex-only"\n'
+    history = replace(either_server["busy"], namespace="globex-only")
+    status, codes, _ = audit(history, policy=policy)
+    assert (status, "isolation/foreign-namespace" in codes) == (1, True)

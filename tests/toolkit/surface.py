@@ -26,7 +26,7 @@ INTERNAL = {
     "Fault": {"on_workflow_task"},
     "Harness": {"registered"},
     "HistoryResult": {"of"},
-    "Policy": {"identify", "named_by"},
+    "Policy": {"identify", "named_by", "with_regions"},
     "ReplayGate": {"tainted"},
     "ReplayRules": {"ignores_header"},
     "Unreadable": {"as_result", "because"},

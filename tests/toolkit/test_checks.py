@@ -1,5 +1,6 @@
 """Checks on traces built by hand, for the findings that no planted bug shows."""
 
+import dataclasses
 from datetime import UTC, datetime
 
 import pytest
@@ -95,6 +96,22 @@ def test_a_shared_workflow_may_name_every_tenant():
     )
 
 
+def test_a_shared_workflows_steps_are_judged():
+    pool = run(None, step({"tenant": "nobody"}), workflow_type="Pool")
+
+    assert codes(check_isolation(Trace(runs=(pool,)), POLICY)) == ["isolation/unknown-tenant"]
+
+
+def test_a_shared_workflows_step_for_two_tenants_warns():
+    values = (Value("input", "0", {"tenant": 1}), Value("header", "tenant", 2))
+    pool = run(None, dataclasses.replace(step(None), values=values), workflow_type="Pool")
+    policy = dataclasses.replace(POLICY, tenant_of=[*POLICY.tenant_of, "header:tenant"])
+
+    verdict = check_isolation(Trace(runs=(pool,)), policy)
+
+    assert (verdict.status, codes(verdict)) == ("held", ["isolation/mixed-identity"])
+
+
 def test_a_workflow_id_cannot_drive_the_terminal():
     verdict = check_isolation(Trace(runs=(run("nobody", workflow_id="a\x1b[2J\nheld"),)), POLICY)
 
@@ -119,7 +136,7 @@ def case_trace(status="completed", outcome="paid", effects=("pay",), steps=1):
         (case_trace(status="running", outcome=None), ["recovery/never-finished"]),
         (case_trace(outcome="declined"), ["recovery/outcome-changed"]),
         (case_trace(effects=("pay", "pay-2")), ["recovery/unexpected-effect"]),
-        (case_trace(steps=2), ["recovery/step-repeated"]),
+        (case_trace(steps=2), []),
     ],
 )
 def test_recovery_is_judged_against_the_clean_run(after_the_fault, expected):

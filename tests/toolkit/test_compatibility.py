@@ -34,6 +34,17 @@ def test_a_trace_of_version_1_opens_whole(tmp_path):
     assert tenantkit.load_trace(tmp_path / "again.json") == trace
 
 
+def test_a_trace_of_version_2_opens_whole(tmp_path):
+    trace = tenantkit.load_trace(STORED / "trace-2.json")
+    tenantkit.save_trace(trace, tmp_path / "again.json")
+
+    assert all([trace.queues, trace.steps, any(call.answers for call in trace.calls)])
+    again, stored = (
+        json.loads(p.read_text()) for p in (tmp_path / "again.json", STORED / "trace-2.json")
+    )
+    assert again | {"schema": 2} == stored
+
+
 def test_a_recorded_history_of_version_1_opens_whole():
     [history] = read_histories([STORED / "history-1.json"])
 

@@ -7,7 +7,7 @@ import re
 from pathlib import Path
 
 import pytest
-from temporalio import activity, workflow
+from temporalio import activity, converter, workflow
 from temporalio.api.taskqueue.v1 import TaskQueue
 from temporalio.api.workflowservice.v1 import GetSystemInfoRequest, PollWorkflowTaskQueueRequest
 from temporalio.client import Client
@@ -152,3 +152,24 @@ def test_no_other_package_uses_a_private_name():
     users = {path.parent.name for path in package.rglob("*.py") if pattern.search(path.read_text())}
 
     assert users == {"sdk"}
+
+
+@pytest.mark.skipif(not hasattr(converter, "ExternalStorage"), reason="the SDK is too old")
+async def test_a_stored_payload_is_still_marked_as_a_reference():
+    class Nowhere(converter.StorageDriver):
+        def name(self):
+            return "nowhere"
+
+        async def store(self, context, payloads):
+            return [converter.StorageDriverClaim({}) for _ in payloads]
+
+        async def retrieve(self, context, claims):
+            raise NotImplementedError
+
+    storage = converter.ExternalStorage(drivers=[Nowhere()], payload_size_threshold=1)
+    [payload] = await converter.DataConverter(external_storage=storage).encode(["some text"])
+
+    marks = set(payload.metadata.items())
+    assert marks & set(private.STORAGE_REFERENCES), (
+        "a reference would be searched as if it were data"
+    )

@@ -233,7 +233,7 @@ NO_EVIDENCE = {
         "test_each_review_reaches_its_pool",
     ),
     "budget/no-evidence": (
-        changed(Platform, budget=tenantkit.Budget(costs={"void_label": 1}, stopped=bool)),
+        changed(Platform, budget=tenantkit.Budget(costs={"void_label": 1}, stopped=callable)),
         "BudgetSuite",
         "test_running_out_at_each_paid_step",
     ),

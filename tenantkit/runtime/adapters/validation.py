@@ -18,6 +18,7 @@ from tenantkit.sdk.definitions import step_name
 
 _PARTS = [name for name in vars(Adapter) if not name.startswith("_")]
 _HOOKS = [name for name in _PARTS if inspect.isfunction(getattr(Adapter, name))]
+_KINDS = {"reviews": Reviews, "budget": Budget, "concurrency": Concurrency, "recovery": Recovery}
 
 
 def validate(adapter: object, more_problems: Iterable[str] = ()) -> None:
@@ -73,10 +74,12 @@ def _hook_problems(adapter: Adapter) -> Iterator[str]:
             inspect.signature(getattr(adapter, hook)).bind(*expected)
         except TypeError:
             yield f"`{hook}` must be a method like `{hook_outline(hook)}`"
-    for name in dir(adapter):
+    for name in dir(type(adapter)):
         if name not in _PARTS and not name.startswith("_"):
-            for part in difflib.get_close_matches(name, _PARTS, n=1, cutoff=0.88):
-                if not provides(adapter, part) and name in dir(type(adapter)):
+            value = inspect.getattr_static(adapter, name)
+            meant = [part for part, kind in _KINDS.items() if isinstance(value, kind)]
+            for part in meant or difflib.get_close_matches(name, _PARTS, n=1, cutoff=0.88):
+                if not provides(adapter, part):
                     yield f"`{name}` is not part of an adapter: did you mean `{part}`?"
 
 
@@ -112,8 +115,7 @@ def _setting_problems(adapter: Adapter) -> Iterator[str]:
 
 
 def _rule_problems(adapter: Adapter) -> Iterator[str]:
-    kinds = {"reviews": Reviews, "budget": Budget, "concurrency": Concurrency, "recovery": Recovery}
-    for name, kind in kinds.items():
+    for name, kind in _KINDS.items():
         if not isinstance(getattr(adapter, name), kind | None):
             yield f"`{name}` must be a tenantkit.{kind.__name__}"
     if isinstance(reviews := adapter.reviews, Reviews):
@@ -126,3 +128,20 @@ def _rule_problems(adapter: Adapter) -> Iterator[str]:
         yield "`budget.costs` must map activities, or their names, to prices"
     if isinstance(adapter.concurrency, Concurrency) and not step_name(adapter.concurrency.step):
         yield "`concurrency.step` must be an activity or its name"
+    if isinstance(adapter.recovery, Recovery):
+        yield from _recovery_problems(adapter.recovery)
+
+
+def _recovery_problems(recovery: Recovery) -> Iterator[str]:
+    if not (recovery.commit is None or step_name(recovery.commit) or callable(recovery.commit)):
+        yield "`recovery.commit` must be one activity, its name, or a test on a call"
+    steps = recovery.at_least_once
+    if not isinstance(steps, Mapping) or not all(
+        step_name(step) and isinstance(glob, str) for step, glob in steps.items()
+    ):
+        yield "`recovery.at_least_once` must map activities to effect keys: {'notify': '*/email'}"
+    if recovery.reconcile is not None:
+        try:
+            inspect.signature(recovery.reconcile).bind("kit")
+        except TypeError:
+            yield "`recovery.reconcile` must be a function like `async def reconcile(kit)`"

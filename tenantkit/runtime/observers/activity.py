@@ -14,7 +14,8 @@ from temporalio.worker import (
     ExecuteActivityInput,
 )
 
-from tenantkit.histories.payloads import Decoder, plain
+from tenantkit.histories.payloads import Decoder
+from tenantkit.histories.plain import plain
 from tenantkit.model.history import Value
 from tenantkit.model.locator import Envelope
 from tenantkit.model.trace import Call

@@ -23,7 +23,7 @@ from temporalio.client import (
 )
 from temporalio.converter import WorkflowSerializationContext
 
-from tenantkit.histories.payloads import plain
+from tenantkit.histories.plain import plain
 from tenantkit.model.history import Value
 from tenantkit.model.trace import Message
 from tenantkit.runtime.observers.values import argument_values, failure_values
@@ -65,6 +65,7 @@ class ClientObserver(OutboundInterceptor):
         message = await self._message(
             "update", update.update, start.id, update.args, update.headers
         )
+        message = dataclasses.replace(message, with_start=True)
         handle = await self._send(
             message, lambda: self.next.start_update_with_start_workflow(input), _awaited_id(update)
         )

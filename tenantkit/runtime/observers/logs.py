@@ -8,7 +8,7 @@ from collections.abc import Iterator, MutableMapping
 from contextlib import contextmanager
 from typing import Any
 
-from tenantkit.histories.payloads import plain
+from tenantkit.histories.plain import plain
 from tenantkit.model.history import Value
 from tenantkit.runtime.observers.protocol import Report
 from tenantkit.runtime.state.shared import shared
@@ -60,7 +60,7 @@ def structlog_logs(report: Report) -> Iterator[None]:
 
 
 def _line(content: object) -> list[Value]:
-    return [Value("detail", "line", plain(content))]
+    return [Value("detail", "line", plain(content, str))]  # A log holds an object's text.
 
 
 @shared

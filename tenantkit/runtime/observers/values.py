@@ -7,7 +7,8 @@ from typing import Any
 
 from temporalio.converter import PayloadConverter
 
-from tenantkit.histories.payloads import Decoder, plain
+from tenantkit.histories.payloads import Decoder
+from tenantkit.histories.plain import plain
 from tenantkit.model.history import Role, Value
 
 
@@ -29,6 +30,6 @@ def failure_values(error: BaseException | None) -> list[Value]:
         values.append(Value("failure", "message", str(error)))
         details = getattr(error, "details", None)
         if isinstance(details, list | tuple):
-            values += [Value("failure", str(i), plain(item)) for i, item in enumerate(details)]
+            values += [Value("failure", str(i), plain(item, str)) for i, item in enumerate(details)]
         error = error.__cause__
     return values

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import asyncio
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 
 from google.protobuf.duration_pb2 import Duration
+
+from tenantkit.runtime.state.machine_clock import MachineClock
 
 # The time-skipping server fills in ten years where a timeout is not set.
 _UNSET = timedelta(days=9 * 365)
@@ -17,15 +19,19 @@ class Clock:
     def __init__(self) -> None:
         self.changed = asyncio.Event()
         """Set, and replaced, whenever those that wait on virtual time should look again."""
+        self.machine = MachineClock()
         self._offset = timedelta(0)
 
     def now(self) -> datetime:
         """The time, which ticks on in real time between jumps."""
-        return datetime.now(UTC) + self._offset
+        return self.machine.real_now() + self._offset
 
     def observe(self, moment: datetime) -> None:
         """Note a time that the server has reached. Any thread may call this."""
-        self._offset = max(self._offset, moment - datetime.now(UTC))
+        offset = moment - self.machine.real_now()
+        if offset > self._offset:
+            self._offset = offset
+            self.machine.show(self.now())
 
     def notify(self) -> None:
         """Wake everything that waits on `changed`."""

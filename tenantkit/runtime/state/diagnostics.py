@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import asyncio
-import difflib
 import inspect
 import re
 import traceback
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +16,7 @@ from temporalio.api.failure.v1 import Failure
 from temporalio.api.history.v1 import HistoryEvent
 from temporalio.converter import DataConverter
 
+from tenantkit.model.errors import did_you_mean
 from tenantkit.model.fault import INJECTED
 from tenantkit.model.trace import Call, FaultRecord
 from tenantkit.model.verdict import Finding, Place
@@ -61,12 +61,6 @@ def stacks_of_activity_threads() -> str:
     summaries = (traceback.StackSummary.extract(reversed(s)) for s in thread_stacks().values())
     stacks = ("".join(summary.format()) for summary in summaries)
     return "".join(stack for stack in stacks if _SDK in stack)
-
-
-def did_you_mean(name: str, known: Iterable[str], cutoff: float = 0.7) -> str:
-    """A suggestion to append to a message, or nothing."""
-    close = difflib.get_close_matches(name, list(known), n=1, cutoff=cutoff)
-    return f" Did you mean {close[0]!r}?" if close and close[0] != name else ""
 
 
 async def failed_task(

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from tenantkit.model.trace import Checkpoint, DecisionRecord, FaultRecord, Message
+from tenantkit.model.trace import Checkpoint, DecisionRecord, Effect, FaultRecord, Message
 
 
-@dataclass(frozen=True)
+@dataclass
 class Recorder:
     """Workflow and activity threads write here too, so every change is one append."""
 
@@ -21,3 +21,5 @@ class Recorder:
     """The run ids of cases that no passing of time would end."""
     given_up: set[str] = field(default_factory=set)
     """The run ids of cases that had not ended when the wait for them gave up."""
+    effects: tuple[Effect, ...] | None = None
+    """The effects, if they were read before the scenario's end."""

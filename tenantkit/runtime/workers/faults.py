@@ -30,6 +30,7 @@ class Faults:
         self._state = state
         self._seed = seed
         self._armed: list[_Armed] = []
+        self._spent: list[_Armed] = []
         self._arrived: set[tuple[str, str, int]] = set()
         self._lock = threading.Lock()
 
@@ -39,9 +40,14 @@ class Faults:
             raise UsageError(f"{fault.step!r} is not an activity, a workflow or a name")
         self._armed.append(_Armed(replace(fault, step=fault.step and step_name(fault.step))))
 
+    def disarm(self) -> None:
+        """Let none of the faults so far fire again."""
+        self._spent += self._armed
+        self._armed = []
+
     def unfired(self) -> list[Fault]:
         """The faults that never found their moment."""
-        return [armed.fault for armed in self._armed if not armed.fired_at]
+        return [armed.fault for armed in (*self._spent, *self._armed) if not armed.fired_at]
 
     def for_attempt(self, call: Call) -> Fault | None:
         """The fault that strikes this attempt, if any."""

@@ -1,0 +1,64 @@
+"""Python values as plain data that checks can search."""
+
+from __future__ import annotations
+
+import dataclasses
+import enum
+from collections.abc import Callable, Collection, Mapping
+from typing import Any
+
+from tenantkit.model.history import UNREAD
+
+_MAX_DEPTH = 200
+
+
+def attributes(value: object) -> object:
+    """For what came out of a payload, and so holds only data: an object is its attributes."""
+    text = text_or_unread(value)
+    return text if isinstance(text, str) else getattr(value, "__dict__", None) or text
+
+
+def text_or_unread(value: object) -> object:
+    """For a live object, whose attributes may lead to every tenant's data: its text, if that
+    shows all the text that it holds."""
+    text = str(value)
+    held = getattr(value, "__dict__", {}).values()
+    is_opaque = text.startswith("<") and text.endswith(">")
+    hides = any(isinstance(item, str) and repr(item)[1:-1] not in text for item in held)
+    if isinstance(value, BaseException) or not (is_opaque or hides):
+        return text
+    return {UNREAD: f"{type(value).__module__}.{type(value).__qualname__}"}
+
+
+def plain(data: Any, other: Callable[[object], object] = attributes) -> Any:
+    """Any value as JSON data. `other` says what stands for an object of no known kind."""
+    return _plain(data, other, ())
+
+
+def _plain(data: Any, other: Callable[[object], object], within: tuple[int, ...]) -> Any:
+    if isinstance(data, enum.Enum):
+        data = data.value
+    if data is None or isinstance(data, str | int | float):
+        return data
+    if isinstance(data, bytes | bytearray | memoryview):
+        return bytes(data).decode("latin-1")
+    if id(data) in within:
+        return "…"
+    if len(within) > _MAX_DEPTH:
+        return {UNREAD: f"value nested over {_MAX_DEPTH} deep"}
+    within = (*within, id(data))
+    if isinstance(data, type):
+        return str(data)
+    if dataclasses.is_dataclass(data):
+        data = {field.name: getattr(data, field.name) for field in dataclasses.fields(data)}
+    elif callable(dump := getattr(type(data), "model_dump", None)):
+        data = dump(data)
+    elif isinstance(data, Collection) and hasattr(data, "keys"):
+        data = data if isinstance(data, Mapping) else dict(data)
+    if isinstance(data, Mapping):
+        return {str(_plain(k, str, within)): _plain(v, other, within) for k, v in data.items()}
+    if isinstance(data, set | frozenset):
+        return sorted((_plain(item, other, within) for item in data), key=repr)
+    if isinstance(data, list | tuple):
+        return [_plain(item, other, within) for item in data]
+    return _plain(other(data), other, within)

@@ -1,0 +1,42 @@
+"""What an adapter declares, and no test of the whole run bears out."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+
+from tenantkit.checks.declarations import MATCHED_NOTHING
+from tenantkit.model.verdict import Verdict
+from tenantkit.report.text import printable
+from tenantkit.runtime.harness import Harness
+
+Unused = Mapping[str, Sequence[str]]
+"""Notes, by the adapter and the check that they are about. Plain data, for xdist."""
+
+
+def unused_in(harnesses: Sequence[Harness], overall: Sequence[Verdict]) -> Unused:
+    """One test's share. `overall` are a suite rule's own verdicts on all its scenarios."""
+    judged = [(harnesses[0], overall)] if overall else [(h, h.verdicts) for h in harnesses]
+    return _common(
+        {f"{type(harness.adapter).__name__} ({verdict.check})": _unmatched(verdict)}
+        for harness, verdicts in judged
+        for verdict in verdicts
+        if verdict.examined.get("declarations")
+    )
+
+
+def unused_by_all(tests: Iterable[Unused]) -> list[str]:
+    """A line for each declaration that matched nothing in any test that relied on it."""
+    common = _common(tests).items()
+    return [printable(f"{subject}: {note}") for subject, notes in common for note in notes]
+
+
+def _unmatched(verdict: Verdict) -> list[str]:
+    return [note for note in verdict.notes if note.endswith(MATCHED_NOTHING)]
+
+
+def _common(shares: Iterable[Unused]) -> Unused:
+    common: dict[str, Sequence[str]] = {}
+    for share in shares:
+        for subject, notes in share.items():
+            common[subject] = [note for note in common.get(subject, notes) if note in notes]
+    return common

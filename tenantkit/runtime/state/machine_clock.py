@@ -1,0 +1,48 @@
+"""The machine's clock, which time-machine can make show a scenario's virtual time."""
+
+from __future__ import annotations
+
+import contextlib
+import time
+from collections.abc import Callable, Iterator
+from datetime import UTC, datetime
+from typing import Any
+
+from tenantkit.model.errors import UsageError
+
+
+class MachineClock:
+    """Tells the real time, whatever the rest of the process is shown."""
+
+    def __init__(self) -> None:
+        self._now: Callable[[Any], datetime] = datetime.now
+        self._traveller: Any = None
+
+    def real_now(self) -> datetime:
+        """The time of day."""
+        return self._now(UTC)
+
+    def show(self, moment: datetime) -> None:
+        """While the clock is virtual, set it. It ticks on from there."""
+        if traveller := self._traveller:
+            traveller.move_to(moment.timestamp())  # A datetime would set the time zone too.
+            time.time()  # It starts to tick when it is first read.
+
+    @contextlib.contextmanager
+    def virtual(self, moment: datetime) -> Iterator[None]:
+        """Within, `time.time()` and `datetime.now()` follow `show`, in every thread."""
+        try:
+            import time_machine
+        except ImportError:
+            raise UsageError("`virtual_clock` needs: pip install 'tenantkit[clock]'") from None
+        if time_machine.escape_hatch.is_travelling():
+            raise UsageError(
+                "`virtual_clock` sets the whole process's clock, and another scenario or "
+                "time_machine.travel() has it already: run them one after the other"
+            )
+        with time_machine.travel(moment.timestamp()) as self._traveller:
+            self._now = time_machine.escape_hatch.datetime.datetime.now
+            try:
+                yield
+            finally:
+                self._now, self._traveller = datetime.now, None

@@ -1,0 +1,73 @@
+"""The clean run that rules start from, and compare with."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from tenantkit.checks.steps import at_case, ending
+from tenantkit.histories.history import History
+from tenantkit.model.trace import Call, Trace
+from tenantkit.model.verdict import Finding
+
+_UNCLEAN = {
+    "out-of-budget": "`budget.stopped`",
+    "over-cap": "`concurrency.rejected`",
+    "failed": "`recovery.failed`",
+    "unknown": "`recovery.unknown`",
+}
+
+
+@dataclass(frozen=True)
+class Baseline:
+    """One tenant's case, run alone and undisturbed."""
+
+    trace: Trace
+    uses: Sequence[Call]
+    """The first attempt of each activity that the case ran, in order."""
+    attempts_allowed: Mapping[str, int]
+    """Each activity's maximum attempts, where its retry policy sets any."""
+
+    @property
+    def steps(self) -> list[str]:
+        """The activities' names, each once."""
+        return list(dict.fromkeys(call.name for call in self.uses))
+
+    @property
+    def retried_steps(self) -> list[str]:
+        """Those that get a second attempt, and get it in virtual time."""
+        remote = {call.name for call in self.uses if call.kind == "activity"}
+        return [s for s in self.steps if s in remote and self.attempts_allowed.get(s) != 1]
+
+
+def baseline_of(trace: Trace, histories: Sequence[History]) -> Baseline:
+    """From a scenario in which one case ran."""
+    calls = [call for call in trace.calls_of(trace.cases[0]) if call.kind != "child"]
+    uses = {(call.run_id, call.step_id): call for call in reversed(calls)}
+    scheduled = (e.activity_task_scheduled_event_attributes for h in histories for e in h.events)
+    allowed = {
+        step.activity_type.name: step.retry_policy.maximum_attempts
+        for step in scheduled
+        if step.retry_policy.maximum_attempts
+    }
+    return Baseline(trace, sorted(uses.values(), key=lambda call: call.start_order), allowed)
+
+
+def why_unclean(baseline: Baseline) -> Finding | None:
+    """The finding for a case that cannot serve as a clean run."""
+    case = baseline.trace.cases[0]
+    if case.status != "completed" or not baseline.uses:
+        message = f"a clean case must run an activity and complete, not be {ending(case)}"
+        likely = "correct the adapter's start(), or add finish() if a case awaits a message"
+    elif labels := sorted(case.labels & _UNCLEAN.keys()):
+        message = f"{_UNCLEAN[labels[0]]} is true of an undisturbed case, which {ending(case)}"
+        likely = "correct that test, or the adapter's start()"
+    else:
+        return None
+    return Finding(
+        "suite/no-clean-run",
+        message,
+        severity="inconclusive",
+        places=(at_case(case),),
+        likely=likely,
+    )

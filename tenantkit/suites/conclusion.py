@@ -1,0 +1,121 @@
+"""What only all of a rule's scenarios together can show: that it saw enough, and what failed."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+
+from tenantkit.checks.declarations import always_raising, check_declarations, is_in_doubt
+from tenantkit.checks.evidence import Evidence, require
+from tenantkit.checks.steps import has_failed
+from tenantkit.model.errors import NeedsTimeSkipping, UsageError
+from tenantkit.model.trace import CaseRecord, Trace
+from tenantkit.model.verdict import Finding, Verdict, worst_status
+from tenantkit.suites.lab import Attempted, Lab
+
+__tracebackhide__ = True
+
+Survey = Callable[[Lab], Awaitable[object]]
+"""Takes cases down every path on which a suite's predicates should come true."""
+
+FAULTS = Evidence(
+    "faults",
+    "fault/never-fired",
+    "no fault fired",
+    "the case never runs an activity on a worker of the adapter's",
+)
+TWO_TENANTS = Evidence(
+    "tenants served",
+    "suite/no-clean-run",
+    "no scenario had two tenants whose cases did not fail, so they hardly met",
+    "correct the adapter's start(), or say in `concurrency.rejected` how a case is turned away",
+    least=2,
+)
+CASES = Evidence("cases started", "suite/no-clean-run", "no case was started")
+
+
+async def conclude(lab: Lab, topic: str, survey: Survey | None) -> None:
+    """Add the rule's counts, and whatever its declarations and its evidence leave in doubt."""
+    for name in sorted(lab.topics):
+        lab.add(*await _on_declarations(lab, name, survey if name == topic else None))
+    lab.add(_on_faults(lab, topic))
+    if worst_status(lab.verdicts) == "held":
+        own = [verdict for verdict in lab.verdicts if verdict.check == topic]
+        seen = Verdict(topic, examined={**Verdict.merged(topic, own).examined, **_counts(lab)})
+        lab.add(Verdict(topic, require(seen, CASES, *lab.evidence).findings))
+
+
+async def _on_declarations(lab: Lab, topic: str, survey: Survey | None) -> list[Verdict]:
+    traces, is_surveyed = lab.traces, False
+    if survey and not lab.is_violated and is_in_doubt(traces, lab.policy, topic):
+        try:
+            own, ended = await lab.kept(("survey", topic), _to_the_end(survey))
+            traces, is_surveyed = traces + own.traces, bool(ended)
+        except NeedsTimeSkipping:
+            pass
+    for message in always_raising(traces, lab.policy, topic) if is_surveyed else ():
+        raise UsageError(message)
+    verdict = check_declarations(traces, lab.policy, topic, on_every_path=is_surveyed)
+    return [verdict] if verdict.findings or verdict.examined else []
+
+
+def _to_the_end(survey: Survey) -> Callable[[Lab], Awaitable[bool]]:
+    async def run(lab: Lab) -> bool:
+        await survey(lab)
+        return True
+
+    return run
+
+
+def _counts(lab: Lab) -> dict[str, int]:
+    groups = [scenario.trace.cases for scenario in lab.scenarios]
+    served = (
+        {case.tenant for case in cases if case.status != "running" and not has_failed(case)}
+        for cases in groups
+    )
+    return {
+        "cases started": sum(map(len, groups)),
+        "tenants served": max(map(len, served), default=0),
+    }
+
+
+def _on_faults(lab: Lab, topic: str) -> Verdict:
+    traces = [scenario.trace for scenario in lab.scenarios]
+    fired = sum(len(trace.faults) for trace in traces)
+    struck = [case for trace in traces for case in _struck(trace)]
+    failed = sum(map(has_failed, struck))
+    notes = [f"{failed} of the {len(struck)} cases that a fault struck failed"] * bool(failed)
+    calm = [case for trace in traces if not trace.faults for case in trace.cases]
+    if unprovoked := sum(case.status == "failed" and has_failed(case) for case in calm):
+        notes.append(f"{unprovoked} of the {len(calm)} cases with no fault failed")
+    unfired = [fault for s in lab.scenarios for fault in s.unfired if not fault.on_workflow_task]
+    if unfired:
+        notes.append(f"{len(unfired)} faults never fired, such as {unfired[0]!r}")
+    return Verdict(
+        topic,
+        tuple(finding for scenario in lab.scenarios for finding in _undisturbed(lab, scenario)),
+        {"faults": fired, "cases failed": failed} if fired else {},
+        tuple(notes),
+    )
+
+
+def _struck(trace: Trace) -> Iterator[CaseRecord]:
+    """A fault that names no run, such as an outage, strikes every case begun by then."""
+    for case in trace.cases:
+        runs = {run.run_id for run in trace.runs_of(case)}
+        if any(f.run_id in runs if f.run_id else case.started <= f.time for f in trace.faults):
+            yield case
+
+
+def _undisturbed(lab: Lab, scenario: Attempted) -> Sequence[Finding]:
+    """Workflow tasks merge, and polls vary, as timing has it. A step's first use does not."""
+    usual = {step for baseline in lab.baselines.values() for step in baseline.steps}
+    due = [f for f in scenario.unfired if f.step in usual and f.nth in (1, None)]
+    return [
+        Finding(
+            "fault/never-fired",
+            f"{fault!r} never fired, though the clean run took that step",
+            severity="inconclusive",
+            likely="the platform takes different steps from run to run",
+        )
+        for fault in ([] if scenario.trace.faults else due[:1])
+    ]

@@ -1,0 +1,122 @@
+"""After a fault, the permits and reservations of the cases that have ended are back."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Sequence
+
+from tenantkit.adapter import provides
+from tenantkit.checks.budget import check_reservations
+from tenantkit.checks.concurrency import check_refill
+from tenantkit.model.errors import NeedsTimeSkipping
+from tenantkit.model.tenant import Tenant
+from tenantkit.model.trace import Trace
+from tenantkit.model.verdict import Verdict
+from tenantkit.runtime.collect import read_effects
+from tenantkit.runtime.harness import Harness
+from tenantkit.suites.lab import Lab
+from tenantkit.suites.permits import cap_groups, take_every_permit
+
+_LARGEST_CAP = 20
+_UNPROVEN = {
+    "concurrency/permit-leak": (
+        "concurrency/cap-never-reached",
+        "`concurrency.step` is not run under the permit, or max_concurrent is not the real cap",
+    ),
+    "budget/overcharged": (
+        "budget/no-evidence",
+        "`budget.costs` lacks a step, or spent() is wrong",
+    ),
+}
+
+
+class Leftovers:
+    """Looks at the ledgers as a scenario ends, and judges them once it has a trace."""
+
+    def __init__(self, lab: Lab, tenants: Sequence[Tenant]) -> None:
+        self.began: int | None = None
+        """The place in the trace's order from which its cases are only probes."""
+        self._lab = lab
+        self._tenants = tenants
+        self._refills: list[tuple[list[Tenant], int]] = []
+        self._notes: list[str] = []
+
+    async def probe(self, kit: Harness, lost_steps: Sequence[str] = ()) -> None:
+        """`lost_steps` failed for good. If they are what gives back, nothing can be asked."""
+        lab, scenario = self._lab, kit._scenario
+        groups = [g for g in cap_groups(lab) if lab.policy.capped_step and {*g} & {*self._tenants}]
+        counts_money = bool(lab.policy.costs) and provides(lab.adapter, "spent")
+        if not (groups or counts_money):
+            return
+        await kit.settle()
+        if any(started.run and not started.run.latest.closed for started in kit._cases):
+            return
+        scenario.context.faults.disarm()
+        async with scenario.watchdog.waiting("the adapter's effects()"):
+            scenario.state.recorder.effects = await read_effects(scenario)
+        self.began = scenario.state.progress.tick()
+        if counts_money and not self._may_give_back(lost_steps, [*lab.policy.costs]):
+            lab.topics.add("budget")
+            await kit.checkpoint()
+        if not self._may_give_back(lost_steps, [lab.policy.capped_step]):
+            for group in groups:
+                await self._refill(kit, group)
+
+    async def verdict(self, trace: Trace) -> Verdict:
+        """What is as wrong after a clean case is the adapter's mistake, and accuses nobody."""
+        verdict = self._judge(trace)
+        if not verdict.findings:
+            return verdict
+        names = tuple(tenant.name for tenant in self._tenants)
+        _, control = await self._lab.kept(("leftovers", names), self._after_clean_cases)
+        findings = [
+            dataclasses.replace(
+                finding,
+                code=_UNPROVEN[finding.code][0],
+                message=f"even after a clean case, {finding.message}",
+                severity="inconclusive",
+                likely=_UNPROVEN[finding.code][1],
+                places=(),
+            )
+            for finding in (control.findings if control else ())
+        ]
+        unproven = {finding.code for finding in findings}
+        findings += (f for f in verdict.findings if _UNPROVEN[f.code][0] not in unproven)
+        return dataclasses.replace(verdict, findings=tuple(findings))
+
+    async def _refill(self, kit: Harness, group: list[Tenant]) -> None:
+        if (group[0].max_concurrent or 0) > _LARGEST_CAP:
+            self._notes.append(
+                f"permits were not counted: that needs a cap of {_LARGEST_CAP} or less"
+            )
+            return
+        self._lab.topics.add("concurrency")
+        try:
+            self._refills.append((group, await take_every_permit(self._lab, kit, group)))
+        except NeedsTimeSkipping:
+            self._notes.append("some permits were not counted: that needs time skipping")
+
+    def _may_give_back(self, lost_steps: Sequence[str], guarded: Sequence[object]) -> bool:
+        """Whether a step that was lost comes after one that needs a permit or a reservation."""
+        steps = self._lab.baselines[self._tenants[0].name, False].steps if lost_steps else []
+        first = next((n for n, step in enumerate(steps) if step in guarded), len(steps))
+        return any(step not in (*steps[:first], *guarded) for step in lost_steps)
+
+    def _judge(self, trace: Trace) -> Verdict:
+        policy = self._lab.policy
+        parts = [check_reservations(trace, policy)] if trace.checkpoints else []
+        parts += (
+            check_refill(trace, policy, tenants=[t.name for t in group], after=began)
+            for group, began in self._refills
+        )
+        return Verdict.merged("recovery", [*parts, Verdict("", notes=tuple(self._notes))])
+
+    async def _after_clean_cases(self, lab: Lab) -> Verdict:
+        control = Leftovers(lab, self._tenants)
+        await lab.baseline(self._tenants[0])
+        async with lab.scenario(reconciles=False) as kit:
+            for tenant in self._tenants:
+                await lab.run_case(kit, tenant)
+            await lab.reconcile(kit)
+            await control.probe(kit)
+        return control._judge(kit.trace)

@@ -1,0 +1,136 @@
+"""With a bug planted, no mistake in an adapter lets a suite say that all is well."""
+
+import dataclasses
+import re
+
+import pytest
+
+import tenantkit
+from tenantkit import Adapter, Settings
+from tenantkit.model.verdict import worst_status
+from tests.platforms.bugs import BUGS, Bug
+from tests.platforms.planting import variant
+
+pytestmark = pytest.mark.slow
+
+FORGETS_ITS_KEYS = {
+    'self.book("label", parcel, address, context)': (
+        "self.book(\"label\", parcel, address, context)\nself.sql('UPDATE bookings SET key = NULL')"
+    )
+}
+PLANTED = {
+    "isolation": BUGS["class-state-shared-between-workflows"],
+    "residency": BUGS["started-in-the-wrong-region"],
+    "budget": BUGS["check-after-the-spend"],
+    "review": BUGS["denial-leaves-no-outcome"],
+    "concurrency": BUGS["permit-leaks-on-termination"],
+    "recovery": Bug(
+        "shipping",
+        "RecoverySuite.test_a_lost_acknowledgement_after_each_step",
+        "recovery/doubled-effect",
+        FORGETS_ITS_KEYS,
+    ),
+    "chaos": Bug(
+        "shipping",
+        "ChaosSuite.test_combinations_of_faults",
+        "recovery/doubled-effect",
+        FORGETS_ITS_KEYS,
+    ),
+    "explorer": dataclasses.replace(
+        BUGS["started-in-the-wrong-region"], rule="ExplorerSuite.test_every_branch_holds"
+    ),
+}
+HOOKS = ["workers", "start", "effects", "outcome", "act_as", "decide", "pool_of", "spent"]
+VALUES = ["tenants", "tenant_of", "regions", "budget.costs", "budget.stopped"]
+VALUES += ["concurrency.step", "concurrency.rejected", "recovery.failed", "recovery.unknown"]
+VALUES += [f"reviews.{part}" for part in ("opened", "gated", "refused", "escalation")]
+EVERY_CASE_FAILS = {
+    "settings = self.workspaces[self.sign_in(context)]": (
+        "from temporalio.exceptions import ApplicationError\n"
+        "raise ApplicationError('down', non_retryable=True)"
+    )
+}
+
+
+def raising(*_):
+    raise KeyError("oops")
+
+
+def misspelt(value):
+    if isinstance(value, str):
+        return re.sub(r"(\w)$", r"\1\1", value)
+    if isinstance(value, tenantkit.Tenant):
+        return dataclasses.replace(value, region=misspelt(value.region))
+    if isinstance(value, dict):
+        return {(k if isinstance(v, list) else misspelt(k)): misspelt(v) for k, v in value.items()}
+    if isinstance(value, list):
+        return [misspelt(item) for item in value]
+    return (lambda result: result["state"] == "no such state") if callable(value) else value
+
+
+def broken(value, how):
+    if how == "misspelt":
+        return misspelt(value)
+    if how == "empty":
+        return (lambda _: None) if callable(value) else type(value)()
+    if isinstance(value, dict):
+        return dict.fromkeys(value, raising)
+    return [raising] if isinstance(value, list) else raising
+
+
+def blind(adapter, part, how):
+    if part in HOOKS:
+        hooks = {
+            "misspelt": {part: getattr(Adapter, part), f"{part}s": getattr(type(adapter), part)},
+            "empty": {part: lambda *_: {"spent": 0, "effects": [], "act_as": {}}.get(part)},
+            "raising": {part: raising},
+        }
+        return type("Blind", (type(adapter),), hooks[how])()
+    name, _, field = part.partition(".")
+    value = getattr(adapter, name)
+    if field:
+        value = dataclasses.replace(value, **{field: broken(getattr(value, field), how)})
+    setattr(adapter, name, value if field else broken(value, how))
+    return adapter
+
+
+def examine(bug, adapter):
+    suite_name, _, rule = bug.rule.partition(".")
+    suite = type("Suite", (getattr(tenantkit, suite_name),), {"adapter": adapter})
+    if suite_name == "ChaosSuite":
+        suite.runs, suite.steps_per_tenant = 1, 6
+    return suite().examine(rule, Settings(seed=1))[0]
+
+
+def ending(bug, adapter):
+    try:
+        return worst_status(examine(bug, adapter))
+    except (tenantkit.UsageError, KeyError) as error:
+        return type(error).__name__
+
+
+@pytest.fixture(params=PLANTED.values(), ids=PLANTED)
+def bug(request):
+    return request.param
+
+
+def test_a_sound_adapter_shows_the_bug(bug, tmp_path, monkeypatch):
+    verdicts = examine(bug, variant(bug.platform, bug.edits, tmp_path, monkeypatch))
+    assert bug.code in {finding.code for verdict in verdicts for finding in verdict.findings}
+
+
+@pytest.mark.parametrize("how", ["misspelt", "empty", "raising"])
+@pytest.mark.parametrize("part", HOOKS + VALUES)
+def test_a_broken_part(bug, part, how, tmp_path, monkeypatch):
+    adapter = variant(bug.platform, bug.edits, tmp_path, monkeypatch)
+    assert ending(bug, blind(adapter, part, how)) != "held"
+
+
+def test_faults_that_never_fire(bug, tmp_path, monkeypatch):
+    monkeypatch.setattr(tenantkit.Harness, "inject", lambda *faults: None)
+    assert ending(bug, variant(bug.platform, bug.edits, tmp_path, monkeypatch)) != "held"
+
+
+def test_cases_that_all_fail(bug, tmp_path, monkeypatch):
+    adapter = variant(bug.platform, bug.edits | EVERY_CASE_FAILS, tmp_path, monkeypatch)
+    assert ending(bug, adapter) != "held"
