@@ -44,7 +44,10 @@ def check_reviews(trace: Trace, policy: Policy) -> Verdict:
         "decisions": sum(len(review.decisions) for review in reviews),
         "escalations": sum(len(review.escalations) for review in reviews),
     }
-    return require(Verdict("review", tuple(findings), examined, notes_on(trace)), REVIEWS)
+    notes = notes_on(trace)
+    if rules and not rules.refused:
+        notes += ("`reviews.refused` is empty, so a review with no outcome, or two, is not seen",)
+    return require(Verdict("review", tuple(findings), examined, notes), REVIEWS)
 
 
 class _Review:

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import pytest
+from temporalio.service import RPCError
 
 from tenantkit.adapter import Adapter
 from tenantkit.checks.evidence import Evidence
@@ -131,7 +132,11 @@ class Suite:
     async def _apply(self, rule: _Rule, lab: Lab) -> None:
         lab.evidence += rule.sees
         with contextlib.suppress(RuleEnded):
-            await rule.body(self, lab)
+            try:
+                await rule.body(self, lab)
+            except RPCError:
+                await self._confirm_clean_run(lab)  # A case that dies at once takes no message.
+                raise
             if not lab.is_violated:
                 await self._confirm_clean_run(lab)
         await conclude(lab, self._topic, self._survey())

@@ -22,7 +22,12 @@ PLANTED = {
     "isolation": BUGS["class-state-shared-between-workflows"],
     "residency": BUGS["started-in-the-wrong-region"],
     "budget": BUGS["check-after-the-spend"],
-    "review": BUGS["denial-leaves-no-outcome"],
+    "review": Bug(
+        "shipping",
+        "ReviewSuite.test_a_denial_keeps_it_shut",
+        "review/gate-skipped",
+        {"return answer.done() and answer.result()": "return answer.done()"},
+    ),
     "concurrency": BUGS["permit-leaks-on-termination"],
     "recovery": Bug(
         "shipping",
@@ -99,6 +104,8 @@ def examine(bug, adapter):
     suite = type("Suite", (getattr(tenantkit, suite_name),), {"adapter": adapter})
     if suite_name == "ChaosSuite":
         suite.runs, suite.steps_per_tenant = 1, 6
+    if suite_name == "ExplorerSuite":
+        suite.max_paths, suite.rules_out = 5, lambda self, path: path[0].step != "geocode"
     return suite().examine(rule, Settings(seed=1))[0]
 
 
@@ -110,7 +117,8 @@ def ending(bug, adapter):
 
 
 @pytest.fixture(params=PLANTED.values(), ids=PLANTED)
-def bug(request):
+def bug(request, monkeypatch):
+    monkeypatch.setattr("tenantkit.suites.chaos._MOST_SHRINKING_RUNS", 0)
     return request.param
 
 
