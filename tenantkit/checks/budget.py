@@ -91,7 +91,7 @@ def check_reservations(trace: Trace, policy: Policy) -> Verdict:
                         "budget/overcharged",
                         f"{tenant}'s counter says {counted:g}, but the steps that it began cost "
                         f"{sum(known):g}",
-                        places=_troubled_steps(trace, policy, tenant),
+                        places=_troubled_steps(replace(trace, calls=tuple(calls)), policy, tenant),
                         likely="a reservation that is kept when the case fails or is cancelled, "
                         "or is made again when its answer is lost",
                         tenant=tenant,

@@ -73,9 +73,9 @@ class Billing:
 
     async def paid(self, step, argument, price, **options):
         charge = f"{self.invoice.number}/{step.__name__}"
-        if not await call(steps.spend, charge, price):
-            raise OverBudget
         try:
+            if not await call(steps.spend, charge, price):
+                raise OverBudget
             return await call(step, argument, **options)
         except ActivityError:
             await call(steps.refund, charge)

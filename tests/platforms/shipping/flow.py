@@ -42,9 +42,9 @@ class Shipment:
         return {"state": await self.dispatch(located), "at": workflow.now().isoformat()}
 
     async def locate(self):
-        if not await start(Depot.charge, self.parcel, "geocode", 0.25, self.context):
-            return None
         try:
+            if not await start(Depot.charge, self.parcel, "geocode", 0.25, self.context):
+                return None
             return await start(Depot.geocode, self.address, self.context)
         except ActivityError:
             await start(Depot.uncharge, self.parcel, "geocode", self.context)
