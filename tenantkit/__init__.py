@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from tenantkit.runtime.handle import CaseHandle
     from tenantkit.runtime.harness import Harness
     from tenantkit.runtime.workers.stubs import Stub
-    from tenantkit.settings import Settings
+    from tenantkit.settings import ServerLimits, Settings
     from tenantkit.suites.budget import BudgetSuite
     from tenantkit.suites.chaos import ChaosSuite
     from tenantkit.suites.choices import Choice
@@ -74,6 +74,7 @@ __all__ = [
     "ReviewSuite",
     "Reviews",
     "ServerError",
+    "ServerLimits",
     "Settings",
     "Stub",
     "Stuck",
@@ -106,7 +107,7 @@ _HOMES = {
     "model.verdict": ("Finding", "Place", "Verdict"),
     "runtime.handle": ("CaseHandle",),
     "runtime.harness": ("Harness",),
-    "settings": ("Settings",),
+    "settings": ("ServerLimits", "Settings"),
     "runtime.workers.stubs": ("Stub",),
     "suites.defects": ("KnownDefect",),
     "suites.budget": ("BudgetSuite",),

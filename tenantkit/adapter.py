@@ -20,7 +20,6 @@ if TYPE_CHECKING:
     from faker import Faker
     from temporalio.client import Client, WorkflowHandle
     from temporalio.common import SearchAttributeKey
-    from temporalio.worker import Worker
 
     from tenantkit.runtime.handle import CaseHandle
     from tenantkit.runtime.harness import Harness
@@ -126,7 +125,7 @@ class Recovery:
 
 
 class Adapter:
-    """Subclass this to describe a platform. `tenants`, `workers` and `start` are required.
+    """Subclass this to describe a platform. It needs `workers`; with `tenants`, `start` too.
 
     Hooks may be plain or async. Read tenants from `self.tenants` or `case.tenant`, since
     suites vary their regions and limits.
@@ -154,6 +153,10 @@ class Adapter:
     recovery: Recovery = Recovery()
     virtual_clock: bool = False
     """Whether `time.time()` and `datetime.now()` give the virtual time, as leases need."""
+    redirect_clients: bool = False
+    """Whether every `Client.connect` in this process leads to the test's server, observed."""
+    hooks_in_thread: bool = False
+    """Whether plain hooks run on a thread of their own, as Django's ORM needs."""
 
     def world(self, folder: Path) -> Any:
         """Make fresh stores behind the real activities, and keep them on `self`.
@@ -162,13 +165,22 @@ class Adapter:
         To clean up afterwards, `yield` once.
         """
 
-    def workers(self, client: Client) -> Worker | Iterable[Worker] | Awaitable[Iterable[Worker]]:
-        """Build the workers, unstarted. Called for each namespace, and again after a crash."""
+    def workers(self, client: Client) -> Any:
+        """Build the workers, unstarted. Called for each namespace, and again after a crash.
+
+        It may also give objects that wrap workers, or be the platform's own `main()`.
+        """
         raise NotImplementedError
 
     async def start(self, client: Client, case: Case) -> WorkflowHandle[Any, Any]:
         """Start one case the way production does."""
         raise NotImplementedError
+
+    def as_tenant(self, tenant: Tenant) -> Any:
+        """Make the code act as this tenant, as by setting a context variable. `yield` once.
+
+        It surrounds each hook and each message that is sent on a tenant's behalf.
+        """
 
     def stubs(self, kit: Harness) -> None:
         """Set default stubs. Unlike a test's own, they may go unused."""

@@ -4,10 +4,38 @@ from __future__ import annotations
 
 import os
 import random
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
+
+from tenantkit.model.config import Shape, checked
+from tenantkit.model.errors import UsageError
 
 ServerKind = Literal["time-skipping", "dev", "cluster"]
+
+
+_MEGABYTE = 1024 * 1024
+
+
+@dataclass(frozen=True, kw_only=True)
+class ServerLimits:
+    """What your production server accepts. The defaults are Temporal's."""
+
+    payload_bytes: int = 2 * _MEGABYTE
+    """One step's arguments, or one result, after the codec."""
+    message_bytes: int = 4 * _MEGABYTE
+    """One request, or all that one workflow task sends."""
+    id_bytes: int = 1000
+    """A workflow's or a step's id or type, a task queue, or a signal's name."""
+    history_events: int = 51_200
+    history_bytes: int = 50 * _MEGABYTE
+    pending_steps: int = 2000
+    """A run's pending activities; and likewise its children, signals and cancellations."""
+    updates_in_flight: int = 10
+    updates: int = 2000
+    payload_bytes_warning: int = 512 * 1024
+    history_events_warning: int = 10_240
+    history_bytes_warning: int = 10 * _MEGABYTE
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,3 +55,15 @@ class Settings:
     """The command that reproduces a failure, printed with each finding."""
     dev_server_args: tuple[str, ...] = ()
     """More arguments for `temporal server start-dev`."""
+    server_limits: ServerLimits = ServerLimits()
+    """A scenario that passes one of them fails, on any server."""
+
+
+def server_limits_in(config: Mapping[str, Any]) -> ServerLimits:
+    """Those that `[tool.tenantkit.server-limits]` sets, and the defaults for the rest."""
+    where = "[tool.tenantkit.server-limits]"
+    keys: dict[str, Shape] = {name.replace("_", "-"): "count" for name in vars(ServerLimits())}
+    given = checked(config.get("server-limits", {}), keys, where)
+    if small := [key for key, limit in given.items() if limit < 1]:
+        raise UsageError(f"{where}: {small[0]} must be 1 or more")
+    return ServerLimits(**{key.replace("-", "_"): limit for key, limit in given.items()})

@@ -70,8 +70,10 @@ def identity_findings(trace: Trace, policy: Policy, owners: Owners) -> Iterator[
             yield from _shared_steps(run, policy)
     for call in trace.calls:
         if call.kind == "local-activity" and call.tenant and call.attempt == 1:
-            named = policy.named_by(Envelope(name=call.name, values=call.values))
-            if named and named.name != call.tenant:
+            ids = policy.identify(Envelope(name=call.name, values=call.values))
+            owner = policy.tenant(call.tenant)
+            strangers = (n for _, i in ids if (n := _named(i, policy)) and _is_foreign(n, owner))
+            if named := next(strangers, None):
                 step = f"local activity {call.name}"
                 where = Place("found", call.workflow_id, call.run_id, None, step)
                 yield _foreign(step, call.name, call.tenant, named, where)
@@ -105,9 +107,9 @@ def _foreign_steps(
             continue
         step = f"{STEPS[event.kind]} {event.name}".rstrip()
         for label, found in policy.identify(envelope):
-            named = policy.tenant(found)
+            named = _named(found, policy)
             where = place("found", run, event, f"{step}, {label}")
-            if named is not None and named is not owner:
+            if named is not None and _is_foreign(named, owner):
                 yield _foreign(step, event.name, owner.name, named, where)
                 break
             if named is None and _NAMES_A_FIELD.match(label):
@@ -121,8 +123,9 @@ def _shared_steps(run: Run, policy: Policy) -> Iterator[Finding]:
         if event.kind not in _WORK:
             continue
         step = f"{STEPS[event.kind]} {event.name} of the shared {run.workflow_type}"
-        named = {label: policy.tenant(found) for label, found in policy.identify(envelope)}
-        known = sorted({tenant.name for tenant in named.values() if tenant})
+        named = {label: _named(found, policy) for label, found in policy.identify(envelope)}
+        parents = {parent.name for t in named.values() if t for parent in t.ancestors}
+        known = sorted({tenant.name for tenant in named.values() if tenant} - parents)
         unknown = [label for label in named if not named[label] and _NAMES_A_FIELD.match(label)]
         if unknown:
             where = place("found", run, event, f"{event.name}, {unknown[0]}")
@@ -136,6 +139,14 @@ def _shared_steps(run: Run, policy: Policy) -> Iterator[Finding]:
                 likely="a header inherited from the tenant that started the shared workflow",
                 step=event.name,
             )
+
+
+def _named(any_id: str, policy: Policy) -> Tenant | None:
+    return policy.tenant(any_id) or policy.organisation(any_id)
+
+
+def _is_foreign(named: Tenant, owner: Tenant | None) -> bool:
+    return owner is not None and named.name not in [t.name for t in (owner, *owner.ancestors)]
 
 
 def _foreign(step: str, name: str, owner: str, named: Tenant, where: Place) -> Finding:

@@ -1,9 +1,11 @@
-"""`tenantkit init`: a starter adapter and suite file that pass as they stand."""
+"""`tenantkit init`: a starter adapter and suite file that pass as they stand, or a policy."""
 
 from __future__ import annotations
 
+import asyncio
 import itertools
 import sys
+import tempfile
 from collections.abc import Iterator
 from importlib import resources
 from importlib.machinery import PathFinder
@@ -11,9 +13,19 @@ from pathlib import Path
 
 import click
 
+from tenantkit.cli._draft import Draft
+from tenantkit.cli._pytest import Tests
+from tenantkit.histories.imports import load_converter
+from tenantkit.histories.payloads import Decoder
+from tenantkit.histories.problem import Unreadable
+from tenantkit.histories.reader import read_histories
+from tenantkit.histories.runs import decode_run
+from tenantkit.model.config import load_config
 from tenantkit.model.errors import UsageError
+from tenantkit.report.results_text import format_unreadable
 from tenantkit.report.text import printable
 
+_POLICY = "tenants.toml"
 _FILES = ("__init__.py", "sample_platform.py", "adapter.py", "test_tenancy.py")
 
 
@@ -21,11 +33,56 @@ _FILES = ("__init__.py", "sample_platform.py", "adapter.py", "test_tenancy.py")
 @click.argument(
     "folder", metavar="[DIR]", default=".", type=click.Path(file_okay=False, path_type=Path)
 )
-def init(folder: Path) -> None:
+@click.option(
+    "--policy-from",
+    metavar="PATH",
+    multiple=True,
+    help="Draft a policy from these histories instead; may be repeated.",
+)
+@click.option(
+    "--policy-from-tests", is_flag=True, help="Draft it from a watched run of the tests in DIR."
+)
+@click.option("--data-converter", metavar="MODULE:NAME", help="For encrypted payloads.")
+def init(
+    folder: Path, policy_from: tuple[str, ...], policy_from_tests: bool, data_converter: str | None
+) -> None:
     """Write a small platform, its adapter and its suites into a new package in DIR.
 
     Nothing is overwritten. Replace the sample platform with your own, one hook at a time.
     """
+    if not (policy_from or policy_from_tests):
+        _write_starter(folder)
+        return
+    file = folder / _POLICY
+    if file.exists():
+        raise UsageError(f"{file} exists already: move it away, or give another DIR")
+    with tempfile.TemporaryDirectory(prefix="tenantkit-") as captured:
+        paths = list(policy_from)
+        if policy_from_tests:
+            _, output = Tests(folder).capture(Path(captured))
+            paths += map(str, Path(captured).glob("*/*.json"))
+            if not paths:
+                raise UsageError(f"no passing test ran a workflow:\n{output}")
+        draft = asyncio.run(_draft(paths, data_converter or load_config().get("data-converter")))
+    try:
+        with file.open("x", encoding="utf-8") as stream:
+            stream.write(draft.text())
+    except OSError as error:
+        raise UsageError(f"cannot write {file}: {error.strerror}") from None
+    click.echo(printable(str(file)))
+    click.echo(f'Confirm it, then set policy = "{_POLICY}" under [tool.tenantkit].', err=True)
+
+
+async def _draft(paths: list[str], converter: str | None) -> Draft:
+    draft, decoder = Draft(), Decoder(load_converter(converter) if converter else None)
+    for history in read_histories(paths):
+        if isinstance(history, Unreadable):
+            raise UsageError(format_unreadable(history.as_result()))
+        draft.add(await decode_run(history, decoder))
+    return draft
+
+
+def _write_starter(folder: Path) -> None:
     tests = folder / "tests"
     parent = tests if tests.is_dir() else folder
     package = parent / next(name for name in _names() if _is_free(name, folder, parent))

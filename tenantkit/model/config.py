@@ -29,6 +29,9 @@ _KEYS: Mapping[str, Shape] = {
     "accept-drift": "tables",
     "jobs": "count",
     "timeout": "number",
+    "watch": "text",
+    "external-queues": "texts",
+    "server-limits": "table",
 }
 _ACCEPT_KEYS: Mapping[str, Shape] = dict.fromkeys(
     ("step", "kind", "reason", "workflow", "to"), "text"
@@ -58,7 +61,12 @@ def load_config(start: Path | None = None) -> dict[str, Any]:
     tools = document.get("tool")
     _refuse_misplaced(document, file)
     where = f"{file}: [tool.tenantkit]"
-    config = checked(tools.get("tenantkit", {}) if isinstance(tools, dict) else {}, _KEYS, where)
+    table = tools.get("tenantkit", {}) if isinstance(tools, dict) else {}
+    if isinstance(table, dict) and isinstance(table.get("watch"), bool):
+        table["watch"] = "fail" if table["watch"] else "off"
+    config = checked(table, _KEYS, where)
+    if config.get("watch", "off") not in ("fail", "report", "off"):
+        raise UsageError(f'{where}: watch must be true, false or "report"')
     for number, accepted in enumerate(config.get("accept-drift", ()), 1):
         entry = f"{where} accept-drift entry {number}"
         checked(accepted, _ACCEPT_KEYS, entry)

@@ -57,6 +57,10 @@ class Policy:
         """The tenant with this name or id. `7` and `"7"` are the same id."""
         return self._tenants_by_id.get(str(any_id))
 
+    def organisation(self, any_id: object) -> Tenant | None:
+        """The tenants' parent, at any level, that has this name or id."""
+        return self._organisations_by_id.get(str(any_id))
+
     def identify(self, envelope: Envelope) -> Iterator[tuple[str, str]]:
         """Each locator that finds an id in the envelope, with that id."""
         for locator in self._locators:
@@ -102,6 +106,11 @@ class Policy:
     @cached_property
     def _locators(self) -> tuple[Locator, ...]:
         return tuple(Locator.parse(spec) for spec in self.tenant_of)
+
+    @cached_property
+    def _organisations_by_id(self) -> dict[str, Tenant]:
+        parents = (parent for tenant in self.tenants for parent in tenant.ancestors)
+        return {str(i): parent for parent in parents for i in (*parent.ids, parent.name)}
 
     @cached_property
     def _tenants_by_id(self) -> dict[str, Tenant]:

@@ -27,6 +27,13 @@ class Tenant:
     """Tenants in one group, such as an organisation's workspaces, share `max_concurrent`."""
     pool: str | None = None
     """The reviewer pool that must get its reviews."""
+    parent: Tenant | None = None
+    """The organisation that it is part of. A step may carry that one's id instead of its own."""
+
+    @property
+    def ancestors(self) -> list[Tenant]:
+        """Its parent, that one's parent, and so on."""
+        return [self.parent, *self.parent.ancestors] if self.parent else []
 
     def __post_init__(self) -> None:
         if isinstance(self.ids, list):

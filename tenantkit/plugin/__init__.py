@@ -11,10 +11,13 @@ import pytest
 
 if TYPE_CHECKING:
     from tenantkit.runtime.harness import Harness
+    from tenantkit.runtime.watching.watch import Watch
     from tenantkit.settings import Settings
 
 _SEED = pytest.StashKey[int]()
-_HARNESSES = pytest.StashKey[list["Harness"]]()
+_CONFIG = pytest.StashKey[dict[str, Any]]()
+SCENARIOS = pytest.StashKey[list["Harness | Watch"]]()
+"""What a test has run: its harnesses, or the servers on which it was watched."""
 _COVERAGE_OPTIONS = ("coverage", "graph", "production", "fail-under", "save-graph")
 NOT_CHECKED = "tenantkit-not-checked"
 """The user property under which a test says what it left unchecked, for the summary."""
@@ -23,6 +26,16 @@ NOT_CHECKED = "tenantkit-not-checked"
 def pytest_addoption(parser: pytest.Parser) -> None:
     """Add the `--tenantkit-*` options."""
     add = parser.getgroup("tenantkit", "multi-tenant Temporal testing").addoption
+    add(
+        "--tenantkit-watch",
+        action="store_true",
+        help="check the tests that use Temporal's SDK directly, and fail those with a finding",
+    )
+    add(
+        "--tenantkit-report-only",
+        action="store_true",
+        help="watch those tests, and only list their findings",
+    )
     add("--tenantkit-seed", type=int, metavar="N", help="seed for tenant data and faults")
     add(
         "--tenantkit-server",
@@ -100,6 +113,43 @@ def pytest_configure(config: pytest.Config) -> None:
         config.pluginmanager.register(
             SessionReporter(config, shows_coverage=_wants_coverage(config))
         )
+    config.addinivalue_line(
+        "markers", "tenantkit_allow(*codes): findings that a watched test causes on purpose"
+    )
+    if _may_watch(config):
+        _watch(config)
+
+
+def _may_watch(config: pytest.Config) -> bool:
+    """Every pytest run comes through here, so the settings are parsed only if they may say so."""
+    if config.getoption("--tenantkit-watch") or config.getoption("--tenantkit-report-only"):
+        return True
+    files = (folder / "pyproject.toml" for folder in (config.rootpath, *config.rootpath.parents))
+    text = next((file.read_bytes() for file in files if file.is_file()), b"")
+    return b"watch" in text.partition(b"tenantkit")[2]
+
+
+def _watch(config: pytest.Config) -> None:
+    from tenantkit.model.errors import UsageError
+
+    try:
+        mode = _table(config).get("watch", "off")
+        mode = "fail" if config.getoption("--tenantkit-watch") else mode
+        mode = "report" if config.getoption("--tenantkit-report-only") else mode
+        if mode != "off":
+            from tenantkit.plugin.watch import Watcher
+
+            config.pluginmanager.register(Watcher(config, _table(config), fails=mode == "fail"))
+    except UsageError as error:
+        raise pytest.UsageError(str(error)) from None
+
+
+def _table(config: pytest.Config) -> dict[str, Any]:
+    from tenantkit.model.config import load_config
+
+    if _CONFIG not in config.stash:
+        config.stash[_CONFIG] = load_config(config.rootpath)
+    return config.stash[_CONFIG]
 
 
 def _wants_coverage(config: pytest.Config) -> bool:
@@ -119,15 +169,21 @@ def pytest_configure_node(node: Any) -> None:
 @pytest.fixture
 def tenantkit_settings(request: pytest.FixtureRequest) -> Settings:
     """The settings from the command line. Override it to change them for some tests."""
+    return settings_for(request.config, request.node)
+
+
+def settings_for(config: pytest.Config, test: pytest.Item | None = None) -> Settings:
+    """The settings of one test, or of the run."""
     import shlex
 
-    from tenantkit.settings import Settings
+    from tenantkit.settings import Settings, server_limits_in
 
-    config, seed = request.config, request.config.stash[_SEED]
-    server = config.getoption("--tenantkit-server")
-    file = os.path.relpath(request.node.path, config.invocation_params.dir)
-    test = f"{file}::{str(request.node.nodeid).partition('::')[2]}"
-    rerun = f"pytest {shlex.quote(test)}"
+    seed, server = config.stash[_SEED], config.getoption("--tenantkit-server")
+    rerun = "pytest"
+    if test is not None:
+        file = os.path.relpath(test.path, config.invocation_params.dir)
+        rerun += " " + shlex.quote(f"{file}::{test.nodeid.partition('::')[2]}")
+    rerun += " --tenantkit-watch" * config.getoption("--tenantkit-watch")
     rerun += f" --tenantkit-seed {seed}" + f" --tenantkit-server {server}" * (server == "dev")
     dev_server_args = tuple(config.getoption("--tenantkit-dev-server-arg"))
     rerun += "".join(f" --tenantkit-dev-server-arg={shlex.quote(arg)}" for arg in dev_server_args)
@@ -140,6 +196,7 @@ def tenantkit_settings(request: pytest.FixtureRequest) -> Settings:
         timeout=config.getoption("--tenantkit-timeout"),
         rerun=rerun,
         dev_server_args=dev_server_args,
+        server_limits=server_limits_in(_table(config)),
     )
 
 
@@ -153,12 +210,13 @@ def tenant_harness(
     """
     from tenantkit.runtime.harness import Harness
 
-    harnesses = request.node.stash[_HARNESSES] = []
+    harnesses = request.node.stash[SCENARIOS] = []
 
     def build(*args: Any, **options: Any) -> Harness:
         __tracebackhide__ = True
-        harnesses.append(Harness(*args, **{"settings": tenantkit_settings, **options}))
-        return harnesses[-1]
+        harness = Harness(*args, **{"settings": tenantkit_settings, **options})
+        harnesses.append(harness)
+        return harness
 
     return build
 
@@ -170,7 +228,7 @@ def pytest_pyfunc_call(pyfuncitem: pytest.Function) -> bool | None:
 
     claimed = pyfuncitem.get_closest_marker("asyncio") or "anyio_backend" in pyfuncitem.funcargs
     test = pyfuncitem.obj
-    if _HARNESSES not in pyfuncitem.stash or claimed or not inspect.iscoroutinefunction(test):
+    if SCENARIOS not in pyfuncitem.stash or claimed or not inspect.iscoroutinefunction(test):
         return None
     import asyncio
 
@@ -185,10 +243,12 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
     __tracebackhide__ = True
     try:
         return (yield)
-    except Exception as error:
-        if _HARNESSES in item.stash:
+    except BaseException as error:
+        if SCENARIOS in item.stash:
             from tenantkit.model.errors import NeedsTimeSkipping
+            from tenantkit.plugin.failures import raise_cause_of_interruption
 
+            raise_cause_of_interruption(item.stash[SCENARIOS], error)
             if isinstance(error, NeedsTimeSkipping):
                 item.user_properties.append((NOT_CHECKED, f"needs time skipping: {error}"))
                 pytest.skip(f"needs time skipping: {error}")
@@ -205,13 +265,14 @@ def pytest_runtest_makereport(
         _attach_digest(item, call, report)
     if report.failed and call.excinfo and os.getenv("GITHUB_ACTIONS") == "true":
         _attach_annotations(item, call.excinfo.value, report)
-    if call.when == "call" and item.stash.get(_HARNESSES, None):
-        from tenantkit.plugin.failures import report_outcome
+    if call.when == "call" and item.stash.get(SCENARIOS, None):
+        from tenantkit.plugin.failures import report_outcome, warnings_in
         from tenantkit.plugin.unused import unused_in
 
-        vars(report)["tenantkit_unused"] = unused_in(item.stash[_HARNESSES], _rule_verdicts(item))
-        report_outcome(item, report, item.stash[_HARNESSES], call.excinfo and call.excinfo.value)
-        item.stash[_HARNESSES].clear()
+        vars(report)["tenantkit_unused"] = unused_in(item.stash[SCENARIOS], _rule_verdicts(item))
+        vars(report)["tenantkit_warnings"] = warnings_in(item.stash[SCENARIOS])
+        report_outcome(item, report, item.stash[SCENARIOS], call.excinfo and call.excinfo.value)
+        item.stash[SCENARIOS].clear()
     return report
 
 
@@ -235,7 +296,7 @@ def _rule_verdicts(item: pytest.Item) -> Any:
 def _attach_digest(
     item: pytest.Item, call: pytest.CallInfo[None], report: pytest.TestReport
 ) -> None:
-    harnesses = item.stash.get(_HARNESSES, [])
+    harnesses = item.stash.get(SCENARIOS, [])
     overall = _rule_verdicts(item)
     if harnesses or overall:
         from tenantkit.plugin.results import digest_of
@@ -264,6 +325,16 @@ def pytest_terminal_summary(terminalreporter: Any) -> None:
         for name, value in getattr(report, "user_properties", ())
         if name == NOT_CHECKED
     ]
+    warnings: dict[str, list[str]] = {}
+    for report in reports:
+        for warning in getattr(report, "tenantkit_warnings", ()):
+            warnings.setdefault(warning, []).append(report.nodeid)
+    if warnings:
+        terminalreporter.section("tenantkit: warnings")
+    for warning, (first, *more) in warnings.items():
+        terminalreporter.line(
+            f"{warning}\n  in       {first}" + f" and {len(more)} more" * bool(more)
+        )
     if unused := [r.tenantkit_unused for r in reports if getattr(r, "tenantkit_unused", None)]:
         from tenantkit.plugin.unused import unused_by_all
 

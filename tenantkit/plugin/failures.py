@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import asyncio
 import contextlib
 import hashlib
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -14,13 +16,16 @@ from tenantkit.model.errors import CheckFailed, UsageError
 from tenantkit.model.store import save_trace
 from tenantkit.model.trace import Trace
 from tenantkit.report.recap import format_recap
+from tenantkit.report.text import format_finding
 from tenantkit.runtime.harness import Harness
+from tenantkit.runtime.watching.watch import Watch
 
+Ran = Harness | Watch
 _LOG_LINES = 20
 
 
 def report_outcome(
-    item: pytest.Item, report: pytest.TestReport, harnesses: Sequence[Harness], error: object
+    item: pytest.Item, report: pytest.TestReport, harnesses: Sequence[Ran], error: object
 ) -> None:
     """Explain a failure with its timeline and seed, or record a pass if that was asked for."""
     config = item.config
@@ -39,7 +44,24 @@ def report_outcome(
             report.longrepr = f"--tenantkit-record cannot write to {folder}: {problem}"
 
 
-def _record(harnesses: Sequence[Harness], folder: Path) -> None:
+def warnings_in(harnesses: Sequence[Ran]) -> list[str]:
+    """What production would suffer from, as text that is the same in each test that shows it."""
+    verdicts = (v for harness in harnesses for v in harness.verdicts if v.check == "production")
+    findings = (f for verdict in verdicts for f in verdict.findings if not f.fails)
+    return list(dict.fromkeys(format_finding(replace(f, places=(), step=None)) for f in findings))
+
+
+def raise_cause_of_interruption(harnesses: Sequence[Ran], error: BaseException) -> None:
+    """A harness in a fixture can only cancel the test. Say why it did."""
+    __tracebackhide__ = True
+    for harness in harnesses if isinstance(error, asyncio.CancelledError) else ():
+        scenario = harness._opened if isinstance(harness, Harness) else None
+        if scenario and (problem := scenario.state.alarm.problem):
+            scenario.watchdog.delivered = True
+            raise problem from None
+
+
+def _record(harnesses: Sequence[Ran], folder: Path) -> None:
     for harness in harnesses:
         # A run that was made to go wrong is no reference for the next deploy.
         trace = trace_of(harness)
@@ -49,7 +71,7 @@ def _record(harnesses: Sequence[Harness], folder: Path) -> None:
                 record_history(history, folder)
 
 
-def trace_of(harness: Harness) -> Trace | None:
+def trace_of(harness: Ran) -> Trace | None:
     """The harness's trace, if its scenario got far enough to have one."""
     with contextlib.suppress(UsageError):
         return harness.trace
@@ -71,7 +93,7 @@ def _tail(section: str, text: str) -> str:
     return "\n".join([f"… {len(lines) - _LOG_LINES} earlier lines", *lines[-_LOG_LINES:]])
 
 
-def _explain(item: pytest.Item, trace: Trace, harness: Harness) -> str:
+def _explain(item: pytest.Item, trace: Trace, harness: Ran) -> str:
     digest = hashlib.sha256(item.nodeid.encode()).hexdigest()[:8]
     folder: Path = item.config.rootpath / item.config.getoption("--tenantkit-traces")
     path = folder / f"{safe_name(item.name)}-{digest}.json"

@@ -14,9 +14,8 @@ from tenantkit.coverage.transitions import Route, route_of
 from tenantkit.model.errors import CheckFailed
 from tenantkit.model.store import from_plain, to_plain
 from tenantkit.model.verdict import Verdict
-from tenantkit.plugin.failures import trace_of
+from tenantkit.plugin.failures import Ran, trace_of
 from tenantkit.report.section import Section, section_of
-from tenantkit.runtime.harness import Harness
 
 _ERROR_LENGTH = 4000
 
@@ -45,7 +44,7 @@ class Digest:
 def digest_of(
     report: pytest.TestReport,
     error: BaseException | None,
-    harnesses: Sequence[Harness],
+    harnesses: Sequence[Ran],
     overall: Sequence[Verdict],
     *,
     draw: bool,

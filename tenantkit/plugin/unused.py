@@ -6,14 +6,14 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from tenantkit.checks.declarations import MATCHED_NOTHING
 from tenantkit.model.verdict import Verdict
+from tenantkit.plugin.failures import Ran
 from tenantkit.report.text import printable
-from tenantkit.runtime.harness import Harness
 
 Unused = Mapping[str, Sequence[str]]
 """Notes, by the adapter and the check that they are about. Plain data, for xdist."""
 
 
-def unused_in(harnesses: Sequence[Harness], overall: Sequence[Verdict]) -> Unused:
+def unused_in(harnesses: Sequence[Ran], overall: Sequence[Verdict]) -> Unused:
     """One test's share. `overall` are a suite rule's own verdicts on all its scenarios."""
     judged = [(harnesses[0], overall)] if overall else [(h, h.verdicts) for h in harnesses]
     return _common(

@@ -20,7 +20,6 @@ from tenantkit.model.errors import UsageError
 from tenantkit.model.history import Run
 from tenantkit.model.policy import Policy
 from tenantkit.model.trace import Call, CaseRecord, Effect, FaultRecord, Trace
-from tenantkit.runtime.adapters.calling import resolved
 from tenantkit.runtime.scenario import Scenario
 from tenantkit.runtime.state.runs import LiveRun
 
@@ -96,7 +95,7 @@ async def read_effects(scenario: Scenario) -> tuple[Effect, ...]:
     """What the adapter lists now, as plain data."""
     if not provides(scenario.adapter, "effects"):
         return ()
-    effects = list(await resolved(scenario.adapter.effects()))
+    effects = await scenario.hooks.listed(scenario.adapter.effects)
     for effect in effects:
         if not isinstance(effect, Effect):
             raise UsageError(f"effects() must list tenantkit.Effect objects, not {effect!r}")
@@ -138,7 +137,7 @@ async def _case_record(scenario: Scenario, started: StartedCase, ask: bool) -> C
     if isinstance(ending, BaseException):
         outcome = _describe(ending)
     elif has_ended:
-        outcome = plain(await resolved(adapter.outcome(ending)))
+        outcome = plain(await scenario.hooks.call(adapter.outcome, ending))
     return CaseRecord(
         tenant=started.case.tenant.name,
         key=_without_suffix(scenario, started.case.key),

@@ -22,6 +22,7 @@ from tenantkit.replay.scenario import replay_scenario
 from tenantkit.report.text import format_failures
 from tenantkit.runtime.control.replay_options import replay_options
 from tenantkit.runtime.hangs.blocked_loop import interrupting_blocked_loop
+from tenantkit.runtime.production import production_verdicts
 from tenantkit.runtime.scenario import Scenario
 from tenantkit.runtime.workers.worker import WorkerState
 
@@ -52,9 +53,13 @@ def validate_checks(checks: Sequence[str | Check]) -> None:
 async def judge(
     scenario: Scenario, trace: Trace, checks: Sequence[str | Check] | None
 ) -> list[Verdict]:
-    """One verdict a check. With none named, those that have something to judge here."""
+    """One verdict a check. With none named, those that have something to judge here.
+
+    Production's limits hold whatever is named.
+    """
+    production = production_verdicts(scenario.state)
     if checks is None:
-        return await _judge_by_default(scenario, trace)
+        return await _judge_by_default(scenario, trace) + production
     verdicts = []
     for check in checks:
         if check == "replay":
@@ -63,7 +68,7 @@ async def judge(
             verdicts.append(_named_check(check, trace, scenario.policy))
         else:
             verdicts.append(_own_check(scenario, trace, check))
-    return verdicts
+    return verdicts + production
 
 
 def causes_in(
@@ -93,7 +98,26 @@ def unused_setup(scenario: Scenario) -> Verdict:
             likely="the run took another path, or the stub's tenant or `when` never matched",
         )
         for rule in context.stubs.rules
-        if not rule.used and not rule.is_default
+        if not rule.calls and not rule.is_optional and rule.expected is None
+    ]
+    findings += [
+        Finding(
+            "stub/wrong-count",
+            f"the stub of {rule.name} expects {rule.expected} calls, and got {rule.calls}",
+            location=rule.location,
+            likely="the run took another path, or retried the step",
+        )
+        for rule in context.stubs.rules
+        if rule.expected not in (None, rule.calls)
+    ]
+    findings += [
+        Finding(
+            "stub/unused",
+            f"no workflow asked workflow.patched({patch!r}), which `unpatched` names",
+            likely="the id is misspelt, or the run took another path",
+        )
+        for patch, was_asked in context.unpatched.items()
+        if not was_asked
     ]
     findings += [
         Finding(
@@ -160,7 +184,7 @@ async def _replay(scenario: Scenario) -> Verdict:
         queue = run.events[0].workflow_execution_started_event_attributes.task_queue.name
         # The newest worker has the code that a deploy would have left running.
         for worker in reversed(workers):
-            if (worker.namespace, worker.queue) == (run.namespace, queue):
+            if worker.place == (run.namespace, queue) and run.replay_on in (None, worker.identity):
                 by_code.setdefault(worker.identity, (worker, []))[1].append(run.history())
                 break
         else:

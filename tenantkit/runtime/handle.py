@@ -20,6 +20,7 @@ from tenantkit.runtime.adapters.calling import answer_or_refusal, resolved
 from tenantkit.runtime.adapters.validation import hook_outline
 from tenantkit.runtime.observers.values import failure_values
 from tenantkit.runtime.scenario import Scenario
+from tenantkit.runtime.state.attempts import acting
 from tenantkit.runtime.state.runs import LiveRun
 from tenantkit.runtime.steps import calls_at
 
@@ -140,7 +141,9 @@ class CaseHandle:
         early = not self.calls(self._opens_review)
 
         async def send() -> None:
-            await resolved(scenario.adapter.decide(scenario.client(actor), case, decision))
+            await scenario.hooks.call(
+                scenario.adapter.decide, scenario.client(actor), case, decision
+            )
 
         with scenario.acting_as(actor, probe=actor.name != case.tenant.name):
             async with scenario.watchdog.waiting("decide()"):
@@ -167,10 +170,10 @@ class CaseHandle:
         scenario, case = self._scenario, self.case
         self._require("pool_of")
         # A shared pool's listing spans tenants, so it is nobody's own.
-        with scenario.acting_as(None, probe=True):
+        with scenario.acting_as(None, probe=True), scenario.hooks.as_tenant(case.tenant):
             async with scenario.watchdog.waiting("pool()"):
                 client = scenario.client(case.tenant)
-                pool: str | None = await resolved(scenario.adapter.pool_of(client, case))
+                pool: str | None = await scenario.hooks.call(scenario.adapter.pool_of, client, case)
         scenario.state.recorder.pools[self._run.run_id] = pool
         return pool
 
@@ -201,7 +204,7 @@ class CaseHandle:
         send = (await self._wait("act_as()", lambda: resolved(self._offer(actor))))[action]
         try:
             with scenario.acting_as(actor, probe=request.probe):
-                answer = await self._wait(f"the action {action}", lambda: resolved(send()))
+                answer = await self._wait(f"the action {action}", lambda: scenario.hooks.call(send))
             request = replace(
                 request, values=(Value("result", "0", plain(answer, text_or_unread)),)
             )
@@ -231,5 +234,14 @@ class CaseHandle:
             raise UsageError(f"this needs the adapter to have `{hook_outline(hook)}`")
 
     async def _wait(self, what: str, request: Callable[[], Awaitable[Any]]) -> Any:
-        async with self._scenario.watchdog.waiting(f"{what} on {self.workflow_id}"):
-            return await request()
+        scenario = self._scenario
+        is_owners = acting.get() is None and self._run.tenant is not None
+        with scenario.hooks.as_tenant(
+            scenario.tenant(self._run.tenant or "") if is_owners else None
+        ):
+            async with scenario.watchdog.waiting(f"{what} on {self.workflow_id}"):
+                return await request()
+
+    async def _call_hook(self, hook: Callable[..., Any], *args: Any) -> None:
+        with self._scenario.hooks.as_tenant(self.case.tenant):
+            await self._scenario.hooks.call(hook, *args)

@@ -6,8 +6,8 @@ import contextlib
 import dataclasses
 import itertools
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
-from datetime import datetime, timedelta
+from collections.abc import Callable, Collection, Mapping, Sequence
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from types import TracebackType
 from typing import Any, Self
@@ -27,6 +27,7 @@ from tenantkit.runtime.adapters.calling import resolved
 from tenantkit.runtime.adapters.default import DefaultAdapter
 from tenantkit.runtime.adapters.validation import validate
 from tenantkit.runtime.collect import StartedCase
+from tenantkit.runtime.control.client import starting_after
 from tenantkit.runtime.handle import CaseHandle
 from tenantkit.runtime.rerun import Incident, read_incident
 from tenantkit.runtime.scenario import Scenario
@@ -67,9 +68,11 @@ class Harness:
         workflow_cache: int | None = None,
         max_attempts: int = 25,
         timeout: float | None = None,
+        start_time: datetime | None = None,
+        unpatched: Collection[str] = (),
         settings: Settings | None = None,
     ) -> None:
-        """Give an adapter, or else workflows and activities with their options.
+        """Give an adapter; or workflows and activities; or neither, and run workers of your own.
 
         Args:
             nexus_endpoints: The task queue that each Nexus endpoint leads to.
@@ -78,10 +81,10 @@ class Harness:
             workflow_cache: Overrides the workers' cache size. Stopping and crashing need 0.
             max_attempts: How often an activity may fail under a policy that never gives up.
             timeout: The real seconds that a wait may go without progress. Other limits follow.
+            start_time: The virtual time at which the scenario begins. It cannot be in the past.
+            unpatched: The ids for which `workflow.patched` takes the old side.
         """
         if adapter is None:
-            if not workflows:
-                raise UsageError("give the harness an adapter, or workflows=[...]")
             adapter = DefaultAdapter(
                 workflows,
                 activities,
@@ -93,12 +96,21 @@ class Harness:
             raise UsageError("an adapter brings its own workers and client: give it alone")
         else:
             validate(adapter)
+        if isinstance(unpatched, str):
+            raise UsageError(f"`unpatched` is a list of ids, such as [{unpatched!r}]")
+        if start_time and (start_time.tzinfo is None or start_time < datetime.now(UTC)):
+            raise UsageError(
+                "`start_time` needs a time zone, and must lie ahead: the server's clock begins at "
+                "the real time and only moves forward. Pick the same day of a later year."
+            )
         exit_checks.validate_checks(checks or ())
         settings = settings or Settings()
         self.adapter = adapter
         self.settings = dataclasses.replace(settings, timeout=timeout or settings.timeout)
         self._checks = checks
         self._strict = strict
+        self._start_time = start_time
+        self._unpatched = unpatched
         self._max_attempts = max_attempts
         self._workflow_cache = workflow_cache
         self._opened: Scenario | None = None
@@ -118,9 +130,13 @@ class Harness:
             strict=self._strict,
             max_attempts=self._max_attempts,
             workflow_cache=self._workflow_cache,
+            unpatched=self._unpatched,
         )
         try:
             await self._opened.open(self._stack)
+            if self._start_time:
+                await self.settle()
+                await self.advance(max(self._start_time - self.now, timedelta(0)))
             self._setting_defaults = True
             await resolved(self.adapter.stubs(self))  # type: ignore[func-returns-value]
             self._setting_defaults = False
@@ -159,10 +175,7 @@ class Harness:
     @property
     def registered(self) -> set[str]:
         """What the workers have, such as `activity charge` and `Order signal approve`."""
-        workers = self._opened.pool.workers.values() if self._opened else ()
-        flows = [flow for worker in workers for flow in worker.workflows.values() if flow.name]
-        steps = {f"activity {name}" for worker in workers for name in worker.steps if name}
-        return steps | {f"{flow.name} {handler}" for flow in flows for handler in flow.handlers}
+        return self._opened.registered() if self._opened else set()
 
     @property
     def now(self) -> datetime:
@@ -202,7 +215,7 @@ class Harness:
             with scenario.acting_as(owner):
                 try:
                     handle = await scenario.see_through(
-                        self.adapter.start(scenario.client(owner), case)
+                        scenario.hooks.call(self.adapter.start, scenario.client(owner), case)
                     )
                 except Exception as error:
                     started.refusal = error
@@ -214,9 +227,18 @@ class Harness:
         return await CaseHandle._of_case(scenario, handle, started.run, case)
 
     async def start_workflow(
-        self, workflow: Any, /, *args: Any, tenant: str | Tenant | None = None, **options: Any
+        self,
+        workflow: Any,
+        /,
+        *args: Any,
+        tenant: str | Tenant | None = None,
+        last_result: Any = None,
+        **options: Any,
     ) -> CaseHandle:
-        """Start any workflow, given its class, run method or name, and `start_workflow` options."""
+        """Start any workflow, given its class, run method or name, and `start_workflow` options.
+
+        `last_result` is what `workflow.get_last_completion_result()` gives, as in a cron run.
+        """
         scenario = self._scenario
         name = step_name(workflow)
         if name is None:
@@ -231,7 +253,8 @@ class Harness:
         async with scenario.watchdog.waiting(f"the start of {name}"):
             with scenario.acting_as(owner):
                 client = scenario.client(owner)
-                handle = await client.start_workflow(name, args=args, **(defaults | options))
+                with starting_after(last_result):
+                    handle = await client.start_workflow(name, args=args, **(defaults | options))
             return CaseHandle(scenario, handle, await self._run_of(handle, owner), None)
 
     async def execute_workflow(self, workflow: Any, /, *args: Any, **options: Any) -> Any:
@@ -287,9 +310,27 @@ class Harness:
             when=when,
             is_default=self._setting_defaults,
             location=caller(),
+            is_external=external,
         )
         scenario.context.stubs.rules.append(rule)
         return Stub(rule, scenario.state)
+
+    def stub_external(self, workflow_id: str) -> Stub:
+        """Stand in for the workflows whose ids match this glob, when a run signals or cancels one.
+
+        In `kit.calls(workflow_id)`, a signal's `args` begin with its name. A cancellation has none.
+        """
+        rule = StubState(
+            workflow_id,
+            signature=None,
+            tenant=None,
+            when=None,
+            is_default=self._setting_defaults,
+            location=caller(),
+        )
+        rule.is_outside = True
+        self._scenario.context.stubs.rules.append(rule)
+        return Stub(rule, self._scenario.state)
 
     def calls(
         self, step: StepRef | None = None, *, tenant: str | Tenant | None = None
@@ -336,8 +377,10 @@ class Harness:
         for tenant in self.adapter.tenants if provides(self.adapter, "spent") else ():
             with scenario.acting_as(tenant):
                 async with scenario.watchdog.waiting("the adapter's spent()"):
-                    reading = self.adapter.spent(scenario.client(tenant), tenant)
-                    spent[tenant.name] = await resolved(reading)
+                    client = scenario.client(tenant)
+                    spent[tenant.name] = await scenario.hooks.call(
+                        self.adapter.spent, client, tenant
+                    )
         await scenario.poller.refresh()
         active = {s.case.tenant.name for s in self._cases if s.run and not s.run.latest.closed}
         scenario.state.recorder.checkpoints.append(

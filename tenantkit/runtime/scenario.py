@@ -6,7 +6,7 @@ import asyncio
 import hashlib
 import inspect
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import AsyncExitStack, contextmanager
 from pathlib import Path
 from typing import Any
@@ -18,14 +18,16 @@ from tenantkit.model.errors import UsageError, did_you_mean
 from tenantkit.model.tenant import Tenant
 from tenantkit.model.trace import Queue
 from tenantkit.model.verdict import Finding
-from tenantkit.runtime.adapters.calling import enter_world, resolved
+from tenantkit.runtime.adapters.calling import Hooks, resolved
 from tenantkit.runtime.control.plugin import HarnessPlugin
+from tenantkit.runtime.control.redirect import redirecting_clients
 from tenantkit.runtime.hangs.blocked_loop import interrupting_blocked_loop
 from tenantkit.runtime.hangs.explanations import unreached
 from tenantkit.runtime.hangs.updates import Updates
 from tenantkit.runtime.hangs.watchdog import Watchdog
 from tenantkit.runtime.observers.logs import standard_logs, structlog_logs
 from tenantkit.runtime.observers.protocol import observing
+from tenantkit.runtime.servers.base import Server
 from tenantkit.runtime.servers.kinds import SERVERS
 from tenantkit.runtime.state.attempts import Actor, acting
 from tenantkit.runtime.state.runs import LiveRun
@@ -36,6 +38,7 @@ from tenantkit.runtime.timing.survey import Surveyor
 from tenantkit.runtime.workers.context import ScenarioContext
 from tenantkit.runtime.workers.faults import Faults
 from tenantkit.runtime.workers.nexus import Nexus
+from tenantkit.runtime.workers.outside import OutsideWorkflows
 from tenantkit.runtime.workers.pool import WorkerPool
 from tenantkit.runtime.workers.stubs import Stubs
 from tenantkit.settings import Settings
@@ -58,15 +61,20 @@ class Scenario:
         adapter: Adapter,
         settings: Settings,
         *,
-        strict: bool,
-        max_attempts: int,
-        workflow_cache: int | None,
+        strict: bool = False,
+        max_attempts: int = 25,
+        workflow_cache: int | None = None,
+        unpatched: Iterable[str] = (),
+        server: Server | None = None,
     ) -> None:
         self.adapter = adapter
+        self.hooks = Hooks(adapter)
         self.settings = settings
         self.policy = policy_of(adapter)
-        self.server = server = SERVERS[settings.server](settings)
-        self.state = state = ScenarioState(self.policy, server.limits, settings.rerun)
+        self.server = server = server or SERVERS[settings.server](settings)
+        self.state = state = ScenarioState(
+            self.policy, server.limits, settings.rerun, settings.server_limits
+        )
         stubs = Stubs()
         self.pool = WorkerPool(state, server, stubs, self._connect, adapter.external_queues)
         self.context = ScenarioContext(
@@ -77,6 +85,8 @@ class Scenario:
             stubs=stubs,
             faults=Faults(state, settings.seed),
             nexus=Nexus(state, server, self.pool, stubs),
+            outside=OutsideWorkflows(state, server, self.pool, stubs),
+            unpatched=dict.fromkeys(unpatched, False),
             strict=strict,
             max_attempts=max_attempts,
             workflow_cache=workflow_cache,
@@ -94,8 +104,9 @@ class Scenario:
         await server.start(namespaces, adapter.search_attributes)
         if adapter.virtual_clock:
             stack.enter_context(self.state.clock.machine.virtual(self.state.clock.now()))
-        stack.enter_context(interrupting_blocked_loop(self.state))
-        stack.enter_context(observing(self.state, _OBSERVERS))
+        stack.enter_context(self.observing())
+        if adapter.redirect_clients:
+            stack.enter_context(redirecting_clients(self._connect_for_platform))
         folder = tempfile.TemporaryDirectory(prefix="tenantkit-", ignore_cleanup_errors=True)
         stack.callback(folder.cleanup)
         world = AsyncExitStack()
@@ -103,10 +114,11 @@ class Scenario:
         stack.push_async_callback(self.watchdog.stop)
         self.watchdog.start()
         async with self.watchdog.waiting("setting up the world and the workers"):
-            await enter_world(adapter.world(Path(folder.name)), world)
+            await self.hooks.enter_world(Path(folder.name), world)
             for namespace in namespaces:
                 server.clients[namespace] = await self._connect(namespace)
-            self._start_timing()
+            self.start_timing()
+            self.watchdog.start_surveys(self.surveyor, self.updates.watch)
             if self.context.workflow_cache == 0:
                 pool.blackhole = await server.blackhole_client()
             stack.push_async_callback(self._clean_up_server)
@@ -152,6 +164,13 @@ class Scenario:
             queues.append(Queue(namespace=namespace, name=name, region=region))
         return tuple(queues)
 
+    def registered(self) -> set[str]:
+        """What the workers have, such as `activity charge` and `Order signal approve`."""
+        workers = self.pool.workers.values()
+        flows = [flow for worker in workers for flow in worker.workflows.values() if flow.name]
+        steps = {f"activity {name}" for worker in workers for name in worker.steps if name}
+        return steps | {f"{flow.name} {handler}" for flow in flows for handler in flow.handlers}
+
     def step_names(self) -> set[str]:
         """The activities and workflows that the workers have."""
         return self.pool.registered(workflows=False) | self.pool.registered(workflows=True)
@@ -168,7 +187,8 @@ class Scenario:
         """Attribute the client calls made within to this tenant."""
         token = acting.set(Actor(tenant.name if tenant else None, probe=probe))
         try:
-            yield
+            with self.hooks.as_tenant(tenant):
+                yield
         finally:
             acting.reset(token)
 
@@ -192,19 +212,36 @@ class Scenario:
         finally:
             task.cancel()
 
-    def _start_timing(self) -> None:
+    @contextmanager
+    def observing(self) -> Iterator[None]:
+        """Watch what goes on outside Temporal's own calls."""
+        with interrupting_blocked_loop(self.state), observing(self.state, _OBSERVERS):
+            yield
+
+    def start_timing(self) -> None:
+        """Put together what follows the histories and moves time. It needs a client."""
         timekeeper = self.server.timekeeper(self.state)
         self.poller = HistoryPoller(self.context, timekeeper)
         self.surveyor = Surveyor(self.context, self.poller, timekeeper.timeout_margin)
         self.driver = TimeDriver(self.state, self.surveyor, timekeeper)
         self.updates = Updates(self.context, self.surveyor, self.driver)
-        self.watchdog.start_surveys(self.surveyor, self.updates.watch)
 
-    async def _connect(self, namespace: str) -> Client:
-        options = dict(self.adapter.client_options)
-        plugin = HarnessPlugin(self.context, self.finish)
+    async def _connect(self, namespace: str, options: Mapping[str, Any] | None = None) -> Client:
+        options = dict(self.adapter.client_options if options is None else options)
+        plugin = HarnessPlugin(self.context, self.finish, self.watchdog.guard)
         options["plugins"] = [*options.get("plugins", ()), plugin]
         return await self.server.connect(namespace, options)
+
+    async def _connect_for_platform(self, namespace: str, options: Mapping[str, Any]) -> Client:
+        """Production's namespace stands for the test's, unless tenants have their own."""
+        own = {tenant.namespace for tenant in self.adapter.tenants} - {None}
+        if own and namespace not in {*own, self.default_namespace}:
+            raise UsageError(
+                f"the platform connects to the namespace {namespace!r}, which is no tenant's. "
+                f"If it is a shared one, set client_options = {{'namespace': {namespace!r}}}."
+            )
+        with self.pool.connecting():
+            return await self._connect(namespace if own else self.default_namespace, options)
 
     async def _leave_world(self, world: AsyncExitStack) -> None:
         """The watchdog has stopped by now, so the clean-up has a deadline of its own."""

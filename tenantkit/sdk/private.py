@@ -35,6 +35,7 @@ UNFINISHED_HANDLERS = "TMPRL1102"
 REFUSED_TASK = "Error reporting WFT"
 """In the eviction's message, when the server did not take a workflow task's completion."""
 UNKNOWN_ACTIVITY_WARNING = "Cannot find activity to cancel"
+UNREGISTERED_ACTIVITY = "is not registered on this worker"
 STORAGE_REFERENCES = (
     ("messageType", b"temporal.api.sdk.v1.ExternalStorageReference"),
     ("encoding", b"json/external-storage-reference"),
@@ -46,6 +47,7 @@ LOG_FIELDS = frozenset({"temporal_activity", "temporal_workflow", "activity_info
 """What the SDK's loggers add to each line."""
 SYSTEM_ENDPOINT_PREFIX = "__temporal"
 """Of the Nexus endpoints that are built into a server."""
+REPORTS = ("complete_workflow_activation", "complete_activity_task", "record_activity_heartbeat")
 FAILED_TASK_EVICTIONS = (RemoveFromCache.LANG_FAIL, RemoveFromCache.NONDETERMINISM)
 
 RpcCall = Callable[[], Awaitable[Any]]
@@ -149,6 +151,34 @@ def around_rpcs(
         return await around(rpc, req, functools.partial(send, rpc, req, *args, **options))
 
     connection._rpc_call = rpc_call
+
+
+def before_reports(worker: Worker, see: Callable[[Any], None]) -> None:
+    """Show each completion and heartbeat to `see`, as it leaves for the server: past the codec."""
+    bridge: Any = worker._bridge_worker
+
+    def seen(send: Callable[[Any], Any]) -> Callable[[Any], Any]:
+        def see_and_send(report: Any) -> Any:
+            see(report)
+            return send(report)
+
+        return see_and_send
+
+    for name in REPORTS:
+        setattr(bridge, name, seen(getattr(bridge, name)))
+
+
+def withhold_patches(is_withheld: Callable[[str], bool]) -> None:
+    """Have `workflow.patched` say no for these ids, in the instance that is being built."""
+    instance: Any = workflow._Runtime.current()
+    patch = instance.workflow_patch
+
+    def patch_unless_withheld(id: str, *, deprecated: bool, **options: Any) -> Any:
+        if not deprecated and is_withheld(id):
+            return False
+        return patch(id, deprecated=deprecated, **options)
+
+    instance.workflow_patch = patch_unless_withheld
 
 
 def around_pages(

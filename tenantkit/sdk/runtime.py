@@ -5,7 +5,11 @@ from __future__ import annotations
 import os
 from functools import cache
 
+from temporalio.client import Client
 from temporalio.runtime import Runtime, TelemetryConfig
+
+connect = Client.connect
+"""The SDK's own, also while a scenario redirects `Client.connect`."""
 
 
 def quiet_runtime() -> Runtime:

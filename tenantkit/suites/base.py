@@ -62,6 +62,7 @@ def rule(*needs: str, sees: Sequence[Evidence]) -> Callable[[RuleBody], Callable
             tenantkit_settings: Settings,
             request: pytest.FixtureRequest,
         ) -> None:
+            self._take_adapter(request)
             self._test(body.__name__, tenant_harness, tenantkit_settings, request.node)
 
         test.__name__, test.__doc__ = body.__name__, body.__doc__
@@ -109,6 +110,17 @@ class Suite:
         lab.stops_early = True
         self._run(name, lab)
         return lab.verdicts, lab.traces
+
+    def _take_adapter(self, request: pytest.FixtureRequest) -> None:
+        """A fixture called `adapter` stands in for the attribute, for this test alone."""
+        given = inspect.getattr_static(self, "adapter", None)
+        if given is not None and not _is_fixture(given):
+            return
+        try:
+            self.adapter = request.getfixturevalue("adapter")
+        except pytest.FixtureLookupError as error:
+            if error.argname != "adapter":
+                raise
 
     def _lab(self, make: Callable[..., Harness], settings: Settings) -> Lab:
         make = functools.partial(make, max_attempts=self.max_attempts)
@@ -201,9 +213,13 @@ class Suite:
             ) from None
 
     def _check_defects(
-        self, tenant_harness: Callable[..., Harness], tenantkit_settings: Settings
+        self,
+        tenant_harness: Callable[..., Harness],
+        tenantkit_settings: Settings,
+        request: pytest.FixtureRequest,
     ) -> None:
         """Each known defect still shows in some rule. If this fails, remove its entry."""
+        self._take_adapter(request)
         settings = tenantkit_settings
         gone = self._defects(settings)
         if not gone:
@@ -241,7 +257,9 @@ class Suite:
     def _validate(self, name: str, *, excused: bool = False) -> Mapping[str, str]:
         """Raise with every problem of the adapter and the suite, or give the excused parts."""
         if not hasattr(self, "adapter"):
-            raise UsageError(f"{type(self).__name__} needs `adapter = YourAdapter()`")
+            raise UsageError(
+                f"{type(self).__name__} needs `adapter = YourAdapter()`, or a fixture `adapter`"
+            )
         lacking = (
             unmet(self.adapter, self._needs(name)) if isinstance(self.adapter, Adapter) else {}
         )
@@ -269,6 +287,13 @@ class Suite:
             if isinstance(listed, Sequence)
             else []
         )
+        if isinstance(self.adapter, Adapter) and not listed:
+            yield "`tenants` must be a list of Tenant, such as [Tenant('acme'), Tenant('globex')]"
         for defect in self.known_defects:
             yield from problems_of(defect, self.rule_names(), tenants)
         yield from misspelt_settings(type(self))
+
+
+def _is_fixture(attribute: object) -> bool:
+    """pytest 8.4 made fixtures objects. Before it, they were marked functions."""
+    return inspect.isfunction(attribute) or type(attribute).__module__.startswith("_pytest.")

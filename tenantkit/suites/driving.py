@@ -13,7 +13,6 @@ from temporalio.service import RPCError, RPCStatusCode
 from tenantkit.adapter import Adapter, StepRef, as_step, provides
 from tenantkit.checks.steps import is_step
 from tenantkit.model.tenant import Tenant
-from tenantkit.runtime.adapters.calling import resolved
 from tenantkit.runtime.handle import CaseHandle
 from tenantkit.runtime.harness import Harness
 from tenantkit.runtime.workers.stubs import Stub
@@ -66,7 +65,7 @@ class CaseDriver:
         await kit.settle()
         try:
             if (await run.handle.describe()).status == WorkflowExecutionStatus.RUNNING:
-                await resolved(kit.adapter.finish(run))
+                await run._call_hook(kit.adapter.finish, run)
         except RPCError as error:
             if error.status != RPCStatusCode.NOT_FOUND:
                 raise
@@ -125,7 +124,7 @@ class CaseDriver:
             return
         scenario = kit._scenario
         async with scenario.watchdog.waiting("the adapter's `recovery.reconcile`"):
-            await resolved(self.adapter.recovery.reconcile(kit))
+            await scenario.hooks.call(self.adapter.recovery.reconcile, kit)
         await kit.settle()
         recorder = scenario.state.recorder
         for run_id in recorder.stalled | recorder.given_up:

@@ -65,6 +65,8 @@ class IsolationSuite(Suite):
                 await lab.run_case(kit, first)
                 kit.inject(Fault("fail-for-good", step, tenant=second.name))
                 await lab.run_case(kit, second)
+            # Where steps carry only ids, its canary shows only once a case has gone through.
+            await lab.run_case(kit, second)
 
     @rule("tenant_of", sees=[TWO_TENANTS])
     async def test_identity_survives_every_hop(self, lab: Lab) -> None:

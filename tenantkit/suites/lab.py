@@ -26,6 +26,7 @@ __tracebackhide__ = True
 
 T = TypeVar("T")
 _PLENTY = 10_000
+_MOST_KEPT = 200
 _kept: dict[Hashable, tuple[Lab, Any]] = {}
 
 
@@ -169,6 +170,9 @@ class Lab(CaseDriver):
         # The lab keeps the adapter and the checks alive, so that their ids are never another's.
         key = (id(self.adapter), settings, options, tuple(map(id, self._extra_checks)), key)
         if key not in _kept:
+            # An adapter that is a fixture is new in each test, and old ones are of no more use.
+            for old in list(_kept)[:-_MOST_KEPT]:
+                del _kept[old]
             own, result = self.fresh(), None
             with contextlib.suppress(RuleEnded):
                 result = await work(own)

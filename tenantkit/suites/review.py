@@ -90,7 +90,7 @@ class ReviewSuite(Suite):
             run = await _open(lab, kit)
             await kit.advance((self._reviews.deadline or _LONG_SILENCE) / 2)
             if provides(self.adapter, "comment"):
-                await resolved(kit.adapter.comment(kit.client(run.case.tenant), run.case))
+                await run._call_hook(kit.adapter.comment, kit.client(run.case.tenant), run.case)
             await run.decide(True, tenant=lab.tenants[1])
             await self._wait_out(kit)
 

@@ -18,7 +18,7 @@ from tenantkit.coverage.transitions import BEGINNINGS, ENDINGS
 from tenantkit.model.fault import Fault
 from tenantkit.model.tenant import Tenant
 from tenantkit.model.trace import Call, Trace
-from tenantkit.runtime.adapters.calling import PROGRAMMING_ERRORS, resolved
+from tenantkit.runtime.adapters.calling import PROGRAMMING_ERRORS
 from tenantkit.runtime.handle import CaseHandle
 from tenantkit.runtime.harness import Harness
 from tenantkit.runtime.state.attempts import acting
@@ -151,7 +151,7 @@ class Walk:
 
     async def _finish(self, run: CaseHandle) -> None:
         try:
-            await resolved(self._kit.adapter.finish(run))
+            await run._call_hook(self._kit.adapter.finish, run)
         except PROGRAMMING_ERRORS:
             raise
         except Exception:

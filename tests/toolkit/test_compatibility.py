@@ -64,6 +64,12 @@ def test_a_policy_of_version_1_opens_whole():
     assert list(policy.shared) == ["Semaphore"]
 
 
+def test_a_policy_of_version_2_opens_whole():
+    [tenant] = read_policy(STORED / "policy-2.toml").tenants
+
+    assert tenant == tenantkit.Tenant("north", ids=[1], parent=tenantkit.Tenant("big", ids=[100]))
+
+
 def test_a_graph_of_version_1_opens_whole():
     assert "geocode" in repr(read_graph(STORED / "graph-1.toml"))
 

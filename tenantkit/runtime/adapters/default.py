@@ -18,7 +18,7 @@ _THREADS = 100
 
 
 class DefaultAdapter(Adapter):
-    """One worker on one queue, and no tenants."""
+    """No tenants, and one worker on one queue unless the test brings its own."""
 
     def __init__(
         self,
@@ -28,6 +28,7 @@ class DefaultAdapter(Adapter):
         worker_options: Mapping[str, Any],
         nexus_endpoints: Mapping[str, str],
     ) -> None:
+        self._has_work = bool(workflows or activities or worker_options)
         self.nexus_endpoints = nexus_endpoints
         self.client_options = client_options
         self.options: dict[str, Any] = {
@@ -45,5 +46,6 @@ class DefaultAdapter(Adapter):
         finally:
             self._threads.shutdown(wait=False)
 
-    def workers(self, client: Client) -> Worker:
-        return Worker(client, **{"activity_executor": self._threads, **self.options})
+    def workers(self, client: Client) -> list[Worker]:
+        options = {"activity_executor": self._threads, **self.options}
+        return [Worker(client, **options)] if self._has_work else []

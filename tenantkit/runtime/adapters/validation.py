@@ -7,14 +7,13 @@ import inspect
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 
-from temporalio.client import Client
-
 from tenantkit.adapter import Adapter, Budget, Concurrency, Recovery, Reviews, provides
 from tenantkit.checks.residency import UNSERVED_REGION
 from tenantkit.model.errors import UsageError
 from tenantkit.model.locator import Locator
 from tenantkit.model.tenant import Tenant
 from tenantkit.sdk.definitions import step_name
+from tenantkit.sdk.runtime import connect
 
 _PARTS = [name for name in vars(Adapter) if not name.startswith("_")]
 _HOOKS = [name for name in _PARTS if inspect.isfunction(getattr(Adapter, name))]
@@ -50,7 +49,7 @@ def _is_target(value: object) -> bool:
 
 def _tenant_problems(adapter: Adapter) -> Iterator[str]:
     tenants = adapter.tenants
-    if not _is_list(tenants) or not tenants or not all(isinstance(t, Tenant) for t in tenants):
+    if not _is_list(tenants) or not all(isinstance(t, Tenant) for t in tenants):
         yield "`tenants` must be a list of Tenant, such as [Tenant('acme'), Tenant('globex')]"
         return
     for tenant in tenants:
@@ -60,12 +59,16 @@ def _tenant_problems(adapter: Adapter) -> Iterator[str]:
         known = tenant.region in adapter.regions or provides(adapter, "region_of")
         if tenant.region and adapter.regions and not known and tenant.region != UNSERVED_REGION:
             yield f"{tenant.name}'s region {tenant.region!r} is not a key of `regions`"
-    ids = Counter(i for tenant in tenants for i in {str(i) for i in (tenant.name, *tenant.ids)})
+        if not isinstance(tenant.parent, Tenant | None):
+            yield f"{tenant.name}'s `parent` must be a Tenant, such as Tenant({tenant.parent!r})"
+            return
+    everyone = [*tenants, *{parent for tenant in tenants for parent in tenant.ancestors}]
+    ids = Counter(i for tenant in everyone for i in {str(i) for i in (tenant.name, *tenant.ids)})
     yield from (f"{i!r} identifies {count} tenants" for i, count in ids.items() if count > 1)
 
 
 def _hook_problems(adapter: Adapter) -> Iterator[str]:
-    for hook in ("workers", "start"):
+    for hook in ("workers", "start") if adapter.tenants else ("workers",):
         if not provides(adapter, hook):
             yield f"add `{hook_outline(hook)}`"
     for hook in _HOOKS:
@@ -107,7 +110,7 @@ def _setting_problems(adapter: Adapter) -> Iterator[str]:
     endpoints = adapter.nexus_endpoints
     if not isinstance(endpoints, Mapping) or not all(map(_is_target, endpoints.values())):
         yield "`nexus_endpoints` must map each name to a task queue, or to (namespace, task queue)"
-    allowed = set(inspect.signature(Client.connect).parameters) - {"target_host", "runtime"}
+    allowed = set(inspect.signature(connect).parameters) - {"target_host", "runtime"}
     if not isinstance(adapter.client_options, Mapping):
         yield "`client_options` must be a dict of arguments for Client.connect"
     elif unknown := sorted(set(adapter.client_options) - allowed):

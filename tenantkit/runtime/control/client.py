@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
@@ -25,6 +26,7 @@ from temporalio.client import (
 
 from tenantkit.runtime.state.attempts import current_attempt
 from tenantkit.runtime.state.runs import LiveRun
+from tenantkit.runtime.state.scenario_state import ScenarioState
 from tenantkit.runtime.workers.context import ScenarioContext
 from tenantkit.runtime.workers.holds import awaiting_workflow
 from tenantkit.sdk.private import RpcCall, around_pages
@@ -33,6 +35,25 @@ __tracebackhide__ = True
 
 given_headers: ContextVar[dict[str, Payload] | None] = ContextVar("tenantkit_headers", default=None)
 """Headers for client calls to carry, which the SDK lets only an interceptor set."""
+_last_result: ContextVar[Any] = ContextVar("tenantkit_last_result", default=None)
+
+
+@contextmanager
+def starting_after(last_result: Any) -> Iterator[None]:
+    """Within, a workflow starts as if an earlier run had completed with this result."""
+    token = _last_result.set(last_result)
+    try:
+        yield
+    finally:
+        _last_result.reset(token)
+
+
+async def with_last_result(state: ScenarioState, name: str, request: Any, call: RpcCall) -> Any:
+    """The request has a field for it, which schedules use and the SDK's client does not offer."""
+    if name == "start_workflow_execution" and (result := _last_result.get()) is not None:
+        converter = state.converter(request.namespace, request.workflow_id)
+        request.last_completion_result.payloads.extend(await converter.encode([result]))
+    return await call()
 
 
 class ClientControl(OutboundInterceptor):

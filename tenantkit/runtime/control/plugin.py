@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import warnings
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable
 from datetime import timedelta
 from typing import Any
 
@@ -20,7 +21,7 @@ from temporalio.worker import (
 from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner
 
 from tenantkit.runtime.control.activity import ActivityControl
-from tenantkit.runtime.control.client import ClientControl
+from tenantkit.runtime.control.client import ClientControl, with_last_result
 from tenantkit.runtime.control.workflow import ControlledInstance
 from tenantkit.runtime.observers.plugin import ObservingPlugin
 from tenantkit.runtime.observers.runners import Create
@@ -29,8 +30,7 @@ from tenantkit.runtime.workers.catch_all import any_activity, any_workflow
 from tenantkit.runtime.workers.context import ScenarioContext
 from tenantkit.runtime.workers.worker import WorkerState, current_worker
 from tenantkit.sdk.compat import working_cache_size
-from tenantkit.sdk.definitions import Signature, signature_of
-from tenantkit.sdk.private import UNKNOWN_ACTIVITY_WARNING, around_rpcs
+from tenantkit.sdk.private import UNKNOWN_ACTIVITY_WARNING, RpcCall, around_rpcs
 
 # A workflow defined in a test file brings the file's imports into the sandbox with it.
 _TEST_TOOLS = ("tenantkit", "pytest", "_pytest", "pytest_asyncio", "hypothesis", "coverage")
@@ -40,11 +40,15 @@ class HarnessPlugin(ObservingPlugin):
     """Observes, and adds stubs, faults, catch-alls and the server's workarounds."""
 
     def __init__(
-        self, context: ScenarioContext, finish: Callable[[LiveRun], Awaitable[None]]
+        self,
+        context: ScenarioContext,
+        finish: Callable[[LiveRun], Awaitable[None]],
+        guard: Callable[[str, Any, RpcCall], Awaitable[Any]],
     ) -> None:
         super().__init__(context.state)
         self._context = context
         self._finish = finish
+        self._guard = guard
 
     def control_activity(self, next: ActivityInboundInterceptor) -> ActivityInboundInterceptor:
         return ActivityControl(next, self._context)
@@ -65,20 +69,15 @@ class HarnessPlugin(ObservingPlugin):
     ) -> ServiceClient:
         service = await super().connect_service_client(config, next)
         around_rpcs(service, self._context.workarounds.rpc)
+        around_rpcs(service, functools.partial(with_last_result, self._context.state))
+        around_rpcs(service, self._guard)
         return service
 
     def configure_worker(self, config: WorkerConfig) -> WorkerConfig:
         context = self._context
         activities, workflows = list(config["activities"]), list(config["workflows"])
         config["workflow_runner"] = _with_test_tools(config["workflow_runner"])
-        worker = WorkerState(
-            identity=context.pool.new_identity(),
-            namespace=config["client"].namespace,
-            queue=config["task_queue"],
-            config=dict(config),
-            steps=_signatures(activities),
-            workflows=_signatures(workflows),
-        )
+        worker = WorkerState.of(config, context.pool.new_identity())
         context.pool.workers[worker.identity] = worker
         config["identity"] = worker.identity
         config["task_queue"] = context.pool.actual_queue(worker.queue)
@@ -99,11 +98,12 @@ class HarnessPlugin(ObservingPlugin):
         known = pool.state_of(worker)
         assert known is not None
         known.sdk = worker
+        pool.note_started(worker)
         current_worker.set(known)
         # At shutdown the SDK warns of attempts that the harness left unanswered on purpose.
         warnings.filterwarnings("ignore", UNKNOWN_ACTIVITY_WARNING, UserWarning)
         try:
-            await next(worker)
+            await super().run_worker(worker, next)
         finally:
             pool.note_stopped(known)
 
@@ -114,7 +114,3 @@ def _with_test_tools(runner: WorkflowRunner) -> WorkflowRunner:
         return runner
     restrictions = runner.restrictions.with_passthrough_modules(*_TEST_TOOLS)
     return dataclasses.replace(runner, restrictions=restrictions)
-
-
-def _signatures(registered: Iterable[object]) -> dict[str | None, Signature]:
-    return {found.name: found for found in map(signature_of, registered) if found}

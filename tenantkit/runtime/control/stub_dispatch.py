@@ -6,7 +6,7 @@ import asyncio
 import dataclasses
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
 from typing import Any
@@ -55,11 +55,11 @@ class StubDispatcher:
 
     async def answer(self, input: ExecuteActivityInput) -> Any:
         """The attempt's result, after any holding and taking of time."""
-        call = self._attempt.call
+        call, is_unregistered = self._attempt.call, input.fn is any_activity
         rules = self._matching_rules()
         waits = any(rule.holding == "before" or rule.duration for rule in rules)
         for rule in rules:
-            rule.used = True
+            rule.calls += 1
             await self._hold(rule, "before")
             if rule.duration is not None:
                 await self.wait(until=self._state.clock.now() + rule.duration)
@@ -67,7 +67,8 @@ class StubDispatcher:
         latest = self._matching_rules() + rules if waits else rules
         stub = next((rule for rule in latest if rule.answers), None)
         if stub is not None:
-            stub.used, self.stubbed_at = True, stub.location
+            stub.calls += stub not in rules
+            self.stubbed_at = stub.location
         answer = stub.next_answer(call.tenant) if stub else self._without_stub(input)
         if answer.kind != "real":
             self.failed_on_purpose = answer.kind == "raises" and not answer.is_last
@@ -82,6 +83,10 @@ class StubDispatcher:
             raise
         if stub is not None and answer.kind != "real":
             self._check_result(result, stub)
+        if stub is not None and is_unregistered and not stub.is_external:
+            self._warn_if_hidden(stub)
+        if answer.kind == "real" and not self._attempt.has_heartbeat:
+            self._warn_if_kept_alive(rules)
         for rule in rules:
             await self._hold(rule, "after")
         return result
@@ -157,6 +162,38 @@ class StubDispatcher:
                     likely="make the stub's result fit the declared return type",
                 )
             )
+
+    def _warn_if_hidden(self, stub: StubState) -> None:
+        """Only on a queue of the workers here: the harness knows nothing of another's."""
+        call, workers = self._attempt.call, list(self._context.pool.workers.values())
+        here = [w for w in workers if w.queue == call.task_queue and not w.is_stand_in]
+        if call.kind != "child" and here and not any(call.name in w.steps for w in here):
+            message = f"no worker on {call.task_queue} has {call.name}, and its stub hides that"
+            likely = "register it, or stub it with external=True if another process has it"
+            self._warn("stub/hides-unregistered", message, likely, stub)
+
+    def _warn_if_kept_alive(self, rules: Sequence[StubState]) -> None:
+        call, limit = self._attempt.call, activity.info().heartbeat_timeout
+        for rule in rules:
+            if limit and rule.duration and rule.duration > limit:
+                message = (
+                    f"{call.name} never sends a heartbeat, so in production it would time out "
+                    f"after {limit}; only its stub kept it alive for {rule.duration}"
+                )
+                likely = "call activity.heartbeat() as it works, or drop its heartbeat_timeout"
+                self._warn("stub/hides-no-heartbeat", message, likely, rule)
+
+    def _warn(self, code: str, message: str, likely: str, stub: StubState) -> None:
+        finding = Finding(
+            code,
+            message,
+            severity="warning",
+            places=(self._place(),),
+            location=stub.location,
+            likely=likely,
+            step=stub.name,
+        )
+        self._state.recorder.warnings.append(finding)
 
     async def _hold(self, rule: StubState, when: str) -> None:
         if rule.holding == when:

@@ -25,6 +25,7 @@ from tenantkit.runtime.servers.base import DroppedTask, TaskCheck
 from tenantkit.runtime.state.diagnostics import stalled_task, unregistered
 from tenantkit.runtime.workers.catch_all import CHILD_QUEUE, any_workflow, is_catch_all
 from tenantkit.runtime.workers.context import ScenarioContext
+from tenantkit.runtime.workers.outside import OutsideWorkflow
 from tenantkit.runtime.workers.worker import WorkerState
 from tenantkit.sdk.private import (
     DEADLOCK,
@@ -37,6 +38,7 @@ from tenantkit.sdk.private import (
     is_live,
     start_in,
     variants,
+    withhold_patches,
     workflow_definition,
 )
 
@@ -71,6 +73,10 @@ class ControlledInstance:
         self._commands: list[str] = []
         self._failure: Failure | None = None
         self._stand_in = self._prepare_stand_in()
+        if context.unpatched:
+            withholding: Any = self._withhold_patches
+            classes = [*details.interceptor_classes, withholding]
+            details = dataclasses.replace(details, interceptor_classes=classes)
         self._inner: Any = create(details)
         context.pool.cached.add(self)
 
@@ -94,6 +100,7 @@ class ControlledInstance:
                 self._context.pool.cached.discard(self)
                 return completion
             if start := start_in(activation):
+                self._context.workarounds.complete_start(self._run, start)
                 self._choose_code(start.arguments)
             if is_live(activation):
                 return self._activate_live(activation)
@@ -102,11 +109,23 @@ class ControlledInstance:
             self._is_active = False
             self._stalled = time.perf_counter() - self._began > _LONGEST_PAUSE_SECONDS
 
+    def _withhold_patches(self, next_interceptor: Any) -> Any:
+        """Poses as an interceptor class, which is the one hook that runs inside the instance."""
+        unpatched = self._context.unpatched
+
+        def is_withheld(patch: str) -> bool:
+            if patch in unpatched:
+                unpatched[patch] = True
+            return patch in unpatched
+
+        withhold_patches(is_withheld)
+        return next_interceptor
+
     def _prepare_stand_in(self) -> Any:
         """Only the first activation says if it is wanted, but only this thread can make one."""
         run = self._run
         may_be_stubbed = self._details.info.parent and self._context.stubs.named(run.workflow_type)
-        if not (run.stubbed or may_be_stubbed):
+        if not (run.stubbed or may_be_stubbed) or self._details.defn.cls is OutsideWorkflow:
             return None
         defn = workflow_definition(any_workflow(versioned=self._worker.version is not None))
         details = dataclasses.replace(self._details, defn=defn, interceptor_classes=[])
@@ -183,6 +202,7 @@ class ControlledInstance:
         wanted = (
             self._context.workarounds.check_task(self._run, completion, can_wait=can_wait),
             self._context.nexus.check_task(self._run, completion),
+            self._context.outside.check_task(self._run, completion),
         )
         checks = [check for check in wanted if check is not None]
         if not checks:

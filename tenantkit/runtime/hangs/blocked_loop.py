@@ -1,18 +1,21 @@
-"""A last resort for code that blocks the event loop, and the watchdog with it."""
+"""Code that blocks the event loop, and the watchdog with it."""
 
 from __future__ import annotations
 
+import asyncio
 import signal
 import threading
 import traceback
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from types import FrameType
+from typing import Any
 
-from tenantkit.model.verdict import Finding
+from tenantkit.model.verdict import Finding, Place
 from tenantkit.runtime.state.diagnostics import users_frames
 from tenantkit.runtime.state.scenario_state import ScenarioState
 from tenantkit.runtime.state.shared import shared
+from tenantkit.runtime.state.threads import thread_stacks
 
 _LIKELY = "blocking work in an async activity or test: await it, or use a thread"
 _interruptions: list[Callable[[FrameType | None], None]] = []
@@ -20,11 +23,12 @@ _interruptions: list[Callable[[FrameType | None], None]] = []
 
 @contextmanager
 def interrupting_blocked_loop(state: ScenarioState, likely: str = _LIKELY) -> Iterator[None]:
-    """Raise inside whatever has blocked the loop for the timeout. Only a signal can do that."""
-    main = threading.main_thread()
-    if threading.current_thread() is not main or not hasattr(signal, "pthread_kill"):
-        yield
-        return
+    """Warn of an activity that blocks the loop, and raise inside whatever does for the timeout.
+
+    Only a signal can do the latter, so it needs the main thread.
+    """
+    own = threading.get_ident()
+    can_interrupt = own == threading.main_thread().ident and hasattr(signal, "pthread_kill")
     loop, timeout, finished = state.alarm.loop, state.limits.timeout, threading.Event()
 
     def interrupt(frame: FrameType | None) -> None:
@@ -46,14 +50,18 @@ def interrupting_blocked_loop(state: ScenarioState, likely: str = _LIKELY) -> It
         while not finished.wait(min(timeout / 4, 0.5)):
             answered, asked = threading.Event(), state.stopwatch.read()
             state.alarm.soon(answered.set)
+            suspect = None if answered.wait(0.05) else asyncio.current_task(loop)
             # A fixture's loop stands still between tests, which is no fault.
             while loop.is_running() and not answered.wait(0.05) and not finished.is_set():
-                if state.stopwatch.since(asked) > timeout and main.ident:
+                if suspect and state.stopwatch.since(asked) > state.limits.grace:
+                    _warn_if_activity(state, suspect, own)
+                    suspect = None
+                if state.stopwatch.since(asked) > timeout and can_interrupt:
                     _interruptions[:] = [interrupt]
-                    signal.pthread_kill(main.ident, signal.SIGUSR2)
+                    signal.pthread_kill(own, signal.SIGUSR2)
                     break
 
-    with _handling_the_signal():
+    with _handling_the_signal() if can_interrupt else nullcontext():
         thread = threading.Thread(target=watch, name="tenantkit-blocked-loop", daemon=True)
         thread.start()
         try:
@@ -61,6 +69,24 @@ def interrupting_blocked_loop(state: ScenarioState, likely: str = _LIKELY) -> It
         finally:
             finished.set()
             thread.join()
+
+
+def _warn_if_activity(state: ScenarioState, task: asyncio.Task[Any], thread: int) -> None:
+    stack = traceback.StackSummary.extract(reversed(thread_stacks().get(thread, [])))
+    if asyncio.current_task(state.alarm.loop) is not task:
+        return
+    for call in (a.call for a in state.attempts.live() if a.task is task and not a.call.stubbed):
+        finding = Finding(
+            "activity/blocks-loop",
+            f"the async activity {call.name} blocked the event loop for over "
+            f"{state.limits.grace:g} seconds, and with it all else on its worker",
+            severity="warning",
+            places=(Place("found", call.workflow_id, call.run_id, None, call.name),),
+            location=users_frames("".join(stack.format()))[0],
+            likely="await the work, or make the activity a plain function, which runs in a thread",
+            step=call.name,
+        )
+        state.recorder.warnings.append(finding)
 
 
 @shared

@@ -10,15 +10,24 @@ from typing import Any
 
 from tenantkit.runtime.hangs.explanations import overdue
 from tenantkit.runtime.servers.base import is_unanswered
+from tenantkit.runtime.state.attempts import current_attempt
+from tenantkit.runtime.state.background import runs_a_test
 from tenantkit.runtime.timing.idle import Outlook, assess
 from tenantkit.runtime.timing.survey import Surveyor
 from tenantkit.runtime.workers.context import ScenarioContext
+from tenantkit.sdk.private import STACK_QUERY, RpcCall
 
 __tracebackhide__ = True
 
 _TICK_SECONDS = 0.1
 _QUIET_SECONDS = 0.25
 _SURVEY_SECONDS = 2.0
+_AWAITS_A_WORKFLOW = {
+    "query_workflow": "a query",
+    "update_workflow_execution": "an update",
+    "poll_workflow_execution_update": "an update",
+    "execute_multi_operation": "an update-with-start",
+}
 
 
 @dataclass(eq=False)
@@ -36,10 +45,11 @@ class Watchdog:
     def __init__(self, context: ScenarioContext) -> None:
         self.delivered = False
         """Whether the test has been told of the problem."""
+        self.minds_test: Callable[[], bool] = lambda: True
+        """Whether the test has a deadline now, outside its waits."""
         self._context = context
         self._state = context.state
         self._alarm = context.state.alarm
-        self._owner = asyncio.current_task()
         self._surveyor: Surveyor | None = None
         self._waits: list[_Wait] = []
         self._cancelled: set[asyncio.Task[Any]] = set()
@@ -77,6 +87,7 @@ class Watchdog:
         self._alarm.require_own_loop()
         task, progress = asyncio.current_task(), self._state.progress
         assert task is not None
+        self._adopt(task)
         self._raise_problem()
         now = self._state.stopwatch.read()
         self._waits.append(wait := _Wait(task, what, now, progress.jumps, progress.workflow_tasks))
@@ -95,6 +106,24 @@ class Watchdog:
             self._waits.remove(wait)
             self._last_event = (progress.events, self._state.stopwatch.read())
         self._raise_problem()
+
+    async def guard(self, name: str, request: Any, call: RpcCall) -> Any:
+        """Make a client's call. One that waits on a workflow's answer is a wait like any other."""
+        alarm, task = self._alarm, asyncio.current_task()
+        is_ours = getattr(getattr(request, "query", None), "query_type", "") == STACK_QUERY
+        if is_ours or current_attempt() or asyncio.get_running_loop() is not alarm.loop:
+            return await call()
+        self._adopt(task)
+        if name not in _AWAITS_A_WORKFLOW:
+            return await call()
+        async with self.waiting(_AWAITS_A_WORKFLOW[name]):
+            return await call()
+
+    def _adopt(self, task: asyncio.Task[Any] | None) -> None:
+        """A fixture's task has ended by the time that its test runs."""
+        owner = self._alarm.owner
+        if task and (owner is None or owner.done()) and runs_a_test(task):
+            self._alarm.owner = task
 
     def _interrupted(self) -> BaseException | None:
         """The problem, if the current task's cancellation came from here."""
@@ -136,8 +165,8 @@ class Watchdog:
             elif alarm.problem is None:
                 await self._guarded(self._check_limits)
         self._cancelled = {wait.task for wait in self._waits}
-        if self._owner is not None and not self._cancelled and not self.delivered:
-            self._cancelled.add(self._owner)
+        if alarm.owner is not None and not self._cancelled and not self.delivered:
+            self._cancelled.add(alarm.owner)
         for task in self._cancelled:
             task.cancel()
 
@@ -174,9 +203,10 @@ class Watchdog:
             if limit := self._exceeded(wait, now):
                 await self._give_up(wait.what, limit, wait.task)
                 return
-        if self._owner and not self._waits and now - self._last_event[1] > state.limits.timeout:
+        owner, is_silent = self._alarm.owner, now - self._last_event[1] > state.limits.timeout
+        if owner and not owner.done() and not self._waits and is_silent and self.minds_test():
             limit = f"{state.limits.timeout:g} real seconds without progress"
-            await self._give_up("the test", limit, self._owner)
+            await self._give_up("the test", limit, owner)
 
     def _exceeded(self, wait: _Wait, now: float) -> str | None:
         """The limit that a wait has used up, in words."""

@@ -112,6 +112,7 @@ class AttemptObserver(_Observer):
         )
         attempt = Attempt(
             call=call,
+            token=info.task_token,
             threaded=input.executor is not None,
             values=values,
             task=asyncio.current_task(),
@@ -155,5 +156,6 @@ class _Heartbeats(ActivityOutboundInterceptor):
 
     def heartbeat(self, *details: Any) -> None:
         self.attempt.values += [Value("heartbeat", str(i), plain(d)) for i, d in enumerate(details)]
+        self.attempt.has_heartbeat = True
         self.attempt.deadline = deadline_of(self.info(), self._state.clock.now())
         self.next.heartbeat(*details)

@@ -26,8 +26,10 @@ from temporalio.converter import WorkflowSerializationContext
 from tenantkit.histories.plain import plain
 from tenantkit.model.history import Value
 from tenantkit.model.trace import Message
+from tenantkit.runtime.observers.sizes import check_request
 from tenantkit.runtime.observers.values import argument_values, failure_values
 from tenantkit.runtime.state.attempts import Actor, acting
+from tenantkit.runtime.state.diagnostics import caller
 from tenantkit.runtime.state.requests import Request
 from tenantkit.runtime.state.scenario_state import ScenarioState
 from tenantkit.sdk.private import STACK_QUERY, RpcCall
@@ -102,6 +104,7 @@ class ClientObserver(OutboundInterceptor):
         message = await self._message("start", start.workflow, start.id, start.args, start.headers)
         # The worker may see the run before the server's answer gets back here.
         self._state.runs.starters[self._namespace, start.id] = message.tenant
+        self._state.runs.start_lines[self._namespace, start.id] = caller()
         return message
 
     async def _message(
@@ -157,7 +160,8 @@ class ClientObserver(OutboundInterceptor):
 
 
 async def observe_rpc(state: ScenarioState, name: str, body: Any, call: RpcCall) -> Any:
-    """Note the wait for an update's result, which no interceptor sees."""
+    """Measure a request, and note the wait for an update's result, which no interceptor sees."""
+    check_request(state, name, body)
     if name != "poll_workflow_execution_update":
         return await call()
     update_id = body.update_ref.update_id

@@ -5,17 +5,19 @@ from __future__ import annotations
 import functools
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AbstractAsyncContextManager
-from typing import Any
+from typing import Any, cast
 
-from temporalio import client, worker
+from temporalio import activity, client, worker
 from temporalio.service import ConnectConfig, ServiceClient
 
 from tenantkit.runtime.observers.activity import AttemptObserver, WorkObserver
 from tenantkit.runtime.observers.client import ClientObserver, observe_rpc
 from tenantkit.runtime.observers.runners import Create, wrapped
+from tenantkit.runtime.observers.sizes import check_report
 from tenantkit.runtime.observers.workflow import ObservedInstance
 from tenantkit.runtime.state.scenario_state import ScenarioState
-from tenantkit.sdk.private import around_rpcs
+from tenantkit.sdk.compat import active_config
+from tenantkit.sdk.private import around_rpcs, before_reports
 
 
 class ObservingPlugin(client.Plugin, worker.Plugin):
@@ -24,8 +26,14 @@ class ObservingPlugin(client.Plugin, worker.Plugin):
     By itself it changes nothing. The harness's plugin adds control through the `control_` methods.
     """
 
-    def __init__(self, state: ScenarioState) -> None:
+    def __init__(self, state: ScenarioState | None) -> None:
         self._state = state
+
+    def state_for(
+        self, connection: client.ClientConfig, run_id: str = "", origin: str = ""
+    ) -> ScenarioState | None:
+        """Where to record a call of this client, or work on a run. None leaves it unobserved."""
+        return self._state
 
     def control_activity(
         self, next: worker.ActivityInboundInterceptor
@@ -44,34 +52,50 @@ class ObservingPlugin(client.Plugin, worker.Plugin):
         return create
 
     def configure_client(self, config: client.ClientConfig) -> client.ClientConfig:
-        state, namespace = self._state, config["namespace"]
-        state.converters.setdefault(namespace, config["data_converter"])
-        outermost = _Outermost(
-            lambda next: AttemptObserver(
-                self.control_activity(WorkObserver(next, state, namespace)), state, namespace
-            )
-        )
-        innermost = _Innermost(
-            lambda next: self.control_client(ClientObserver(next, state, namespace), namespace)
-        )
-        config["interceptors"] = [outermost, *filter(is_users, config["interceptors"]), innermost]
+        namespace = config["namespace"]
+        if self._state:
+            self._state.converters.setdefault(namespace, config["data_converter"])
+
+        def around_activity(next: worker.ActivityInboundInterceptor) -> Any:
+            state = self.state_for(config, activity.info().workflow_run_id or "")
+            if state is None:
+                return next
+            work = self.control_activity(WorkObserver(next, state, namespace))
+            return AttemptObserver(work, state, namespace)
+
+        def around_call(next: client.OutboundInterceptor) -> client.OutboundInterceptor:
+            state = self.state_for(config)
+            if state is None:
+                return next
+            return self.control_client(ClientObserver(next, state, namespace), namespace)
+
+        own = filter(is_users, config["interceptors"])
+        config["interceptors"] = [_Outermost(around_activity), *own, _Innermost(around_call)]
         return config
 
     async def connect_service_client(
         self, config: ConnectConfig, next: Callable[[ConnectConfig], Awaitable[ServiceClient]]
     ) -> ServiceClient:
         service = await next(config)
-        around_rpcs(service, functools.partial(observe_rpc, self._state))
+        if self._state:
+            around_rpcs(service, functools.partial(observe_rpc, self._state))
         return service
 
     def configure_worker(self, config: worker.WorkerConfig) -> worker.WorkerConfig:
-        namespace = config["client"].namespace
+        connection = connection_of(config["client"])
+        namespace = connection["namespace"]
         # A test may derive other clients, but it is the workers' converter that writes histories.
-        self._state.converters[namespace] = config["client"].data_converter
+        if self._state:
+            self._state.converters[namespace] = connection["data_converter"]
 
         def wrap(details: worker.WorkflowInstanceDetails, create: Create) -> Any:
+            info = details.info
+            origin = info.continued_run_id or (info.parent.run_id if info.parent else "")
+            state = self.state_for(connection, info.run_id, origin)
+            if state is None:
+                return create(details)
             controlled = self.control_workflow(config, create)
-            return ObservedInstance(details, controlled, self._state, namespace)
+            return ObservedInstance(details, controlled, state, namespace)
 
         for key in ("workflow_runner", "unsandboxed_workflow_runner"):
             config[key] = wrapped(config[key], wrap)
@@ -80,7 +104,13 @@ class ObservingPlugin(client.Plugin, worker.Plugin):
     async def run_worker(
         self, worker: worker.Worker, next: Callable[[worker.Worker], Awaitable[None]]
     ) -> None:
+        before_reports(worker, functools.partial(self.see_report, worker))
         await next(worker)
+
+    def see_report(self, sender: worker.Worker, report: Any) -> None:
+        """Look at what a worker is about to send."""
+        if self._state:
+            check_report(self._state, report)
 
     def configure_replayer(self, config: worker.ReplayerConfig) -> worker.ReplayerConfig:
         return config
@@ -92,6 +122,11 @@ class ObservingPlugin(client.Plugin, worker.Plugin):
         next: Callable[..., AbstractAsyncContextManager[AsyncIterator[Any]]],
     ) -> AbstractAsyncContextManager[AsyncIterator[worker.WorkflowReplayResult]]:
         return next(replayer, histories)
+
+
+def connection_of(connected: client.Client) -> client.ClientConfig:
+    """A client's settings, as its plugins left them."""
+    return cast(client.ClientConfig, active_config(connected))
 
 
 def is_users(part: object) -> bool:
@@ -118,4 +153,15 @@ class _Innermost(client.Interceptor):
         self._intercept = intercept
 
     def intercept_client(self, next: client.OutboundInterceptor) -> client.OutboundInterceptor:
-        return self._intercept(next)
+        return _ChosenPerCall(functools.partial(self._intercept, next))
+
+
+class _ChosenPerCall(client.OutboundInterceptor):
+    """A client may outlive a test, and each call belongs to the test that is running."""
+
+    def __init__(self, choose: Callable[[], client.OutboundInterceptor]) -> None:
+        self._choose = choose
+
+    @property
+    def next(self) -> client.OutboundInterceptor:  # type: ignore[override]
+        return self._choose()

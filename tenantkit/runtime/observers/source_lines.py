@@ -7,6 +7,7 @@ from typing import Any
 
 from temporalio import workflow
 from temporalio.worker import (
+    ExecuteWorkflowInput,
     HandleQueryInput,
     StartActivityInput,
     StartChildWorkflowInput,
@@ -31,6 +32,11 @@ class Locating(WorkflowInboundInterceptor):
 
     def init(self, outbound: WorkflowOutboundInterceptor) -> None:
         super().init(_Outbound(outbound, self._finder, self._lines))
+
+    async def execute_workflow(self, input: ExecuteWorkflowInput) -> Any:
+        if code := getattr(input.run_fn, "__code__", None):
+            self._lines[""] = (code.co_filename, code.co_firstlineno)
+        return await super().execute_workflow(input)
 
     async def handle_query(self, input: HandleQueryInput) -> Any:
         if input.query != STACK_QUERY:

@@ -11,6 +11,7 @@ from temporalio.converter import WorkflowSerializationContext
 from temporalio.worker import WorkflowInstanceDetails
 
 from tenantkit.model.locator import Envelope
+from tenantkit.replay.handlers import Handlers
 from tenantkit.runtime.observers.protocol import activating
 from tenantkit.runtime.observers.runners import Create
 from tenantkit.runtime.observers.source_lines import Locating
@@ -48,7 +49,9 @@ class ObservedInstance:
             previous_run_id=info.continued_run_id or "",
         )
         locating: Any = functools.partial(Locating, lines=run.lines)
-        interceptors = [*details.interceptor_classes, locating]
+        self._handlers = run.handlers = Handlers(details.defn)
+        counting: Any = self._handlers.interceptor
+        interceptors = [counting, *details.interceptor_classes, locating]
         self._inner: Any = create(dataclasses.replace(details, interceptor_classes=interceptors))
 
     def __getattr__(self, name: str) -> Any:
@@ -70,6 +73,7 @@ class ObservedInstance:
                 state.clock.observe(activation.timestamp.ToDatetime(UTC))
             completion = self._inner.activate(activation)
             self._note(activation, completion)
+            self._handlers.note(activation, completion)
             return completion
         finally:
             activating.run = None

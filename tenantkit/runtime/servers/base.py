@@ -88,6 +88,9 @@ class DroppedTask:
 class Workarounds:
     """Where a server steps into the work of clients and workers. A real one has no need to."""
 
+    def complete_start(self, run: LiveRun, start: Any) -> None:
+        """Add what the server left out of a run's first job. Called on the workflow's thread."""
+
     def note_activation(self, run: LiveRun, activation: Activation, completion: Completion) -> None:
         """Follow an activation, replayed or not. Called on the workflow's thread."""
 

@@ -25,7 +25,7 @@ from tenantkit.runtime.servers.base import Server, TaskCheck, Workarounds
 from tenantkit.runtime.state.runs import LiveRun
 from tenantkit.runtime.state.scenario_state import ScenarioState
 from tenantkit.sdk.private import Completion, variants
-from tenantkit.sdk.runtime import quiet_runtime
+from tenantkit.sdk.runtime import connect, quiet_runtime
 from tenantkit.settings import Settings
 
 _REACHING_OUT = ("signal_external_workflow_execution", "request_cancel_external_workflow_execution")
@@ -71,7 +71,7 @@ class Cluster(Server):
         arguments = {**options, **self._connection, "namespace": namespace}
         try:
             async with asyncio.timeout(self.limits.rpc.total_seconds()):
-                return await Client.connect(runtime=quiet_runtime(), **arguments)
+                return await connect(runtime=quiet_runtime(), **arguments)
         except (RuntimeError, TimeoutError) as error:
             raise ServerError(
                 f"cannot connect to {self._connection['target_host']}: "

@@ -35,6 +35,8 @@ _DEV_SERVER_REMEDY = (
 )
 
 _PROCESS_ID = uuid.uuid4().hex
+# The SDK's own, since the one that watched tests get looks for the server here.
+_start_time_skipping = WorkflowEnvironment.start_time_skipping
 
 
 @dataclass(frozen=True)
@@ -93,9 +95,7 @@ def cache_folder() -> Path:
 async def download_test_server(folder: Path) -> None:
     """The SDK downloads only as part of starting a server, so start one and stop it."""
     folder.mkdir(parents=True, exist_ok=True)  # noqa: ASYNC240
-    environment = await WorkflowEnvironment.start_time_skipping(
-        download_dest_dir=str(folder), runtime=quiet_runtime()
-    )
+    environment = await _start_time_skipping(download_dest_dir=str(folder), runtime=quiet_runtime())
     await environment.shutdown()
 
 

@@ -14,7 +14,7 @@ from tenantkit.model.errors import ServerError
 from tenantkit.runtime.servers.base import Server
 from tenantkit.runtime.servers.executable import Binary
 from tenantkit.runtime.servers.process import ServerProcess
-from tenantkit.sdk.runtime import quiet_runtime
+from tenantkit.sdk.runtime import connect, quiet_runtime
 
 _spares: dict[object, ServerProcess | None] = {}
 
@@ -47,7 +47,7 @@ class LocalServer(Server):
     async def _connect_to(self, process: ServerProcess, **options: Any) -> Client:
         try:
             async with asyncio.timeout(min(self.limits.server_start, self.limits.timeout)):
-                return await Client.connect(process.address, runtime=quiet_runtime(), **options)
+                return await connect(process.address, runtime=quiet_runtime(), **options)
         except (RuntimeError, TimeoutError) as error:
             problem = f"listens but does not answer as Temporal does: {str(error) or 'timed out'}"
             raise process.death() or process.error(problem) from None

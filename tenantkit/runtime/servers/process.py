@@ -6,19 +6,26 @@ import asyncio
 import atexit
 import contextlib
 import os
+import shlex
 import signal
 import socket
 import subprocess
 import sys
 import tempfile
 import time
+import zlib
 from collections.abc import Callable, Sequence
+from pathlib import Path
 
 from tenantkit.model.errors import ServerError
 from tenantkit.runtime.servers.executable import Binary
 
 # The pipe closes however this process ends, even by SIGKILL; the guard then kills its group.
 _GUARD = ["/bin/sh", "-c", "read -r _; kill -9 0"]
+_GUARDED_START = """#!/bin/sh
+(while kill -0 $$; do kill -0 $PPID || kill -9 $$; sleep 1; done) </dev/null >/dev/null 2>&1 &
+exec {} "$@"
+"""
 
 
 class ServerProcess:
@@ -105,6 +112,17 @@ class ServerProcess:
         with socket.socket() as probe:
             probe.settimeout(1)
             return probe.connect_ex(("127.0.0.1", self.port)) == 0
+
+
+def guarded_program(path: str, folder: Path) -> str:
+    """A program for the SDK to start, which becomes this one and cannot outlive this process."""
+    if os.name != "posix" or not os.access(path, os.X_OK):
+        return path
+    script = folder / f"server-{zlib.crc32(os.fsencode(path)):x}"
+    if not script.exists():
+        script.write_text(_GUARDED_START.format(shlex.quote(path)), encoding="utf-8")
+        script.chmod(0o700)
+    return str(script)
 
 
 def _reserve_port() -> socket.socket:

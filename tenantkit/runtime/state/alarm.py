@@ -21,6 +21,10 @@ class Alarm:
         self.suspicion = asyncio.Event()
         """Set when there is a reason to look for one."""
         self.loop = asyncio.get_running_loop()
+        self.owner = asyncio.current_task()
+        """The test's own task, which a problem interrupts wherever it waits."""
+        self.lets_pass: Callable[[BaseException | Finding], bool] = lambda problem: False
+        """Asked of each problem. One that passes ends nothing."""
         self._rerun = rerun
 
     def stuck(self, finding: Finding) -> Stuck:
@@ -29,7 +33,7 @@ class Alarm:
 
     def fail(self, problem: BaseException | Finding) -> None:
         """End the scenario, unless an earlier problem already has."""
-        if self.problem is None:
+        if self.problem is None and not self.lets_pass(problem):
             self.problem = self.stuck(problem) if isinstance(problem, Finding) else problem
             self.soon(self.ringing.set)
 

@@ -45,7 +45,10 @@ class Attempt:
     call: Call
     state: AttemptState = AttemptState.STARTED
     worker: str = ""
+    token: bytes = b""
     threaded: bool = False
+    has_heartbeat: bool = False
+    """Whether its own code has sent one."""
     values: list[Value] = field(default_factory=list)
     task: asyncio.Task[Any] | None = None
     """Set while code of the attempt still runs in this process."""

@@ -76,6 +76,11 @@ def is_library(work: Background) -> bool:
     return not isinstance(work, asyncio.Task) or "-packages" in _file_of(work)
 
 
+def runs_a_test(task: asyncio.Task[Any]) -> bool:
+    """Whether it may be a test's own task: it began in neither the SDK's code nor ours."""
+    return is_users(_file_of(task))
+
+
 def _file_of(task: asyncio.Task[Any]) -> str:
     code = getattr(task.get_coro(), "cr_code", None)
     return str(code.co_filename) if code else "<unknown>"

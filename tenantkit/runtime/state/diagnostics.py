@@ -73,9 +73,20 @@ async def failed_task(
         return None
     failure = Failure()
     failure.CopyFrom(attributes.failure)
-    error: BaseException | None = await converter.decode_failure(failure)
+    error = await converter.decode_failure(failure)
     if INJECTED in str(error):
         return None
+    return task_failure(run, error, event.event_id, cause, faults)
+
+
+def task_failure(
+    run: LiveRun,
+    error: BaseException | None,
+    event_id: int | None = None,
+    cause: str = "",
+    faults: Sequence[FaultRecord] = (),
+) -> Finding:
+    """The finding for the error with which a workflow task failed."""
     summary, location, detail = str(error), None, ""
     while error is not None:
         stack = getattr(getattr(error, "failure", None), "stack_trace", "")
@@ -91,7 +102,7 @@ async def failed_task(
     return Finding(
         "hang/workflow-task-failed",
         f"{run.workflow_type} cannot go on: {summary.splitlines()[0] if summary else cause}",
-        places=(Place("found", run.workflow_id, run.run_id, event.event_id, "workflow task"),),
+        places=(Place("found", run.workflow_id, run.run_id, event_id, "workflow task"),),
         location=location,
         likely=likely,
         detail=detail,

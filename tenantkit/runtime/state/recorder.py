@@ -1,10 +1,11 @@
-"""The records of a scenario that no run or attempt holds. They go into the trace as they are."""
+"""The records of a scenario that no run or attempt holds."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass, field
 
 from tenantkit.model.trace import Checkpoint, DecisionRecord, Effect, FaultRecord, Message
+from tenantkit.model.verdict import Finding
 
 
 @dataclass
@@ -15,6 +16,8 @@ class Recorder:
     faults: list[FaultRecord] = field(default_factory=list)
     decisions: list[DecisionRecord] = field(default_factory=list)
     checkpoints: list[Checkpoint] = field(default_factory=list)
+    warnings: list[Finding] = field(default_factory=list)
+    """What would trouble production, and does not stop the scenario."""
     pools: dict[str, str | None] = field(default_factory=dict)
     """By run id, the pool in which a case's review was seen."""
     stalled: set[str] = field(default_factory=set)

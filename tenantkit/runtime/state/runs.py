@@ -10,6 +10,7 @@ from temporalio.api.history.v1 import HistoryEvent
 from tenantkit.histories.history import History
 from tenantkit.model.policy import Policy
 from tenantkit.model.verdict import Finding
+from tenantkit.replay.handlers import Handlers
 from tenantkit.replay.locate import Line, format_line
 from tenantkit.runtime.state.pending import Pending
 from tenantkit.runtime.state.progress import log
@@ -47,7 +48,11 @@ class LiveRun:
     stalls: int = 0
     """How often in a row that has happened."""
     lines: dict[str, Line | None] = field(default_factory=dict)
-    """By step name, the user's line that last began it."""
+    """By step name, the user's line that last began it. The empty name is the run method's."""
+    handlers: Handlers | None = None
+    """What became of its signals and updates, as its newest instance saw it."""
+    replay_on: str | None = None
+    """The worker whose code should replay it, where that is not its queue's newest."""
     retry_policies: dict[str, RetryPolicy] = field(default_factory=dict)
     """By activity id, the policy that its code gave each activity that it still awaits."""
 
@@ -95,6 +100,8 @@ class Runs:
         """The last run seen of each namespace and workflow id."""
         self.starters: dict[tuple[str, str], str | None] = {}
         """The tenant for whom a client asked to start each namespace and workflow id."""
+        self.start_lines: dict[tuple[str, str], str] = {}
+        """And the user's `file:line` that asked."""
         self.stand_ins: dict[tuple[str, str], LiveRun] = {}
         """For each workflow that answers a stubbed Nexus operation, the run that called it."""
         self.activating: dict[str, float] = {}

@@ -18,14 +18,22 @@ from tenantkit.runtime.state.recorder import Recorder
 from tenantkit.runtime.state.requests import Request
 from tenantkit.runtime.state.runs import Runs
 from tenantkit.runtime.state.stopwatch import Stopwatch
+from tenantkit.settings import ServerLimits
 
 
 class ScenarioState:
     """Observers write to it, and the rest of the harness reads it. It needs no server."""
 
-    def __init__(self, policy: Policy, limits: Limits, rerun: str = "") -> None:
+    def __init__(
+        self,
+        policy: Policy,
+        limits: Limits,
+        rerun: str = "",
+        server_limits: ServerLimits | None = None,
+    ) -> None:
         self.policy: Final = policy
         self.limits: Final = limits
+        self.server_limits: Final = server_limits or ServerLimits()
         self.clock: Final = Clock()
         self.stopwatch: Final = Stopwatch()
         self.progress: Final = Progress()

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import asyncio
+from dataclasses import replace
 from datetime import timedelta
 
 from tenantkit.runtime.state.attempts import Attempt, AttemptState
@@ -25,7 +25,7 @@ class Surveyor:
         self._state = context.state
         self._poller = poller
         self._margin = margin
-        self._owner = asyncio.current_task()
+        self.reports_unpolled = True
 
     def is_plain(self) -> bool:
         """Whether all that is open is work for which the server waits by itself."""
@@ -39,7 +39,9 @@ class Surveyor:
 
     def is_test_at_work(self) -> bool:
         """Whether the test's own task will go on without anything from a workflow."""
-        test, requests = self._owner, self._state.requests
+        test, requests = self._state.alarm.owner, self._state.requests
+        if test is not None and test.done() and not requests:
+            return True  # It was a fixture's, and the test has yet to make a call.
         asks = any(r.task is test and r.kind in ("update", "query") for r in requests)
         return test is not None and not asks and bool(active({test}))
 
@@ -101,7 +103,7 @@ class Surveyor:
 
     def _attempt(self, attempt: Attempt) -> AttemptView:
         call, is_orphan = attempt.call, self._is_orphan(attempt)
-        completers = attempt.completers - {self._owner}
+        completers = attempt.completers - {self._state.alarm.owner}
         return AttemptView(
             name=call.name,
             run_id=call.run_id,
@@ -153,10 +155,13 @@ class Surveyor:
             run.namespace, task.queue, task.name, is_workflow
         ):
             return
-        if not self.is_test_at_work():  # Or it may be about to start a worker of its own.
+        # A test that is at work may be about to start a worker of its own.
+        if self.reports_unpolled and not self.is_test_at_work():
             self.report(task)
 
     def report(self, task: QueuedTask) -> None:
         """End the scenario over a task that no worker takes."""
         run, polled = self._state.runs.by_id[task.run_id], self._context.pool.polled_queues()
-        self._state.alarm.fail(unpolled_queue(run, task.event_id, task.name, task.queue, polled))
+        finding = unpolled_queue(run, task.event_id, task.name, task.queue, polled)
+        started_at = self._state.runs.start_lines.get((run.namespace, run.workflow_id))
+        self._state.alarm.fail(replace(finding, location=finding.location or started_at))

@@ -9,6 +9,7 @@ from tenantkit.runtime.servers.base import Server, Workarounds
 from tenantkit.runtime.state.scenario_state import ScenarioState
 from tenantkit.runtime.workers.faults import Faults
 from tenantkit.runtime.workers.nexus import Nexus
+from tenantkit.runtime.workers.outside import OutsideWorkflows
 from tenantkit.runtime.workers.pool import WorkerPool
 from tenantkit.runtime.workers.stubs import Stubs
 from tenantkit.sdk.definitions import Signature
@@ -25,6 +26,9 @@ class ScenarioContext:
     stubs: Stubs
     faults: Faults
     nexus: Nexus
+    outside: OutsideWorkflows
+    unpatched: dict[str, bool]
+    """The ids of the patches that are withheld, and whether a workflow has asked for each."""
     strict: bool
     max_attempts: int
     workflow_cache: int | None

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-import inspect
 import itertools
 from collections import Counter
-from collections.abc import Awaitable, Callable, Coroutine, Iterable, Sequence
-from contextvars import copy_context
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Iterator, Sequence
+from contextvars import ContextVar, copy_context
 from fnmatch import fnmatchcase
 from typing import Any
 
@@ -24,12 +23,19 @@ from tenantkit.runtime.state.queues import Queues
 from tenantkit.runtime.state.scenario_state import ScenarioState
 from tenantkit.runtime.workers.catch_all import stand_in_worker
 from tenantkit.runtime.workers.eviction import Cached, evict_all
+from tenantkit.runtime.workers.hosting import host, parts_of
 from tenantkit.runtime.workers.stubs import Stubs
 from tenantkit.runtime.workers.worker import WorkerState
 from tenantkit.sdk.compat import active_config
 from tenantkit.sdk.definitions import Signature
 
 WorkerFactory = Callable[[Client], Any]
+
+_OTHER_CLIENT = (
+    "workers() must build its workers on the client that it is given. "
+    "If the platform connects by itself, set redirect_clients = True."
+)
+_host: ContextVar[asyncio.Task[Any] | None] = ContextVar("tenantkit_host", default=None)
 
 
 class WorkerPool:
@@ -60,6 +66,8 @@ class WorkerPool:
         self._standing_in: set[tuple[str, str, bool]] = set()
         self._tasks: set[asyncio.Task[None]] = set()
         self._runs: dict[Worker, asyncio.Task[None]] = {}
+        self._hosts: set[asyncio.Task[Any]] = set()
+        self._connecting = 0
         self._numbers = itertools.count(1)
         self._turn = asyncio.Lock()
         self._context = copy_context()
@@ -187,34 +195,47 @@ class WorkerPool:
 
     def in_background(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         """Run work whose failure ends the scenario."""
+        # Workers restarted from within an activity must not inherit that activity's context.
+        task = asyncio.create_task(work, context=self._context.copy())
+        self._report_failure_of(task)
+        return task
 
+    def _report_failure_of(self, task: asyncio.Task[Any]) -> None:
         def report(task: asyncio.Task[None]) -> None:
             self._tasks.discard(task)
             if not task.cancelled() and (error := task.exception()):
                 self._state.alarm.fail(error)
 
-        # Workers restarted from within an activity must not inherit that activity's context.
-        task = asyncio.create_task(work, context=self._context.copy())
         self._tasks.add(task)
         task.add_done_callback(report)
-        return task
 
     async def _start(self, copies: int) -> None:
         polled = {worker.place for worker in self.running()}
-        started = []
+        started: list[WorkerState] = []
         for _, namespace in itertools.product(range(copies), self._server.clients):
             # The SDK allows one worker per queue on a connection.
             client = (
                 await self._connect(namespace) if self.workers else self._server.clients[namespace]
             )
             known = set(self.workers)
-            built = await _built(self.factory(client))
-            if built and known == set(self.workers):
-                raise UsageError("workers() must build its workers on the client that it is given")
-            for sdk in built:
-                if (worker := self.state_of(sdk)) and worker.place not in polled:
+            making = self._host(parts_of, self.factory(client))
+            try:
+                await self._until_started([making], known)
+            except BaseException:
+                making.cancel()
+                raise
+            parts = making.result() if making.done() else []
+            hosts = [making] if not making.done() else []
+            hosts += [self._host(host, part) for part in parts if not isinstance(part, Worker)]
+            for sdk in (part for part in parts if isinstance(part, Worker)):
+                if (worker := self.state_of(sdk)) is None:
+                    raise UsageError(_OTHER_CLIENT)
+                if worker.place not in polled:
                     self._run(worker, sdk)
-                    started.append(worker)
+                else:
+                    known.add(worker.identity)
+            await self._keep(hosts, known)
+            started += (w for name, w in self.workers.items() if name not in known and w.sdk)
         # Each version once, so that a restart does not undo the test's own choice.
         for worker in started:
             if (
@@ -226,9 +247,52 @@ class WorkerPool:
         if copies:
             self._down.clear()
 
+    def _host(self, run: Callable[[Any], Awaitable[Any]], part: Any) -> asyncio.Task[Any]:
+        async def hosting() -> Any:
+            _host.set(asyncio.current_task())
+            return await run(part)
+
+        return asyncio.create_task(hosting())
+
+    async def _keep(self, hosts: list[asyncio.Task[Any]], known: set[str]) -> None:
+        """Wait until these tasks' workers run. From then on, an error in one ends the scenario."""
+        for task in hosts:
+            self._report_failure_of(task)
+        if hosts:
+            await self._until_started(hosts, known)
+            if not any(name not in known and w.sdk for name, w in self.workers.items()):
+                raise UsageError(_OTHER_CLIENT)
+
+    async def _until_started(self, tasks: list[asyncio.Task[Any]], known: set[str]) -> None:
+        """Until each task has ended, or all the workers that have been built are running."""
+        stopwatch, began, polls = self._state.stopwatch, self._state.stopwatch.read(), 0
+        while polls < 2 and (await asyncio.wait(tasks, timeout=0.005))[1]:
+            new = [worker for name, worker in self.workers.items() if name not in known]
+            is_late = stopwatch.since(began) > self._state.limits.patience
+            is_up = any(w.sdk for w in new) and (is_late or all(w.sdk for w in new))
+            polls = polls + 1 if is_up and not self._connecting else 0
+            if is_late and tasks[0] in self._tasks and not new:
+                return
+
+    @contextlib.contextmanager
+    def connecting(self) -> Iterator[None]:
+        """Lasts while the platform connects a client, on which it may build another worker."""
+        self._connecting += 1
+        try:
+            yield
+        finally:
+            self._connecting -= 1
+
+    def note_started(self, sdk: Worker) -> None:
+        """A worker that the adapter's own code runs is stopped like any other."""
+        if task := _host.get():
+            self._runs[sdk] = task
+            self._hosts.add(task)
+
     async def _start_stand_in(self, namespace: str, queue: str, workflows: bool) -> None:
         sdk = stand_in_worker(await self._connect(namespace), queue, workflows)
         if worker := self.state_of(sdk):
+            worker.is_stand_in = True
             self._run(worker, sdk)
 
     async def add_helper(self, namespace: str, build: Callable[[Client], Worker]) -> None:
@@ -307,13 +371,7 @@ class WorkerPool:
         for task in stopping:
             task.cancel()
         runs = [self._runs.pop(sdk) for sdk in sdks if sdk in self._runs]
+        for task in self._hosts & {*runs} - {*self._runs.values()}:
+            task.cancel()
         if runs:
             await asyncio.wait(runs, timeout=limits.last_work)
-
-
-async def _built(made: Any) -> list[Worker]:
-    made = await made if inspect.isawaitable(made) else made
-    workers = list(made) if isinstance(made, Iterable) else [made]
-    if not all(isinstance(one, Worker) for one in workers):
-        raise UsageError(f"workers() must return a Worker or a list of them, not {made!r}")
-    return workers

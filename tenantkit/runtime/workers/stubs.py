@@ -78,6 +78,23 @@ class Stub:
         self._rule.holding = "after" if after else "before"
         return self
 
+    def fails_to_start(self) -> Self:
+        """For a child workflow: the server refuses it, as when its id is taken."""
+        self._rule.fails_to_start = True
+        return self
+
+    def optional(self) -> Self:
+        """Let the test pass though nothing calls this stub."""
+        self._rule.is_optional = True
+        return self
+
+    def expects(self, *, calls: int) -> Self:
+        """Fail the test unless this stub gets exactly this many calls. Each retry is one."""
+        if type(calls) is not int or calls < 0:
+            raise UsageError(f"expects() takes a whole number of calls, not {calls!r}")
+        self._rule.expected = calls
+        return self
+
     def release(self) -> None:
         """Let the held calls go on, and hold no more."""
         self._rule.holding = None
@@ -113,6 +130,7 @@ class StubState:
         when: Callable[..., object] | None,
         is_default: bool,
         location: str,
+        is_external: bool = False,
     ) -> None:
         self.name = name
         self.signature = signature
@@ -120,12 +138,18 @@ class StubState:
         self.when = when
         self.is_default = is_default
         self.location = location
+        self.is_external = is_external
         self.answers: list[Answer] = []
         self.duration: timedelta | None = None
         self.holding: Literal["before", "after"] | None = None
         self.held = 0
         self.removed = False
-        self.used = False
+        self.calls = 0
+        self.expected: int | None = None
+        self.is_optional = is_default
+        self.is_outside = False
+        """Whether its name is a glob of the ids of workflows that are signalled or cancelled."""
+        self.fails_to_start = False
         self._answered: Counter[str | None] = Counter()
 
     def next_answer(self, tenant: str | None) -> Answer:

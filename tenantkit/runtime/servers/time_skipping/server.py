@@ -16,6 +16,7 @@ from tenantkit.runtime.servers.executable import Binary, find_test_server
 from tenantkit.runtime.servers.local import LocalServer, indexed_type, unused_process
 from tenantkit.runtime.servers.process import ServerProcess
 from tenantkit.runtime.servers.time_skipping.calls import call_as_a_real_server_answers
+from tenantkit.runtime.servers.time_skipping.last_results import LastResults
 from tenantkit.runtime.servers.time_skipping.late_cancellation import LateCancellations
 from tenantkit.runtime.servers.time_skipping.lost_endings import LostEndings
 from tenantkit.runtime.servers.time_skipping.refused_tasks import report_dropped
@@ -77,6 +78,10 @@ class _Workarounds(Workarounds):
         self._state = state
         self._cancellations = LateCancellations(server, state)
         self._endings = LostEndings(server)
+        self._last_results = LastResults(state)
+
+    def complete_start(self, run: LiveRun, start: Any) -> None:
+        self._last_results.restore_job(run, start)
 
     def note_activation(self, run: LiveRun, activation: Activation, completion: Completion) -> None:
         self._cancellations.note(run, activation, completion)
@@ -95,7 +100,11 @@ class _Workarounds(Workarounds):
 
     async def rpc(self, name: str, request: Any, call: RpcCall) -> Any:
         if name == "get_workflow_execution_history":
-            return await self._endings.history(request, call)
+            response = await self._endings.history(request, call)
+            self._last_results.restore_event(request, response)
+            return response
+        if name == "start_workflow_execution":
+            await self._last_results.note_start(request)
         return await call_as_a_real_server_answers(self._state, name, request, call)
 
 

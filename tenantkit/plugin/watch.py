@@ -1,0 +1,142 @@
+"""`--tenantkit-watch`: judging tests that use the SDK directly."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+from collections.abc import Generator, Mapping, Sequence
+from typing import Any
+
+import pytest
+
+from tenantkit.histories.policy_file import read_policy
+from tenantkit.model.errors import CheckFailed
+from tenantkit.model.policy import Policy
+from tenantkit.model.verdict import Finding, Verdict
+from tenantkit.plugin import NOT_CHECKED, SCENARIOS, settings_for
+from tenantkit.report.text import format_failures
+from tenantkit.runtime.exit_checks import raise_unless_held
+from tenantkit.runtime.watching.session import WatchedSession
+from tenantkit.runtime.watching.watch import Watch
+
+__tracebackhide__ = True
+
+_WATCHES = pytest.StashKey[list[Watch]]()
+# With these the test would hang, so not even a run that only reports lets them pass.
+_GIVING_UP = ("hang/deadline", "hang/blocked-loop")
+
+
+class Watcher:
+    """A pytest plugin. Under xdist, workers watch and the controller counts."""
+
+    def __init__(self, config: pytest.Config, table: Mapping[str, Any], *, fails: bool) -> None:
+        policy = read_policy(table["policy"]) if "policy" in table else Policy()
+        external = table.get("external-queues", ())
+        self._session = WatchedSession(settings_for(config), policy, external)
+        self._fails = fails
+        self._tests = self._runs = 0
+        self._reported: list[tuple[str, str]] = []
+        stack = contextlib.ExitStack()
+        stack.enter_context(self._session.installed())
+        config.add_cleanup(stack.close)
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_setup(self, item: pytest.Item) -> Generator[None, None, None]:
+        """What fixtures do belongs to the test that they are set up for."""
+        allowed = _allowed(item)
+
+        def interrupts(finding: Finding) -> bool:
+            return finding.code in _GIVING_UP or (self._fails and finding.code not in allowed)
+
+        self._session.begin(settings_for(item.config, item), interrupts)
+        try:
+            return (yield)
+        except BaseException as error:
+            self._conclude(item, error, judge=False)
+            raise
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_call(self, item: pytest.Item) -> Generator[None, None, None]:
+        """Judge the test while its fixtures, and their patches, are still in place."""
+        try:
+            yield
+        except BaseException as error:
+            self._conclude(item, error, judge=isinstance(error, Exception))
+            raise
+        self._conclude(item, None, judge=True)
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_teardown(self, item: pytest.Item) -> None:
+        """With --setup-only there was no call."""
+        self._session.release([*item.stash.get(_WATCHES, ()), *self._session.end(judge=False)])
+        item.stash[_WATCHES] = []
+
+    @pytest.hookimpl(wrapper=True, trylast=True)
+    def pytest_runtest_makereport(
+        self, item: pytest.Item, call: pytest.CallInfo[None]
+    ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+        """Send the counts along with the report."""
+        report = yield
+        if call.when == "call":
+            runs = sum(len(one.histories) for one in item.stash.get(SCENARIOS, ()))
+            verdicts = _counted(item, item.stash.get(_WATCHES, ()))
+            text = "" if self._fails else format_failures(verdicts)
+            vars(report)["tenantkit_watched"] = (runs, text)
+        return report
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        """Add a test to the totals."""
+        runs, text = getattr(report, "tenantkit_watched", (0, ""))
+        self._tests += bool(runs)
+        self._runs += runs
+        self._reported += [(report.nodeid, text)] * bool(text)
+
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        """A run that saw nothing must not look like one that found nothing."""
+        if self._saw_nothing(session.config) and session.exitstatus == pytest.ExitCode.OK:
+            session.exitstatus = pytest.ExitCode.TESTS_FAILED
+
+    def pytest_terminal_summary(self, terminalreporter: Any, config: pytest.Config) -> None:
+        """Say how much was watched, and what would have failed."""
+        terminalreporter.section("tenantkit: watch")
+        for test, text in self._reported:
+            terminalreporter.line(f"{test}\n{text}\n")
+        line = f"watched {self._tests} tests and {self._runs} workflow runs"
+        if not self._fails:
+            line += f"; {len(self._reported)} tests would fail without --tenantkit-report-only"
+        if self._saw_nothing(config):
+            line = "error: no test ran a workflow through a Temporal client of this process"
+        terminalreporter.line(line, red=self._saw_nothing(config))
+
+    def _saw_nothing(self, config: pytest.Config) -> bool:
+        runs_tests = not (config.getoption("collectonly") or config.getoption("setuponly", False))
+        return runs_tests and not self._runs and not hasattr(config, "workerinput")
+
+    def _conclude(self, item: pytest.Item, error: BaseException | None, *, judge: bool) -> None:
+        watches = item.stash[_WATCHES] = self._session.end(judge=judge)
+        item.stash[SCENARIOS] = [*item.stash.get(SCENARIOS, ()), *watches]
+        for gap in (gap for watch in watches for gap in watch.gaps[:1]):
+            item.user_properties.append((NOT_CHECKED, f"not watched to its end: {gap}"))
+        was_interrupted = any(watch.state.alarm.problem for watch in watches)
+        if was_interrupted or (self._fails and (error is None or isinstance(error, Exception))):
+            verdicts = [v for w in watches for v in w.verdicts] if was_interrupted else []
+            try:
+                rerun = watches[0].settings.rerun if watches else ""
+                raise_unless_held(_counted(item, watches) or verdicts, rerun)
+            except CheckFailed as failure:
+                raise failure from (None if was_interrupted else error)
+
+
+def _allowed(item: pytest.Item) -> set[str]:
+    return {code for marker in item.iter_markers("tenantkit_allow") for code in marker.args}
+
+
+def _counted(item: pytest.Item, watches: Sequence[Watch]) -> list[Verdict]:
+    """The verdicts that do not hold, without the findings that the test's marker allows."""
+    allowed = _allowed(item)
+    kept = (
+        dataclasses.replace(v, findings=tuple(f for f in v.findings if f.code not in allowed))
+        for watch in watches
+        for v in watch.verdicts
+    )
+    return [verdict for verdict in kept if verdict.status != "held"]

@@ -1,0 +1,132 @@
+"""What a test server lets pass, and production would refuse or suffer from."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+
+from tenantkit.histories.runs import kind_of, step_name
+from tenantkit.model.verdict import Finding, Place, Verdict
+from tenantkit.replay.locate import format_line
+from tenantkit.report.text import cause_of
+from tenantkit.runtime.state.runs import LiveRun, line_of_step
+from tenantkit.runtime.state.scenario_state import ScenarioState
+from tenantkit.settings import ServerLimits
+
+_ENDS = ("Completed", "Failed", "TimedOut", "Canceled", "Terminated")
+_OPENS = {
+    "ActivityTaskScheduled": "activities",
+    "StartChildWorkflowExecutionInitiated": "children",
+    "SignalExternalWorkflowExecutionInitiated": "outgoing signals",
+    "RequestCancelExternalWorkflowExecutionInitiated": "outgoing cancellations",
+    "WorkflowExecutionUpdateAccepted": "updates",
+}
+_CLOSES = {
+    **{f"ActivityTask{end}": "activities" for end in _ENDS},
+    **{f"ChildWorkflowExecution{end}": "children" for end in _ENDS},
+    "StartChildWorkflowExecutionFailed": "children",
+    "ExternalWorkflowExecutionSignaled": "outgoing signals",
+    "SignalExternalWorkflowExecutionFailed": "outgoing signals",
+    "ExternalWorkflowExecutionCancelRequested": "outgoing cancellations",
+    "RequestCancelExternalWorkflowExecutionFailed": "outgoing cancellations",
+    "WorkflowExecutionUpdateCompleted": "updates",
+}
+_ROLL_OVER = "continue as new when workflow.info().is_continue_as_new_suggested()"
+
+
+def production_verdicts(state: ScenarioState) -> list[Verdict]:
+    """One verdict, or none if there is nothing to say. Each cause is told once."""
+    runs = [run for run in state.runs.by_id.values() if run.events and not run.stubbed]
+    findings = list(state.recorder.warnings)
+    for run in runs:
+        findings += (*_past_limits(run, state.server_limits), *_lost_messages(run))
+    distinct = {(f.severity, cause_of(f)): f for f in reversed(findings)}
+    return [Verdict("production", tuple(distinct.values()), {"runs": len(runs)})] * bool(findings)
+
+
+def _past_limits(run: LiveRun, limits: ServerLimits) -> Iterator[Finding]:
+    def past(code: str, count: int, what: str, limit: str, at: int, likely: str) -> list[Finding]:
+        if count <= getattr(limits, limit):
+            return []
+        is_warning, event = limit.endswith("_warning"), run.events[at]
+        step = step_name(event) or run.workflow_type
+        finding = Finding(
+            code,
+            f"{run.workflow_type} has {count:,} {what}, and a real server "
+            f"{'warns of' if is_warning else 'refuses'} more than {getattr(limits, limit):,} "
+            f"({limit.replace('_', '-')})",
+            severity="warning" if is_warning else "violation",
+            places=(Place("found", run.workflow_id, run.run_id, event.event_id, step),),
+            location=_line(run, step),
+            likely=likely,
+            step=step,
+        )
+        return [finding]
+
+    sizes = {"events": len(run.events), "bytes": sum(event.ByteSize() for event in run.events)}
+    for unit, size in sizes.items():
+        for limit in (f"history_{unit}", f"history_{unit}_warning"):
+            if found := past("limit/history", size, f"{unit} of history", limit, 0, _ROLL_OVER):
+                yield from found
+                break
+    peaks, updates = _peaks(run)
+    for what, (count, at) in peaks.items():
+        if what == "updates":
+            advice = "let update handlers return sooner, or queue the work with a signal"
+            yield from past(
+                "limit/updates", count, "updates in flight", "updates_in_flight", at, advice
+            )
+            yield from past("limit/updates", updates, "updates in all", "updates", at, _ROLL_OVER)
+        else:
+            advice = "begin them in batches, or spread them over child workflows"
+            yield from past("limit/pending", count, f"pending {what}", "pending_steps", at, advice)
+
+
+def _peaks(run: LiveRun) -> tuple[dict[str, tuple[int, int]], int]:
+    """The most of each kind that were pending at once, and where; and the number of updates."""
+    pending, peaks, updates = Counter[str](), dict[str, tuple[int, int]](), 0
+    for position, event in enumerate(run.events):
+        kind = kind_of(event.event_type)
+        if what := _OPENS.get(kind):
+            pending[what] += 1
+            updates += what == "updates"
+            if pending[what] > peaks.get(what, (0, 0))[0]:
+                peaks[what] = (pending[what], position)
+        elif what := _CLOSES.get(kind):
+            pending[what] -= 1
+    return peaks, updates
+
+
+def _line(run: LiveRun, step: str) -> str | None:
+    handler = run.handlers.line("update", step) if run.handlers else None
+    return line_of_step(run, step) or format_line(handler) or line_of_step(run, "")
+
+
+def _lost_messages(run: LiveRun) -> Iterator[Finding]:
+    handlers = run.handlers
+    if handlers is None:
+        return
+    for name in handlers.dropped:
+        line = handlers.line("signal", name)
+        # An open run may yet set a handler, which then gets the signals that were kept for it.
+        if line or handlers.ending:
+            why = "its arguments do not fit the handler's" if line else "no handler has that name"
+            yield Finding(
+                "message/dropped-signal",
+                f"{run.workflow_type} dropped the signal {name}: {why}",
+                severity="warning",
+                places=(Place("found", run.workflow_id, run.run_id, None, name),),
+                location=format_line(line) or line_of_step(run, ""),
+                likely="a sender and a handler that disagree; the sender is never told",
+                step=name,
+            )
+    for kind, name in handlers.cut_off:
+        yield Finding(
+            "message/handler-cut-off",
+            f"{run.workflow_type} {handlers.ending} while its {kind} handler {name} was running",
+            severity="warning",
+            places=(Place("found", run.workflow_id, run.run_id, None, name),),
+            location=format_line(handlers.line(kind, name)),
+            likely="first await workflow.wait_condition(workflow.all_handlers_finished)",
+            step=name,
+        )

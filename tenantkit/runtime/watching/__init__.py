@@ -1,0 +1,1 @@
+"""Observing tests that set up their own environments and workers."""

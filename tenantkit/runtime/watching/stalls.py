@@ -1,0 +1,142 @@
+"""Telling that a watched test waits in vain, without touching its clock."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+from collections.abc import Iterator
+from datetime import UTC, timedelta
+from typing import Any
+
+from temporalio.api.failure.v1 import Failure
+from temporalio.api.workflow.v1 import PendingActivityInfo
+
+from tenantkit.model.verdict import Finding, Place
+from tenantkit.runtime.hangs.explanations import unreached
+from tenantkit.runtime.scenario import Scenario
+from tenantkit.runtime.state.clock import after
+from tenantkit.runtime.state.diagnostics import unregistered, users_frames
+from tenantkit.runtime.state.pending import Pending, time_of
+from tenantkit.runtime.state.runs import LiveRun, line_of_step
+from tenantkit.runtime.timing.driver import Unreached
+from tenantkit.sdk.private import UNREGISTERED_ACTIVITY, awaited_frames
+
+__tracebackhide__ = True
+
+_POLL_SECONDS = 0.5
+_SLIPS = ("AttributeError", "ImportError", "IndexError", "KeyError", "NameError", "TypeError")
+_SLIPS_IN_A_ROW = 3
+_FOR_EVER = timedelta(days=365)
+
+
+class Stalls:
+    """Looks only at waits that have lasted a while, so a test that runs smoothly costs nothing."""
+
+    def __init__(self, scenario: Scenario, *, is_private: bool) -> None:
+        self._scenario = scenario
+        self._state = scenario.state
+        self._is_private = is_private
+        self._results: dict[asyncio.Task[Any] | None, tuple[LiveRun, float]] = {}
+
+    @contextlib.contextmanager
+    def awaiting(self, run: LiveRun) -> Iterator[None]:
+        """Lasts while the current task awaits this run's result."""
+        task = asyncio.current_task()
+        self._results[task] = (run, self._state.stopwatch.read())
+        try:
+            yield
+        finally:
+            self._results.pop(task, None)
+
+    async def watch(self) -> None:
+        """Run for as long as the test does."""
+        state, events, quiet_since = self._state, -1, 0.0
+        while True:
+            await asyncio.sleep(_POLL_SECONDS)
+            now, waits = state.stopwatch.read(), self._waits()
+            if state.progress.events != events or not waits:
+                events, quiet_since = state.progress.events, now
+            if any(now - began > 2 * state.limits.grace for _, _, began in waits):
+                await self._look_for_endless_retries([m for _, r, _ in waits for m in r.family()])
+            if self._is_private and now - quiet_since > 2 * state.limits.grace:
+                await self._look_for_a_dead_end(*waits[0][:2], now - quiet_since)
+
+    async def explain_timeout(self, run: LiveRun) -> None:
+        """The time-skipping server ends a run that waits for ever, by skipping ten years."""
+        await self._scenario.poller.refresh(thorough=True)
+        start = run.events[0].workflow_execution_started_event_attributes
+        timeouts = (start.workflow_run_timeout, start.workflow_execution_timeout)
+        left = Pending().read(run.events)
+        if not any(after(time_of(run.events[0]), timeout) for timeout in timeouts) and not (
+            left.timers or left.activities
+        ):
+            what = f"the result of {run.workflow_id}"
+            self._state.alarm.fail(await unreached(self._scenario.context, run, what, Unreached()))
+
+    def _waits(self) -> list[tuple[str, LiveRun, float]]:
+        waits = [(f"the result of {r.workflow_id}", r, at) for r, at in self._results.values()]
+        for request in list(self._state.requests):
+            run = self._state.runs.newest.get((request.namespace, request.workflow_id))
+            if run and request.kind in ("update", "query") and request.attempt is None:
+                waits.append((f"the answer to {request.kind} {request.name}", run, request.began))
+        return waits
+
+    async def _look_for_a_dead_end(self, what: str, run: LiveRun, quiet_for: float) -> None:
+        scenario, limits, before = self._scenario, self._state.limits, self._state.progress.events
+        outlook, certain = await scenario.surveyor.survey(thorough=True)
+        asking = {request.task for request in self._state.requests}
+        others = scenario.driver.others_at_work() - {*self._results, *asking}
+        # A test that has a timeout of its own may expect to reach it.
+        timing = {t for t in (*others, *self._results, *asking) if _is_in_wait_for(t)}
+        if not certain or others - timing or self._state.progress.events != before:
+            return
+        if quiet_for < (limits.patience if timing else 0):
+            return
+        if outlook.unpolled and quiet_for > limits.patience / 2:
+            scenario.surveyor.report(outlook.unpolled[0])
+        elif not (outlook.busy or outlook.due or outlook.blocked or run.latest.closed):
+            self._state.alarm.fail(await unreached(scenario.context, run, what, Unreached()))
+
+    async def _look_for_endless_retries(self, runs: list[LiveRun]) -> None:
+        for run in (run for run in dict.fromkeys(runs) if not run.closed):
+            for info in (await self._scenario.server.describe(run)).pending_activities:
+                if self._never_gives_up(info) and (finding := await self._endless(run, info)):
+                    self._state.alarm.fail(finding)
+
+    def _never_gives_up(self, info: PendingActivityInfo) -> bool:
+        expires = info.expiration_time.ToDatetime(UTC) if info.expiration_time.seconds else None
+        ends = expires is not None and expires - self._state.clock.now() < _FOR_EVER
+        return info.attempt > 1 and not info.maximum_attempts and not ends
+
+    async def _endless(self, run: LiveRun, info: PendingActivityInfo) -> Finding | None:
+        failure, name, pool = Failure(), info.activity_type.name, self._scenario.pool
+        failure.CopyFrom(info.last_failure)
+        converter = self._state.converter(run.namespace, run.workflow_id)
+        error = await converter.decode_failure(failure)
+        kind, place = (
+            getattr(error, "type", None),
+            Place("found", run.workflow_id, run.run_id, None, name),
+        )
+        queue = next((a.queue for a in run.pending.activities.values() if a.name == name), "")
+        if UNREGISTERED_ACTIVITY in str(error):
+            if any(name in worker.steps for worker in pool.running() if worker.queue == queue):
+                return None
+            known = pool.registered(workflows=False)
+            return unregistered("activity", name, queue, known, place, run)
+        is_slip = kind in _SLIPS or "Failed decoding arguments" in str(error)
+        if info.attempt < (_SLIPS_IN_A_ROW if is_slip else self._scenario.context.max_attempts):
+            return None
+        location, frames = users_frames(failure.stack_trace)
+        return Finding(
+            "hang/endless-retry",
+            f"{name} has failed {info.attempt - 1} times, and its retry policy never gives up",
+            places=(place,),
+            location=location or line_of_step(run, name),
+            likely="fix it, raise a non-retryable error, or set maximum_attempts",
+            detail=f"{frames}{error}",
+        )
+
+
+def _is_in_wait_for(work: object) -> bool:
+    frames = awaited_frames(work) if isinstance(work, asyncio.Task) else ()
+    return any(frame.f_code is asyncio.wait_for.__code__ for frame in frames)
