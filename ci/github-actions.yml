@@ -17,38 +17,57 @@ jobs:
     runs-on: ubuntu-latest
     timeout-minutes: 30
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
+      - uses: actions/checkout@v6
+      - uses: actions/setup-python@v6
         with:
           python-version: "3.12"
       # CHANGE: install your project, pytest-xdist and tenantkit.
       # With tenantkit[offline] nothing is downloaded, and the cache step can go.
       - run: pip install -r requirements-dev.txt
-      - uses: actions/cache@v4
+      - uses: actions/cache@v5
         with:
           path: .tenantkit/cache
           key: temporal-test-server-${{ runner.os }}-${{ runner.arch }}-${{ hashFiles('requirements*.txt') }}
       # Fetches the server once, before xdist's workers would each try to.
       - run: tenantkit doctor
-      - run: pytest -n auto --junitxml reports/junit.xml --tenantkit-report reports/tenantkit.html --tenantkit-traces reports/traces
-      - uses: actions/upload-artifact@v4
+      - run: pytest -n auto --junitxml reports/junit.xml --tenantkit-watch --tenantkit-report reports/tenantkit.html --tenantkit-traces reports/traces
+      - uses: actions/upload-artifact@v7
         if: ${{ !cancelled() }}
         with:
           name: tenant-tests
           path: reports
 
+  upgrade-check:
+    runs-on: ubuntu-latest
+    timeout-minutes: 30
+    steps:
+      - uses: actions/checkout@v6
+        with:
+          fetch-depth: 0
+      - uses: actions/setup-python@v6
+        with:
+          python-version: "3.12"
+      - run: pip install -r requirements-dev.txt
+      # CHANGE: the base is the revision that production runs, such as a tag that the deploy moves.
+      - run: tenantkit upgrade-check --base "$BASE" -- -n auto
+        env:
+          BASE: ${{ github.event.pull_request.base.sha || github.event.before }}
+
   replay:
-    # It reads production, so it does not run for pull requests.
+    # It reads production, so it does not run for pull requests. Keep the credentials in this
+    # environment, and not among the repository's secrets, so that no other job can have them.
+    environment: production-read
     if: github.event_name == 'push'
     runs-on: ubuntu-latest
     timeout-minutes: 30
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
+      - uses: actions/checkout@v6
+      - uses: actions/setup-python@v6
         with:
           python-version: "3.12"
       - run: pip install -r requirements-dev.txt
-      - run: tenantkit fetch --query 'ExecutionStatus="Running"' --out histories
+      # Running and paused ones, in a form that servers without pausing take too.
+      - run: tenantkit fetch --query 'ExecutionStatus NOT IN ("Completed","Failed","Canceled","Terminated","ContinuedAsNew","TimedOut")' --out histories
         env:
           TEMPORAL_ADDRESS: ${{ vars.TEMPORAL_ADDRESS }}
           TEMPORAL_NAMESPACE: ${{ vars.TEMPORAL_NAMESPACE }}
@@ -56,15 +75,15 @@ jobs:
       # CHANGE: your workflows' module. Findings appear as annotations on your lines.
       - run: tenantkit replay histories --workflows myapp.workflows --junit reports/replay.xml --report reports/replay.html
       # The reports hide payload values. The histories do not, so they are not uploaded.
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v7
         if: ${{ !cancelled() }}
         with:
           name: replay
           path: reports
 
   deploy:
-    needs: [test, replay]
+    needs: [test, upgrade-check, replay]
     runs-on: ubuntu-latest
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v6
       - run: ./deploy.sh # CHANGE

@@ -21,21 +21,35 @@ test:
   script:
     # Fetches the server once, before xdist's workers would each try to.
     - tenantkit doctor
-    - pytest -n auto --junitxml reports/junit.xml --tenantkit-report reports/tenantkit.html --tenantkit-traces reports/traces
+    - pytest -n auto --junitxml reports/junit.xml --tenantkit-watch --tenantkit-report reports/tenantkit.html --tenantkit-traces reports/traces
   artifacts:
     when: always
     paths: [reports]
     reports:
       junit: reports/junit.xml
 
-# Set TEMPORAL_ADDRESS, TEMPORAL_NAMESPACE and TEMPORAL_API_KEY as protected variables.
+upgrade-check:
+  stage: test
+  timeout: 30m
+  variables:
+    GIT_DEPTH: 0
+  script:
+    # CHANGE: the base is the revision that production runs, such as a tag that the deploy moves.
+    - tenantkit upgrade-check --base "${CI_MERGE_REQUEST_DIFF_BASE_SHA:-HEAD~1}" -- -n auto
+
+# Set TEMPORAL_ADDRESS, TEMPORAL_NAMESPACE and TEMPORAL_API_KEY as protected variables, with the
+# environment scope production-read, so that no other job gets them.
 replay:
   stage: gate
+  environment:
+    name: production-read
+    action: verify
   timeout: 30m
   rules:
     - if: $CI_COMMIT_BRANCH == $CI_DEFAULT_BRANCH
   script:
-    - tenantkit fetch --query 'ExecutionStatus="Running"' --out histories
+    # Running and paused ones, in a form that servers without pausing take too.
+    - tenantkit fetch --query 'ExecutionStatus NOT IN ("Completed","Failed","Canceled","Terminated","ContinuedAsNew","TimedOut")' --out histories
     # CHANGE: your workflows' module.
     - tenantkit replay histories --workflows myapp.workflows --junit reports/replay.xml --report reports/replay.html
   # The reports hide payload values. The histories do not, so they are not uploaded.

@@ -72,7 +72,7 @@ def identity_findings(trace: Trace, policy: Policy, owners: Owners) -> Iterator[
         if call.kind == "local-activity" and call.tenant and call.attempt == 1:
             ids = policy.identify(Envelope(name=call.name, values=call.values))
             owner = policy.tenant(call.tenant)
-            strangers = (n for _, i in ids if (n := _named(i, policy)) and _is_foreign(n, owner))
+            strangers = (n for one in ids if (n := _named(*one, policy)) and _is_foreign(n, owner))
             if named := next(strangers, None):
                 step = f"local activity {call.name}"
                 where = Place("found", call.workflow_id, call.run_id, None, step)
@@ -88,7 +88,7 @@ def _foreign_namespaces(run: Run, owner: Tenant, policy: Policy) -> Iterator[Fin
         namespace, name = event.namespace or run.namespace, event.name or run.workflow_type
         if namespace in ("", owner.namespace or "default"):
             continue
-        if hosts := [tenant.name for tenant in policy.tenants if tenant.namespace == namespace]:
+        if hosts := policy.hosted_in(namespace):
             yield Finding(
                 "isolation/foreign-namespace",
                 f"{owner.name}'s {name} is in {hosts[0]}'s namespace {namespace}",
@@ -107,7 +107,7 @@ def _foreign_steps(
             continue
         step = f"{STEPS[event.kind]} {event.name}".rstrip()
         for label, found in policy.identify(envelope):
-            named = _named(found, policy)
+            named = _named(label, found, policy)
             where = place("found", run, event, f"{step}, {label}")
             if named is not None and _is_foreign(named, owner):
                 yield _foreign(step, event.name, owner.name, named, where)
@@ -123,7 +123,7 @@ def _shared_steps(run: Run, policy: Policy) -> Iterator[Finding]:
         if event.kind not in _WORK:
             continue
         step = f"{STEPS[event.kind]} {event.name} of the shared {run.workflow_type}"
-        named = {label: _named(found, policy) for label, found in policy.identify(envelope)}
+        named = {label: _named(label, found, policy) for label, found in policy.identify(envelope)}
         parents = {parent.name for t in named.values() if t for parent in t.ancestors}
         known = sorted({tenant.name for tenant in named.values() if tenant} - parents)
         unknown = [label for label in named if not named[label] and _NAMES_A_FIELD.match(label)]
@@ -141,7 +141,10 @@ def _shared_steps(run: Run, policy: Policy) -> Iterator[Finding]:
             )
 
 
-def _named(any_id: str, policy: Policy) -> Tenant | None:
+def _named(label: str, any_id: str, policy: Policy) -> Tenant | None:
+    """Where anything may stand, only an id that is listed proves to be a tenant's."""
+    if not policy.lists(any_id) and not _NAMES_A_FIELD.match(label):
+        return None
     return policy.tenant(any_id) or policy.organisation(any_id)
 
 

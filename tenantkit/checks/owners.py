@@ -119,6 +119,8 @@ def involves_tenants(trace: Trace, policy: Policy) -> bool:
     ids = [re.escape(str(i)) for tenant in policy.tenants for i in (tenant.name, *tenant.ids)]
     any_id = re.compile(rf"(?<![^\W_])({'|'.join(ids)})(?![^\W_])")
     starts = (start_envelope(run) for run in trace.runs if run.workflow_type not in policy.shared)
+    if policy.unlisted and not ids:
+        return any(any(policy.identify(start)) for start in starts)
     return bool(ids and policy.tenant_of) and any(
         any(policy.identify(start))
         or any(value.unreadable or any_id.search(str(value.data)) for value in start.values)

@@ -69,7 +69,9 @@ def check_residency(trace: Trace, policy: Policy) -> Verdict:
         "queues": len({item.queue for item in work}),
         "starts": len(trace.runs) + sum(case.status == "refused" for case in trace.cases),
     }
-    verdict = Verdict("residency", tuple(dict.fromkeys(findings)), examined, notes_on(trace))
+    verdict = Verdict(
+        "residency", tuple(dict.fromkeys(findings)), examined, (*notes_on(trace), *_on_nexus(trace))
+    )
     return require(verdict, _STARTS)
 
 
@@ -196,3 +198,10 @@ def _handled_apart(trace: Trace, policy: Policy, owners: Owners) -> Iterator[_Ha
     for run in trace.runs:
         if owners.is_shared(run) or policy.is_anywhere(run.task_queue):
             yield from (of_event(run, event) for event in run.events if event.values)
+
+
+def _on_nexus(trace: Trace) -> list[str]:
+    events = (event for run in trace.runs for event in run.events)
+    if not any(event.kind == "NexusOperationScheduled" for event in events):
+        return []
+    return ["where a Nexus operation ran was not judged: a history names only its endpoint"]

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import errno
 import importlib
+import os
 import sys
 from pathlib import Path
 from typing import Any
@@ -12,7 +14,8 @@ import click
 from tenantkit.model.errors import TenantkitError
 from tenantkit.report.text import printable
 
-_COMMANDS = ("audit", "demo", "doctor", "fetch", "init", "replay", "show")
+_COMMANDS = ("audit", "demo", "doctor", "fetch", "init", "replay", "show", "upgrade-check")
+_CANNOT_WRITE = (errno.ENOSPC, errno.EPIPE, errno.EFBIG, errno.EIO)
 
 
 class _Commands(click.Group):
@@ -24,9 +27,8 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in _COMMANDS:
             return None
-        command: click.Command = getattr(
-            importlib.import_module(f"{__name__}.{cmd_name}"), cmd_name
-        )
+        name = cmd_name.replace("-", "_")
+        command: click.Command = getattr(importlib.import_module(f"{__name__}.{name}"), name)
         return command
 
     def invoke(self, ctx: click.Context) -> Any:
@@ -34,6 +36,15 @@ class _Commands(click.Group):
             return super().invoke(ctx)
         except TenantkitError as error:
             click.echo("\n".join(map(printable, f"Error: {error}".splitlines())), err=True)
+            ctx.exit(2)
+        except KeyboardInterrupt:
+            ctx.exit(130)
+        except OSError as error:
+            if error.errno not in _CANNOT_WRITE:
+                raise
+            # Or Python would try the buffered output again as it exits.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+            click.echo(f"Error: cannot write the output: {error.strerror}", err=True)
             ctx.exit(2)
 
 

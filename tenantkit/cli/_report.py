@@ -23,7 +23,7 @@ from tenantkit.histories.policy_file import read_policy
 from tenantkit.histories.reader import read_source
 from tenantkit.histories.result import HistoryResult
 from tenantkit.histories.runs import decode_run
-from tenantkit.histories.sources import Source
+from tenantkit.histories.sources import MAX_BYTES, Source
 from tenantkit.model.history import Run
 from tenantkit.model.policy import Policy
 from tenantkit.model.trace import Trace
@@ -56,7 +56,7 @@ class HistoriesReport:
         clear_report(settings["report"])
         self._policy = read_policy(settings["policy"]) if "policy" in settings else Policy()
         if "-" in settings["histories"] and not sys.stdin.isatty():
-            self._piped = sys.stdin.buffer.read()
+            self._piped = sys.stdin.buffer.read(MAX_BYTES + 1)
             sys.stdin = io.TextIOWrapper(io.BytesIO(self._piped))
 
     def add(self, result: HistoryResult) -> None:

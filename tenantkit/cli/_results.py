@@ -29,17 +29,20 @@ _REDRAW_SECONDS = 0.1
 def history_options(command: _Command) -> _Command:
     """Add the paths, and the options for decoding and output."""
     for add in (
-        click.option(
-            "--junit",
-            type=click.Path(dir_okay=False, path_type=Path),
-            help="Also write JUnit XML to this file.",
-        ),
-        click.option("--format", type=click.Choice(["text", "json"]), help="Default: text."),
+        output_options,
         click.option("--data-converter", metavar="MODULE:NAME", help="The converter or codec."),
         click.argument("histories", nargs=-1, metavar="PATH..."),
     ):
         command = add(command)
     return command
+
+
+def output_options(command: _Command) -> _Command:
+    """Add the formats."""
+    path = click.Path(dir_okay=False, path_type=Path)
+    command = click.option("--junit", type=path, help="Also write JUnit XML to this file.")(command)
+    formats = click.Choice(["text", "json"])
+    return click.option("--format", type=formats, help="Default: text.")(command)
 
 
 def identity_options(command: _Command) -> _Command:
@@ -49,11 +52,11 @@ def identity_options(command: _Command) -> _Command:
     return command
 
 
-def settings_from(options: Mapping[str, Any]) -> dict[str, Any]:
+def settings_from(options: Mapping[str, Any], *, needs_paths: bool = True) -> dict[str, Any]:
     """`[tool.tenantkit]`, overridden by the options that were given."""
     given = {k.replace("_", "-"): v for k, v in options.items() if v is not None and v != ()}
     settings = load_config() | given
-    if not settings.get("histories"):
+    if needs_paths and not settings.get("histories"):
         raise UsageError(
             "give a file, a folder or -, or set histories under [tool.tenantkit] in pyproject.toml"
         )
@@ -114,7 +117,12 @@ class Output:
             click.echo(f"\r{self._command}: {self._count} done\x1b[K", nl=False, err=True)
             self._drawn_at = time.monotonic()
 
-    def finish(self) -> NoReturn:
+    @property
+    def has_only_set_aside(self) -> bool:
+        """Whether there were histories, and none of them could be replayed."""
+        return self._summary.has_only_set_aside
+
+    def finish(self, *, others_are_replayed: bool = False) -> NoReturn:
         """Write what is left, and exit with the status that the results call for."""
         self._erase_progress()
         if self._junit:
@@ -132,6 +140,9 @@ class Output:
         else:
             self.say("\n\n".join(self._summary.blocks()))
         self._stdout.flush()
+        if self.has_only_set_aside and not others_are_replayed:
+            click.echo("Error: no history could be replayed, so nothing was checked", err=True)
+            sys.exit(2)
         sys.exit(self._summary.exit_status)
 
     def _erase_progress(self) -> None:

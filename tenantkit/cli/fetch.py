@@ -69,6 +69,7 @@ def fetch(query: str, out: Path, limit: int | None, follow: bool, **connection: 
     if not counts["saved"] + counts["kept"]:
         raise UsageError(f"the query matched no run that still has a history: {query}")
     gone = f", {counts['gone']} past retention" if counts["gone"] else ""
+    gone += f", {counts['refreshed']} refreshed that no longer match" * bool(counts["refreshed"])
     click.echo(printable(f"{out}: {counts['saved']} saved, {counts['kept']} already there{gone}"))
 
 
@@ -79,7 +80,7 @@ async def _fetch(
     client = await _connect(connection)
     erase = "\r\x1b[K" if sys.stderr.isatty() else ""
     async for fetched in fetch_histories(client, query, out, limit=limit, follow=follow):
-        counts[fetched.outcome] += 1
+        counts["refreshed" if fetched.is_leftover and fetched.file else fetched.outcome] += 1
         if fetched.outcome == "gone":
             run = printable(f"{fetched.workflow_id} run {fetched.run_id}")
             click.echo(f"{erase}{run} has left the cluster's retention", err=True)
@@ -95,9 +96,13 @@ async def _connect(options: dict[str, Any]) -> Client:
         for name, value in options.items()
         if value is not None
     }
+    # CI systems expand a secret that is not set to the empty string.
+    variables = {name: value for name, value in (*os.environ.items(), *given.items()) if value}
+    if (file := variables.get("TEMPORAL_CONFIG_FILE")) and not os.path.exists(file):  # noqa: ASYNC240
+        raise UsageError(f"Temporal's configuration file {file} does not exist")
     try:
         config: dict[str, Any] = dict(
-            ClientConfig.load_client_connect_config(override_env_vars={**os.environ, **given})
+            ClientConfig.load_client_connect_config(override_env_vars=variables)
         )
     except Exception as error:
         raise UsageError(f"cannot load Temporal's connection settings: {error}") from None

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import re
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import click
 
@@ -14,11 +16,32 @@ from tenantkit.model.errors import UsageError
 from tenantkit.replay import replay_histories
 from tenantkit.replay.loading import rules_from, worker_from
 from tenantkit.replay.rules import DRIFT_KINDS
+from tenantkit.replay.selection import any_replayable
 
 _NAME = "MODULE:NAME"
+_Command = TypeVar("_Command", bound=Callable[..., Any])
+
+
+def judging_options(command: _Command) -> _Command:
+    """Add the options that say how a replay is judged."""
+    kinds = f"all, none, routing (the default), or some of: {', '.join(DRIFT_KINDS)}. Repeatable."
+    for add in (
+        click.option("--show-values", is_flag=True, help="Quote payloads and exception messages."),
+        click.option(
+            "--timeout", type=float, help="Seconds allowed with no progress. Default: 20."
+        ),
+        click.option("--fail-on-drift", metavar="KINDS", multiple=True, help=kinds),
+    ):
+        command = add(command)
+    return command
 
 
 @click.command()
+@click.option(
+    "--workers",
+    metavar=_NAME,
+    help="An adapter, or a function that builds your workers, in place of the options for them.",
+)
 @click.option(
     "--workflows",
     multiple=True,
@@ -39,15 +62,14 @@ _NAME = "MODULE:NAME"
     help="A module to pass through the sandbox. Repeatable.",
 )
 @click.option("--worker-options", metavar=_NAME, help="A dict of any other Replayer arguments.")
+@judging_options
 @click.option(
-    "--fail-on-drift",
-    metavar="KINDS",
-    help=f"all, none, routing (the default), or some of: {', '.join(DRIFT_KINDS)}.",
+    "--worker-version",
+    metavar="DEPLOYMENT.BUILD",
+    help="Also replay the runs that are pinned to this version. It may be a glob.",
 )
 @click.option("--jobs", type=click.IntRange(min=1), help="Processes. Default: one a core.")
 @click.option("--shard", metavar="I/N", help="Replay only the Ith of N parts.")
-@click.option("--timeout", type=float, help="Seconds allowed with no progress. Default: 20.")
-@click.option("--show-values", is_flag=True, help="Quote payloads and exception messages.")
 def replay(**options: Any) -> None:
     """Replay exported histories against today's code, to find nondeterminism and drift.
 
@@ -60,7 +82,7 @@ def replay(**options: Any) -> None:
     output, report = Output("replay", settings), HistoriesReport("replay", settings)
     results = replay_histories(
         settings["histories"],
-        worker_from(settings),
+        _worker(settings),
         rules_from(settings),
         jobs=settings.get("jobs"),
         shard=(int(shard[1]), int(shard[2])),
@@ -71,4 +93,16 @@ def replay(**options: Any) -> None:
             output.add(result)
             report.add(result)
     report.write()
-    output.finish()
+    is_part = int(shard[2]) > 1 and "-" not in settings["histories"] and output.has_only_set_aside
+    output.finish(
+        others_are_replayed=is_part and any_replayable(settings["histories"], rules_from(settings))
+    )
+
+
+def _worker(settings: dict[str, Any]) -> dict[str, Any]:
+    if "workers" not in settings:
+        return worker_from(settings)
+    from tenantkit.runtime.worker_options import workers_of  # The harness is slow to import.
+
+    converter = settings.get("data-converter")
+    return {"workers": functools.partial(workers_of, settings["workers"], converter)}

@@ -7,7 +7,7 @@ import hashlib
 import json
 from collections import deque
 from collections.abc import AsyncIterator, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import timedelta
 from pathlib import Path
 from typing import Literal
@@ -17,7 +17,7 @@ from temporalio.service import RPCError, RPCStatusCode
 
 from tenantkit.histories.history import History
 from tenantkit.histories.reader import read_histories
-from tenantkit.histories.runs import status_of
+from tenantkit.histories.runs import reset_in, status_of
 from tenantkit.histories.store import safe_name, write_history
 from tenantkit.model.errors import ServerError, UsageError
 
@@ -34,6 +34,8 @@ class Fetched:
     outcome: Literal["saved", "kept", "gone"]
     """`kept` was there already, closed and whole. `gone` has left the cluster's retention."""
     file: Path | None
+    is_leftover: bool = False
+    """Whether it was fetched only because the folder had it as an open run."""
 
 
 async def fetch_histories(
@@ -45,7 +47,8 @@ async def fetch_histories(
     follow: bool = True,
     page_size: int = 500,
 ) -> AsyncIterator[Fetched]:
-    """Save each run that the query matches, one file a run. Calling it again resumes.
+    """Save each run that the query matches, one file a run. Calling it again resumes, and
+    refreshes the runs that were saved while open, whether or not they still match.
 
     `limit` caps the matches. `follow` adds their earlier and later runs and their children.
     Payloads are saved as the server holds them, so encrypted ones stay encrypted.
@@ -58,6 +61,13 @@ async def fetch_histories(
             known.add(run)
             waiting.append(run)
 
+    async def fetch(workflow_id: str, run_id: str) -> tuple[Fetched, list[tuple[str, str]]]:
+        fetched, history = await _fetch(client, workflow_id, run_id, folder, page_size)
+        if history is None or not follow:
+            return fetched, []
+        return fetched, [*_related_runs(history), *await _reset_of(client, history)]
+
+    leftovers: set[tuple[str, str]] | None = None
     matches = client.list_workflows(
         query, limit=limit, page_size=page_size, rpc_timeout=_CALL_TIMEOUT
     )
@@ -65,19 +75,23 @@ async def fetch_histories(
         while True:
             while len(waiting) < _AT_ONCE and (match := await anext(matches, None)):
                 want((match.id, match.run_id))
+            if not waiting and leftovers is None:
+                leftovers = {*_saved_while_open(folder, client.namespace)} - known
+                for run in sorted(leftovers):
+                    want(run)
             if not waiting:
                 return
             batch = [waiting.popleft() for _ in range(min(_AT_ONCE, len(waiting)))]
             # Every download ends before an error is raised, so none is left running.
             for outcome in await asyncio.gather(
-                *(_fetch(client, *run, folder, page_size) for run in batch), return_exceptions=True
+                *(fetch(*run) for run in batch), return_exceptions=True
             ):
                 if isinstance(outcome, BaseException):
                     raise outcome
-                fetched, history = outcome
-                for run in _related_runs(history) if follow and history else ():
+                fetched, related = outcome
+                for run in related if leftovers is None else ():
                     want(run)
-                yield fetched
+                yield replace(fetched, is_leftover=leftovers is not None)
     except RPCError as error:
         if error.status == RPCStatusCode.INVALID_ARGUMENT:
             raise UsageError(f"the server refused the query: {error.message}") from None
@@ -112,12 +126,37 @@ async def _fetch(
     return Fetched(workflow_id=workflow_id, run_id=run_id, outcome="saved", file=file), history
 
 
+def _saved_while_open(folder: Path, namespace: str) -> Iterator[tuple[str, str]]:
+    for saved in read_histories(folder.glob(f"*-{'[0-9a-f]' * 16}.json")):
+        if isinstance(saved, History) and (saved.namespace, status_of(saved)) == (
+            namespace,
+            "running",
+        ):
+            yield saved.workflow_id, saved.run_id
+
+
+async def _reset_of(client: Client, history: History) -> list[tuple[str, str]]:
+    """A run's history does not name the run that a reset made of it."""
+    if status_of(history) == "running":
+        return []
+    handle = client.get_workflow_handle(history.workflow_id, run_id=history.run_id)
+    try:
+        described = (await handle.describe(rpc_timeout=_CALL_TIMEOUT)).raw_description
+    except RPCError as error:
+        if error.status != RPCStatusCode.NOT_FOUND:
+            raise
+        return []
+    run_id = described.workflow_extended_info.reset_run_id
+    return [(history.workflow_id, run_id)] if run_id else []
+
+
 def _related_runs(history: History) -> Iterator[tuple[str, str]]:
     first, last = history.events[0], history.events[-1]
     ending = getattr(last, last.WhichOneof("attributes") or "", None)
     for run_id in (
         first.workflow_execution_started_event_attributes.continued_execution_run_id,
         getattr(ending, "new_execution_run_id", ""),
+        reset_in(history.events)[0],
     ):
         if run_id:
             yield history.workflow_id, run_id

@@ -247,6 +247,15 @@ def _json_bytes(value: Any) -> bytes:
     return json.dumps(value, separators=(",", ":")).encode()
 
 
+def _is_text(data: str | None) -> bool:
+    """Some exports mark the metadata, and leave the data as base64 of its JSON."""
+    try:
+        json.loads(_bytes(data or ""))
+    except ValueError:
+        return True
+    return False
+
+
 def _payload(raw: Any, parser: EventParser) -> Payload:
     parts = raw
     if isinstance(raw, dict) and not raw.keys() <= _PAYLOAD_KEYS:
@@ -256,9 +265,14 @@ def _payload(raw: Any, parser: EventParser) -> Payload:
     metadata, data = parts.get("metadata") or {}, parts.get("data")
     if not metadata and not isinstance(data, str | None):
         return _shorthand(raw, parser)
+    # A codec server's UI marks what it has decoded. Such text may be valid base64 by chance.
+    is_marked = "encodingDecoded" in metadata
+    if is_marked:
+        metadata = {k: v for k, v in metadata.items() if not k.endswith("Decoded")}
     if _is_base64(metadata.get("encoding", "")):
         metadata = {key: _bytes(value) for key, value in metadata.items()}
-        readable = not isinstance(data, str | None)
+        is_json = metadata.get("encoding", b"").startswith(b"json/")
+        readable = not isinstance(data, str | None) or (is_marked and is_json and _is_text(data))
     else:
         readable = metadata["encoding"].startswith("json/")
         metadata = {key: value.encode() for key, value in metadata.items()}

@@ -16,8 +16,7 @@ from tenantkit.model.history import Role, Value
 from tenantkit.sdk.private import STORAGE_REFERENCES
 
 _JSON = (b"json/plain", b"json/protobuf")
-# Headers that propagators write by hand often have no encoding at all.
-_BINARY = (b"binary/plain", b"binary/protobuf", b"")
+_BINARY = (b"binary/plain", b"binary/protobuf")
 
 
 class Decoder:
@@ -57,10 +56,13 @@ class Decoder:
         encoding = payload.metadata.get("encoding", b"")
         if _is_reference(payload):
             return Value(role, key, unreadable="it is in external storage, and no driver was given")
+        # Headers that propagators write by hand often have no encoding at all.
+        encoding = encoding or b"binary/plain" * (role == "header")
         try:
-            if encoding in _JSON:
+            # A codec may set no encoding, and then its bytes must not pass for text.
+            if encoding in _JSON or (not encoding and payload.data[:1] in (b"{", b"[", b'"')):
                 return Value(role, key, json.loads(payload.data))
-            if encoding == b"binary/null":
+            if encoding == b"binary/null" or not (encoding or payload.data):
                 return Value(role, key)
             if encoding in _BINARY:
                 return Value(role, key, payload.data.decode("latin-1"))

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import csv
+import inspect
+import io
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from tenantkit.model.config import Shape, checked, read_toml
+from tenantkit.histories.imports import import_named
+from tenantkit.model.config import Shape, checked, decode_text, read_toml
 from tenantkit.model.errors import UsageError
 from tenantkit.model.locator import Locator
 from tenantkit.model.policy import Policy
@@ -21,6 +25,8 @@ _KEYS: Mapping[str, Shape] = {
     "anywhere": "texts",
     "regions": "table",
     "tenants": "table",
+    "tenants-csv": "text",
+    "region-of-tenant": "text",
 }
 _TENANT_KEYS: Mapping[str, Shape] = {
     "region": "text",
@@ -40,8 +46,6 @@ def read_policy(file: str | os.PathLike[str]) -> Policy:
         )
     if not table.get("tenant"):
         raise UsageError(f'{where} must say where ids live, as in tenant = ["input:0.tenant_id"]')
-    if not table.get("tenants"):
-        raise UsageError(f"{where} must list the tenants, each as [tenants.NAME]")
     for locator in table["tenant"]:
         try:
             Locator.parse(locator)
@@ -51,8 +55,15 @@ def read_policy(file: str | os.PathLike[str]) -> Policy:
     regions = checked(regions, dict.fromkeys(regions, "texts"), f"{where}: [regions]")
     entries = {
         name: checked(entry, _TENANT_KEYS, f"{where}: [tenants.{name}]")
-        for name, entry in table["tenants"].items()
+        for name, entry in table.get("tenants", {}).items()
     }
+    if "tenants-csv" in table:
+        entries = _read_csv(Path(file).parent / table["tenants-csv"]) | entries
+    if regions and not entries and "region-of-tenant" not in table:
+        raise UsageError(
+            f"{where} must list the tenants, each as [tenants.NAME], or give their regions by "
+            "tenants-csv or region-of-tenant"
+        )
     tenants = [_tenant(name, entries, where) for name in entries]
     parents = {entry.get("parent") for entry in entries.values()}
     owners: dict[str, str] = {}
@@ -70,6 +81,9 @@ def read_policy(file: str | os.PathLike[str]) -> Policy:
         shared=tuple(table.get("shared", ())),
         regions=regions,
         anywhere=tuple(table.get("anywhere", ())),
+        unlisted=_unlisted(table, regions, where)
+        if not entries or "region-of-tenant" in table
+        else None,
     )
 
 
@@ -84,3 +98,58 @@ def _tenant(
     if "parent" in entry:
         entry["parent"] = _tenant(entry["parent"], entries, where, (*below, name))
     return Tenant(name, **entry)
+
+
+def _unlisted(
+    table: Mapping[str, Any], regions: Mapping[str, object], where: str
+) -> Callable[[str], Tenant | None]:
+    """With no list and no function, each id that a locator finds is a tenant."""
+    if (spec := table.get("region-of-tenant")) is None:
+        return Tenant
+    region_of = import_named(spec)
+    if not callable(region_of) or inspect.iscoroutinefunction(region_of):
+        raise UsageError(
+            f"{where}: {spec} must be a plain function from a tenant's id to its region"
+        )
+
+    def tenant(any_id: str) -> Tenant | None:
+        try:
+            region = region_of(any_id)
+        except Exception as error:
+            raise UsageError(f"{spec} raised {type(error).__name__}: {error}") from error
+        if region is not None and region not in regions:
+            raise UsageError(f"{spec} gave the region {region!r}, which is not under [regions]")
+        return region and Tenant(any_id, region=region)
+
+    return tenant
+
+
+def _read_csv(file: Path) -> dict[str, dict[str, Any]]:
+    try:
+        text = decode_text(file.read_bytes())
+        rows = list(csv.reader(io.StringIO(text, newline=""), strict=True))
+    except (OSError, csv.Error) as error:
+        raise UsageError(f"cannot read {file}: {getattr(error, 'strerror', error)}") from None
+    rows = [[cell.strip() for cell in row] for row in rows]
+    columns = [cell.lower() for cell in next(filter(any, rows), [])]
+    if (
+        "name" not in columns
+        or len({*columns}) < len(columns)
+        or {*columns} - {"name", *_TENANT_KEYS}
+    ):
+        raise UsageError(
+            f"{file} must begin with its columns, separated by commas: name, and any of "
+            f"{', '.join(_TENANT_KEYS)}. It has: {', '.join(columns)[:200] or 'nothing'}"
+        )
+    entries: dict[str, dict[str, Any]] = {}
+    for number, row in [(n, row) for n, row in enumerate(rows, 1) if any(row)][1:]:
+        entry: dict[str, Any] = {key: cell for key, cell in zip(columns, row, strict=False) if cell}
+        name = entry.pop("name", None)
+        if len(row) != len(columns) or name is None or name in entries:
+            raise UsageError(
+                f"{file}: row {number} needs {len(columns)} cells, and a name of its own"
+            )
+        entries[name] = entry | {"ids": entry.get("ids", "").split()}
+    if not entries:
+        raise UsageError(f"{file} lists no tenant")
+    return entries

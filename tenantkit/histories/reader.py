@@ -14,7 +14,7 @@ from tenantkit.histories.history import History
 from tenantkit.histories.json_events import EventParser
 from tenantkit.histories.json_export import json_entries
 from tenantkit.histories.problem import ReadError, Unreadable
-from tenantkit.histories.runs import status_of
+from tenantkit.histories.runs import reset_in, status_of
 from tenantkit.histories.sources import Paths, Source, find_sources
 from tenantkit.histories.structure import check_structure
 from tenantkit.model.config import decode_text
@@ -123,7 +123,7 @@ def _history(entry: Entry, source: str, index: int) -> History | Unreadable:
         events=events,
         source=source,
         workflow_id=workflow_id,
-        run_id=entry.about.get("runid") or start.original_execution_run_id,
+        run_id=entry.about.get("runid") or reset_in(events)[1] or start.original_execution_run_id,
         namespace=entry.about.get("namespace", ""),
         lossy=parser.lossy or entry.lossy,
     )

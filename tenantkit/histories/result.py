@@ -55,6 +55,11 @@ class HistoryResult:
         )
 
     @property
+    def is_set_aside(self) -> bool:
+        """Whether it was not replayed because no deploy can strand it. That blocks nothing."""
+        return self.status == "inconclusive" and not self.exit_status
+
+    @property
     def exit_status(self) -> int:
         """1 for a failing finding, 2 if something could not be checked, and otherwise 0."""
         severities = {finding.severity for finding in self.findings}

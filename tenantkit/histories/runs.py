@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from datetime import UTC
 from functools import cache
@@ -56,6 +56,12 @@ def kind_of(event_type: int) -> str:
 def status_of(history: History) -> RunStatus:
     """How the run ended, or `running`."""
     return _STATUS_AFTER.get(kind_of(history.events[-1].event_type), "running")
+
+
+def reset_in(events: Sequence[HistoryEvent]) -> tuple[str, str]:
+    """The ids of the run that was last reset to make this one, and of this one; or empty ones."""
+    tasks = (event.workflow_task_failed_event_attributes for event in reversed(events))
+    return next(((t.base_run_id, t.new_run_id) for t in tasks if t.new_run_id), ("", ""))
 
 
 def step_name(event: HistoryEvent) -> str:
@@ -116,6 +122,8 @@ class _RunReader:
                 values = await self._local_activity_values(attributes, facts)
             elif _carries_payloads(attributes.DESCRIPTOR):
                 values = await _values_in(attributes, self._decoder_for(kind, facts), "detail")
+        nexus_headers = raw.nexus_operation_scheduled_event_attributes.nexus_header
+        values += [Value("header", key, nexus_headers[key]) for key in sorted(nexus_headers)]
         values += await self._metadata_values(raw, kind, facts)
         time = raw.event_time.ToDatetime(UTC)
         return Event(id=raw.event_id, time=time, kind=kind, values=tuple(values), **facts)

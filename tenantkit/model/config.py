@@ -17,6 +17,8 @@ _KEYS: Mapping[str, Shape] = {
     "histories": "texts",
     "policy": "text",
     "workflows": "texts",
+    "workers": "text",
+    "worker-version": "text",
     "data-converter": "text",
     "interceptors": "texts",
     "plugins": "texts",
@@ -34,7 +36,7 @@ _KEYS: Mapping[str, Shape] = {
     "server-limits": "table",
 }
 _ACCEPT_KEYS: Mapping[str, Shape] = dict.fromkeys(
-    ("step", "kind", "reason", "workflow", "to"), "text"
+    ("step", "kind", "reason", "workflow", "to", "path"), "text"
 )
 _SHAPES: Mapping[Shape, tuple[str, tuple[type, ...]]] = {
     "text": ("a string", (str,)),

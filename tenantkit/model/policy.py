@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from dataclasses import dataclass, field, replace
 from datetime import timedelta
 from fnmatch import fnmatchcase
-from functools import cached_property
+from functools import cache, cached_property
 
 from tenantkit.model.errors import UsageError
 from tenantkit.model.locator import Envelope, Locator
@@ -52,10 +52,23 @@ class Policy:
     """The step after which nothing may be undone."""
     at_least_once: Mapping[str, str] = field(default_factory=dict)
     """For each step that may repeat its effects, a glob of their keys."""
+    unlisted: Callable[[str], Tenant | None] | None = None
+    """Gives the tenant of an id that `tenants` lacks, where there are too many to list."""
 
     def tenant(self, any_id: object) -> Tenant | None:
         """The tenant with this name or id. `7` and `"7"` are the same id."""
-        return self._tenants_by_id.get(str(any_id))
+        text = str(any_id)
+        if text in self._tenants_by_id or self.unlisted is None or self.organisation(text):
+            return self._tenants_by_id.get(text)
+        return self._look_up(text)
+
+    def lists(self, any_id: object) -> bool:
+        """Whether a listed tenant, or one's organisation, has this id."""
+        return str(any_id) in self._tenants_by_id or str(any_id) in self._organisations_by_id
+
+    def hosted_in(self, namespace: str) -> list[str]:
+        """The names of the tenants that have this namespace."""
+        return self._names_by_namespace.get(namespace, [])
 
     def organisation(self, any_id: object) -> Tenant | None:
         """The tenants' parent, at any level, that has this name or id."""
@@ -108,17 +121,28 @@ class Policy:
         return tuple(Locator.parse(spec) for spec in self.tenant_of)
 
     @cached_property
+    def _look_up(self) -> Callable[[str], Tenant | None]:
+        assert self.unlisted is not None
+        return cache(self.unlisted)
+
+    @cached_property
+    def _names_by_namespace(self) -> dict[str, list[str]]:
+        names: dict[str, list[str]] = {}
+        for tenant in (tenant for tenant in self.tenants if tenant.namespace):
+            names.setdefault(str(tenant.namespace), []).append(tenant.name)
+        return names
+
+    @cached_property
     def _organisations_by_id(self) -> dict[str, Tenant]:
         parents = (parent for tenant in self.tenants for parent in tenant.ancestors)
         return {str(i): parent for parent in parents for i in (*parent.ids, parent.name)}
 
     @cached_property
     def _tenants_by_id(self) -> dict[str, Tenant]:
-        namespaces = [tenant.namespace for tenant in self.tenants]
         by_id = {
             t.namespace: t
             for t in self.tenants
-            if t.namespace and namespaces.count(t.namespace) == 1
+            if t.namespace and len(self.hosted_in(t.namespace)) == 1
         }
         return by_id | {str(i): t for t in self.tenants for i in (*t.ids, t.name)}
 

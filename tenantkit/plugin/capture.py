@@ -16,7 +16,7 @@ from tenantkit.plugin.failures import Ran, trace_of
 from tenantkit.runtime.workers.catch_all import is_catch_all
 
 INDEX = "test.txt"
-"""In each test's folder: its id, and the files that its workflows came from, as JSON."""
+"""In each test's folder: its id, and what its workers had, as JSON."""
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -40,7 +40,9 @@ def pytest_runtest_makereport(
         if histories:
             index = {
                 "test": item.nodeid,
-                "sources": sorted({f for s in sound for f in _sources(s)}),
+                "sources": sorted({file for one in sound for file in sources_of(one)}),
+                "registered": sorted({name for one in sound for name in one.registered}),
+                "dropped": sorted({name for one in sound for name in _dropped_signals(one)}),
             }
             (folder / INDEX).write_text(json.dumps(index), encoding="utf-8")
     return report
@@ -61,7 +63,13 @@ def _is_sound(scenario: Ran) -> bool:
     return not (checks & {"progress", "replay"} or scenario._scenario.state.alarm.problem)
 
 
-def _sources(scenario: Ran) -> set[str]:
+def _dropped_signals(scenario: Ran) -> set[str]:
+    runs = scenario._scenario.state.runs.by_id.values()
+    return {name for run in runs if run.handlers for name in run.handlers.dropped}
+
+
+def sources_of(scenario: Ran) -> set[str]:
+    """The files that its workers' workflows came from."""
     workers = (w for w in scenario._scenario.pool.workers.values() if not w.is_helper)
     flows = (flow for w in workers for flow in w.config["workflows"] if not is_catch_all(flow))
     return {getattr(inspect.getmodule(flow), "__file__", None) or "" for flow in flows} - {""}

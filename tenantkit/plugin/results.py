@@ -8,7 +8,6 @@ from dataclasses import dataclass
 
 import pytest
 
-from tenantkit.adapter import policy_of
 from tenantkit.coverage.measure import reached_in
 from tenantkit.coverage.transitions import Route, route_of
 from tenantkit.model.errors import CheckFailed
@@ -63,7 +62,7 @@ def digest_of(
         section = section_of(
             report.nodeid,
             [
-                (trace, policy_of(harness.adapter).with_regions(trace.queues))
+                (trace, harness._scenario.policy.with_regions(trace.queues))
                 for harness, trace in ran
             ],
             verdicts,

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import reprlib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,9 +14,11 @@ from tenantkit.histories.history import History
 from tenantkit.histories.payloads import Decoder
 from tenantkit.model.history import Role
 from tenantkit.replay import options
-from tenantkit.replay.rules import ReplayRules
+from tenantkit.replay.locate import is_in_the_code
+from tenantkit.replay.options import Change
+from tenantkit.replay.rules import AcceptedDrift, ReplayRules
 from tenantkit.replay.steps import Step
-from tenantkit.replay.values import ABSENT, differences
+from tenantkit.replay.values import ABSENT, Spot, differences
 from tenantkit.sdk.compat import activity_context
 
 UNDECODABLE = "undecodable"
@@ -45,6 +47,8 @@ class Drift:
     """The new value as text. It may come from a payload."""
     values: str = ""
     """The payload values before and after."""
+    accepted: AcceptedDrift | None = None
+    """The entry that accepts the field in which it lies."""
 
 
 class DriftFinder:
@@ -81,6 +85,7 @@ class DriftFinder:
                     self._routing("target", part, getattr(was, part), getattr(now, part))
                 self._options("timeouts", options.nexus_timeouts(was, now, self._start))
                 await self._listed("input", _optional(was, "input"), _optional(now, "input"))
+                self._options("headers", self._nexus_headers(was.nexus_header, now.nexus_header))
             case "timer":
                 self._timer(was, now)
             case "upsert-memo":
@@ -95,6 +100,21 @@ class DriftFinder:
                 self._options("result", [("failure type", *types)] if len(set(types)) > 1 else [])
             case "update":
                 await self._update(was.outcome, now)
+
+    def _nexus_headers(self, was: Mapping[str, str], now: Mapping[str, str]) -> Iterator[Change]:
+        """They are plain text, whose names the server puts in lower case."""
+        before, after = ({k.lower(): v for k, v in side.items()} for side in (was, now))
+        for name in sorted({*before, *after}):
+            if before.get(name) != after.get(name) and not self._rules.ignores_header(name):
+                hidden = (
+                    ("one value", "another") if name in before and name in after else ("set",) * 2
+                )
+                shown = (before.get(name), after.get(name)) if self._rules.show_values else hidden
+                old, new = (
+                    str(t) if name in s else "none"
+                    for t, s in zip(shown, (before, after), strict=True)
+                )
+                yield f"header {name}", old, new
 
     async def _activity(self, was: Any, now: Any) -> None:
         self._queue(was, now)
@@ -115,6 +135,8 @@ class DriftFinder:
             "priority", options.priority(was.priority, now.priority, self._start.priority)
         )
         self._options("options", options.child_options(was, now))
+        if self._complete_events:
+            self._options("options", options.versioning_override(was, now))
         await self._listed("input", was.input.payloads, now.input)
         await self._named("headers", was.header.fields, now.headers)
         await self._named("memo", was.memo.fields, now.memo)
@@ -131,6 +153,8 @@ class DriftFinder:
             now.workflow_type or own_type,
         )
         self._options("timeouts", options.continued_timeouts(was, now, self._start))
+        if self._complete_events:
+            self._options("options", options.continued_options(was, now, self._start))
         await self._listed("input", was.input.payloads, now.arguments)
         if self._complete_events or was.header.fields:
             await self._named("headers", was.header.fields, now.headers)
@@ -199,7 +223,7 @@ class DriftFinder:
     async def _named(
         self, kind: str, was: Mapping[str, Payload], now: Mapping[str, Payload]
     ) -> None:
-        spots: list[tuple[str, Any, Any]] = []
+        spots: list[Spot] = []
         for key in sorted({*was, *now}):
             # Indexing a protobuf map would add the key.
             old, new = (side[key] if key in side else None for side in (was, now))  # noqa: SIM401
@@ -224,10 +248,21 @@ class DriftFinder:
                 "result" if kind == "result" else f"{role} {key}",
                 lossy=self._history.lossy,
             )
-        if spots:
-            self.found.append(self._payload_drift(kind, spots))
+        step, left = self._pair[0], []
+        for spot in spots:
+            accepted = self._rules.accepted(
+                self._history.workflow_type, step.name or step.kind, kind, "", spot.path
+            )
+            if accepted and accepted.path:
+                self.found.append(Drift(kind, *self._pair, "", accepted=accepted))
+            else:
+                left.append(spot)
+        if left:
+            self.found.append(self._payload_drift(kind, left))
 
-    def _payload_drift(self, kind: str, spots: list[tuple[str, Any, Any]]) -> Drift:
+    def _payload_drift(self, kind: str, found: list[Spot]) -> Drift:
+        is_shown = self._rules.show_values
+        spots = [(s.path if is_shown else s.masked(is_in_the_code), s.was, s.now) for s in found]
         shown = spots[:_SPOTS_SHOWN]
         what = "; ".join(
             f"{path} {'is new' if was is ABSENT else 'is gone' if now is ABSENT else 'changed'}"

@@ -2,22 +2,35 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Self
 
 from temporalio.api.history.v1 import HistoryEvent
+from temporalio.client import WorkflowHistory
 
 from tenantkit.histories.history import History
 from tenantkit.histories.payloads import Decoder
+from tenantkit.histories.problem import ReadError, Unreadable
 from tenantkit.histories.result import HistoryResult, ResultStatus
-from tenantkit.model.verdict import Finding, Place
+from tenantkit.histories.runs import reset_in, status_of
+from tenantkit.histories.structure import check_structure
+from tenantkit.model.verdict import Finding, Place, Severity
 from tenantkit.replay.guesses import STAND_INS, Guess
 from tenantkit.replay.judge import Judge
 from tenantkit.replay.observe import Observation
+from tenantkit.replay.pending_steps import check_pending_steps
 from tenantkit.replay.rules import ReplayRules
+from tenantkit.replay.selection import (
+    at_last_wait,
+    has_unseen_signal,
+    is_failing,
+    why_set_aside,
+    with_next_task,
+)
 from tenantkit.replay.session import Session
 from tenantkit.replay.steps import broken_task, hides_ending, replayable
+from tenantkit.sdk.definitions import step_name
 
 _START_SECONDS = 60
 
@@ -28,10 +41,13 @@ class ReplayGate:
     `worker` holds keyword arguments for the SDK's `Replayer`, such as `workflows`.
     """
 
+    at_every_wait = False
+    """Judge each run as if the deploy came at any of its waits, rather than now."""
+
     def __init__(self, worker: Mapping[str, Any], rules: ReplayRules | None = None) -> None:
-        self._worker = worker
+        self._workers: Sequence[Mapping[str, Any]] = worker.get("workers") or [worker]
         self._rules = rules or ReplayRules()
-        self._session: Session | None = None
+        self._sessions: dict[int, Session] = {}
         self._stalled = False
 
     async def __aenter__(self) -> Self:
@@ -45,22 +61,39 @@ class ReplayGate:
         """Whether a replay was given up on, so that its code may still be running."""
         return self._stalled
 
-    async def replay(self, history: History) -> HistoryResult:
+    async def replay(self, history: History | WorkflowHistory) -> HistoryResult:
         """Replay a history. Whatever goes wrong with it is in the result."""
+        if isinstance(history, WorkflowHistory):
+            try:
+                history = _from_sdk(history)
+            except ReadError as error:
+                return Unreadable.because(error, history.workflow_id).as_result()
+        history = replace(history, workflow_id=history.workflow_id or self._rules.workflow_id)
+        if reason := why_set_aside(history, self._rules):
+            return _unchecked(history, *reason, severity="warning")
+        result = await self._replay(history, is_failing(history) or has_unseen_signal(history))
+        codes = {finding.code for finding in result.findings if finding.fails}
+        is_closed = status_of(history) != "running"
+        if self.at_every_wait and is_closed and codes == {"replay/nondeterminism"}:
+            # No run waits after its last task, so a change in that task alone strands none.
+            waiting = await self._replay(replace(history, events=at_last_wait(history)), True)
+            if not waiting.exit_status:
+                note = "the code differs only after the run's last wait"
+                result = replace(waiting, events=result.events, notes=(note,))
+        if result.exit_status == 2:
+            return result
+        options = {"at_every_wait": self.at_every_wait, "show_values": self._rules.show_values}
+        findings = (*result.findings, *await check_pending_steps(history, self._workers, **options))
+        return replace(result, findings=findings, status=_status(findings))
+
+    async def _replay(self, history: History, runs_next_task: bool) -> HistoryResult:
         rules = self._rules
-        history = replace(history, workflow_id=history.workflow_id or rules.workflow_id)
         known = {
             "workflow_id": history.workflow_id,
             "namespace": history.namespace or rules.namespace or _implied_namespace(history),
         }
-        events = replayable(history.events)
-        if not events:
-            return _unchecked(
-                history,
-                "nothing-to-replay",
-                "the run has no completed workflow task, so no code has acted on it yet",
-                "export it again once a worker has picked it up",
-            )
+        recorded = replayable(history.events)
+        events = with_next_task(history.events) if runs_next_task else recorded
         if misplaced := broken_task(events):
             return _unchecked(
                 history,
@@ -68,7 +101,7 @@ class ReplayGate:
                 f"event {misplaced} breaks the order of a workflow task's events",
                 "export it again; no server writes this, so the file was edited",
             )
-        session = await self._session_for(known["namespace"] or STAND_INS["namespace"])
+        session = await self._session_for(history, known["namespace"] or STAND_INS["namespace"])
         if not session.types & {history.workflow_type, None}:
             return _unchecked(
                 history,
@@ -82,27 +115,34 @@ class ReplayGate:
             replace(
                 history,
                 events=events,
-                whole=history.whole or len(events) < len(history.events),
+                whole=history.whole or len(recorded) < len(history.events),
                 workflow_id=known["workflow_id"] or STAND_INS["workflow_id"],
                 namespace=known["namespace"] or STAND_INS["namespace"],
             ),
             [Guess(field) for field, value in known.items() if not value],
             hides_ending(history.events),
+            next_task=len(events) if runs_next_task else None,
+            is_failing=is_failing(history),
+            has_interceptors=session.has_interceptors,
         )
         await session.replay(seen, rules.timeout)
         self._stalled |= seen.stalled
         judge = Judge(seen, Decoder(session.converter), rules)
         await judge.judge()
-        if len(events) < len(history.events):
+        if seen.is_failing and not any(finding.fails for finding in judge.findings):
+            judge.notes.append("the workflow task that the run is stuck on no longer fails")
+        elif len(events) < len(history.events):
             judge.notes.append(
                 "events after the last completed workflow task have no code to verify"
             )
+        verified = min(judge.verified, len(recorded))
         return HistoryResult.of(
-            history, _status(judge.findings), judge.findings, judge.notes, verified=judge.verified
+            history, _status(judge.findings), judge.findings, judge.notes, verified=verified
         )
 
-    async def _session_for(self, namespace: str) -> Session:
-        session = self._session
+    async def _session_for(self, history: History, namespace: str) -> Session:
+        number = max(range(len(self._workers)), key=lambda n: _fit(self._workers[n], history))
+        session = self._sessions.get(number)
         # The SDK tells codecs the replayer's namespace, and a codec's key may depend on it.
         if (
             session
@@ -110,16 +150,32 @@ class ReplayGate:
             and (session.namespace == namespace or session.converter.payload_codec is None)
         ):
             return session
-        await self._close()
-        session = Session(self._worker, namespace)
+        if session:
+            await self._sessions.pop(number).close()
+        session = Session(self._workers[number], namespace)
         await session.start(_START_SECONDS)
-        self._session = session
+        self._sessions[number] = session
         return session
 
     async def _close(self) -> None:
-        session, self._session = self._session, None
-        if session:
-            await session.close()
+        while self._sessions:
+            await self._sessions.popitem()[1].close()
+
+
+def _fit(worker: Mapping[str, Any], history: History) -> tuple[bool, bool, bool]:
+    names = {step_name(flow) for flow in worker.get("workflows") or ()}
+    queue = history.events[0].workflow_execution_started_event_attributes.task_queue.name
+    has_type = bool(names & {history.workflow_type, None})
+    return has_type, bool(names), worker.get("task_queue") == queue
+
+
+def _from_sdk(history: WorkflowHistory) -> History:
+    events = list(history.events)
+    check_structure(events)
+    start = events[0].workflow_execution_started_event_attributes
+    run_id = reset_in(events)[1] or start.original_execution_run_id
+    workflow_id = history.workflow_id
+    return History(events=events, source=workflow_id, workflow_id=workflow_id, run_id=run_id)
 
 
 def _implied_namespace(history: History) -> str:
@@ -145,15 +201,15 @@ def _with_run_id(start: HistoryEvent, run_id: str) -> HistoryEvent:
     return copy
 
 
-def _unchecked(history: History, code: str, message: str, likely: str) -> HistoryResult:
+def _unchecked(
+    history: History, code: str, message: str, likely: str, severity: Severity = "inconclusive"
+) -> HistoryResult:
     place = Place("found", history.workflow_id, history.run_id, what=history.workflow_type)
-    finding = Finding(
-        f"replay/{code}", message, severity="inconclusive", places=(place,), likely=likely
-    )
+    finding = Finding(f"replay/{code}", message, severity=severity, places=(place,), likely=likely)
     return HistoryResult.of(history, "inconclusive", [finding], verified=0)
 
 
-def _status(findings: list[Finding]) -> ResultStatus:
+def _status(findings: Sequence[Finding]) -> ResultStatus:
     if violations := [finding for finding in findings if finding.severity == "violation"]:
         return "drift" if violations[0].code.endswith("-drift") else "nondeterministic"
     if any(finding.fails for finding in findings):

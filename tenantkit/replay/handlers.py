@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import linecache
+import sys
 from collections import Counter
 from collections.abc import Iterator
 from typing import Any
@@ -29,6 +31,7 @@ class Handlers:
         """How the run ended, in words."""
         self.cut_off: list[tuple[str, str]] = []
         """The kind and name of each handler that was still running then."""
+        self._class = definition.cls
         self._defined = {"signal": definition.signals, "update": definition.updates}
         self._delivered: Counter[str] = Counter()
         self._taken: Counter[str] = Counter()
@@ -38,6 +41,14 @@ class Handlers:
     def dropped(self) -> Counter[str]:
         """By name, the signals that no handler has taken, or whose arguments did not decode."""
         return self._delivered - self._taken
+
+    def may_yet_take(self, name: str) -> bool:
+        """Whether the code might still set a handler, which gets the signals kept for it."""
+        if self.ending or name in self._defined["signal"]:
+            return False
+        modules = (sys.modules.get(base.__module__) for base in self._class.__mro__)
+        sources = (linecache.getlines(getattr(module, "__file__", "")) for module in modules)
+        return any("signal_handler(" in line for lines in sources for line in lines)
 
     def line(self, kind: str, name: str) -> Line | None:
         """Where the workflow's class defines this handler, if it does."""

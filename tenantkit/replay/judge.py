@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 from temporalio.workflow import NondeterminismError
 
 from tenantkit.histories.payloads import Decoder
-from tenantkit.histories.runs import decode_run
+from tenantkit.histories.runs import decode_run, step_name
 from tenantkit.model.verdict import Finding, Place, Severity
 from tenantkit.replay.divergence import find_divergence, side_by_side, unnoticed_divergence
 from tenantkit.replay.drift import UNDECODABLE, Drift, DriftFinder
 from tenantkit.replay.guesses import Guess
 from tenantkit.replay.locate import Line, format_line
 from tenantkit.replay.observe import Observation, Raised
-from tenantkit.replay.rules import ROUTING, ReplayRules, drift_kinds
-from tenantkit.replay.steps import ENDINGS, current_steps, pair, recorded_steps
+from tenantkit.replay.rules import DROPPED_SIGNAL, ROUTING, ReplayRules, drift_kinds
+from tenantkit.replay.steps import ENDINGS, Step, current_steps, pair, recorded_steps
 from tenantkit.sdk.private import DEADLOCK, NONDETERMINISM
 
 _PATCH = (
@@ -21,6 +23,7 @@ _PATCH = (
     "deploy it as a new worker version. If the code did not change, it depends on something "
     "outside the history, such as a global, a set's order or the clock"
 )
+_INTERCEPTORS = ". If the worker has interceptors, replay needs them: --workers or --interceptor"
 _CODEC = "give the worker's converter and its keys: --data-converter MODULE:NAME"
 
 
@@ -46,6 +49,12 @@ class Judge:
     async def judge(self) -> None:
         """Fill in `findings`, `notes` and `verified`."""
         seen = self._seen
+        # A message that is lost is the cause of any mismatch that follows it.
+        if not (seen.raised or seen.stalled) and (lost := await self._lost_messages()):
+            self.findings += lost
+            if any(finding.fails for finding in lost):
+                self.verified = max((lost[0].event_id or 1) - 1, 0)
+                return
         if (
             seen.raised
             or seen.refusal
@@ -66,6 +75,51 @@ class Judge:
             if found := self._drift(drift):
                 distinct.setdefault((found.code, found.message, found.location), found)
         self.findings += distinct.values()
+
+    async def _lost_messages(self) -> list[Finding]:
+        seen, handlers = self._seen, self._seen.handlers
+        lost = [("signal", name) for name in (handlers.dropped if handlers else ())]
+        lost += [
+            ("update", was.name)
+            for was in self._accepted_updates()
+            if any(s.key == was.key and s.body.HasField("rejected") for s in self._current)
+        ]
+        if not lost or handlers is None:
+            return []
+        if undecodable := await self._first_undecodable():
+            return [undecodable]
+        findings = []
+        for kind, name in dict.fromkeys(lost):
+            accepted = self._rules.accepted(seen.history.workflow_type, name, DROPPED_SIGNAL)
+            if accepted and kind == "signal":
+                self.notes.append(f"accepted that the signal {name} is dropped: {accepted.reason}")
+                continue
+            line = handlers.line(kind, name)
+            why = (
+                "its arguments no longer fit the handler's" if line else "no handler has that name"
+            )
+            events = (e for e in seen.history.events if step_name(e) == name)
+            is_unsure = kind == "signal" and handlers.may_yet_take(name)
+            findings.append(
+                self._finding(
+                    "dropped-signal" if kind == "signal" else "dropped-update",
+                    f"the code drops the recorded {kind} {name}: {why}",
+                    "warning" if is_unsure else "violation",
+                    next((event.event_id for event in events), None),
+                    line=line or seen.entry,
+                    likely="runs in flight would forget it: keep a handler under the old name, and "
+                    "give new fields a default. If the old code dropped this signal too, add "
+                    f'[[tool.tenantkit.accept-drift]] with kind = "{DROPPED_SIGNAL}"',
+                )
+            )
+        return findings
+
+    def _accepted_updates(self) -> Iterator[Step]:
+        for event in self._seen.history.events:
+            if event.HasField("workflow_execution_update_accepted_event_attributes"):
+                accepted = event.workflow_execution_update_accepted_event_attributes
+                key = ("update", accepted.protocol_instance_id)
+                yield Step("update", step_name(event), key, accepted, 0, event.event_id)
 
     async def _failure(self) -> Finding:
         seen, refusal = self._seen, str(self._seen.refusal or "")
@@ -151,9 +205,14 @@ class Judge:
         decoding = (
             "give the worker's --data-converter; if you have, " if "decoding" in raised.type else ""
         )
+        task = "a workflow task that the recorded run completed"
+        is_stuck = self._seen.is_failing and raised.task == self._seen.next_task
+        if raised.task == self._seen.next_task:
+            state = "is stuck on" if is_stuck else "gets next"
+            task = f"the workflow task that the run {state}"
         return self._finding(
             "workflow-error",
-            f"the code now raises {raised.type} in a workflow task that the recorded run completed",
+            f"the code {'still' if is_stuck else 'now'} raises {raised.type} in {task}",
             "violation",
             raised.task,
             line=raised.line or self._seen.entry,
@@ -192,7 +251,7 @@ class Judge:
             "violation",
             found.event_id,
             line=line,
-            likely=_PATCH,
+            likely=_PATCH + ("" if self._seen.has_interceptors else _INTERCEPTORS),
             detail=table,
         )
 
@@ -201,11 +260,13 @@ class Judge:
         if drift.kind == UNDECODABLE:
             return self._undecodable(drift.what.partition(": ")[2], event_id)
         name = step.name or step.kind
-        for accepted in self._rules.accept:
-            if accepted.covers(self._seen.history.workflow_type, name, drift.kind, drift.now):
-                note = f"accepted {drift.kind} drift of {step.label}: {accepted.reason}"
-                self.notes += [] if note in self.notes else [note]
-                return None
+        workflow = self._seen.history.workflow_type
+        if accepted := drift.accepted or self._rules.accepted(
+            workflow, name, drift.kind, drift.now
+        ):
+            note = f"accepted {drift.kind} drift of {step.label}: {accepted.reason}"
+            self.notes += [] if note in self.notes else [note]
+            return None
         if guess := self._explaining_guess(drift.now):
             return self._guessed(guess, event_id, line)
         effect = "go somewhere else" if drift.kind in ROUTING else "behave differently"
@@ -230,8 +291,12 @@ class Judge:
             if guess.stand_in in now or guess.inspected:
                 return guess
             passed_on = guess.stand_in.encode()
+            # A failure that quotes it shows that the code looked at it, as a validator does.
+            sent = (one.command for one in self._seen.issued)
             if guess.read and not any(
-                passed_on in one.command.SerializeToString() for one in self._seen.issued
+                passed_on in command.SerializeToString()
+                for command in sent
+                if not command.HasField("fail_workflow_execution")
             ):
                 return guess
         return None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import dataclasses
 import pkgutil
 from collections.abc import Iterable, Mapping
@@ -30,6 +31,7 @@ _RULE_KEYS = (
     "ignore-headers",
     "namespace",
     "timeout",
+    "worker-version",
     "workflow-id",
     "show-values",
 )
@@ -50,6 +52,8 @@ def rules_from(settings: Mapping[str, Any]) -> ReplayRules:
 
 def load_worker(worker: Mapping[str, Any]) -> dict[str, Any]:
     """The same arguments, with each `MODULE:NAME` imported."""
+    if build := worker.get("workers"):
+        return {"workers": asyncio.run(build())}
     given = {key: value for key, value in worker.items() if value is not None}
     if more := given.pop("worker_options", None):
         given = {**load_object(more, Mapping, "a dict of Replayer arguments"), **given}
@@ -72,8 +76,8 @@ def load_worker(worker: Mapping[str, Any]) -> dict[str, Any]:
             given["workflow_runner"] = dataclasses.replace(runner, restrictions=restrictions)
     if not given["workflows"] and not given["plugins"]:
         raise UsageError(
-            "no workflows to replay against: give --workflows MODULE, or set workflows under "
-            "[tool.tenantkit] in pyproject.toml"
+            "no workflows to replay against: give --workflows MODULE or --workers MODULE:NAME, or "
+            "set one under [tool.tenantkit] in pyproject.toml"
         )
     return given
 

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import asyncio
+import linecache
 import os
 import re
 import sys
 import sysconfig
 import traceback
 import weakref
+from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
 from types import FrameType
@@ -51,6 +53,30 @@ def is_users(file: str) -> bool:
     return "-packages" in file or not file.startswith(_STANDARD_LIBRARY)
 
 
+def is_in_the_code(word: str) -> bool:
+    """Whether the project's loaded source has this word. A field's name is there; data is not."""
+    files = (
+        getattr(module, "__dict__", {}).get("__file__") for module in list(sys.modules.values())
+    )
+    own = (file for file in files if isinstance(file, str) and is_users(file) and _is_own(file))
+    return any(word in _words_in(file) for file in own)
+
+
+@cache
+def _words_in(file: str) -> frozenset[str]:
+    return frozenset(re.findall(r"[^\W\d][\w-]*", "".join(linecache.getlines(file))))
+
+
+def _is_own(file: str) -> bool:
+    return "-packages" not in file or file.startswith(_EXAMPLE)
+
+
+def _best(lines: Iterable[Line | None]) -> Line | None:
+    """The first that is the project's own. A framework's line says less."""
+    known = list(filter(None, lines))
+    return next((line for line in known if _is_own(line[0])), known[0] if known else None)
+
+
 def format_line(line: Line | None) -> str | None:
     """`file:line`, relative to the current folder if the file is below it."""
     if line is None:
@@ -64,16 +90,19 @@ def format_line(line: Line | None) -> str | None:
 def line_in_trace(stack_trace: str) -> Line | None:
     """The innermost of the user's lines in a formatted traceback."""
     frames = re.findall(r'^ *File "(.+)", line (\d+)', stack_trace, re.MULTILINE)
-    return next(((file, int(line)) for file, line in reversed(frames) if is_users(file)), None)
+    return _best((file, int(line)) for file, line in reversed(frames) if is_users(file))
 
 
 def line_in_stack(frame: FrameType | None) -> Line | None:
     """The innermost of the user's lines in a running workflow's stack."""
+    fallback = None
     while frame is not None and (code := frame.f_code).co_name != LOOP_FUNCTION:
         if is_users(code.co_filename) and code.co_name not in _INTERCEPTING:
-            return code.co_filename, frame.f_lineno
+            if _is_own(code.co_filename):
+                return code.co_filename, frame.f_lineno
+            fallback = fallback or (code.co_filename, frame.f_lineno)
         frame = frame.f_back
-    return None
+    return fallback
 
 
 class LineFinder:
@@ -90,14 +119,13 @@ class LineFinder:
 
     def current(self) -> Line | None:
         """The running line; else the one that raised; else the one that started this task."""
-        if running := line_in_stack(sys._getframe(2)):
+        running = line_in_stack(sys._getframe(2))
+        if running and _is_own(running[0]):
             return running
         raised = [
             (frame.f_code.co_filename, line)
             for frame, line in traceback.walk_tb(sys.exc_info()[2])
             if is_users(frame.f_code.co_filename) and frame.f_code.co_name not in _INTERCEPTING
         ]
-        if raised:
-            return raised[-1]
         task = asyncio.current_task(self._loop)
-        return self._origins.get(task) if task else None
+        return _best([running, *reversed(raised), self._origins.get(task) if task else None])

@@ -19,7 +19,9 @@ from temporalio.worker import (
 from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner
 
 from tenantkit.histories.history import History
+from tenantkit.histories.runs import reset_in
 from tenantkit.replay.guesses import Guess, watched
+from tenantkit.replay.handlers import Handlers
 from tenantkit.replay.locate import Line, LineFinder, line_in_trace
 from tenantkit.sdk.private import Activation, Command, Completion, watch_commands
 
@@ -77,6 +79,12 @@ class Observation:
     history: History
     guesses: list[Guess]
     ending_hidden: bool
+    next_task: int | None = None
+    """The start of a task that the run has yet to complete. Its commands are not compared."""
+    is_failing: bool = False
+    """Whether the run is stuck on that task."""
+    has_interceptors: bool = False
+    handlers: Handlers | None = None
     issued: list[Issued] = field(default_factory=list)
     entry: Line | None = None
     """Where the workflow's run method begins."""
@@ -119,14 +127,20 @@ class ObservingRunner(WorkflowRunner):
         code = getattr(det.defn.run_fn, "__code__", None)
         seen.entry = (code.co_filename, code.co_firstlineno) if code else None
         info = dataclasses.replace(
-            det.info, task_queue=start.task_queue.name, namespace=seen.history.namespace
+            det.info,
+            task_queue=start.task_queue.name,
+            namespace=seen.history.namespace,
+            # The SDK's replayer gives a reset run the id that it had before.
+            run_id=reset_in(seen.history.events)[1] or det.info.run_id,
         )
+        seen.handlers = Handlers(det.defn)
+        counting: Any = seen.handlers.interceptor
         observer = _Observer(seen)
         attach: Any = observer.attach
         det = dataclasses.replace(
             det,
             info=watched(info, seen.guesses),
-            interceptor_classes=[*det.interceptor_classes, attach],
+            interceptor_classes=[counting, *det.interceptor_classes, attach],
         )
         try:
             instance = self._runner.create_instance(det)
@@ -160,6 +174,9 @@ class _Observer:
             return failed_completion()
         if not evicting:
             seen.task = activation.history_length
+        is_next = not evicting and seen.task == seen.next_task
+        if is_next:
+            activation.is_replaying = False  # So that a fix behind workflow.patched() runs.
         self._lines.clear()
         try:
             completion = activate(activation)
@@ -174,6 +191,10 @@ class _Observer:
             return completion
         if completion.HasField("failed"):
             seen.raised = seen.raised or Raised.from_failure(completion.failed.failure, seen.task)
+        if seen.handlers:
+            seen.handlers.note(activation, completion)
+        if is_next and completion.HasField("successful"):
+            del completion.successful.commands[:]  # There is no server to take them.
         # The SDK goes on to encode the payloads in place.
         copy = Completion()
         copy.CopyFrom(completion)

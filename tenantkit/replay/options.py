@@ -11,6 +11,9 @@ Change = tuple[str, str, str]
 # The time-skipping server writes ten years where a real one writes no limit.
 _UNLIMITED = 10 * 365 * 86_400.0
 _DEFAULT_TASK_TIMEOUT = 10.0
+_SHORTEST_RUN = 1.0
+_LONGEST_OPERATION = 60 * 86_400.0
+"""Temporal Cloud's cap on a Nexus operation, which it also writes where none is set."""
 _LONGEST_TASK_TIMEOUTS = (60.0, 120.0)
 
 
@@ -75,9 +78,45 @@ def continued_timeouts(was: Any, now: Any, start: Any) -> Iterator[Change]:
 
 
 def nexus_timeouts(was: Any, now: Any, start: Any) -> Iterator[Change]:
-    """A Nexus operation's overall timeout."""
+    """A Nexus operation's timeouts. Older SDKs have only the overall one."""
     run = _limit(start.workflow_run_timeout)
-    yield from _timeout("schedule_to_close_timeout", was, now, unset=run, caps=[run])
+    overall = _limit(now.schedule_to_close_timeout) or run
+    caps = [run, _LONGEST_OPERATION]
+    if (
+        _limit(was.schedule_to_close_timeout) != _LONGEST_OPERATION
+        or 0 < overall < _LONGEST_OPERATION
+    ):
+        yield from _timeout("schedule_to_close_timeout", was, now, unset=run, caps=caps)
+    for name in ("schedule_to_start_timeout", "start_to_close_timeout"):
+        if hasattr(was, name) and hasattr(now, name):
+            yield from _timeout(name, was, now, unset=0, caps=[*caps, overall])
+
+
+def continued_options(was: Any, now: Any, start: Any) -> Iterator[Change]:
+    """How long the next run waits before it starts, and on which worker version."""
+    if hasattr(now, "backoff_start_interval") and not start.cron_schedule:
+        recorded, asked = seconds(was.backoff_start_interval), seconds(now.backoff_start_interval)
+        # The server holds back a run that would follow its predecessor's start within a second.
+        if recorded != asked and not asked <= recorded <= _SHORTEST_RUN:
+            yield "backoff_start_interval", seconds_text(recorded), seconds_text(asked)
+    behaviours = [getattr(side, "initial_versioning_behavior", 0) for side in (was, now)]
+    if behaviours[0] != behaviours[1]:
+        yield "initial_versioning_behavior", str(behaviours[0]), str(behaviours[1])
+
+
+def versioning_override(was: Any, now: Any) -> Iterator[Change]:
+    """The worker version on which a child is made to run. Older SDKs cannot set it."""
+    recorded, asked = (_override(getattr(side, "versioning_override", None)) for side in (was, now))
+    if recorded != asked:
+        yield "versioning_override", recorded, asked
+
+
+def _override(override: Any) -> str:
+    if override is None or not (kind := override.WhichOneof("override")):
+        return "none"
+    choice = getattr(override, kind)
+    version = getattr(choice, "version", getattr(choice, "target_deployment_version", None))
+    return f"{kind} {version.deployment_name}.{version.build_id}" if version else str(kind)
 
 
 def retry_policy(was: Any, now: Any, *, retries_by_default: bool) -> Iterator[Change]:

@@ -22,6 +22,8 @@ DRIFT_KINDS = (
     "options",
     "result",
 )
+DROPPED_SIGNAL = "dropped-signal"
+"""No drift, and it always fails; but a signal that was never taken can be accepted as drift is."""
 _GROUPS = {"all": DRIFT_KINDS, "routing": ROUTING, "none": ()}
 _SPELLINGS = {"header": "headers", "timeout": "timeouts", "retry-policy": "retry"}
 # These differ on every run by design.
@@ -45,7 +47,7 @@ _TRACING_HEADERS = (
 def drift_kinds(names: str | Collection[str]) -> frozenset[str]:
     """The kinds that a list or a comma-separated text names. `all`, `routing` and `none` too."""
     kinds: set[str] = set()
-    for given in names.split(",") if isinstance(names, str) else names:
+    for given in (names if isinstance(names, str) else ",".join(names)).split(",") if names else ():
         name = given.strip().lower().removeprefix("replay/").removesuffix("-drift")
         name = _SPELLINGS.get(name, name)
         if name not in _GROUPS and name not in DRIFT_KINDS:
@@ -60,27 +62,34 @@ class AcceptedDrift:
     """An intended change to one step, which replay then notes and does not report."""
 
     step: str
-    """The step as findings name it: an activity, child type or signal, or such as `timer`."""
+    """The step as findings name it: an activity, child type or signal, or such as `timer`.
+    It may be a glob."""
     kind: str
     reason: str
     workflow: str | None = None
     """Only in this workflow type."""
     to: str | None = None
     """Only while the new queue, namespace or target matches this glob."""
+    path: str | None = None
+    """Only in the fields that match this glob, such as `input 0.tags (order only)`."""
 
     def __post_init__(self) -> None:
-        drift_kinds(self.kind)
+        self._kinds()
         if not self.reason.strip():
             raise UsageError(f"the accepted drift of {self.step!r} needs a reason")
 
-    def covers(self, workflow: str, step: str, kind: str, now: str) -> bool:
+    def covers(self, workflow: str, step: str, kind: str, now: str, path: str = "") -> bool:
         """Whether this is the change that was accepted."""
         return (
-            self.step == step
-            and kind in drift_kinds(self.kind)
+            (self.step == step or fnmatchcase(step, self.step))
+            and kind in self._kinds()
             and self.workflow in (None, workflow)
             and (self.to is None or fnmatchcase(now, self.to))
+            and (self.path is None or fnmatchcase(path, self.path))
         )
+
+    def _kinds(self) -> Collection[str]:
+        return {DROPPED_SIGNAL} if self.kind == DROPPED_SIGNAL else drift_kinds(self.kind)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -99,11 +108,19 @@ class ReplayRules:
     """Whether findings may quote payloads and exception messages."""
     timeout: float = 20
     """Seconds that a replay may go without finishing a workflow task."""
+    worker_version: str = ""
+    """A glob of `deployment.build`. Runs that are pinned to any other version are not replayed."""
 
     def __post_init__(self) -> None:
         drift_kinds(self.fail_on_drift)
         if not 0 < self.timeout <= 86_400:
             raise UsageError(f"the replay timeout must be above 0 and within a day: {self.timeout}")
+
+    def accepted(
+        self, workflow: str, step: str, kind: str, now: str = "", path: str = ""
+    ) -> AcceptedDrift | None:
+        """The entry that accepts this change, if any does."""
+        return next((a for a in self.accept if a.covers(workflow, step, kind, now, path)), None)
 
     def ignores_header(self, name: str) -> bool:
         """Whether a change in this header means nothing."""

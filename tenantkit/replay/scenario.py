@@ -11,10 +11,15 @@ from temporalio.runtime import Runtime
 from tenantkit.histories.history import History
 from tenantkit.model.verdict import Finding, Verdict
 from tenantkit.replay.gate import ReplayGate
-from tenantkit.replay.rules import ReplayRules
+from tenantkit.replay.rules import DROPPED_SIGNAL, AcceptedDrift, ReplayRules
 
 # The payloads are the test's own, so they may be shown.
-_RULES = ReplayRules(fail_on_drift="none", show_values=True)
+_RULES = ReplayRules(
+    fail_on_drift="none",
+    show_values=True,
+    worker_version="*",
+    accept=[AcceptedDrift(step="*", kind=DROPPED_SIGNAL, reason="the scenario warns of it")],
+)
 _RETRIES_OF_A_STALL = 2
 
 
@@ -29,7 +34,9 @@ async def replay_scenario(
     findings: list[Finding] = []
     examined = {"histories": 0, "events": 0}
     unstarted = 0
-    async with ReplayGate({**worker, "runtime": runtime or worker.get("runtime")}, _RULES) as gate:
+    # A step's arguments are no news here: the scenario has just run it.
+    options = {**worker, "activities": (), "runtime": runtime or worker.get("runtime")}
+    async with ReplayGate(options, _RULES) as gate:
         for history in sorted(histories, key=lambda history: history.namespace):
             result = await gate.replay(history)
             # The same code has just run. A starved machine, too, trips the SDK's deadlock limit.

@@ -24,6 +24,7 @@ from tenantkit.sdk.private import WORKER_LOGGERS
 from tenantkit.sdk.runtime import quiet_runtime
 
 _GRACE_SECONDS = 3
+_NOT_FOR_THE_REPLAYER = ("activities", "task_queue")
 _REPLAYING = ContextVar("tenantkit_replaying", default=False)
 
 
@@ -86,13 +87,16 @@ class Session(Plugin):
         self.types: set[str | None] = set()
         """The registered workflow types. None stands for a dynamic workflow."""
         self.converter = DataConverter.default
+        self.has_interceptors = False
         self.broken = False
         self._thread = WorkflowThread()
         self._waiting: asyncio.Queue[Observation | None] = asyncio.Queue()
         self._done: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self._seen: Observation
         options: dict[str, Any] = {
-            key: value for key, value in worker.items() if value is not None
+            key: value
+            for key, value in worker.items()
+            if value is not None and key not in _NOT_FOR_THE_REPLAYER
         } | {
             "namespace": namespace,
             "plugins": [*(worker.get("plugins") or ()), self],
@@ -168,6 +172,7 @@ class Session(Plugin):
     def configure_replayer(self, config: ReplayerConfig) -> ReplayerConfig:
         """Put an observer around the runners."""
         self.converter = config.get("data_converter") or self.converter
+        self.has_interceptors = bool(config.get("interceptors"))
         for key in ("workflow_runner", "unsandboxed_workflow_runner"):
             config[key] = ObservingRunner(config[key], lambda: self._seen, self.types)
         return config

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from typing import Any
 
 
@@ -15,25 +16,45 @@ class _Absent:
 
 ABSENT = _Absent()
 _NUMBER = re.compile(r"\d+(?:\.\d+)?(?:[eE][-+]?\d+)?")
-_FIELD_NAME = re.compile(r"[A-Za-z_][A-Za-z_-]{0,40}\d{0,2}")
 
 
-def differences(was: Any, now: Any, path: str, *, lossy: bool) -> Iterator[tuple[str, Any, Any]]:
-    """Each differing spot, with both values. Key order and `1` against `1.0` do not count."""
+@dataclass(frozen=True)
+class Spot:
+    """One difference."""
+
+    parts: tuple[str | int, ...]
+    """The payload, such as `input 0`, and then each dict's key and each list's position."""
+    was: Any
+    now: Any
+    is_order_only: bool = False
+
+    @property
+    def path(self) -> str:
+        """Such as `input 0.tags (order only)`."""
+        return self.masked(lambda key: True)
+
+    def masked(self, may_show: Callable[[str], bool]) -> str:
+        """The path, with `*` for each key that may be data, such as a user's name."""
+        first, *keys = self.parts
+        shown = (key if isinstance(key, int) or may_show(key) else "*" for key in keys)
+        return ".".join(map(str, (first, *shown))) + " (order only)" * self.is_order_only
+
+
+def differences(was: Any, now: Any, *parts: str | int, lossy: bool) -> Iterator[Spot]:
+    """Each differing spot. Key order and `1` against `1.0` do not count."""
     if isinstance(was, dict) and isinstance(now, dict):
         for key in sorted(was.keys() | now.keys()):
-            # A key such as an address or an account number is data, and stays out of the path.
-            below = f"{path}.{key if _FIELD_NAME.fullmatch(key) else '*'}"
-            yield from differences(was.get(key, ABSENT), now.get(key, ABSENT), below, lossy=lossy)
+            old, new = was.get(key, ABSENT), now.get(key, ABSENT)
+            yield from differences(old, new, *parts, key, lossy=lossy)
     elif isinstance(was, list) and isinstance(now, list) and len(was) == len(now):
         before, after = list(map(repr, was)), list(map(repr, now))
         if before != after and sorted(before) == sorted(after):
-            yield f"{path} (order only)", was, now
+            yield Spot(parts, was, now, is_order_only=True)
             return
         for position, (old, new) in enumerate(zip(was, now, strict=True)):
-            yield from differences(old, new, f"{path}.{position}", lossy=lossy)
+            yield from differences(old, new, *parts, position, lossy=lossy)
     elif not _same(was, now, lossy):
-        yield path, was, now
+        yield Spot(parts, was, now)
 
 
 def _same(was: Any, now: Any, lossy: bool) -> bool:

@@ -45,6 +45,8 @@ class JunitResults:
             tag = "failure" if result.exit_status == 1 else "error"
             problem = SubElement(case, tag, type=worst.code, message=printable(worst.message))
             problem.text = format_result(result)
+        elif result.is_set_aside:
+            SubElement(case, "skipped", message=printable(result.findings[0].message))
         elif result.findings:
             output.insert(0, format_result(result))
         if output:

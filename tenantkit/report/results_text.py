@@ -14,6 +14,7 @@ from tenantkit.report.text import format_finding, printable
 _EXAMPLES = 3
 _MAX_GROUPS = 200
 _MAX_NOTES = 20
+_SET_ASIDE = "not replayed"
 _GENERATED_ID = re.compile(r"[0-9a-f]{8}[0-9a-f-]*|(?<=workflow id was ).*")
 
 
@@ -40,7 +41,7 @@ class Summary:
 
     def add(self, result: HistoryResult) -> None:
         """Count one result."""
-        self._statuses[result.status] += 1
+        self._statuses[_SET_ASIDE if result.is_set_aside else result.status] += 1
         self._exit_statuses.add(result.exit_status)
         self._events += result.events
         if result.verified is not None:
@@ -68,6 +69,11 @@ class Summary:
     def exit_status(self) -> int:
         """A failing finding outranks something that could not be checked."""
         return 1 if 1 in self._exit_statuses else max(self._exit_statuses, default=0)
+
+    @property
+    def has_only_set_aside(self) -> bool:
+        """Whether there were histories, and no deploy could strand any of them."""
+        return list(self._statuses) == [_SET_ASIDE]
 
     def blocks(self) -> Iterator[str]:
         """Each group, failures last so that they stay on screen; then the notes and totals."""

@@ -152,7 +152,8 @@ async def _judge_by_default(scenario: Scenario, trace: Trace) -> list[Verdict]:
 def _tenancy_checks(trace: Trace, policy: Policy) -> list[str]:
     if not involves_tenants(trace, policy):
         return []
-    return ["isolation"] + ["residency"] * any(tenant.region for tenant in policy.tenants)
+    has_regions = any(t.region for t in policy.tenants) or bool(policy.unlisted and policy.regions)
+    return ["isolation"] + ["residency"] * has_regions
 
 
 def _named_check(name: str, trace: Trace, policy: Policy) -> Verdict:

@@ -15,6 +15,7 @@ from temporalio.client import Client
 
 from tenantkit.adapter import Adapter, policy_of
 from tenantkit.model.errors import UsageError, did_you_mean
+from tenantkit.model.policy import Policy
 from tenantkit.model.tenant import Tenant
 from tenantkit.model.trace import Queue
 from tenantkit.model.verdict import Finding
@@ -66,11 +67,12 @@ class Scenario:
         workflow_cache: int | None = None,
         unpatched: Iterable[str] = (),
         server: Server | None = None,
+        policy: Policy | None = None,
     ) -> None:
         self.adapter = adapter
         self.hooks = Hooks(adapter)
         self.settings = settings
-        self.policy = policy_of(adapter)
+        self.policy = policy or policy_of(adapter)
         self.server = server = server or SERVERS[settings.server](settings)
         self.state = state = ScenarioState(
             self.policy, server.limits, settings.rerun, settings.server_limits

@@ -5,13 +5,14 @@ from __future__ import annotations
 import asyncio
 import os
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import pytest
 from temporalio.converter import DataConverter
 
+from tenantkit.adapter import Adapter
 from tenantkit.histories.problem import Unreadable
 from tenantkit.histories.reader import read_source
 from tenantkit.histories.result import HistoryResult
@@ -22,8 +23,12 @@ from tenantkit.model.verdict import Verdict, worst_status
 from tenantkit.replay.gate import ReplayGate
 from tenantkit.replay.loading import load_worker, rules_from, worker_from
 from tenantkit.replay.rules import ReplayRules
+from tenantkit.replay.selection import any_replayable
 from tenantkit.report.results_text import format_result
+from tenantkit.runtime.worker_options import workers_of
 from tenantkit.suites.spelling import misspelt_settings
+
+_built: dict[type, list[dict[str, Any]]] = {}
 
 
 class ReplaySuite:
@@ -34,6 +39,8 @@ class ReplaySuite:
 
     histories: Paths | None = None
     """Files or folders, relative to pytest's root folder."""
+    workers: Adapter | Callable[..., Any] | str | None = None
+    """An adapter, or a function that builds the workers, in place of the next three."""
     workflows: Sequence[type | str] | None = None
     data_converter: DataConverter | str | None = None
     worker_options: Mapping[str, Any] = {}
@@ -45,10 +52,8 @@ class ReplaySuite:
         if "history_file" not in metafunc.fixturenames:
             return
         root = metafunc.config.rootpath
-        paths = self.histories or load_config(root).get("histories", ())
-        paths = [paths] if isinstance(paths, str | os.PathLike) else paths
         unset = "set `histories` on the class, or under [tool.tenantkit] in pyproject.toml"
-        sources = find_sources([root / path for path in paths]) or [
+        sources = find_sources(self._paths(root)) or [
             Source("histories", problem=("none-found", unset))
         ]
         names = [_short_name(Path(source.name), root) for source in sources]
@@ -63,7 +68,8 @@ class ReplaySuite:
         __tracebackhide__ = True
         for problem in misspelt_settings(type(self)):
             raise UsageError(problem)
-        results = asyncio.run(self._replay(history_file, load_config(pytestconfig.rootpath)))
+        config = load_config(pytestconfig.rootpath)
+        results = asyncio.run(self._replay(history_file, config))
         report = "\n\n".join(format_result(result) for result in results if result.findings)
         verdicts = [
             Verdict("replay", result.findings, {"events": result.verified or 0}, result.notes)
@@ -71,14 +77,36 @@ class ReplaySuite:
         ]
         if (status := worst_status(verdicts)) != "held":
             raise (CheckFailed if status == "violated" else Inconclusive)(report, verdicts)
+        if all(result.is_set_aside for result in results):
+            if not any_replayable(self._paths(pytestconfig.rootpath), self._rules(config)):
+                raise Inconclusive(f"no history could be replayed\n\n{report}", verdicts)
+            pytest.skip(results[0].findings[0].message)
         if report:
             warnings.warn(report, stacklevel=1)
 
-    async def _replay(self, source: Source, config: Mapping[str, Any]) -> list[HistoryResult]:
+    def _paths(self, root: Path) -> list[Path]:
+        paths = self.histories or load_config(root).get("histories", ())
+        return [
+            root / path for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)
+        ]
+
+    def _rules(self, config: Mapping[str, Any]) -> ReplayRules:
+        return self.rules or rules_from(config)
+
+    async def _worker(self, config: Mapping[str, Any]) -> Mapping[str, Any]:
+        suite = type(self)
+        # Read from the class, where a function is not yet a method.
+        if source := suite.workers or (not self.workflows and config.get("workers")):
+            if suite not in _built:
+                converter = self.data_converter or config.get("data-converter")
+                _built[suite] = await workers_of(source, converter)
+            return {"workers": _built[suite]}
         own = {"workflows": self.workflows, "data_converter": self.data_converter}
         worker = worker_from(config) | dict(self.worker_options)
-        worker |= {key: value for key, value in own.items() if value is not None}
-        async with ReplayGate(load_worker(worker), self.rules or rules_from(config)) as gate:
+        return load_worker(worker | {key: value for key, value in own.items() if value is not None})
+
+    async def _replay(self, source: Source, config: Mapping[str, Any]) -> list[HistoryResult]:
+        async with ReplayGate(await self._worker(config), self._rules(config)) as gate:
             return [
                 found.as_result() if isinstance(found, Unreadable) else await gate.replay(found)
                 for _, found in read_source(source)

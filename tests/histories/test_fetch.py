@@ -1,6 +1,7 @@
 """Against a real dev server."""
 
 import asyncio
+import os
 import socket
 
 import pytest
@@ -44,7 +45,7 @@ def fetch(cluster, tmp_path):
     def fetch(query, *options, **variables):
         variables = {
             "TEMPORAL_ADDRESS": cluster[1].service_client.config.target_host,
-            "TEMPORAL_CONFIG_FILE": str(tmp_path / "none.toml"),
+            "TEMPORAL_CONFIG_FILE": os.devnull,
             **dict.fromkeys(("TEMPORAL_NAMESPACE", "TEMPORAL_API_KEY", "TEMPORAL_PROFILE")),
         } | variables
         return invoke("fetch", "--query", query, "--out", tmp_path / "out", *options, **variables)

@@ -1,6 +1,8 @@
+import os
 from dataclasses import replace
 
 import pytest
+from temporalio.api.history.v1 import HistoryEvent
 
 from tenantkit.histories import read_policy
 from tenantkit.histories.store import history_json
@@ -116,7 +118,7 @@ def test_a_policy_reads_the_same_however_it_was_saved(tmp_path, encoding, newlin
         ("input:0.", "input:", "must begin with the argument's position"),
         ('us = "us"', "us = 5", "us must be a list of strings"),
         ("[regions]", "[regions", r"not valid TOML.*line 4"),
-        ("tenant = ", "format = 2\ntenant = ", "has format 2"),
+        ("tenant = ", "format = 3\ntenant = ", "has format 3"),
         ("tenant = ", "shared = ", "must say where ids live"),
     ],
 )
@@ -149,3 +151,66 @@ def test_a_run_in_another_tenants_namespace_is_a_violation(audit, either_server)
     history = replace(either_server["busy"], namespace="globex-only")
     status, codes, _ = audit(history, policy=policy)
     assert (status, "isolation/foreign-namespace" in codes) == (1, True)
+
+
+LOCATORS = 'tenant = ["header:tenant-id", "input:0.tenant"]\n'
+REGIONS = '[regions]\neu = ["eu*", "nobody"]\nus = "us"\n'
+
+
+def region_of(tenant):
+    return os.environ.get("REGION_OF_" + tenant.upper())
+
+
+def test_isolation_needs_only_locators(audit, histories):
+    def name_another(step):
+        step.header.fields["tenant-id"].data = b'"initech"'
+
+    mixed = altered(histories["busy"], "activity_task_scheduled_event_attributes", name_another)
+
+    assert audit(histories["busy"], policy=LOCATORS)[:2] == (0, set())
+    assert audit(mixed, policy=LOCATORS)[:2] == (1, {"isolation/foreign-identity"})
+
+
+@pytest.mark.parametrize(("region", "status"), [("eu", 0), ("us", 1), (None, 2)])
+def test_regions_may_come_from_a_csv_file_or_a_function(
+    audit, histories, tmp_path, monkeypatch, region, status
+):
+    rows = [f"tenant-{number},eu,{number}" for number in range(5000)]
+    rows += [f"acme,{region},"] * bool(region)
+    (tmp_path / "t.csv").write_text("\r\n".join(["Name, region,ids", *rows]), encoding="utf-8-sig")
+    if region:
+        monkeypatch.setenv("REGION_OF_ACME", region)
+
+    for source in ('tenants-csv = "t.csv"', f'region-of-tenant = "{__name__}:region_of"'):
+        assert audit(histories["busy"], policy=f"{LOCATORS}{source}\n{REGIONS}")[0] == status
+
+
+@pytest.mark.parametrize(
+    ("text", "said"),
+    [
+        ("name;region\nacme;eu", "separated by commas"),
+        ("name,region", "lists no tenant"),
+        ("name,region\nacme,eu\nacme,us", "row 3"),
+        ("name,region\nacme", "row 2 needs 2 cells"),
+        ("name,region\nacme,europe", "not under"),
+    ],
+)
+def test_a_mistake_in_the_csv_file_is_named(tmp_path, text, said):
+    (tmp_path / "t.csv").write_text(text)
+    (tmp_path / "p.toml").write_text(f'{LOCATORS}tenants-csv = "t.csv"\n{REGIONS}')
+
+    with pytest.raises(UsageError, match=said):
+        read_policy(tmp_path / "p.toml")
+
+
+def test_nexus_headers_are_read_and_where_it_ran_is_not_vouched_for(audit, histories):
+    def calling_as(tenant):
+        events = list(histories["busy"].events[:4])
+        events.append(HistoryEvent(event_id=5, event_type="EVENT_TYPE_NEXUS_OPERATION_SCHEDULED"))
+        events[-1].nexus_operation_scheduled_event_attributes.nexus_header["tenant-id"] = tenant
+        return replace(histories["busy"], events=events)
+
+    status, _, result = audit(calling_as("acme"))
+
+    assert (status, "Nexus operation ran was not judged" in result["notes"][-1]) == (0, True)
+    assert audit(calling_as("globex"))[:2] == (1, {"isolation/foreign-identity"})

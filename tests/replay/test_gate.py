@@ -191,7 +191,6 @@ async def test_a_codec_that_never_answers_times_out(histories):
 
 async def test_too_little_evidence_is_inconclusive(histories):
     for name, worker, code in (
-        ("unstarted", WORKER, "nothing-to-replay"),
         ("order", {"workflows": [flows.Child]}, "unregistered-type"),
         ("encrypted-order", WORKER, "missing-codec"),
         ("encrypted-order", {**WORKER, "data_converter": wiring.wrong_key}, "missing-codec"),

@@ -50,7 +50,7 @@ def test_json_junit_and_annotations_tell_the_same_story(save, tmp_path):
     assert f"::error file={file},line={line},title=replay/queue-drift::" in outcome.stderr
     assert "noise from the user's code" in outcome.stderr
     suite = ElementTree.parse(junit).find("testsuite")
-    assert [suite.get(key) for key in ("tests", "failures", "errors")] == ["4", "1", "2"]
+    assert [suite.get(key) for key in ("tests", "failures", "errors")] == ["4", "1", "1"]
     assert flows.SECRET not in outcome.stdout + outcome.stderr + junit.read_text()
 
 

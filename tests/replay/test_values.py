@@ -4,7 +4,7 @@ from tenantkit.replay.values import differences
 
 
 def paths(was, now, lossy=False):
-    return [path for path, _, _ in differences(was, now, "input", lossy=lossy)]
+    return [spot.masked(str.isalpha) for spot in differences(was, now, "input", lossy=lossy)]
 
 
 @pytest.mark.parametrize(

@@ -25,11 +25,11 @@ INTERNAL = {
     "AcceptedDrift": {"covers"},
     "Fault": {"on_workflow_task"},
     "Harness": {"registered"},
-    "HistoryResult": {"of"},
-    "Policy": {"identify", "named_by", "organisation", "with_regions"},
+    "HistoryResult": {"is_set_aside", "of"},
+    "Policy": {"hosted_in", "identify", "lists", "named_by", "organisation", "with_regions"},
     "Tenant": {"ancestors"},
-    "ReplayGate": {"tainted"},
-    "ReplayRules": {"ignores_header"},
+    "ReplayGate": {"at_every_wait", "tainted"},
+    "ReplayRules": {"accepted", "ignores_header"},
     "Unreadable": {"as_result", "because"},
 }
 

@@ -23,7 +23,7 @@ def test_a_recipe_uses_only_options_that_exist(recipe, pytestconfig):
     text = (pytestconfig.rootpath / "ci" / recipe).read_text()
     commands = [shlex.split(line) for line in re.findall(r"- (?:run: )?tenantkit (.*)", text)]
 
-    assert [name for name, *_ in commands] == ["doctor", "fetch", "replay"]
+    assert [name for name, *_ in commands] == ["doctor", "upgrade-check", "fetch", "replay"]
     for name, *arguments in commands:
         main.get_command(None, name).make_context(name, arguments)
     for option in re.findall(r"--tenantkit-[a-z-]+", text):

@@ -9,7 +9,7 @@ from temporalio.worker import Interceptor, Plugin, Replayer, ReplayerConfig, Wor
 
 from tenantkit.runtime.observers.plugin import is_users
 from tenantkit.runtime.observers.runners import unwrapped
-from tenantkit.runtime.workers.catch_all import is_catch_all
+from tenantkit.runtime.workers.catch_all import any_activity, is_catch_all
 from tenantkit.runtime.workers.worker import WorkerState
 from tenantkit.sdk.compat import active_config
 from tenantkit.sdk.private import plugins_of
@@ -23,6 +23,8 @@ def replay_options(worker: WorkerState) -> dict[str, Any]:
     interceptors = [i for i in connection["interceptors"] if isinstance(i, Interceptor)]
     return {
         "workflows": [flow for flow in active["workflows"] if not is_catch_all(flow)],
+        "task_queue": worker.queue,
+        "activities": [step for step in active["activities"] if step is not any_activity],
         "data_converter": connection["data_converter"],
         "interceptors": [*filter(is_users, interceptors), *active["interceptors"]],
         "plugins": [_RunContext(plugin) for plugin in plugins_of(worker.sdk) if is_users(plugin)],

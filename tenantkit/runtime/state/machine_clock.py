@@ -31,10 +31,8 @@ class MachineClock:
     @contextlib.contextmanager
     def virtual(self, moment: datetime) -> Iterator[None]:
         """Within, `time.time()` and `datetime.now()` follow `show`, in every thread."""
-        try:
-            import time_machine
-        except ImportError:
-            raise UsageError("`virtual_clock` needs: pip install 'tenantkit[clock]'") from None
+        import time_machine  # Few scenarios need it.
+
         if time_machine.escape_hatch.is_travelling():
             raise UsageError(
                 "`virtual_clock` sets the whole process's clock, and another scenario or "

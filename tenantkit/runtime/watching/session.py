@@ -85,9 +85,9 @@ class WatchedSession:
         usable = (w for w in reversed(test.watches) if w.server is server and w.is_usable())
         if (watch := next(usable, None)) or not begin or not _is_on_a_loop():
             return watch
-        external = self._external_queues if server.is_private else ["*"]
-        adapter = _adapter_of(self._policy, external)
-        test.watches.append(Watch(server, adapter, test.settings, test.interrupts))
+        adapter = Adapter()
+        adapter.external_queues = self._external_queues if server.is_private else ["*"]
+        test.watches.append(Watch(server, adapter, self._policy, test.settings, test.interrupts))
         return test.watches[-1]
 
     @contextlib.contextmanager
@@ -177,11 +177,3 @@ def _is_on_a_loop() -> bool:
     except RuntimeError:
         return False
     return not workflow.in_workflow()
-
-
-def _adapter_of(policy: Policy, external_queues: Sequence[str]) -> Adapter:
-    adapter = Adapter()
-    adapter.tenants, adapter.tenant_of = policy.tenants, policy.tenant_of
-    adapter.shared, adapter.external_queues = policy.shared, external_queues
-    adapter.regions, adapter.anywhere = policy.regions, policy.anywhere
-    return adapter

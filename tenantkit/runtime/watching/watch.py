@@ -13,6 +13,7 @@ from typing import Any
 from tenantkit.adapter import Adapter
 from tenantkit.histories.history import History
 from tenantkit.model.errors import CheckFailed
+from tenantkit.model.policy import Policy
 from tenantkit.model.trace import Trace
 from tenantkit.model.verdict import Finding, Verdict
 from tenantkit.report.text import cause_of
@@ -38,11 +39,12 @@ class Watch:
         self,
         server: WatchedServer,
         adapter: Adapter,
+        policy: Policy,
         settings: Settings,
         interrupts: Callable[[Finding], bool],
     ) -> None:
         self.server, self.adapter, self.settings = server, adapter, settings
-        scenario = Scenario(adapter, settings, server=server)
+        scenario = Scenario(adapter, settings, server=server, policy=policy)
         self._scenario = scenario
         self.watchdog = scenario.watchdog
         self.state = state = scenario.state
