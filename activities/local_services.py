@@ -2,8 +2,7 @@
 
 from collections import Counter
 
-from workflows.models import Applicant, Compliance, ComplianceRequest, CreditReport
-from workflows.routing import REGIONS
+from workflows.models import Applicant, CreditReport
 
 
 class LocalBureau:
@@ -39,24 +38,6 @@ class LocalSanctions:
 
     async def is_listed(self, applicant: Applicant) -> bool:
         return applicant.name.casefold() in self._names
-
-
-class LocalModels:
-    def __init__(self) -> None:
-        self.endpoints = {region: f"local://models-{region}" for region in REGIONS}
-
-    async def assess(self, region: str, request: ComplianceRequest) -> Compliance:
-        endpoint = self.endpoints[region]
-        amount, income = request.application.amount, request.application.applicant.annual_income
-        if request.credit_score < 580:
-            return Compliance("fail", "the credit score is too low", endpoint)
-        if amount > 5 * income:
-            return Compliance("fail", "the amount is over five times the income", endpoint)
-        if amount > income:
-            return Compliance("review", "the amount is over a year's income", endpoint)
-        if not request.employment_confirmed:
-            return Compliance("review", "employment is unconfirmed", endpoint)
-        return Compliance("pass", endpoint=endpoint)
 
 
 class LocalInsurer:

@@ -1,4 +1,4 @@
-"""The paid steps: calls to outside services. They only read, so repeating one is harmless."""
+"""The paid steps: calls to outside services. Each only reads, or has an idempotency key."""
 
 from temporalio import activity
 
@@ -51,7 +51,9 @@ class ScreeningActivities:
     async def compliance_check(self, request: ComplianceRequest) -> Compliance:
         require(request.tenant_id == request.application.tenant_id, "tenant_id does not match")
         tenant = self._begin("compliance_check", request.application)
-        return await self._services.models.assess(tenant.region, request)
+        compliance = await self._services.models.assess(tenant.region, request)
+        await self._services.webhooks.send(request.application, "assessed")
+        return compliance
 
     @activity.defn
     async def quote_insurance(self, application: LoanApplication) -> InsuranceQuote:

@@ -1,12 +1,16 @@
 """What the activities need from the outside world."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol, Self
 
-from activities.local_services import LocalBureau, LocalInsurer, LocalModels, LocalSanctions
+from activities.http_services import HttpModels, Webhooks
+from activities.local_endpoints import local_endpoint
+from activities.local_services import LocalBureau, LocalInsurer, LocalSanctions
 from activities.store import LoanStore
 from workflows.models import Applicant, Compliance, ComplianceRequest, CreditReport
+from workflows.routing import REGIONS
 
 
 class Bureau(Protocol):
@@ -34,9 +38,12 @@ class Services:
     sanctions: SanctionsList
     models: ModelService
     insurer: Insurer
+    webhooks: Webhooks
 
     @classmethod
-    def local(cls, database: Path | str) -> Self:
+    def local(cls, database: Path | str, webhooks: Mapping[str, str] | None = None) -> Self:
+        models = HttpModels({region: local_endpoint(region) for region in REGIONS})
+        hooks = Webhooks(webhooks or {})
         return cls(
-            LoanStore(database), LocalBureau(), LocalSanctions(), LocalModels(), LocalInsurer()
+            LoanStore(database), LocalBureau(), LocalSanctions(), models, LocalInsurer(), hooks
         )

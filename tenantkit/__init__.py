@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     )
     from tenantkit.model.fault import Fault
     from tenantkit.model.locator import Envelope
+    from tenantkit.model.outside import Destination, Sealing
     from tenantkit.model.policy import Policy
     from tenantkit.model.store import load_trace, save_trace
     from tenantkit.model.tenant import Tenant
@@ -55,6 +56,7 @@ __all__ = [
     "Concurrency",
     "ConcurrencySuite",
     "Decision",
+    "Destination",
     "Effect",
     "Envelope",
     "ExplorerSuite",
@@ -73,6 +75,7 @@ __all__ = [
     "ResidencySuite",
     "ReviewSuite",
     "Reviews",
+    "Sealing",
     "ServerError",
     "ServerLimits",
     "Settings",
@@ -100,6 +103,7 @@ _HOMES = {
     ),
     "model.fault": ("Fault",),
     "model.locator": ("Envelope",),
+    "model.outside": ("Destination", "Sealing"),
     "model.policy": ("Policy",),
     "model.store": ("load_trace", "save_trace"),
     "model.tenant": ("Tenant",),

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tenantkit.model.locator import Envelope
+from tenantkit.model.outside import Destination, Sealing
 from tenantkit.model.policy import Policy, ReviewRules, Step
 from tenantkit.model.tenant import Tenant
 from tenantkit.model.trace import Call, Effect
@@ -140,6 +141,11 @@ class Adapter:
     """Each region's task queues, as globs."""
     anywhere: Sequence[str] = ()
     """Globs of the task queues that belong to no region, and carry only ids."""
+    outside_destinations: Sequence[Destination] = ()
+    """The endpoints and databases that activities call. `world` may set it, once it has ports."""
+    refuse_undeclared_hosts: bool = False
+    """Whether an activity's connection to any other host is refused, and ends the scenario."""
+    sealing: Sealing | None = None
     external_queues: Sequence[str] = ()
     """Globs of the task queues that workers outside this process poll."""
     nexus_endpoints: Mapping[str, str | tuple[str, str]] = {}
@@ -252,6 +258,8 @@ def policy_of(adapter: Adapter) -> Policy:
         capped_step=as_step(adapter.concurrency.step) if adapter.concurrency else None,
         commit_step=as_step(recovery.commit) if recovery.commit else None,
         at_least_once={str(step_name(s)): glob for s, glob in recovery.at_least_once.items()},
+        destinations=tuple(adapter.outside_destinations),
+        sealing=adapter.sealing,
     )
 
 

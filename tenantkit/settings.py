@@ -6,6 +6,7 @@ import os
 import random
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Any, Literal
 
 from tenantkit.model.config import Shape, checked
@@ -57,6 +58,24 @@ class Settings:
     """More arguments for `temporal server start-dev`."""
     server_limits: ServerLimits = ServerLimits()
     """A scenario that passes one of them fails, on any server."""
+    observe: bool = True
+    """Whether activities' requests, statements and files are recorded. It needs its extra."""
+
+
+def observes(settings: Settings) -> bool:
+    """Whether calls outside Temporal are observed: it is wanted, and its extra is installed."""
+    return settings.observe and _has_observe_extra()
+
+
+@cache
+def _has_observe_extra() -> bool:
+    from importlib import metadata  # Slow to import.
+
+    try:
+        version = metadata.version("wrapt")
+    except metadata.PackageNotFoundError:
+        return False
+    return [int(part) for part in version.split(".")[:2]] >= [1, 17]
 
 
 def server_limits_in(config: Mapping[str, Any]) -> ServerLimits:

@@ -14,6 +14,7 @@ from tenantkit.checks.steps import is_step
 from tenantkit.model.answers import SHAPE_ERRORS, ask
 from tenantkit.model.errors import did_you_mean
 from tenantkit.model.locator import Envelope, Locator
+from tenantkit.model.outside import Destination, matching
 from tenantkit.model.policy import Policy, Step
 from tenantkit.model.trace import Trace
 from tenantkit.model.verdict import Finding, Verdict
@@ -54,6 +55,7 @@ def declarations(policy: Policy, topic: str) -> Iterator[Declaration]:
         yield from (
             _queues(f"the queue glob {glob!r} in `anywhere`", glob) for glob in policy.anywhere
         )
+        yield from map(_destination, policy.destinations)
     elif topic == "budget":
         yield from (_step("`budget.costs`", name) for name in policy.costs)
     elif topic == "concurrency" and policy.capped_step:
@@ -67,7 +69,9 @@ def declarations(policy: Policy, topic: str) -> Iterator[Declaration]:
         yield from [_step("`recovery.commit`", policy.commit_step)] if policy.commit_step else ()
         for name, glob in policy.at_least_once.items():
             yield _step("`recovery.at_least_once`", name)
-            yield Declaration(f"the effect glob {glob!r} of {name}", partial(_has_effect, glob))
+            yield Declaration(
+                f"the effect glob {glob!r} of {name}", partial(_has_effect, name, glob)
+            )
     for label, text in _ENDINGS.get(topic, {}).items():
         yield Declaration(text, lambda trace: True, errors=partial(_ending_errors, label))
 
@@ -191,8 +195,19 @@ def _queues(text: str, glob: str) -> Declaration:
     return Declaration(text, matches)
 
 
-def _has_effect(glob: str, trace: Trace) -> bool:
-    return any(fnmatchcase(effect.key, glob) for effect in trace.effects)
+def _destination(destination: Destination) -> Declaration:
+    def matches(trace: Trace) -> bool:
+        is_exported = trace.seed is None  # It holds no calls, as its verdict says.
+        return is_exported or any(matching([destination], call) for call in trace.outside_calls)
+
+    return Declaration(f"the destination {destination.pattern!r}", matches)
+
+
+def _has_effect(step: str, glob: str, trace: Trace) -> bool:
+    has_written = any(call.write and call.step == step for call in trace.outside_calls)
+    return (has_written and not trace.effects) or any(
+        fnmatchcase(effect.key, glob) for effect in trace.effects
+    )
 
 
 def _ending_errors(label: str, trace: Trace) -> list[str | None]:

@@ -6,9 +6,11 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from fnmatch import fnmatchcase
 
+from tenantkit.checks.canaries import Canaries
 from tenantkit.checks.comparison import Usual, effects_of
 from tenantkit.checks.repeats import repeated_steps
 from tenantkit.checks.steps import at_case, ending, is_step, severity_of_ending
+from tenantkit.checks.writes import missing_writes, repeated_writes, writes_of
 from tenantkit.model.policy import Policy
 from tenantkit.model.trace import Trace
 from tenantkit.model.verdict import Finding, Verdict
@@ -33,6 +35,7 @@ def check_recovery(
         "runs": 1,
         "effects": len(judged.effects),
         "compensations": sum(effect.undoes is not None for effect in judged.effects),
+        **({"writes": len(judged.writes)} if judged.writes else {}),
     }
     return Verdict("recovery", tuple(judged.findings(step_was_lost)), examined, judged.usual.notes)
 
@@ -45,11 +48,25 @@ class _Case:
         self._case = next(case for case in trace.cases if case.tenant == tenant)
         self._reference = self.usual.cases[self._case.key][0]
         self._calls = trace.calls_of(self._case)
+        self.writes = writes_of(trace, self._case)
+        self._usual_writes = [
+            writes_of(one, case)
+            for one in clean
+            for case in one.cases
+            if (case.tenant, case.key) == (tenant, self._case.key)
+        ]
+        self._lists_effects = any(one.effects for one in clean)
         self._undone = [e.undoes for e in self.effects if e.undoes and not self.usual.always[e.key]]
 
     def findings(self, step_was_lost: bool) -> Iterator[Finding]:
         case, usual = self._case, self.usual
         yield from self._doubled()
+        yield from repeated_writes(
+            [write for writes in self._usual_writes for write in writes],
+            self.writes,
+            self._policy,
+            all_kinds=not self._lists_effects,
+        )
         has_failed = case.status != "completed" or "failed" in case.labels
         # An outcome that is never the same twice cannot be said to claim success.
         is_unclear = step_was_lost and usual.says_nothing(case)
@@ -68,6 +85,9 @@ class _Case:
         elif usual.ends_alike(case) and not has_failed and not is_unclear:
             yield from self._silent_changes()
             yield from self._repeated_steps()
+            if not self._lists_effects:
+                canaries = Canaries(self._clean.canaries)
+                yield from missing_writes(self._usual_writes, self.writes, canaries)
         elif has_failed or self._undone:
             yield from self._compensation()
         elif not step_was_lost:

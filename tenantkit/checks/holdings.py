@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import Any, Literal, NamedTuple
 
+from tenantkit.checks.destinations import Flow, subject_of
 from tenantkit.checks.identity import probed
 from tenantkit.checks.owners import Owners
 from tenantkit.model.history import UNREAD, Value
@@ -18,7 +19,7 @@ class Holding(NamedTuple):
 
     tenant: str | None
     values: Sequence[Value]
-    kind: Literal["event", "call", "message", "case", "effect"]
+    kind: Literal["event", "call", "message", "case", "effect", "outside"]
     step: str
     subject: str
     workflow_id: str
@@ -37,7 +38,9 @@ class Holding(NamedTuple):
                 yield value, why
 
 
-def holdings_of(trace: Trace, policy: Policy, owners: Owners) -> Iterator[Holding]:
+def holdings_of(
+    trace: Trace, policy: Policy, owners: Owners, flows: Sequence[Flow]
+) -> Iterator[Holding]:
     """Events first, in their order, and then what the histories do not hold."""
     probes = probed(trace)
     for run in trace.runs:
@@ -58,6 +61,12 @@ def holdings_of(trace: Trace, policy: Policy, owners: Owners) -> Iterator[Holdin
         subject = f"attempt {call.attempt} of {call.kind} {call.name}"
         yield Holding(
             call.tenant, call.values, "call", call.name, subject, call.workflow_id, call.run_id
+        )
+    for flow in flows:
+        sent, tenant = flow.call, None if flow.is_shared else flow.call.tenant
+        subject = subject_of(sent)
+        yield Holding(
+            tenant, sent.values, "outside", sent.step, subject, sent.workflow_id, sent.run_id
         )
     for said in trace.messages:
         # What an outsider sends is the test's doing; what comes back is the platform's.

@@ -81,6 +81,16 @@ def identity_findings(trace: Trace, policy: Policy, owners: Owners) -> Iterator[
         yield from _LostIdentities(trace, policy, owners).findings()
 
 
+def steps_run_as_others(trace: Trace, policy: Policy) -> Iterator[Finding]:
+    """Only what workflows began, and not the messages that they were sent."""
+    owners = Owners(trace, policy)
+    for run in trace.runs:
+        if owner := owners.of(run):
+            messages = {(run.run_id, event.id) for event in run.events if event.kind in INCOMING}
+            steps = _foreign_steps(run, owner, policy, messages)
+            yield from (finding for finding in steps if finding.severity == "violation")
+
+
 def _foreign_namespaces(run: Run, owner: Tenant, policy: Policy) -> Iterator[Finding]:
     children = (e for e in run.events if e.kind == "StartChildWorkflowExecutionInitiated")
     elsewhere = (child for child in children if child.namespace not in ("", run.namespace))

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Sequence
 
+from tenantkit.checks.destinations import blind_spots, flows_of, foreign_destinations
 from tenantkit.checks.evidence import Evidence, require
 from tenantkit.checks.holdings import Holding, holdings_of
 from tenantkit.checks.identity import identity_findings
+from tenantkit.checks.keys import check_keys
 from tenantkit.checks.leaks import find_leaks
 from tenantkit.checks.owners import Owners, notes_on, place
 from tenantkit.model.history import Event, Run, Value
@@ -20,13 +22,17 @@ _RUNS = Evidence("runs", "isolation/no-evidence", "no workflow ran")
 def check_isolation(trace: Trace, policy: Policy) -> Verdict:
     """Judge whether tenants stayed apart. It serves scenarios and exported histories alike."""
     owners = Owners(trace, policy)
-    holdings = list(holdings_of(trace, policy, owners))
+    flows = list(flows_of(trace, policy))
+    holdings = list(holdings_of(trace, policy, owners, flows))
+    keys = check_keys(holdings, policy)
     unowned = [r for r in trace.runs if not owners.is_shared(r) and owners.of(r) is None]
     unread = [(holding, *found) for holding in holdings for found in holding.unread()]
     leaks, planted = find_leaks(trace, holdings)
     findings = [
         *_id_collisions(trace, owners),
         *leaks,
+        *foreign_destinations(flows),
+        *keys.findings,
         *identity_findings(trace, policy, owners),
         *(owners.unknown("isolation", run) for run in unowned),
         *_unread_findings(unread),
@@ -39,8 +45,12 @@ def check_isolation(trace: Trace, policy: Policy) -> Verdict:
         "payloads": sum(len(holding.values) for holding in holdings),
         "unreadable": len(unread),
         **({"canaries": len(planted & active)} if trace.canaries else {}),
+        **({"outside calls": len(flows)} if flows else {}),
+        **keys.examined,
     }
-    verdict = Verdict("isolation", tuple(findings), examined, notes_on(trace))
+    verdict = Verdict(
+        "isolation", tuple(findings), examined, (*notes_on(trace), *blind_spots(trace))
+    )
     return require(verdict, _RUNS, _canaries(active if trace.canaries else (), planted))
 
 

@@ -56,7 +56,7 @@ def _entries(trace: Trace, sightings: Sequence[_Sighting]) -> Iterator[_Sighting
     reported: set[tuple[str, str]] = set()
     for sighting in sightings:
         holding = sighting.holding
-        if holding.kind == "effect":
+        if holding.kind in ("effect", "outside"):
             is_new = not any(
                 other.holding.kind == "call" and other.was_given for other in sightings
             )

@@ -1,4 +1,4 @@
-"""Each tenant's work stays on the task queues of its region."""
+"""Each tenant's work stays on the task queues, and goes to the destinations, of its region."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from fnmatch import fnmatchcase
 from typing import NamedTuple
 
 from tenantkit.checks.canaries import Canaries
+from tenantkit.checks.destinations import destination_residency
 from tenantkit.checks.evidence import Evidence, require
 from tenantkit.checks.owners import Owners, notes_on, place, step_envelope
 from tenantkit.model.history import Event, Run, Value
@@ -72,7 +73,9 @@ def check_residency(trace: Trace, policy: Policy) -> Verdict:
     verdict = Verdict(
         "residency", tuple(dict.fromkeys(findings)), examined, (*notes_on(trace), *_on_nexus(trace))
     )
-    return require(verdict, _STARTS)
+    return require(
+        Verdict.merged("residency", [verdict, destination_residency(trace, policy)]), _STARTS
+    )
 
 
 def _work(trace: Trace, policy: Policy, owners: Owners) -> Iterator[_Work]:

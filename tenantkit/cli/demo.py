@@ -48,11 +48,13 @@ def demo(bug: str | None, list_bugs: bool, report: Path | None, seed: int | None
     # These bring in the SDK, which listing the bugs can do without.
     from tenantkit.report.html import clear_report, write_report
     from tenantkit.report.section import section_of
-    from tenantkit.settings import Settings
+    from tenantkit.settings import Settings, observes
 
+    settings = Settings() if seed is None else Settings(seed=seed)
+    if bug is not None and bugs[bug].is_outside and not observes(settings):
+        raise UsageError(f"{bug} lies outside Temporal, and needs tenantkit[observe] installed")
     if report is not None:
         clear_report(report)
-    settings = Settings() if seed is None else Settings(seed=seed)
     verdicts, scenarios = _run_copy(example, bugs.get(bug), settings)
     click.echo("\n".join(map(format_verdict, verdicts)))
     rerun = f"tenantkit demo{f' --bug {bug}' if bug else ''} --seed {settings.seed}"

@@ -36,19 +36,23 @@ class Decoder:
     async def value(self, role: Role, key: str, payload: Payload) -> Value:
         """Decode one payload."""
         if _is_reference(payload):
-            return await self._stored(role, key, payload)
+            return dataclasses.replace(await self._stored(role, key, payload), sealed=())
         codec_error = None
         decoded = payload
         # The server indexes search attributes, so a codec never sees them.
         if self._base.payload_codec is not None and role != "search-attribute":
+            stored = payload.SerializeToString()  # A codec may decode in place.
             try:
                 codec = self._converter.payload_codec or self._base.payload_codec
-                [decoded] = await codec.decode([payload])
+                [decoded] = await codec.decode([Payload.FromString(stored)])
             except Exception as error:
                 codec_error = f"the codec raised {type(error).__name__}"
         value = self.unencrypted(role, key, decoded)
         if codec_error and value.unreadable:
-            return Value(role, key, unreadable=codec_error)
+            value = Value(role, key, unreadable=codec_error)
+        if value.unreadable or decoded != payload:
+            metadata = ((k, v.decode("latin-1")) for k, v in sorted(payload.metadata.items()))
+            return dataclasses.replace(value, sealed=tuple(metadata))
         return value
 
     def unencrypted(self, role: Role, key: str, payload: Payload) -> Value:

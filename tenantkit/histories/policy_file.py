@@ -14,6 +14,7 @@ from tenantkit.histories.imports import import_named
 from tenantkit.model.config import Shape, checked, decode_text, read_toml
 from tenantkit.model.errors import UsageError
 from tenantkit.model.locator import Locator
+from tenantkit.model.outside import Destination, problems_of
 from tenantkit.model.policy import Policy
 from tenantkit.model.tenant import Tenant
 
@@ -27,6 +28,13 @@ _KEYS: Mapping[str, Shape] = {
     "tenants": "table",
     "tenants-csv": "text",
     "region-of-tenant": "text",
+    "destinations": "tables",
+}
+_DESTINATION_KEYS: Mapping[str, Shape] = {
+    "pattern": "text",
+    "region": "text",
+    "tenant": "text",
+    "shared": "flag",
 }
 _TENANT_KEYS: Mapping[str, Shape] = {
     "region": "text",
@@ -75,7 +83,16 @@ def read_policy(file: str | os.PathLike[str]) -> Policy:
         for any_id in map(str, (tenant.name, *tenant.ids)):
             if (owner := owners.setdefault(any_id, tenant.name)) != tenant.name:
                 raise UsageError(f"{where}: {owner} and {tenant.name} both have the id {any_id!r}")
+    destinations = [
+        Destination(
+            **{"pattern": "", **checked(entry, _DESTINATION_KEYS, f"{where}: a destination")}
+        )
+        for entry in table.get("destinations", ())
+    ]
+    for problem in problems_of(destinations, regions, owners):
+        raise UsageError(f"{where}: {problem}")
     return Policy(
+        destinations=tuple(destinations),
         tenants=tuple(tenant for tenant in tenants if tenant.name not in parents),
         tenant_of=tuple(table["tenant"]),
         shared=tuple(table.get("shared", ())),

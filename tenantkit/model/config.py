@@ -11,7 +11,7 @@ from typing import Any, Literal
 
 from tenantkit.model.errors import UsageError
 
-Shape = Literal["text", "texts", "ids", "count", "number", "table", "tables"]
+Shape = Literal["text", "texts", "ids", "count", "number", "flag", "table", "tables"]
 
 _KEYS: Mapping[str, Shape] = {
     "histories": "texts",
@@ -32,6 +32,7 @@ _KEYS: Mapping[str, Shape] = {
     "jobs": "count",
     "timeout": "number",
     "watch": "text",
+    "observe": "flag",
     "external-queues": "texts",
     "server-limits": "table",
 }
@@ -44,6 +45,7 @@ _SHAPES: Mapping[Shape, tuple[str, tuple[type, ...]]] = {
     "ids": ("a list of strings or integers", (str, int)),
     "count": ("an integer", (int,)),
     "number": ("a number", (int, float)),
+    "flag": ("true or false", (bool,)),
     "table": ("a table", (dict,)),
     "tables": ("a list of tables", (dict,)),
 }

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, Literal
 
@@ -27,6 +27,8 @@ class Value:
     """Plain JSON data. Binary payloads are Latin-1 text, so that they can be searched."""
     unreadable: str | None = None
     """Why it could not be decoded, if so."""
+    sealed: tuple[tuple[str, str], ...] | None = field(default=None, compare=False)
+    """The stored payload's metadata, if a codec wrote it. Empty if it is in external storage."""
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)

@@ -10,6 +10,7 @@ from functools import cache, cached_property
 
 from tenantkit.model.errors import UsageError
 from tenantkit.model.locator import Envelope, Locator
+from tenantkit.model.outside import Destination, Sealing
 from tenantkit.model.tenant import Tenant
 from tenantkit.model.trace import Call, Queue
 
@@ -54,6 +55,9 @@ class Policy:
     """For each step that may repeat its effects, a glob of their keys."""
     unlisted: Callable[[str], Tenant | None] | None = None
     """Gives the tenant of an id that `tenants` lacks, where there are too many to list."""
+    destinations: Sequence[Destination] = ()
+    """The region, or the tenant, of each endpoint and database that activities call."""
+    sealing: Sealing | None = None
 
     def tenant(self, any_id: object) -> Tenant | None:
         """The tenant with this name or id. `7` and `"7"` are the same id."""

@@ -16,9 +16,9 @@ from tenantkit.model.errors import UsageError
 from tenantkit.model.trace import Call, Trace
 
 FORMAT = "tenantkit-trace"
-VERSION = 2
-# Version 2 only added fields, whose defaults are right for version 1.
-_READABLE = (1, 2)
+VERSION = 3
+# Each version only added fields, whose defaults are right for the earlier ones.
+_READABLE = (1, 2, 3)
 
 
 def save_trace(trace: Trace, path: str | Path) -> None:

@@ -10,6 +10,7 @@ from typing import Any, Literal
 from uuid import UUID
 
 from tenantkit.model.history import Run, Value
+from tenantkit.model.outside import Destination, OutsideCall
 
 CallKind = Literal["activity", "local-activity", "child"]
 CallStatus = Literal["running", "completed", "failed", "cancelled", "timed-out", "handed-off"]
@@ -191,6 +192,10 @@ class Trace:
     """The activities and workflows that the scenario's workers and stubs had."""
     has_other_steps: bool = False
     """Whether external or dynamic workers may have had more."""
+    outside_calls: tuple[OutsideCall, ...] = ()
+    is_outside_observed: bool = False
+    destinations: tuple[Destination, ...] = ()
+    """Those that the adapter had once its world was made, which is when ports are known."""
     seed: int | None = None
     ended: datetime | None = None
 

@@ -166,6 +166,23 @@ def pytest_configure_node(node: Any) -> None:
     node.workerinput["tenantkit_seed"] = node.config.stash[_SEED]
 
 
+def pytest_collection_finish(session: pytest.Session) -> None:
+    """Hook libraries before any fixture opens a database, or puts a mock over them."""
+    is_watched = "tenantkit.plugin.watch" in sys.modules
+    if is_watched or any("tenant_harness" in getattr(i, "fixturenames", ()) for i in session.items):
+        from tenantkit.model.errors import UsageError
+        from tenantkit.settings import observes
+
+        try:
+            is_wanted = observes(settings_for(session.config))
+        except UsageError:
+            return  # Each test reports it.
+        if is_wanted:
+            from tenantkit.runtime.observers.outside.libraries import install
+
+            install()
+
+
 @pytest.fixture
 def tenantkit_settings(request: pytest.FixtureRequest) -> Settings:
     """The settings from the command line. Override it to change them for some tests."""
@@ -197,6 +214,7 @@ def settings_for(config: pytest.Config, test: pytest.Item | None = None) -> Sett
         rerun=rerun,
         dev_server_args=dev_server_args,
         server_limits=server_limits_in(_table(config)),
+        observe=_table(config).get("observe", True),
     )
 
 

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 
+from tenantkit.checks.destinations import Flow, subject_of
 from tenantkit.coverage.transitions import BEGINNINGS, ENDINGS
 from tenantkit.model.history import Event, Run, Value
 from tenantkit.model.trace import Call, FaultRecord
@@ -35,6 +36,10 @@ class Happening:
     ended: datetime | None = None
     namespace: str = ""
     task_queue: str = ""
+    region: str = ""
+    """Of an outside call. A step's comes from its task queue."""
+    subject: str = ""
+    """How a finding names it, where the label is shorter."""
     attempts: int = 1
     failed: bool = False
     stubbed: bool = False
@@ -69,6 +74,28 @@ def fault_happening(fault: FaultRecord) -> Happening:
         began=fault.time,
         ended=fault.time,
         facts=list(filter(None, facts)),
+    )
+
+
+def outside_happening(flow: Flow) -> Happening:
+    """A request, a statement, a file or a connection of one of the run's activities."""
+    call = flow.call
+    facts = [
+        f"to {call.destination}" + f" in {flow.region}" * bool(flow.region),
+        f"by attempt {call.attempt} of {call.step}",
+        call.error or "",
+        "seen and not read" * (not call.is_read),
+    ]
+    return Happening(
+        kind="outside",
+        label=f"{call.operation} {call.destination.rstrip('/').rpartition('/')[2]}",
+        began=call.time,
+        ended=call.time,
+        region=flow.region or "",
+        subject=subject_of(call),
+        failed=call.error is not None,
+        facts=list(filter(None, facts)),
+        values=list(call.values),
     )
 
 

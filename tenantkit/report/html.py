@@ -18,6 +18,7 @@ from tenantkit.coverage.measure import Coverage
 from tenantkit.histories.outputs import check_replaceable
 from tenantkit.model.errors import UsageError
 from tenantkit.report.coverage_text import gaps, headline
+from tenantkit.report.data_flows import added_up
 from tenantkit.report.graph_drawing import drawings_of
 from tenantkit.report.section import LinkedFinding, Section
 from tenantkit.report.text import printable
@@ -31,7 +32,7 @@ _REGION_COLOURS = 6
 def write_report(
     path: str | Path, sections: Iterable[Section], *, title: str, coverage: Coverage | None = None
 ) -> None:
-    """Write the report: findings, then timelines, then the transition graph."""
+    """Write the report: findings, data flows, timelines and the transition graph."""
     ordered = _within_bounds(sorted(sections, key=lambda s: (_OUTCOMES.index(s.outcome), s.name)))
     by_code: dict[str, list[tuple[int, Section, LinkedFinding]]] = {}
     for number, section in enumerate(ordered):
@@ -52,6 +53,7 @@ def write_report(
         sections=ordered,
         outcomes=Counter(section.outcome for section in ordered),
         by_code=by_code,
+        flows=added_up(flow for section in ordered for flow in section.flows),
         colours={name: n % _REGION_COLOURS for n, name in enumerate(sorted(regions - {""}))},
         headline=headline(coverage) if coverage else "",
         gaps=list(gaps(coverage)) if coverage else [],

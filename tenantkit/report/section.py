@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from tenantkit.model.policy import Policy
 from tenantkit.model.trace import Trace
 from tenantkit.model.verdict import Finding, Place, Verdict
+from tenantkit.report.data_flows import DataFlow, data_flows_of
 from tenantkit.report.text import describe_examined, format_verdict
 from tenantkit.report.timeline import Timeline, run_at, timeline_of
 
@@ -34,6 +35,7 @@ class Section:
     findings: tuple[LinkedFinding, ...] = ()
     verdicts: tuple[str, ...] = ()
     timelines: tuple[Timeline, ...] = ()
+    flows: tuple[DataFlow, ...] = ()
     error: str = ""
     """A failure that is no finding, such as the test's own assertion."""
     rerun: str = ""
@@ -99,6 +101,7 @@ def section_of(
             for check in dict.fromkeys(verdict.check for verdict in verdicts)
         ),
         timelines=tuple(timelines),
+        flows=tuple(data_flows_of(scenarios)),
         error=error,
         rerun=rerun,
         scenarios=len(scenarios),

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 
+from tenantkit.checks.destinations import flows_of
 from tenantkit.checks.owners import Owners
 from tenantkit.model.errors import UsageError
 from tenantkit.model.history import Run
@@ -14,7 +15,13 @@ from tenantkit.model.policy import Policy
 from tenantkit.model.trace import Call, Trace
 from tenantkit.model.verdict import Place
 from tenantkit.report.axis import Axis, Span, describe_seconds
-from tenantkit.report.happenings import Happening, fault_happening, happenings_of, value_lines
+from tenantkit.report.happenings import (
+    Happening,
+    fault_happening,
+    happenings_of,
+    outside_happening,
+    value_lines,
+)
 
 MAX_RUNS = 2000
 _MAX_MARKS = 200
@@ -136,6 +143,8 @@ class _Layout:
         for fault in trace.faults:
             home = by_run_id.get(fault.run_id, []) if fault.run_id else self.crashes
             home.append(fault_happening(fault))
+        for flow in flows_of(trace, policy):
+            by_run_id.get(flow.call.run_id, []).append(outside_happening(flow))
         moments = [event.time for run in runs for event in run.events]
         moments += [h.began for found in (*self._happenings.values(), self.crashes) for h in found]
         moments += [trace.ended] if trace.ended else []
@@ -167,7 +176,7 @@ class _Layout:
         )
 
     def mark(self, happening: Happening, run_end: datetime, show_values: bool) -> Mark:
-        ended, region = happening.ended or run_end, ""
+        ended, region = happening.ended or run_end, happening.region
         seconds = (ended - happening.began).total_seconds()
         when = f"at {self.axis.elapsed(happening.began)}"
         when += f", for {describe_seconds(seconds)}" * (seconds > 0)
@@ -211,14 +220,16 @@ class _Layout:
 
 
 def _stands_out(happening: Happening) -> bool:
-    is_routine = happening.kind in ("step", "timer", "message")
+    is_routine = happening.kind in ("step", "timer", "message", "outside")
     return not is_routine or happening.failed or happening.attempts > 1
 
 
 def _spot_of(place: Place, run: Run, happenings: list[Happening]) -> Happening:
     """The happening at a place. One is added where the place is an event that is not drawn."""
     for happening in reversed(happenings):
-        is_named = place.event_id is None and happening.label == place.what
+        is_named = place.event_id is None and (
+            happening.label == place.what or f"{place.what}, ".startswith(f"{happening.subject}, ")
+        )
         if is_named or place.event_id in happening.events:
             return happening
     event = next((e for e in run.events if e.id == place.event_id), run.events[-1])

@@ -20,8 +20,10 @@ from tenantkit.model.errors import UsageError
 from tenantkit.model.history import Run
 from tenantkit.model.policy import Policy
 from tenantkit.model.trace import Call, CaseRecord, Effect, FaultRecord, Trace
+from tenantkit.runtime.observers.outside.records import with_observations
 from tenantkit.runtime.scenario import Scenario
 from tenantkit.runtime.state.runs import LiveRun
+from tenantkit.settings import observes
 
 
 @dataclass(kw_only=True)
@@ -64,7 +66,7 @@ async def collect_trace(scenario: Scenario, cases: Sequence[StartedCase], *, ask
     effects = state.recorder.effects
     if effects is None:
         effects = await read_effects(scenario) if ask else ()
-    return Trace(
+    trace = Trace(
         runs=tuple(runs.values()),
         calls=tuple(calls),
         messages=tuple(messages),
@@ -79,7 +81,10 @@ async def collect_trace(scenario: Scenario, cases: Sequence[StartedCase], *, ask
         has_other_steps=scenario.has_other_steps,
         seed=scenario.settings.seed,
         ended=state.clock.now(),
+        is_outside_observed=observes(scenario.settings),
+        destinations=tuple(scenario.network.destinations),
     )
+    return with_observations(trace, state)
 
 
 def _answers(call: Call, policy: Policy) -> tuple[tuple[str, Any], ...]:

@@ -205,7 +205,7 @@ class Harness:
         case = Case(
             tenant=owner,
             key=(key or f"case-{self._started[owner.name]}").removesuffix(suffix) + suffix,
-            canary=scenario.canaries[owner.name],
+            canary=scenario.canaries[owner.name] + scenario.padding,
             options=options,
             seed=self.settings.seed,
         )

@@ -7,7 +7,7 @@ import hashlib
 import inspect
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import AsyncExitStack, contextmanager
+from contextlib import AbstractContextManager, AsyncExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -20,14 +20,16 @@ from tenantkit.model.tenant import Tenant
 from tenantkit.model.trace import Queue
 from tenantkit.model.verdict import Finding
 from tenantkit.runtime.adapters.calling import Hooks, resolved
+from tenantkit.runtime.adapters.validation import destination_problems
+from tenantkit.runtime.control.network import Network
 from tenantkit.runtime.control.plugin import HarnessPlugin
 from tenantkit.runtime.control.redirect import redirecting_clients
 from tenantkit.runtime.hangs.blocked_loop import interrupting_blocked_loop
 from tenantkit.runtime.hangs.explanations import unreached
 from tenantkit.runtime.hangs.updates import Updates
 from tenantkit.runtime.hangs.watchdog import Watchdog
-from tenantkit.runtime.observers.logs import standard_logs, structlog_logs
-from tenantkit.runtime.observers.protocol import observing
+from tenantkit.runtime.observers.logs import loguru_logs, standard_logs, structlog_logs
+from tenantkit.runtime.observers.protocol import Observer, observing
 from tenantkit.runtime.servers.base import Server
 from tenantkit.runtime.servers.kinds import SERVERS
 from tenantkit.runtime.state.attempts import Actor, acting
@@ -42,11 +44,11 @@ from tenantkit.runtime.workers.nexus import Nexus
 from tenantkit.runtime.workers.outside import OutsideWorkflows
 from tenantkit.runtime.workers.pool import WorkerPool
 from tenantkit.runtime.workers.stubs import Stubs
-from tenantkit.settings import Settings
+from tenantkit.settings import Settings, observes
 
 __tracebackhide__ = True
 
-_OBSERVERS = (standard_logs, structlog_logs)
+_LOG_OBSERVERS = (standard_logs, structlog_logs, loguru_logs)
 
 
 class Scenario:
@@ -94,6 +96,9 @@ class Scenario:
             workflow_cache=workflow_cache,
         )
         self.watchdog = Watchdog(self.context)
+        self.network = Network(state, refuses_undeclared=adapter.refuse_undeclared_hosts)
+        self.padding = ""
+        """What follows the canary in each case's data, so as to make that large."""
         self.canaries = {tenant.name: _canary(settings.seed, tenant) for tenant in adapter.tenants}
         self.default_namespace = server.default_namespace(adapter.client_options.get("namespace"))
 
@@ -102,6 +107,8 @@ class Scenario:
         adapter, server, pool = self.adapter, self.server, self.pool
         wanted = [tenant.namespace or self.default_namespace for tenant in adapter.tenants]
         namespaces = list(dict.fromkeys(wanted or [self.default_namespace]))
+        if adapter.refuse_undeclared_hosts and not observes(self.settings):
+            raise UsageError("refuse_undeclared_hosts needs tenantkit[observe], with `observe` on")
         stack.callback(server.kill)
         await server.start(namespaces, adapter.search_attributes)
         if adapter.virtual_clock:
@@ -117,6 +124,9 @@ class Scenario:
         self.watchdog.start()
         async with self.watchdog.waiting("setting up the world and the workers"):
             await self.hooks.enter_world(Path(folder.name), world)
+            for problem in destination_problems(adapter):
+                raise UsageError(f"after world(), {problem}")
+            self.network.destinations = adapter.outside_destinations
             for namespace in namespaces:
                 server.clients[namespace] = await self._connect(namespace)
             self.start_timing()
@@ -128,6 +138,7 @@ class Scenario:
             await self.context.nexus.declare(adapter.nexus_endpoints, self.client(None).namespace)
             pool.factory = adapter.workers
             await pool.start()
+        stack.enter_context(self.observing_logs())
         self.driver.ignore_running_libraries()
 
     def close(self) -> None:
@@ -216,9 +227,18 @@ class Scenario:
 
     @contextmanager
     def observing(self) -> Iterator[None]:
-        """Watch what goes on outside Temporal's own calls."""
-        with interrupting_blocked_loop(self.state), observing(self.state, _OBSERVERS):
+        """Watch what goes on outside Temporal's own calls, apart from logs."""
+        observers: list[Observer] = []
+        if observes(self.settings):
+            from tenantkit.runtime.observers.outside.libraries import outside_calls
+
+            observers.append(outside_calls)
+        with interrupting_blocked_loop(self.state), observing(self.state, observers, self.network):
             yield
+
+    def observing_logs(self) -> AbstractContextManager[None]:
+        """Enter it after the platform's set-up, which tends to replace every log handler."""
+        return observing(self.state, _LOG_OBSERVERS)
 
     def start_timing(self) -> None:
         """Put together what follows the histories and moves time. It needs a client."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import builtins
 import functools
 from collections.abc import Awaitable, Callable, Iterable, Iterator
 from types import FrameType
@@ -16,6 +17,7 @@ from temporalio.bridge.proto.workflow_completion import WorkflowActivationComple
 from temporalio.client import WorkflowHistoryEventAsyncIterator
 from temporalio.service import ServiceClient
 from temporalio.worker import Plugin, Worker
+from temporalio.worker.workflow_sandbox import _importer
 
 __all__ = ["Activation", "Command", "Completion"]
 
@@ -202,3 +204,11 @@ def awaited_frames(task: asyncio.Task[Any]) -> list[FrameType]:
             frames.append(frame)
         awaited = getattr(awaited, "cr_await", None)
     return frames
+
+
+def wrap_builtin(name: str, wrap: Callable[[Any], Any]) -> None:
+    """Replace a builtin for good. The sandbox remembers the first that it saw, and puts it back."""
+    slot: Any = _importer._get_thread_local_builtin(name)
+    slot.orig = wrap(slot.orig)
+    if getattr(builtins, name) is not slot:
+        setattr(builtins, name, slot.orig)

@@ -24,7 +24,7 @@ from tenantkit.report.text import format_verdict
 from tenantkit.runtime.adapters.validation import validate
 from tenantkit.runtime.exit_checks import Check, raise_unless_held
 from tenantkit.runtime.harness import Harness
-from tenantkit.settings import Settings
+from tenantkit.settings import Settings, observes
 from tenantkit.suites.conclusion import Survey, conclude
 from tenantkit.suites.defects import KnownDefect, covers, describe, problems_of
 from tenantkit.suites.lab import Lab, RuleEnded
@@ -105,7 +105,7 @@ class Suite:
     ) -> tuple[list[Verdict], list[Trace]]:
         """Run one rule outside pytest, as far as its first violation."""
         settings = settings or Settings()
-        self._validate(name)
+        self._validate(name, settings)
         lab = self._lab(Harness, settings)
         lab.stops_early = True
         self._run(name, lab)
@@ -165,8 +165,8 @@ class Suite:
         def leave_unchecked(why: str) -> None:
             item.user_properties.append((_NOT_CHECKED, why))
 
-        excuse = self._excuse(name)
-        missing = self._validate(name, excused=excuse is not None)
+        excuse = self._excuse(name, settings)
+        missing = self._validate(name, settings, excused=excuse is not None)
         if missing:
             leave_unchecked(f"skipped: {excuse}")
             pytest.skip(str(excuse))
@@ -227,7 +227,7 @@ class Suite:
         # Rules that have run in this process need not run again.
         for name in sorted(self.rule_names(), key=lambda n: self._key(n, settings) not in _found):
             may_show = any(defect.rule in (None, name) for defect in gone)
-            if not self._validate(name, excused=True) and may_show:
+            if not self._validate(name, settings, excused=True) and may_show:
                 if self._key(name, settings) not in _found:
                     self._run(name, self._lab(tenant_harness, settings))
                 found = _found[self._key(name, settings)]
@@ -245,24 +245,34 @@ class Suite:
     def _key(self, name: str, settings: Settings) -> tuple[type, str, Settings]:
         return type(self), name, dataclasses.replace(settings, rerun="")
 
-    def _needs(self, name: str) -> tuple[str, ...]:
-        return (*self.needs, *getattr(self, name).rule.needs)
-
-    def _excuse(self, name: str) -> str | None:
-        """The reason given for this test, or for a part of the adapter that it lacks."""
+    def _lacking(self, name: str, settings: Settings) -> dict[str, str]:
+        """The parts that a rule needs and the adapter does not have, each with what to add."""
         adapter = getattr(self, "adapter", None)
-        lacking = unmet(adapter, self._needs(name)) if isinstance(adapter, Adapter) else {}
-        return next((self.skip[key] for key in (name, *lacking) if key in self.skip), None)
+        needs = [n for n in self.needs if n != "effects" or not self._uses_writes(settings)]
+        needs += getattr(self, name).rule.needs
+        return unmet(adapter, needs) if isinstance(adapter, Adapter) else {}
 
-    def _validate(self, name: str, *, excused: bool = False) -> Mapping[str, str]:
+    def _uses_writes(self, settings: Settings) -> bool:
+        """Whether observed writes stand in for `effects`. A reason to skip those still holds."""
+        return observes(settings) and "effects" not in (self.skip or ())
+
+    def _excuse(self, name: str, settings: Settings) -> str | None:
+        """The reason given for this test, or for a part of the adapter that it lacks."""
+        lacking = self._lacking(name, settings)
+        given = next((self.skip[key] for key in (name, *lacking) if key in self.skip), None)
+        if given is None and [*lacking] == ["effects"] and self._uses_writes(settings):
+            return "only effects() can say which writes are undone by which"
+        return given
+
+    def _validate(
+        self, name: str, settings: Settings, *, excused: bool = False
+    ) -> Mapping[str, str]:
         """Raise with every problem of the adapter and the suite, or give the excused parts."""
         if not hasattr(self, "adapter"):
             raise UsageError(
                 f"{type(self).__name__} needs `adapter = YourAdapter()`, or a fixture `adapter`"
             )
-        lacking = (
-            unmet(self.adapter, self._needs(name)) if isinstance(self.adapter, Adapter) else {}
-        )
+        lacking = self._lacking(name, settings)
         problems = [
             f"{name} needs {what}; or give a reason: skip = {{{part!r}: '…'}}"
             for part, what in lacking.items()

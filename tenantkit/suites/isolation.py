@@ -10,6 +10,7 @@ from tenantkit.model.fault import Fault
 from tenantkit.model.tenant import Tenant
 from tenantkit.model.trace import Trace
 from tenantkit.model.verdict import Verdict
+from tenantkit.suites import hops
 from tenantkit.suites.base import Suite, rule
 from tenantkit.suites.conclusion import FAULTS, TWO_TENANTS, Survey
 from tenantkit.suites.lab import Lab
@@ -71,7 +72,8 @@ class IsolationSuite(Suite):
     @rule("tenant_of", sees=[TWO_TENANTS])
     async def test_identity_survives_every_hop(self, lab: Lab) -> None:
         """Every step is retried once, and identities are followed through children, updates and
-        continue-as-new.
+        a suggested continue-as-new. Each kind of client call goes through the interceptors, and
+        the case's messages are sent under another tenant's header.
 
         A failure means that a hop drops or swaps the tenant. Make the propagating interceptor
         cover that kind of call.
@@ -81,7 +83,11 @@ class IsolationSuite(Suite):
             for review, tenant in itertools.product({False, lab.can_review}, lab.tenants[:2]):
                 kit.inject(*(Fault("fail", step, tenant=tenant.name) for step in steps))
                 await lab.run_case(kit, tenant, review=review)
-        lab.add(_hops(kit.trace))
+            await hops.with_each_kind_of_call(lab, kit)
+        lab.add(_hops_taken(kit.trace))
+        await hops.when_told_to_continue(lab)
+        if other := kit._scenario.context.hops.starts.get(lab.tenants[1].name):
+            await hops.under_another_header(lab, other.headers)
 
     @rule(sees=[OUTCOMES])
     async def test_outcome_beside_others_equals_outcome_alone(self, lab: Lab) -> None:
@@ -121,13 +127,13 @@ def _order(tenants: list[Tenant]) -> str:
     return f"in the order {', '.join(tenant.name for tenant in tenants)}"
 
 
-def _hops(trace: Trace) -> Verdict:
-    hops = {
+def _hops_taken(trace: Trace) -> Verdict:
+    taken = {
         "children": sum(bool(run.parent_run_id) for run in trace.runs),
         "retries": sum(call.attempt > 1 for call in trace.calls),
         "updates": sum(said.kind == "update" for said in trace.messages),
         "continuations": sum(bool(run.previous_run_id) for run in trace.runs),
     }
-    unseen = [hop for hop, count in hops.items() if not count]
+    unseen = [hop for hop, count in taken.items() if not count]
     notes = (f"the platform's cases have no {' or '.join(unseen)}",) if unseen else ()
-    return Verdict("isolation", (), hops, notes)
+    return Verdict("isolation", (), taken, notes)

@@ -161,6 +161,21 @@ class Lab(CaseDriver):
         self.add(*kit.verdicts, when=when)
         self.scenarios.append(Attempted(kit.trace, when, kit._scenario.context.faults.unfired()))
 
+    async def provoke(self, check: str, what: str, work: Callable[[Lab], Awaitable[None]]) -> None:
+        """Try something that a correct platform may fail or refuse. Only violations count."""
+        if self.stops_early and self.is_violated:
+            return
+        own, note = self.fresh(), ""
+        try:
+            await work(own)
+        except Exception as error:
+            cause = str(error.__cause__ or error).partition("\n")[0]
+            note = f"{what}, a case broke off: {cause}"
+        found = [f for v in own.verdicts if v.check == check for f in v.findings]
+        kept = tuple(finding for finding in found if finding.severity != "inconclusive")
+        self.add(Verdict(check, kept, notes=(note,) * bool(note)), when=what)
+        self.scenarios += own.scenarios if kept else []
+
     async def kept(
         self, key: Hashable, work: Callable[[Lab], Awaitable[T]]
     ) -> tuple[Lab, T | None]:

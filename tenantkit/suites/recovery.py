@@ -92,7 +92,7 @@ class RecoverySuite(Suite):
                     lab, [Fault("crash-after-task", name, tenant=victim.name, nth=nth)]
                 )
 
-    @rule(sees=[COMPARED, FAULTS])
+    @rule("effects", sees=[COMPARED, FAULTS])
     async def test_each_step_failing_for_good_is_compensated(self, lab: Lab) -> None:
         """Each step in turn fails for good, and then each compensation is interrupted too.
 
@@ -109,7 +109,7 @@ class RecoverySuite(Suite):
                     crash = Fault("crash-after", call.name, tenant=fault.tenant)
                     await _with_faults(lab, [fault, crash], review=review, losing=True)
 
-    @rule(sees=[COMPARED])
+    @rule("effects", sees=[COMPARED])
     async def test_cancellation_at_each_step_is_compensated(self, lab: Lab) -> None:
         """The case is cancelled after each step's effect and at each wait; its clean-up is crashed.
 

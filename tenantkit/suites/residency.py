@@ -14,12 +14,20 @@ from tenantkit.model.fault import Fault
 from tenantkit.model.tenant import Tenant
 from tenantkit.model.verdict import Verdict
 from tenantkit.runtime.adapters.calling import PROGRAMMING_ERRORS, answer_or_refusal
+from tenantkit.runtime.harness import Harness
 from tenantkit.suites.base import Suite, rule
 from tenantkit.suites.conclusion import FAULTS, TWO_TENANTS
 from tenantkit.suites.lab import Lab, RuleEnded
 
 _OUTAGE = timedelta(hours=1)
 _MOST_ATTEMPTS_TO_SIT_OUT = 20
+_PADDING = " lorem" * 20_000
+_TO_A_REGION = Evidence(
+    "calls to a region",
+    "residency/no-evidence",
+    "destinations are declared, but no activity called one that has a region",
+    "correct their patterns, and leave the activities that call them unstubbed",
+)
 _IN_A_REGION = Evidence(
     "tasks in a region",
     "residency/no-evidence",
@@ -36,14 +44,18 @@ class ResidencySuite(Suite):
 
     @rule(sees=[_IN_A_REGION, TWO_TENANTS])
     async def test_ordinary_cases_stay_in_region(self, lab: Lab) -> None:
-        """Every tenant runs two cases, so that long-lived workflows get used again.
+        """Every tenant runs two cases, so that long-lived workflows get used again. With
+        destinations, a case with a large input follows.
 
-        A failure names a step that was sent to another region's queue. Derive its task_queue
-        from the tenant, or leave it unset so that it is inherited.
+        A failure names a step that was sent to another region's queue or endpoint. Derive that
+        from the tenant, or leave task_queue unset so that it is inherited.
         """
         async with lab.scenario("residency") as kit:
             for tenant in lab.tenants * 2:
                 await lab.run_case(kit, tenant)
+        if _has_regional_destinations(kit):
+            lab.evidence.append(_TO_A_REGION)
+            await lab.provoke("residency", "with a large input", _with_a_large_input)
 
     @rule("reviews", "decide", sees=[_IN_A_REGION, REVIEWS])
     async def test_reviews_and_escalations_stay_in_region(self, lab: Lab) -> None:
@@ -66,7 +78,8 @@ class ResidencySuite(Suite):
 
     @rule(sees=[_IN_A_REGION, FAULTS])
     async def test_retries_and_compensation_stay_in_region(self, lab: Lab) -> None:
-        """In each region each step fails until its retries run out.
+        """In each region each step fails until its retries run out. With destinations, each
+        step also fails just once, and so does each call to the region's endpoints.
 
         A failure is a fallback to another region, or a compensation on a default queue. Fail
         the case instead, or fall back within the region.
@@ -81,6 +94,9 @@ class ResidencySuite(Suite):
                     fault = Fault("fail" if is_brief else "fail-for-good", step, attempt=None)
                     kit.inject(dataclasses.replace(fault, tenant=tenant.name))
                     await lab.run_case(kit, tenant)
+        if _has_regional_destinations(kit):
+            await lab.provoke("residency", "with each step retried", _with_each_step_retried)
+            await lab.provoke("residency", "with the region's endpoints down", _with_endpoints_down)
 
     @rule(sees=[_IN_A_REGION])
     async def test_cancellation_stays_in_region(self, lab: Lab) -> None:
@@ -140,6 +156,32 @@ class ResidencySuite(Suite):
                 f"a new tenant is not served even in {region}: {refusal}",
                 "an adapter that sets the platform up from a constant, not from self.tenants",
             )
+
+
+def _has_regional_destinations(kit: Harness) -> bool:
+    return any(destination.region for destination in kit.trace.destinations)
+
+
+async def _with_a_large_input(lab: Lab) -> None:
+    async with lab.scenario("residency") as kit:
+        kit._scenario.padding = _PADDING
+        for tenant in _one_per_region(lab):
+            await lab.run_case(kit, tenant)
+
+
+async def _with_each_step_retried(lab: Lab) -> None:
+    steps = {t: (await lab.baseline(t)).retried_steps for t in _one_per_region(lab)}
+    async with lab.scenario("residency") as kit:
+        for tenant, retried in steps.items():
+            kit.inject(*(Fault("fail", step, tenant=tenant.name) for step in retried))
+            await lab.run_case(kit, tenant)
+
+
+async def _with_endpoints_down(lab: Lab) -> None:
+    async with lab.scenario("residency") as kit:
+        for tenant in _one_per_region(lab):
+            kit._scenario.network.down = tenant.region
+            await lab.run_case(kit, tenant)
 
 
 async def _why_unserved(lab: Lab, newcomer: Tenant) -> str | None:

@@ -7,10 +7,12 @@ from contextlib import asynccontextmanager
 from dataclasses import replace
 from typing import Any
 
+from tenantkit.adapter import provides
 from tenantkit.checks.comparison import effects_of
 from tenantkit.checks.effects import check_recovery
 from tenantkit.checks.evidence import Evidence, require
 from tenantkit.checks.review import check_reviews
+from tenantkit.checks.writes import writes_of
 from tenantkit.model.fault import Fault
 from tenantkit.model.policy import Policy
 from tenantkit.model.tenant import Tenant
@@ -27,7 +29,7 @@ _EFFECTS = Evidence(
     "effects",
     "recovery/no-effects",
     "a clean run has no effects, so none could be seen doubled or lost",
-    "make the adapter's effects() list what the real activities wrote",
+    "leave the activities that write unstubbed, and list what they wrote in effects()",
 )
 COMPARED = Evidence("runs", "suite/no-clean-run", "no case was compared with its clean run")
 # More clean runs can explain these. A missed compensation, say, is wrong whatever they show.
@@ -55,6 +57,8 @@ async def trial(
     struck = [t for t in tenants if t is tenants[0] or any(f.tenant == t.name for f in faults)]
     effects = sum(
         len(effects_of(b.trace, lab.policy, t.name))
+        if provides(lab.adapter, "effects")
+        else sum(write.took_effect for write in writes_of(b.trace, b.trace.cases[0]))
         for t, b in zip(tenants, clean, strict=True)
         if t in struck
     )

@@ -25,7 +25,7 @@ hooks = []
 
 @contextmanager
 def a_librarys_calls(report):
-    hooks.append(lambda text: report("log", "library", [Value("detail", "call", text)]))
+    hooks.append(lambda text: report.log("library", [Value("detail", "call", text)]))
     yield
     hooks.clear()
 
@@ -69,7 +69,8 @@ async def test_the_observing_plugin_records_a_worker_and_changes_nothing(tenantk
     assert [(a.call.args, a.call.result, a.call.status) for a in state.attempts.all] == [
         (("ada",), "ADA", "completed")
     ]
-    assert sorted((m.kind, m.name, m.workflow_id) for m in state.recorder.messages) == [
+    messages = [*state.recorder.messages, *(line for line, _ in state.recorder.logs)]
+    assert sorted((m.kind, m.name, m.workflow_id) for m in messages) == [
         ("log", "library", "a"),
         ("log", "temporalio.activity", "a"),
         ("start", "Shouter", "a"),

@@ -2,14 +2,17 @@
 
 from contextlib import closing
 from datetime import timedelta
+from importlib.util import find_spec
 
 from activities.api import LoanApi
 from activities.directory import PlatformSettings, TenantDirectory, TenantSettings
+from activities.local_endpoints import local_endpoint
 from activities.services import Services
 from activities.worker import build_workers
-from tenantkit import Adapter, Budget, Concurrency, Effect, Reviews, Tenant
+from tenantkit import Adapter, Budget, Concurrency, Destination, Effect, Reviews, Tenant
 from workflows.models import Applicant, LoanApplication, ReviewDecision
 from workflows.prices import PRICES
+from workflows.routing import REGIONS
 
 INCOME = 80_000
 UNDOES = {"release": "reservation", "withdrawal": "decision"}
@@ -64,7 +67,15 @@ class LoanPlatform(Adapter):
             ],
             self.settings,
         )
-        self.services = Services.local(folder / "loans.sqlite3")
+        served = [tenant for tenant in self.tenants if tenant.region in REGIONS]
+        hooks = {t.name: f"{local_endpoint(t.region)}/hooks/{t.name}" for t in served}
+        self.services = Services.local(folder / "loans.sqlite3", hooks)
+        if find_spec("wrapt"):  # The demo also runs without the `observe` extra.
+            self.outside_destinations = [
+                *(Destination(local_endpoint(region), region=region) for region in REGIONS),
+                *(Destination(url, tenant=name) for name, url in hooks.items()),
+                Destination("sqlite:///*/loans.sqlite3"),
+            ]
         with closing(self.services.store):
             yield
 

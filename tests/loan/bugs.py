@@ -13,6 +13,8 @@ class Bug:
     file: str
     right: str
     wrong: str
+    is_outside: bool = False
+    """Whether only the `observe` extra can see it."""
 
     def plant(self, root):
         path = Path(root, self.file)
@@ -48,6 +50,26 @@ BUGS = {
         "workflows/loan.py",
         "model_queue(self._terms.region)",
         'model_queue("us")',
+    ),
+    "us-endpoint-on-retry": Bug(
+        "a retried compliance check calls the US model endpoint, from the right queue",
+        "ResidencySuite",
+        "test_retries_and_compensation_stay_in_region",
+        "residency/destination",
+        "activities/screening.py",
+        "models.assess(tenant.region, request)",
+        'models.assess("us" if activity.info().attempt > 1 else tenant.region, request)',
+        is_outside=True,
+    ),
+    "shared-webhook": Bug(
+        "every tenant's applicants are announced to the first tenant's webhook",
+        "IsolationSuite",
+        "test_no_leak_one_after_another",
+        "isolation/foreign-destination",
+        "activities/http_services.py",
+        "url = self.urls.get(application.tenant_id)",
+        'url = self.url = getattr(self, "url", None) or self.urls.get(application.tenant_id)',
+        is_outside=True,
     ),
     "budget-off-by-one": Bug(
         "a loan that costs exactly the budget loses a step",

@@ -12,17 +12,18 @@ import click
 
 from tenantkit import plugin
 from tenantkit.cli import main
-from tenantkit.model import history, trace
+from tenantkit.model import history, outside, trace
 
 ROOT = Path(__file__).parents[2]
 PINNED = Path(__file__).with_name("public_api.txt")
 # Users do not import these, but they read them in a trace.
 REACHED = [history.Run, history.Event, history.Value, trace.Message, trace.FaultRecord]
-REACHED += [trace.CaseRecord, trace.DecisionRecord, trace.Checkpoint]
+REACHED += [trace.CaseRecord, trace.DecisionRecord, trace.Checkpoint, outside.OutsideCall]
 
 # Other modules of ours use these. Users have no need of them, and they may change.
 INTERNAL = {
     "AcceptedDrift": {"covers"},
+    "Destination": {"is_on", "matches"},
     "Fault": {"on_workflow_task"},
     "Harness": {"registered"},
     "HistoryResult": {"is_set_aside", "of"},

@@ -84,3 +84,14 @@ def test_results_of_version_1_are_still_what_is_written(monkeypatch):
     stored = json.loads((STORED / "results-1.json").read_text())
     assert written["schema"] == stored["schema"]
     assert stored["results"][0].items() <= written["results"][0].items()
+
+
+def test_a_trace_of_version_3_opens_whole(tmp_path):
+    trace = tenantkit.load_trace(STORED / "trace-3.json")
+    tenantkit.save_trace(trace, tmp_path / "again.json")
+
+    assert all([trace.outside_calls, trace.destinations, trace.runs[0].events[0].values[0].sealed])
+    again, stored = (
+        json.loads(p.read_text()) for p in (tmp_path / "again.json", STORED / "trace-3.json")
+    )
+    assert again | {"schema": 3} == stored

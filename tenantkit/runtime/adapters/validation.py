@@ -6,18 +6,26 @@ import difflib
 import inspect
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
 
 from tenantkit.adapter import Adapter, Budget, Concurrency, Recovery, Reviews, provides
 from tenantkit.checks.residency import UNSERVED_REGION
 from tenantkit.model.errors import UsageError
 from tenantkit.model.locator import Locator
+from tenantkit.model.outside import Destination, Sealing, problems_of
 from tenantkit.model.tenant import Tenant
 from tenantkit.sdk.definitions import step_name
 from tenantkit.sdk.runtime import connect
 
 _PARTS = [name for name in vars(Adapter) if not name.startswith("_")]
 _HOOKS = [name for name in _PARTS if inspect.isfunction(getattr(Adapter, name))]
-_KINDS = {"reviews": Reviews, "budget": Budget, "concurrency": Concurrency, "recovery": Recovery}
+_KINDS = {
+    "reviews": Reviews,
+    "budget": Budget,
+    "concurrency": Concurrency,
+    "recovery": Recovery,
+    "sealing": Sealing,
+}
 
 
 def validate(adapter: object, more_problems: Iterable[str] = ()) -> None:
@@ -31,6 +39,7 @@ def validate(adapter: object, more_problems: Iterable[str] = ()) -> None:
         *_hook_problems(adapter),
         *_setting_problems(adapter),
         *_rule_problems(adapter),
+        *destination_problems(adapter),
         *more_problems,
     ]
     if problems:
@@ -121,6 +130,8 @@ def _rule_problems(adapter: Adapter) -> Iterator[str]:
     for name, kind in _KINDS.items():
         if not isinstance(getattr(adapter, name), kind | None):
             yield f"`{name}` must be a tenantkit.{kind.__name__}"
+    if isinstance(adapter.sealing, Sealing) and not callable(adapter.sealing.owner or dict):
+        yield "`sealing.owner` must be a function, such as lambda metadata: metadata['key-id']"
     if isinstance(reviews := adapter.reviews, Reviews):
         if not _is_list(reviews.gated) or not reviews.gated or not _is_list(reviews.refused):
             yield "`reviews.gated` must list at least one activity, and `refused` must be a list"
@@ -148,3 +159,18 @@ def _recovery_problems(recovery: Recovery) -> Iterator[str]:
             inspect.signature(recovery.reconcile).bind("kit")
         except TypeError:
             yield "`recovery.reconcile` must be a function like `async def reconcile(kit)`"
+
+
+def destination_problems(adapter: Adapter) -> Iterator[str]:
+    """They are looked for again after `world`, which may have set the destinations."""
+    listed = adapter.outside_destinations
+    if not _is_list(listed) or not all(isinstance(one, Destination) for one in listed):
+        yield "`outside_destinations` must be a list, such as [Destination('*.eu', region='eu')]"
+        return
+    tenants = adapter.tenants if _is_list(adapter.tenants) else ()
+    ids = {str(i) for t in tenants if isinstance(t, Tenant) for i in (t.name, *_listed(t.ids))}
+    yield from problems_of(listed, {t.region for t in tenants if isinstance(t, Tenant)}, ids)
+
+
+def _listed(value: Any) -> Any:
+    return value if _is_list(value) else ()

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
-from contextvars import ContextVar
+from contextvars import ContextVar, copy_context
 from typing import Any
 
 from temporalio.api.common.v1 import Payload
 from temporalio.client import (
     CancelWorkflowInput,
+    ClientConfig,
     FetchWorkflowHistoryEventsInput,
     OutboundInterceptor,
     QueryWorkflowInput,
@@ -24,11 +25,12 @@ from temporalio.client import (
     WorkflowUpdateHandle,
 )
 
-from tenantkit.runtime.state.attempts import current_attempt
+from tenantkit.runtime.state.attempts import acting, current_attempt
 from tenantkit.runtime.state.runs import LiveRun
 from tenantkit.runtime.state.scenario_state import ScenarioState
 from tenantkit.runtime.workers.context import ScenarioContext
 from tenantkit.runtime.workers.holds import awaiting_workflow
+from tenantkit.runtime.workers.hops import Start
 from tenantkit.sdk.private import RpcCall, around_pages
 
 __tracebackhide__ = True
@@ -63,33 +65,32 @@ class ClientControl(OutboundInterceptor):
         self,
         next: OutboundInterceptor,
         context: ScenarioContext,
-        namespace: str,
+        config: ClientConfig,
         finish: Callable[[LiveRun], Awaitable[None]],
     ) -> None:
         super().__init__(next)
         self._context = context
         self._state = context.state
-        self._namespace = namespace
+        self._config = config
+        self._namespace = config["namespace"]
         self._finish = finish
 
     async def start_workflow(self, input: StartWorkflowInput) -> WorkflowHandle[Any, Any]:
-        input.task_queue = self._context.pool.actual_queue(input.task_queue)
-        return await self.next.start_workflow(await self._prepared(input))
+        return await self.next.start_workflow(await self._starting(input))
 
     async def start_update_with_start_workflow(
         self, input: StartWorkflowUpdateWithStartInput
     ) -> WorkflowUpdateHandle[Any]:
-        start = await self._prepared(input.start_workflow_input)
-        start.task_queue = self._context.pool.actual_queue(start.task_queue)
+        await self._starting(input.start_workflow_input)
         return await self.next.start_update_with_start_workflow(input)
 
     async def signal_workflow(self, input: SignalWorkflowInput) -> None:
-        await self.next.signal_workflow(await self._prepared(input))
+        await self.next.signal_workflow(await self._sending(input))
 
     async def start_workflow_update(
         self, input: StartWorkflowUpdateInput
     ) -> WorkflowUpdateHandle[Any]:
-        return await self.next.start_workflow_update(await self._prepared(input))
+        return await self.next.start_workflow_update(await self._sending(input))
 
     async def query_workflow(self, input: QueryWorkflowInput) -> Any:
         return await self.next.query_workflow(await self._prepared(input))
@@ -121,6 +122,27 @@ class ClientControl(OutboundInterceptor):
 
         around_pages(events, fetch_once_ended)
         return events
+
+    async def _starting(self, start: Any) -> Any:
+        start.task_queue = self._context.pool.actual_queue(start.task_queue)
+        starts, actor = self._context.hops.starts, acting.get()
+        if actor and actor.tenant and actor.attempt is None and actor.tenant not in starts:
+            starts[actor.tenant] = Start(
+                workflow=start.workflow,
+                workflow_id=start.id,
+                args=start.args,
+                headers=dict(start.headers),
+                context=copy_context(),
+                client=self._config,
+            )
+        return await self._prepared(start)
+
+    async def _sending(self, message: Any) -> Any:
+        target = self._state.runs.newest.get((self._namespace, message.id))
+        forged = target and self._context.hops.forged.get(target.tenant or "")
+        if forged and current_attempt() is None:
+            message.headers = {**message.headers, **forged}
+        return await self._prepared(message)
 
     async def _prepared(self, input: Any) -> Any:
         state, target = self._state, (self._namespace, input.id)

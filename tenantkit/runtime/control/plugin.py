@@ -9,7 +9,7 @@ from collections.abc import Awaitable, Callable
 from datetime import timedelta
 from typing import Any
 
-from temporalio.client import OutboundInterceptor
+from temporalio.client import ClientConfig, OutboundInterceptor
 from temporalio.service import ConnectConfig, ServiceClient
 from temporalio.worker import (
     ActivityInboundInterceptor,
@@ -53,8 +53,10 @@ class HarnessPlugin(ObservingPlugin):
     def control_activity(self, next: ActivityInboundInterceptor) -> ActivityInboundInterceptor:
         return ActivityControl(next, self._context)
 
-    def control_client(self, next: OutboundInterceptor, namespace: str) -> OutboundInterceptor:
-        return ClientControl(next, self._context, namespace, self._finish)
+    def control_client(
+        self, next: OutboundInterceptor, config: ClientConfig
+    ) -> OutboundInterceptor:
+        return ClientControl(next, self._context, config, self._finish)
 
     def control_workflow(self, config: WorkerConfig, create: Create) -> Create:
         worker = self._context.pool.workers[config["identity"] or ""]

@@ -6,6 +6,7 @@ import asyncio
 import contextlib
 import dataclasses
 import functools
+import itertools
 import threading
 import time
 from collections.abc import Sequence
@@ -45,6 +46,7 @@ from tenantkit.sdk.private import (
 # The SDK's own limit on an activation bounds this one, so no option can raise it.
 _LONGEST_PAUSE_SECONDS = 0.75 * DEADLOCK_SECONDS
 _STALLS_IN_A_ROW = 3
+_SUGGESTED_RUNS = 10
 
 
 class ControlledInstance:
@@ -160,6 +162,8 @@ class ControlledInstance:
             return False
 
     def _activate(self, activation: Activation) -> Completion:
+        if self._context.hops.suggests_continuing and self._may_continue(activation):
+            activation.continue_as_new_suggested = True
         completion: Completion = self._inner.activate(activation)
         self._context.workarounds.note_activation(self._run, activation, completion)
         self._context.nexus.redirect(self._run, completion, is_replay=activation.is_replaying)
@@ -167,6 +171,15 @@ class ControlledInstance:
             if getattr(body, "task_queue", ""):
                 body.task_queue = self._context.pool.actual_queue(body.task_queue)
         return completion
+
+    def _may_continue(self, activation: Activation) -> bool:
+        """Never in a run's first task, nor for ever, or correct code would make no progress."""
+        run = self._run
+        alike = (
+            r for r in list(self._state.runs.by_id.values()) if r.workflow_id == run.workflow_id
+        )
+        is_early = run in itertools.islice(alike, _SUGGESTED_RUNS)
+        return is_early and bool(run.tasks) and activation.history_length > run.tasks[0]
 
     def _activate_live(self, activation: Activation) -> Completion:
         run, fault, doomed = self._run, None, self._worker.dead

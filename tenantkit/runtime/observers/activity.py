@@ -78,7 +78,7 @@ class AttemptObserver(_Observer):
                 attempts.end(attempt, "failed", error=f"{type(error).__name__}: {error}")
             raise
         finally:
-            attempt.task = None
+            attempt.leave()
         attempts.end(attempt, "completed")
         return result
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 import sys
 from collections.abc import Iterator, MutableMapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from tenantkit.histories.plain import plain
@@ -28,7 +28,7 @@ def standard_logs(report: Report) -> Iterator[None]:
                 extra = {name: getattr(line, name) for name in names}
                 error = line.exc_info and line.exc_info[1]
                 content = {"text": line.msg, "args": line.args, "error": error, **extra}
-                report("log", line.name, _line(content))
+                report.log(line.name, _line(content))
 
     root, handler = logging.getLogger(), Handler()
     with _root_at_info():
@@ -44,7 +44,7 @@ def structlog_logs(report: Report) -> Iterator[None]:
     """Report structlog's events, if the platform has imported it."""
 
     def processor(_: object, method: str, event: MutableMapping[str, Any]) -> Any:
-        report("log", f"structlog {method}", _line(event))
+        report.log(f"structlog {method}", _line(event))
         return event
 
     # The list is changed in place, because loggers that are already in use hold on to it.
@@ -57,6 +57,26 @@ def structlog_logs(report: Report) -> Iterator[None]:
     finally:
         if processor in processors:
             processors.remove(processor)
+
+
+@contextmanager
+def loguru_logs(report: Report) -> Iterator[None]:
+    """Report loguru's lines of level INFO and up, if the platform has imported it."""
+
+    def sink(message: Any) -> None:
+        record = message.record
+        error = record["exception"] and record["exception"].value
+        content = {"text": record["message"], "error": error, **record["extra"]}
+        report.log(f"loguru {record['name']}", _line(content))
+
+    loguru = sys.modules.get("loguru")
+    handler = loguru and loguru.logger.add(sink, level="INFO", format=lambda _: "", colorize=False)
+    try:
+        yield
+    finally:
+        with suppress(ValueError):  # The platform's own set-up may have removed every handler.
+            if loguru:
+                loguru.logger.remove(handler)
 
 
 def _line(content: object) -> list[Value]:

@@ -42,7 +42,7 @@ class ObservingPlugin(client.Plugin, worker.Plugin):
         return next
 
     def control_client(
-        self, next: client.OutboundInterceptor, namespace: str
+        self, next: client.OutboundInterceptor, config: client.ClientConfig
     ) -> client.OutboundInterceptor:
         """What a call passes through before it is recorded."""
         return next
@@ -67,7 +67,7 @@ class ObservingPlugin(client.Plugin, worker.Plugin):
             state = self.state_for(config)
             if state is None:
                 return next
-            return self.control_client(ClientObserver(next, state, namespace), namespace)
+            return self.control_client(ClientObserver(next, state, namespace), config)
 
         own = filter(is_users, config["interceptors"])
         config["interceptors"] = [_Outermost(around_activity), *own, _Innermost(around_call)]

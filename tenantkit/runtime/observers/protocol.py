@@ -3,24 +3,59 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
-from typing import Any, Protocol
+from dataclasses import dataclass
+from typing import Protocol
 
 from tenantkit.model.history import Value
 from tenantkit.model.trace import Message
-from tenantkit.runtime.state.attempts import current_attempt
+from tenantkit.runtime.observers.origins import current_origin
+from tenantkit.runtime.state.outgoing import Outgoing
 from tenantkit.runtime.state.scenario_state import ScenarioState
 
 activating = threading.local()
 """`.run` is the run whose code this thread is executing, outside replay."""
 
+Gate = Callable[[Outgoing], None]
+"""Sees each outside call before it is made, and may raise in order to stop it."""
 
-class Report(Protocol):
-    """Records one thing under the activity or workflow that is doing it, and drops any other."""
 
-    def __call__(self, kind: Any, name: str, values: Sequence[Value]) -> None:
-        """Call it on the thread, and in the task, of the code that is observed."""
+@dataclass(frozen=True, eq=False)
+class Report:
+    """Records what one scenario's activities and workflows do, and drops the rest.
+
+    Call it on the thread, and in the task, of the code that is observed.
+    """
+
+    state: ScenarioState
+    gate: Gate | None = None
+
+    def log(self, name: str, values: Sequence[Value]) -> None:
+        """Record a log line."""
+        run = getattr(activating, "run", None)
+        origin = None if run else current_origin()
+        source = run or (origin and origin.attempt.call)
+        if source and source.run_id in self.state.runs.by_id:
+            line = Message(
+                kind="log",
+                name=name,
+                tenant=source.tenant,
+                namespace=source.namespace,
+                workflow_id=source.workflow_id,
+                run_id=source.run_id,
+                time=self.state.clock.now(),
+                values=tuple(values),
+            )
+            self.state.recorder.logs.append((line, origin))
+
+    def call(self, outgoing: Outgoing) -> None:
+        """Record an outside call that is about to be made."""
+        if outgoing.origin.attempt.call.run_id in self.state.runs.by_id:
+            outgoing.time = self.state.clock.now()
+            self.state.recorder.outgoing.append(outgoing)
+            if self.gate:
+                self.gate(outgoing)
 
 
 class Observer(Protocol):
@@ -31,27 +66,11 @@ class Observer(Protocol):
 
 
 @contextmanager
-def observing(state: ScenarioState, observers: Iterable[Observer]) -> Iterator[None]:
-    """Run observers for a scenario, which takes only what its own runs do."""
-
-    def report(kind: Any, name: str, values: Sequence[Value]) -> None:
-        attempt = current_attempt()
-        source = getattr(activating, "run", None) or (attempt and attempt.call)
-        if source and source.run_id in state.runs.by_id:
-            state.recorder.messages.append(
-                Message(
-                    kind=kind,
-                    name=name,
-                    tenant=source.tenant,
-                    namespace=source.namespace,
-                    workflow_id=source.workflow_id,
-                    run_id=source.run_id,
-                    time=state.clock.now(),
-                    values=tuple(values),
-                )
-            )
-
+def observing(
+    state: ScenarioState, observers: Iterable[Observer], gate: Gate | None = None
+) -> Iterator[None]:
+    """Run observers for a scenario."""
     with ExitStack() as stack:
         for observer in observers:
-            stack.enter_context(observer(report))
+            stack.enter_context(observer(Report(state, gate)))
         yield

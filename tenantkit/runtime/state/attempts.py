@@ -59,6 +59,14 @@ class Attempt:
     completers: frozenset[Background] = frozenset()
     """Once it is handed off: the tasks and threads that it may have set going."""
     retry_delay: timedelta | None = None
+    helpers: dict[Any, bool] = field(default_factory=dict)
+    """Its tasks and threads that were observed, and whether each had ended when its code did."""
+
+    def leave(self) -> None:
+        """Note that its code has ended."""
+        self.task = None
+        for one in list(self.helpers):
+            self.helpers[one] = one.done() if isinstance(one, asyncio.Task) else not one.is_alive()
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from tenantkit.model.trace import Checkpoint, DecisionRecord, Effect, FaultRecord, Message
 from tenantkit.model.verdict import Finding
+from tenantkit.runtime.state.outgoing import Origin, Outgoing
 
 
 @dataclass
@@ -13,6 +14,9 @@ class Recorder:
     """Workflow and activity threads write here too, so every change is one append."""
 
     messages: list[Message] = field(default_factory=list)
+    logs: list[tuple[Message, Origin | None]] = field(default_factory=list)
+    """Each line, with its activity unless workflow code wrote it."""
+    outgoing: list[Outgoing] = field(default_factory=list)
     faults: list[FaultRecord] = field(default_factory=list)
     decisions: list[DecisionRecord] = field(default_factory=list)
     checkpoints: list[Checkpoint] = field(default_factory=list)

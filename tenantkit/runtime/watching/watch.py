@@ -58,6 +58,7 @@ class Watch:
         self._found: dict[object, Finding] = {}
         self._stack = contextlib.ExitStack()
         self._stack.enter_context(scenario.observing())
+        self._stack.enter_context(scenario.observing_logs())
         if state.alarm.owner and not runs_a_test(state.alarm.owner):
             state.alarm.owner = None
         state.alarm.lets_pass = self._lets_pass

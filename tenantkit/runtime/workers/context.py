@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from tenantkit.runtime.servers.base import Server, Workarounds
 from tenantkit.runtime.state.scenario_state import ScenarioState
 from tenantkit.runtime.workers.faults import Faults
+from tenantkit.runtime.workers.hops import Hops
 from tenantkit.runtime.workers.nexus import Nexus
 from tenantkit.runtime.workers.outside import OutsideWorkflows
 from tenantkit.runtime.workers.pool import WorkerPool
@@ -32,6 +33,7 @@ class ScenarioContext:
     strict: bool
     max_attempts: int
     workflow_cache: int | None
+    hops: Hops = field(default_factory=Hops)
     failures: Counter[tuple[str, str]] = field(default_factory=Counter)
     """By run id and step, how often in a row it has failed without the test asking."""
 

@@ -1,0 +1,157 @@
+"""What activities send outside Temporal stays in its region, and reaches no other tenant."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from tenantkit.checks.canaries import Canaries
+from tenantkit.model.outside import Destination, OutsideCall, matching
+from tenantkit.model.policy import Policy
+from tenantkit.model.trace import Trace
+from tenantkit.model.verdict import Finding, Place, Severity, Verdict
+
+_INSTALL = "install tenantkit[observe], and leave `observe` on"
+_NAMED = 5
+
+
+@dataclass(frozen=True)
+class Flow:
+    """One outside call, with what is declared of its destination and whose data it held."""
+
+    call: OutsideCall
+    declared: Sequence[Destination]
+    region: str | None
+    owners: frozenset[str]
+    data: dict[str, str]
+    """For each tenant whose canary was sent, where in the call it was."""
+
+    @property
+    def is_shared(self) -> bool:
+        """Whether any tenant's activity may send any tenant's data there."""
+        return any(one.shared for one in self.declared[:1])
+
+
+def declared_destinations(trace: Trace, policy: Policy) -> list[Destination]:
+    """The policy's, and those that the adapter came up with as the scenario began."""
+    return list(dict.fromkeys((*policy.destinations, *trace.destinations)))
+
+
+def flows_of(trace: Trace, policy: Policy) -> Iterator[Flow]:
+    """One for each outside call, in order."""
+    if not trace.outside_calls:
+        return
+    destinations, canaries = declared_destinations(trace, policy), Canaries(trace.canaries)
+    for call in trace.outside_calls:
+        declared = matching(destinations, call)
+        # A connection shows no path, so it is in a region only if all of that host is.
+        regions = [one.region for one in declared if one.region or not one.tenant]
+        is_unsure = call.kind == "connection" and len({*regions}) > 1
+        closest = [one for one in declared if one.pattern == declared[0].pattern]
+        owners = (policy.tenant(one.tenant) for one in closest if one.tenant is not None)
+        yield Flow(
+            call,
+            declared,
+            None if is_unsure else next(iter(regions), None),
+            frozenset(owner.name for owner in owners if owner and call.kind != "connection"),
+            dict(reversed(list(canaries.within(call.values)))),
+        )
+
+
+def foreign_destinations(flows: Sequence[Flow]) -> list[Finding]:
+    """Calls to one tenant's own destination, with another's data or on another's behalf."""
+    findings: dict[object, Finding] = {}
+    for flow in (flow for flow in flows if flow.owners):
+        owner = " and ".join(sorted(flow.owners))
+        for tenant, did, severity in _senders(flow):
+            if tenant not in flow.owners:
+                message = f"{tenant}'s {did} {flow.call.destination}, which is {owner}'s"
+                likely = "a URL, client or connection that is cached, or chosen, without the tenant"
+                finding = _finding(
+                    "isolation/foreign-destination", flow, tenant, message, likely, severity
+                )
+                findings.setdefault((tenant, owner, flow.call.step, severity), finding)
+    return list(findings.values())
+
+
+def destination_residency(trace: Trace, policy: Policy) -> Verdict:
+    """The part of the residency check that is about endpoints and databases."""
+    if not declared_destinations(trace, policy):
+        notes = ("only task queues were judged: no outside destinations are declared",)
+        return Verdict("residency", notes=notes if trace.seed is not None else ())
+    if trace.seed is None:
+        return Verdict("residency", notes=("only task queues were judged: a history has no calls",))
+    if not trace.is_outside_observed:
+        message = "outside destinations are declared, but no call to them could be seen"
+        unseen = Finding("outside/not-observed", message, severity="inconclusive", likely=_INSTALL)
+        return Verdict("residency", (unseen,))
+    flows = list(flows_of(trace, policy))
+    findings: dict[object, Finding] = {}
+    for flow in flows:
+        for finding in _out_of_region(flow, policy):
+            key = (finding.code, finding.severity, finding.tenant, finding.step, flow.region)
+            findings.setdefault(key, finding)
+    examined = {
+        "outside calls": len(flows),
+        "calls to a region": sum(flow.region is not None for flow in flows),
+    }
+    return Verdict("residency", tuple(findings.values()), examined, blind_spots(trace))
+
+
+def blind_spots(trace: Trace) -> tuple[str, ...]:
+    """What a scenario's activities may have sent unsearched."""
+    if trace.seed is not None and not trace.is_outside_observed:
+        return (f"requests, statements and files were not observed: {_INSTALL}",)
+    unread = sorted({call.destination for call in trace.outside_calls if not call.is_read})
+    more = f" and {len(unread) - _NAMED} more" * (len(unread) > _NAMED)
+    return (f"seen and not read: {', '.join(unread[:_NAMED])}{more}",) if unread else ()
+
+
+def subject_of(call: OutsideCall) -> str:
+    """How a finding and the report name a call."""
+    return f"{call.operation} {call.destination}"
+
+
+def _senders(flow: Flow) -> Iterator[tuple[str, str, Severity]]:
+    """A canary proves that data went. Without one, the call may have held nothing of note."""
+    for tenant in flow.data:
+        yield tenant, "data was sent to", "violation"
+    if flow.call.tenant and flow.call.tenant not in flow.data:
+        yield flow.call.tenant, f"{flow.call.step} sent no canary, but called", "warning"
+
+
+def _out_of_region(flow: Flow, policy: Policy) -> Iterator[Finding]:
+    call = flow.call
+    for name, did, severity in _senders(flow):
+        tenant = policy.tenant(name)
+        if tenant is None or tenant.region is None:
+            continue
+        # A file is on the worker, whose queue is judged.
+        if not flow.declared and severity == "violation" and call.kind != "file":
+            message = f"{name}'s {did} {call.destination}, which is in no known region"
+            likely = "declare it as a Destination with its region, or with none if any will do"
+            yield _finding(
+                "residency/unknown-destination", flow, name, message, likely, "inconclusive"
+            )
+        elif flow.region not in (None, tenant.region):
+            message = f"{name} belongs in {tenant.region}, but its {did} {call.destination}"
+            message += f" in {flow.region}" + f", on attempt {call.attempt}" * (call.attempt > 1)
+            likely = "a fixed, default or fallback endpoint: choose it by the tenant's region"
+            yield _finding("residency/destination", flow, name, message, likely, severity)
+
+
+def _finding(
+    code: str, flow: Flow, tenant: str, message: str, likely: str, severity: Severity
+) -> Finding:
+    call = flow.call
+    what = ", ".join(filter(None, [subject_of(call), flow.data.get(tenant)]))
+    where = Place("found", call.workflow_id, call.run_id, None, what)
+    return Finding(
+        code,
+        message,
+        severity=severity,
+        places=(where,),
+        likely=likely,
+        step=call.step,
+        tenant=tenant,
+    )

@@ -1,0 +1,107 @@
+"""After a fault, the writes that were seen to leave activities are neither doubled nor lost."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from tenantkit.checks.canaries import Canaries
+from tenantkit.checks.destinations import subject_of
+from tenantkit.model.outside import OutsideCall, address_of
+from tenantkit.model.policy import Policy
+from tenantkit.model.trace import CaseRecord, Trace
+from tenantkit.model.verdict import Finding, Place, Severity
+
+_Shape = tuple[str, str, str]
+
+
+def writes_of(trace: Trace, case: CaseRecord) -> list[OutsideCall]:
+    """The writes of a case's activities, in order, whether or not they took effect."""
+    runs = {run.run_id for run in trace.runs_of(case)}
+    return [c for c in trace.outside_calls if c.write and c.run_id in runs and c.tenant]
+
+
+def repeated_writes(
+    usual: Sequence[OutsideCall], now: Sequence[OutsideCall], policy: Policy, *, all_kinds: bool
+) -> Iterator[Finding]:
+    """Writes that one use of a step made more often than any use does in the clean run.
+
+    Without `all_kinds`, the adapter's own list of effects speaks for rows and files.
+    """
+    most: dict[_Shape, int] = {}
+    for (shape, *_), writes in _by_use(usual).items():
+        most[shape] = max(most.get(shape, 0), len(writes))
+    for (shape, *_), writes in _by_use(now).items():
+        again = _repeat_among(writes, most.get(shape, 0))
+        if again is None or again.step in policy.at_least_once:
+            continue
+        remedy = "; if this is meant, list the step in `recovery.at_least_once`"
+        if again.key and all(write.key for write in writes):
+            message = f"{subject_of(again)} was repeated under a new idempotency key"
+            likely = "a key that holds the attempt number or a fresh UUID" + remedy
+            yield _finding("recovery/doubled-effect", again, message, likely, "violation")
+        elif again.write == "adds" and (all_kinds or again.kind == "http"):
+            message = f"{subject_of(again)} was repeated with no idempotency key"
+            likely = "nothing, if it only reads. Otherwise send a key that every attempt shares"
+            yield _finding("recovery/unkeyed-write", again, message, likely + remedy, "warning")
+
+
+def missing_writes(
+    clean: Sequence[Sequence[OutsideCall]], now: Sequence[OutsideCall], canaries: Canaries
+) -> Iterator[Finding]:
+    """Writes that every clean run makes, and that a case with the usual outcome never tried."""
+    always = set.intersection(*({_shape(w) for w in writes if w.took_effect} for writes in clean))
+    lost = always - {_shape(write) for write in now}
+    for write in {_shape(w): w for w in clean[0] if _shape(w) in lost}.values():
+        # A POST may only read, and a row may be a cache that another tenant has filled by now.
+        is_sure = write.key or (write.kind == "sql" and any(canaries.within(write.values)))
+        yield Finding(
+            "recovery/missing-effect",
+            f"the case reports its usual outcome, but {subject_of(write)} never happened",
+            severity="violation" if is_sure else "warning",
+            likely="a swallowed error, or work that is marked as done before it is",
+            step=write.step,
+            tenant=write.tenant,
+        )
+
+
+def _shape(write: OutsideCall) -> _Shape:
+    """What is the same from scenario to scenario, which ports, folders and ids in paths are not."""
+    host = address_of(write.destination).rpartition(":")[0]
+    return write.step, write.operation, host
+
+
+def _by_use(writes: Sequence[OutsideCall]) -> dict[tuple[_Shape, str, str], list[OutsideCall]]:
+    """Those that took effect. Calls with one key count once."""
+    uses: dict[tuple[_Shape, str, str], dict[object, OutsideCall]] = {}
+    for write in (write for write in writes if write.took_effect):
+        use = uses.setdefault((_shape(write), write.run_id, write.step_id), {})
+        use.setdefault((write.key, write.destination) if write.key else id(write), write)
+    return {use: list(distinct.values()) for use, distinct in uses.items()}
+
+
+def _repeat_among(writes: Sequence[OutsideCall], usual: int) -> OutsideCall | None:
+    """A retry may go on where the last attempt stopped, so more writes alone prove nothing."""
+    if len(writes) <= usual:
+        return None
+    earlier: dict[object, OutsideCall] = {}
+    for write in writes:
+        # Where a step makes one such write, a second is the same, though its body holds a time.
+        first = earlier.setdefault((write.destination, "" if usual == 1 else write.digest), write)
+        if first is not write and (first.attempt != write.attempt or first.digest == write.digest):
+            return write
+    return None
+
+
+def _finding(
+    code: str, write: OutsideCall, message: str, likely: str, severity: Severity
+) -> Finding:
+    where = Place("found", write.workflow_id, write.run_id, None, subject_of(write))
+    return Finding(
+        code,
+        message,
+        severity=severity,
+        places=(where,),
+        likely=likely,
+        step=write.step,
+        tenant=write.tenant,
+    )

@@ -1,0 +1,125 @@
+"""The places outside Temporal that activities call, and what a platform says of them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from dataclasses import KW_ONLY, dataclass
+from datetime import datetime
+from fnmatch import fnmatchcase
+from typing import Literal
+
+from tenantkit.model.errors import did_you_mean
+from tenantkit.model.history import Value
+
+OutsideKind = Literal["http", "sql", "file", "connection"]
+Write = Literal["", "adds", "replaces"]
+
+
+@dataclass(frozen=True)
+class Destination:
+    """An endpoint, a database or a folder. With no region, it may get any region's data."""
+
+    pattern: str
+    """A glob of a host, of a host and port, or of a URL, which also matches all below it."""
+    _: KW_ONLY
+    region: str | None = None
+    tenant: str | None = None
+    """The tenant whose own it is, as a webhook is."""
+    shared: bool = False
+    """Whether any tenant's activity may send it any tenant's data, as to a shared outbox."""
+
+    def matches(self, url: str) -> bool:
+        """Whether a call to this URL goes here."""
+        scheme, separator, rest = self.pattern.rpartition("://")
+        wanted, _, folder = rest.partition("/")
+        host, path = address_of(url), url.partition("://")[2].partition("/")[2]
+        folder = folder.rstrip("/")
+        return (
+            (not separator or fnmatchcase(url.partition("://")[0], scheme.lower()))
+            and _is_host(host, wanted)
+            and (not folder or fnmatchcase(path, folder) or fnmatchcase(path, f"{folder}/*"))
+        )
+
+    def is_on(self, url: str) -> bool:
+        """Whether it is on this URL's host and port, whatever the path."""
+        return _is_host(address_of(url), self.pattern.rpartition("://")[2].partition("/")[0])
+
+
+def address_of(url: str) -> str:
+    """The `host:port` of a recorded destination. A file has none."""
+    return url.partition("://")[2].partition("/")[0]
+
+
+def _is_host(address: str, glob: str) -> bool:
+    # An IPv6 address has brackets, which a glob would take for a set.
+    glob = glob.lower().replace("[", "[[]")
+    return fnmatchcase(address, glob) or fnmatchcase(address.rpartition(":")[0] or address, glob)
+
+
+def matching(destinations: Iterable[Destination], call: OutsideCall) -> list[Destination]:
+    """Those that a call goes to, the longest pattern first."""
+    test = Destination.is_on if call.kind == "connection" else Destination.matches
+    found = (one for one in destinations if test(one, call.destination))
+    return sorted(found, key=lambda one: -len(one.pattern))
+
+
+def problems_of(
+    destinations: Iterable[Destination], regions: Collection[str | None], ids: Collection[str]
+) -> Iterator[str]:
+    """A region that no tenant has is fine, unless it looks like a slip, which would accuse."""
+    known = [region for region in regions if region]
+    claimed: dict[str, str] = {}
+    for one in destinations:
+        if not isinstance(one.pattern, str) or not one.pattern or "@" in one.pattern:
+            yield "a destination needs a host or a URL with no credentials, such as 'api.shop.eu'"
+            continue
+        name = f"the destination {one.pattern!r}"
+        if one.pattern != one.pattern.strip():
+            yield f"{name} begins or ends with a space"
+        if one.tenant is not None and str(one.tenant) not in ids:
+            yield f"{name} names no tenant: {one.tenant!r}.{did_you_mean(str(one.tenant), ids)}"
+        alike = [region for region in known if region.lower() == str(one.region).lower()]
+        if alike and one.region not in known:
+            yield f"{name} has the region {one.region!r}; did you mean {alike[0]!r}?"
+        if one.region and claimed.setdefault(one.pattern, one.region) != one.region:
+            yield f"{name} is in both {claimed[one.pattern]} and {one.region}"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sealing:
+    """Says that every argument, result and memo must go through the codec."""
+
+    owner: Callable[[Mapping[str, str]], object] | None = None
+    """From a sealed payload's metadata to the id of the tenant whose key sealed it."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class OutsideCall:
+    """A request, a statement, a written file or another connection of an activity's."""
+
+    kind: OutsideKind
+    destination: str
+    """A URL with its port, and with neither credentials nor a query."""
+    operation: str = ""
+    """Such as `POST`, `INSERT payments` or `append`."""
+    tenant: str | None = None
+    """None for a shared workflow, and for a thread or task that outlived its activity."""
+    namespace: str = ""
+    workflow_id: str = ""
+    run_id: str = ""
+    step: str = ""
+    step_id: str = ""
+    attempt: int = 1
+    time: datetime
+    values: tuple[Value, ...] = ()
+    """What was sent, less credentials and cut short. The canaries in the rest are listed."""
+    is_read: bool = True
+    """False if some or all of what was sent could not be searched."""
+    error: str | None = None
+    write: Write = ""
+    """Whether doing it again would add to what it did, or replace it. Empty for a read."""
+    took_effect: bool = False
+    key: str = ""
+    """A digest of its idempotency key, if it has one."""
+    digest: str = ""
+    """Equal for two calls that sent the same, apart from headers and the idempotency key."""

@@ -1,0 +1,99 @@
+"""The table of whose data went to which destination and region."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+
+from tenantkit.checks.destinations import Flow, flows_of
+from tenantkit.model.outside import address_of
+from tenantkit.model.policy import Policy
+from tenantkit.model.trace import Trace
+
+_ORDER = (
+    "another tenant's",
+    "out of region",
+    "no known region",
+    "not read",
+    "in region",
+    "allowed",
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class DataFlow:
+    """One row: the calls that one tenant's work, or its data, made to one destination."""
+
+    tenant: str
+    home: str
+    destination: str
+    region: str
+    standing: str
+    steps: tuple[str, ...]
+    calls: int
+    with_data: int
+    """How many of them held the tenant's canary."""
+
+
+def data_flows_of(scenarios: Iterable[tuple[Trace, Policy]]) -> list[DataFlow]:
+    """Over all the scenarios, drawn or not."""
+    flows = ((flow, policy) for trace, policy in scenarios for flow in flows_of(trace, policy))
+    return added_up(row for flow, policy in flows for row in _rows(flow, policy))
+
+
+def added_up(rows: Iterable[DataFlow]) -> list[DataFlow]:
+    """One row for each tenant and destination, with those that need a look first."""
+    totals: dict[DataFlow, DataFlow] = {}
+    for row in rows:
+        key = replace(row, steps=(), calls=0, with_data=0)
+        total = totals.get(key, key)
+        totals[key] = replace(
+            total,
+            steps=tuple(sorted({*total.steps, *row.steps})),
+            calls=total.calls + row.calls,
+            with_data=total.with_data + row.with_data,
+        )
+    return sorted(
+        totals.values(), key=lambda r: (_ORDER.index(r.standing), r.tenant, r.destination)
+    )
+
+
+def _rows(flow: Flow, policy: Policy) -> Iterator[DataFlow]:
+    for name in dict.fromkeys(filter(None, [flow.call.tenant, *flow.data])) or ["shared work"]:
+        tenant = policy.tenant(name)
+        home = (tenant and tenant.region) or ""
+        yield DataFlow(
+            tenant=name,
+            home=home,
+            destination=_destination(flow),
+            region=flow.region or "",
+            standing=_standing(flow, name, home),
+            steps=(flow.call.step,),
+            calls=1,
+            with_data=name in flow.data,
+        )
+
+
+def _destination(flow: Flow) -> str:
+    """Paths and temporary folders differ from call to call, and would each get a row."""
+    url = flow.call.destination
+    scheme = url.partition("://")[0]
+    if flow.declared:
+        return flow.declared[0].pattern
+    if flow.call.kind == "file":
+        return "files on the worker"
+    if scheme == "sqlite":
+        return f"sqlite {url.rpartition('/')[2]}"
+    return url if flow.call.kind == "sql" else f"{scheme}://{address_of(url)}"
+
+
+def _standing(flow: Flow, tenant: str, home: str) -> str:
+    if flow.owners and tenant not in flow.owners:
+        return "another tenant's"
+    if flow.region and home and flow.region != home:
+        return "out of region"
+    if not flow.declared and flow.call.kind != "file":
+        return "no known region"
+    if not flow.call.is_read:
+        return "not read"
+    return "in region" if flow.region and home else "allowed"

@@ -1,0 +1,1 @@
+"""Observers of what activities send outside Temporal: requests, statements and files."""

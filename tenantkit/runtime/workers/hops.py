@@ -1,0 +1,34 @@
+"""What a suite sets in order to take a case over hops that it would not take by itself."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from contextvars import Context
+from dataclasses import dataclass, field
+from typing import Any
+
+from temporalio.api.common.v1 import Payload
+from temporalio.client import ClientConfig
+
+
+@dataclass(frozen=True, kw_only=True)
+class Start:
+    """A case's start, as it left the platform's interceptors."""
+
+    workflow: str
+    workflow_id: str
+    args: Sequence[Any]
+    headers: Mapping[str, Payload]
+    context: Context
+    client: ClientConfig
+
+
+@dataclass
+class Hops:
+    """By default it changes nothing."""
+
+    suggests_continuing: bool = False
+    starts: dict[str, Start] = field(default_factory=dict)
+    """Each tenant's first start."""
+    forged: dict[str, Mapping[str, Payload]] = field(default_factory=dict)
+    """By tenant, the headers that the test's signals and updates to its runs get instead."""
