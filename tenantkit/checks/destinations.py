@@ -112,6 +112,28 @@ def subject_of(call: OutsideCall) -> str:
     return f"{call.operation} {call.destination}"
 
 
+def finding_at(
+    call: OutsideCall,
+    code: str,
+    message: str,
+    likely: str,
+    severity: Severity,
+    tenant: str | None = None,
+    part: str = "",
+) -> Finding:
+    """A finding that points at a call, or at a part of what it sent."""
+    what = subject_of(call) + f", {part}" * bool(part)
+    return Finding(
+        code,
+        message,
+        severity=severity,
+        places=(Place("found", call.workflow_id, call.run_id, None, what),),
+        likely=likely,
+        step=call.step,
+        tenant=tenant or call.tenant,
+    )
+
+
 def _senders(flow: Flow) -> Iterator[tuple[str, str, Severity]]:
     """A canary proves that data went. Without one, the call may have held nothing of note."""
     for tenant in flow.data:
@@ -143,15 +165,4 @@ def _out_of_region(flow: Flow, policy: Policy) -> Iterator[Finding]:
 def _finding(
     code: str, flow: Flow, tenant: str, message: str, likely: str, severity: Severity
 ) -> Finding:
-    call = flow.call
-    what = ", ".join(filter(None, [subject_of(call), flow.data.get(tenant)]))
-    where = Place("found", call.workflow_id, call.run_id, None, what)
-    return Finding(
-        code,
-        message,
-        severity=severity,
-        places=(where,),
-        likely=likely,
-        step=call.step,
-        tenant=tenant,
-    )
+    return finding_at(flow.call, code, message, likely, severity, tenant, flow.data.get(tenant, ""))

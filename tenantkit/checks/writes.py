@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from tenantkit.checks.canaries import Canaries
-from tenantkit.checks.destinations import subject_of
+from tenantkit.checks.destinations import finding_at, subject_of
 from tenantkit.model.outside import OutsideCall, address_of
 from tenantkit.model.policy import Policy
 from tenantkit.model.trace import CaseRecord, Trace
-from tenantkit.model.verdict import Finding, Place, Severity
+from tenantkit.model.verdict import Finding
 
 _Shape = tuple[str, str, str]
 
@@ -38,11 +38,11 @@ def repeated_writes(
         if again.key and all(write.key for write in writes):
             message = f"{subject_of(again)} was repeated under a new idempotency key"
             likely = "a key that holds the attempt number or a fresh UUID" + remedy
-            yield _finding("recovery/doubled-effect", again, message, likely, "violation")
+            yield finding_at(again, "recovery/doubled-effect", message, likely, "violation")
         elif again.write == "adds" and (all_kinds or again.kind == "http"):
             message = f"{subject_of(again)} was repeated with no idempotency key"
             likely = "nothing, if it only reads. Otherwise send a key that every attempt shares"
-            yield _finding("recovery/unkeyed-write", again, message, likely + remedy, "warning")
+            yield finding_at(again, "recovery/unkeyed-write", message, likely + remedy, "warning")
 
 
 def missing_writes(
@@ -90,18 +90,3 @@ def _repeat_among(writes: Sequence[OutsideCall], usual: int) -> OutsideCall | No
         if first is not write and (first.attempt != write.attempt or first.digest == write.digest):
             return write
     return None
-
-
-def _finding(
-    code: str, write: OutsideCall, message: str, likely: str, severity: Severity
-) -> Finding:
-    where = Place("found", write.workflow_id, write.run_id, None, subject_of(write))
-    return Finding(
-        code,
-        message,
-        severity=severity,
-        places=(where,),
-        likely=likely,
-        step=write.step,
-        tenant=write.tenant,
-    )

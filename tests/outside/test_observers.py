@@ -179,11 +179,11 @@ INSERT = "INSERT INTO notes (note) VALUES "
 
 def with_sqlite(url, note, how="execute"):
     with closing(sqlite3.connect(url)) as db:
-        db.execute("CREATE TABLE IF NOT EXISTS notes (note)")
+        cursor = db.execute("CREATE TABLE IF NOT EXISTS notes (note)")
         if how == "many":
             db.cursor().executemany(INSERT + "(?)", ([note] for _ in range(1)))
         else:
-            db.execute(INSERT + "(:note)", {"note": note})
+            cursor.execute(INSERT + "(:note)", {"note": note})
         assert db.execute("SELECT count(*) FROM notes").fetchone() == (1,)
 
 

@@ -72,16 +72,21 @@ class DevServer(LocalServer):
         )
         call = self.clients[namespace].workflow_service.set_worker_deployment_current_version
         ask = functools.partial(call, request, timeout=self.limits.rpc)
-        await self._once_ready(ask, f"refuses the version {version.to_canonical_string()}")
+        # The server does this in workflows of its own, whose tasks time out on a starved machine.
+        problem = f"refuses the version {version.to_canonical_string()}"
+        await self._once_ready(ask, problem, max(self.limits.server_start, self.limits.timeout))
 
-    async def _once_ready(self, ask: Callable[[], Awaitable[T]], problem: str) -> T:
+    async def _once_ready(
+        self, ask: Callable[[], Awaitable[T]], problem: str, seconds: float = 0
+    ) -> T:
         """The server knows a namespace, or a version, only a moment after it comes to exist."""
-        deadline = time.monotonic() + self.limits.server_start
+        deadline = time.monotonic() + (seconds or self.limits.server_start)
         while True:
             try:
                 return await ask()
             except (RPCError, ServerError) as error:
                 if self.death() or time.monotonic() > deadline:
                     first_line = str(error).partition("\n")[0]
-                    raise self.death() or self.error(f"{problem}: {first_line}") from None
+                    advice = "On a busy machine, raise --tenantkit-timeout"
+                    raise self.death() or self.error(f"{problem}: {first_line}. {advice}") from None
             await asyncio.sleep(0.02)

@@ -79,7 +79,14 @@ def _connection_class(base: Any) -> type:
         factory = factory or sys.modules["_sqlite3"].Cursor
         return base.cursor(self, _cursor_class(factory) if isinstance(factory, type) else factory)
 
-    return _subclass(base, cursor=cursor, _tenantkit_url="")
+    def on_a_new_cursor(name: str) -> Wrapped:
+        kind = _cursor_class(sys.modules["_sqlite3"].Cursor)
+        return lambda self, *args: getattr(_plain_connection().cursor(self, kind), name)(*args)
+
+    # These give back their cursor, on which more statements may be run.
+    inherited = [n for n in _METHODS if getattr(base, n) is getattr(_plain_connection(), n)]
+    shortcuts = {name: on_a_new_cursor(name) for name in inherited}
+    return _subclass(base, cursor=cursor, _tenantkit_url="", **shortcuts)
 
 
 def trace_open_connections() -> None:
