@@ -1,6 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
+# More than a small machine has cores, since many tests wait on real time.
+WORKERS ?= 4
 
 # Temporal's sandbox imports a workflow's module for every run, and would recompile it each time.
 unexport PYTHONDONTWRITEBYTECODE
@@ -11,10 +13,10 @@ demo: $(INSTALLED)
 	$(BIN)/tenantkit demo
 
 test: $(INSTALLED)
-	$(BIN)/pytest -n auto --dist worksteal -m "not slow" $(ARGS)
+	$(BIN)/pytest -n $(WORKERS) --dist worksteal -m "not slow" $(ARGS)
 
 test-slow: $(INSTALLED)
-	$(BIN)/pytest -n auto --dist worksteal -m slow $(ARGS)
+	$(BIN)/pytest -n $(WORKERS) --dist worksteal -m slow $(ARGS)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

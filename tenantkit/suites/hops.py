@@ -58,7 +58,12 @@ async def with_each_kind_of_call(lab: Lab, kit: Harness) -> None:
         severity="warning",
         likely="a method that the outbound interceptor lacks; update-with-start has two headers",
     )
-    lab.add(Verdict("isolation", (finding,) * bool(skipped), {"kinds of client call": len(sent)}))
+    # Where no message names its tenant, an API in front checks the caller, by design.
+    is_uneven = bool(skipped) and any(carries.get(kind) for kind in ("signal", "query", "update"))
+    notes = (finding.message,) * (bool(skipped) and not is_uneven)
+    lab.add(
+        Verdict("isolation", (finding,) * is_uneven, {"kinds of client call": len(sent)}, notes)
+    )
 
 
 async def under_another_header(lab: Lab, headers: Mapping[str, Payload]) -> None:
