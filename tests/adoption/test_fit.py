@@ -1,6 +1,7 @@
 """The harness and the suites fit the workers, clients and fixtures that a repo already has."""
 
 import asyncio
+import contextlib
 import dataclasses
 
 import pytest
@@ -104,13 +105,20 @@ class RunsItsMain(Shop):
         return await super().start(await connect(), case)
 
 
+class ReturnsWhenStopped(RunsItsMain):
+    async def workers(self, client):
+        with contextlib.suppress(asyncio.CancelledError):
+            await main()
+
+
 class NamesItsMain(RunsItsMain):
     def workers(self, client):
         return main
 
 
 @pytest.mark.parametrize(
-    "adapter", [Wrapped(wrap=Runs), Wrapped(wrap=Enters), RunsItsMain(), NamesItsMain()]
+    "adapter",
+    [Wrapped(wrap=Runs), Wrapped(wrap=Enters), RunsItsMain(), ReturnsWhenStopped(), NamesItsMain()],
 )
 def test_workers_that_the_platform_runs_are_observed_crashed_and_restarted(adapter):
     assert codes(RecoverySuite, adapter, "crash_after_each_step") == set()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import inspect
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import AbstractAsyncContextManager
 from typing import Any
 
@@ -13,9 +13,11 @@ from temporalio.worker import Worker
 from tenantkit.model.errors import UsageError
 
 
-async def parts_of(made: Any) -> list[Any]:
-    """What `workers` returned, as a list. If it is a `main()` itself, this never returns."""
+async def parts_of(made: Any, *, has_run_workers: Callable[[], bool]) -> list[Any]:
+    """What `workers` returned, as a list. If it is a `main()` itself, it ends with its workers."""
     made = await made if inspect.isawaitable(made) else made
+    if made is None and has_run_workers():
+        return []
     parts = list(made) if isinstance(made, Iterable) and not isinstance(made, str) else [made]
     if not all(isinstance(part, Worker) or _can_run(part) for part in parts):
         raise UsageError(

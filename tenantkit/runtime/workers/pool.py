@@ -218,7 +218,7 @@ class WorkerPool:
                 await self._connect(namespace) if self.workers else self._server.clients[namespace]
             )
             known = set(self.workers)
-            making = self._host(parts_of, self.factory(client))
+            making = self._host(self._parts_of, self.factory(client))
             try:
                 await self._until_started([making], known)
             except BaseException:
@@ -246,6 +246,9 @@ class WorkerPool:
                 await self._server.make_current(worker.namespace, worker.version)
         if copies:
             self._down.clear()
+
+    async def _parts_of(self, made: Any) -> list[Any]:
+        return await parts_of(made, has_run_workers=lambda: asyncio.current_task() in self._hosts)
 
     def _host(self, run: Callable[[Any], Awaitable[Any]], part: Any) -> asyncio.Task[Any]:
         async def hosting() -> Any:
