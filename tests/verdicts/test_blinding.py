@@ -119,6 +119,8 @@ def ending(bug, adapter):
 @pytest.fixture(params=PLANTED.values(), ids=PLANTED)
 def bug(request, monkeypatch):
     monkeypatch.setattr("tenantkit.suites.chaos._MOST_SHRINKING_RUNS", 0)
+    # This platform's clean runs are all alike, so a third to fifth would only take time.
+    monkeypatch.setattr("tenantkit.suites.references._MORE_RUNS", 1)
     return request.param
 
 
