@@ -22,7 +22,7 @@ from activities.local_endpoints import local_endpoint
 from benchmarks.timing import ROOT, Row
 from tenantkit import Adapter, Case, Destination, Harness, Settings, Tenant
 
-_ROUNDS, _SCENARIOS = 5, 3
+_ROUNDS, _SCENARIOS = 7, 5
 
 
 @workflow.defn(sandboxed=False)

@@ -25,6 +25,21 @@ _IN_TEXT = re.compile(
     r"|(-----BEGIN [A-Z ]*PRIVATE KEY-----)[^-]+",
     re.IGNORECASE,
 )
+# That pattern is slow, and matches only text that holds one of these.
+_SIGNS = (
+    "auth",
+    "cookie",
+    "pass",
+    "secret",
+    "credential",
+    "sig",
+    "token",
+    "key",
+    "code=",
+    "bearer",
+    "basic",
+    "@",
+)
 # A shorter value would be found in other text by chance.
 _TELLING_LENGTH = 8
 
@@ -66,4 +81,6 @@ class Scrubber:
             return data
         for secret in self.known:
             data = data.replace(secret, HIDDEN)
+        if not any(map(data.lower().__contains__, _SIGNS)):
+            return data
         return _IN_TEXT.sub(lambda match: (match[1] or match[2] or match[3]) + HIDDEN, data)
