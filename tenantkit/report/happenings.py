@@ -80,6 +80,7 @@ def fault_happening(fault: FaultRecord) -> Happening:
 def outside_happening(flow: Flow) -> Happening:
     """A request, a statement, a file or a connection of one of the run's activities."""
     call = flow.call
+    name = call.destination.rstrip("/").rpartition("/")[2]
     facts = [
         f"to {call.destination}" + f" in {flow.region}" * bool(flow.region),
         f"by attempt {call.attempt} of {call.step}",
@@ -88,7 +89,7 @@ def outside_happening(flow: Flow) -> Happening:
     ]
     return Happening(
         kind="outside",
-        label=f"{call.operation} {call.destination.rstrip('/').rpartition('/')[2]}",
+        label=call.operation if call.kind == "sql" else f"{call.operation} {name}",
         began=call.time,
         ended=call.time,
         region=flow.region or "",

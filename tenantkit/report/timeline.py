@@ -27,7 +27,7 @@ MAX_RUNS = 2000
 _MAX_MARKS = 200
 # Beyond this many runs, labels stay inside their bars and only runs with findings keep payloads.
 _ROOMY_RUNS = 40
-_MAX_LEVELS = 8
+_MAX_LEVELS = 16
 _PERCENT_PER_LETTER = 0.62
 _SHARED, _NOBODY = "shared", "no tenant"
 
