@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
@@ -19,13 +18,11 @@ class Canaries:
 
     def __init__(self, by_tenant: Mapping[str, str]) -> None:
         whole = {canary.lower(): tenant for tenant, canary in by_tenant.items()}
-        ends = {c: {c[:_TELLING_LENGTH], c[-_TELLING_LENGTH:]} for c in whole}
-        uses = Counter(end for pair in ends.values() for end in pair)
         self._tenant_of = whole | {
-            end: whole[canary]
-            for canary, pair in ends.items()
-            for end in pair
-            if uses[end] == 1 and sum(end in other for other in whole) == 1
+            end: tenant
+            for canary, tenant in whole.items()
+            for end in (canary[:_TELLING_LENGTH], canary[-_TELLING_LENGTH:])
+            if sum(end in other for other in whole) == 1
         }
         self._pattern = re.compile("|".join(map(re.escape, self._tenant_of)))
         self._known: dict[str, list[str]] = {}

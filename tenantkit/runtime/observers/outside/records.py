@@ -12,6 +12,7 @@ from typing import Any
 from urllib.parse import parse_qsl, urlsplit
 
 from tenantkit.checks.canaries import Canaries
+from tenantkit.checks.destinations import declared_destinations
 from tenantkit.model.history import Value
 from tenantkit.model.outside import Destination, OutsideCall, Write, address_of
 from tenantkit.model.trace import Message, Trace
@@ -59,12 +60,11 @@ def with_observations(trace: Trace, state: ScenarioState) -> Trace:
     requests = (one for one in seen if one.kind == "http")
     secrets = (secret for one in requests for secret in secrets_in(one.url, one.headers))
     scrub = Scrubber(secret for secret in secrets if not state.policy.lists(secret))
-    writer = _Writer(trace.canaries, scrub, (*trace.destinations, *state.policy.destinations))
-    runs = {run.run_id for run in trace.runs} | {call.run_id for call in trace.calls}
+    writer = _Writer(trace.canaries, scrub, declared_destinations(trace, state.policy))
     lines = [
         writer.line(replace(line, tenant=origin.tenant) if origin else line)
         for line, origin in list(state.recorder.logs)
-        if line.run_id in runs or (line.namespace, line.workflow_id) not in state.runs.stand_ins
+        if (line.namespace, line.workflow_id) not in state.runs.stand_ins
     ]
     calls = (writer.call(one) for one in _without_repeats(seen))
     trace = replace(
