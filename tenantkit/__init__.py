@@ -9,7 +9,20 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from tenantkit.adapter import Adapter, Budget, Case, Concurrency, Decision, Recovery, Reviews
+    from tenantkit.adapter import (
+        Adapter,
+        Budget,
+        Case,
+        Concurrency,
+        Decision,
+        RateLimit,
+        Recovery,
+        Reviews,
+        Size,
+        Suspension,
+        policy_of,
+    )
+    from tenantkit.checks.evidence import Evidence
     from tenantkit.model.errors import (
         CheckFailed,
         Inconclusive,
@@ -31,17 +44,23 @@ if TYPE_CHECKING:
     from tenantkit.runtime.harness import Harness
     from tenantkit.runtime.workers.stubs import Stub
     from tenantkit.settings import ServerLimits, Settings
+    from tenantkit.suites.base import Suite, rule
     from tenantkit.suites.budget import BudgetSuite
     from tenantkit.suites.chaos import ChaosSuite
     from tenantkit.suites.choices import Choice
     from tenantkit.suites.concurrency import ConcurrencySuite
+    from tenantkit.suites.context import RuleContext
     from tenantkit.suites.defects import KnownDefect
     from tenantkit.suites.explorer import ExplorerSuite
+    from tenantkit.suites.fairness import FairnessSuite
     from tenantkit.suites.isolation import IsolationSuite
+    from tenantkit.suites.messages import MessageSuite
+    from tenantkit.suites.rates import RateLimitSuite
     from tenantkit.suites.recovery import RecoverySuite
     from tenantkit.suites.replay import ReplaySuite
     from tenantkit.suites.residency import ResidencySuite
     from tenantkit.suites.review import ReviewSuite
+    from tenantkit.suites.suspension import SuspensionSuite
 
 __all__ = [
     "Adapter",
@@ -59,39 +78,66 @@ __all__ = [
     "Destination",
     "Effect",
     "Envelope",
+    "Evidence",
     "ExplorerSuite",
+    "FairnessSuite",
     "Fault",
     "Finding",
     "Harness",
     "Inconclusive",
     "IsolationSuite",
     "KnownDefect",
+    "MessageSuite",
     "NeedsTimeSkipping",
     "Place",
     "Policy",
+    "RateLimit",
+    "RateLimitSuite",
     "Recovery",
     "RecoverySuite",
     "ReplaySuite",
     "ResidencySuite",
     "ReviewSuite",
     "Reviews",
+    "RuleContext",
     "Sealing",
     "ServerError",
     "ServerLimits",
     "Settings",
+    "Size",
     "Stub",
     "Stuck",
+    "Suite",
+    "Suspension",
+    "SuspensionSuite",
     "Tenant",
     "TenantkitError",
     "Trace",
     "UsageError",
     "Verdict",
     "load_trace",
+    "policy_of",
+    "rule",
     "save_trace",
 ]
 
+NOT_CHECKED = "tenantkit-not-checked"
+"""Internal: the user property under which a test says what it left unchecked."""
+
 _HOMES = {
-    "adapter": ("Adapter", "Budget", "Case", "Concurrency", "Decision", "Recovery", "Reviews"),
+    "adapter": (
+        "Adapter",
+        "Budget",
+        "Case",
+        "Concurrency",
+        "Decision",
+        "RateLimit",
+        "Recovery",
+        "Reviews",
+        "Size",
+        "Suspension",
+        "policy_of",
+    ),
     "model.errors": (
         "CheckFailed",
         "Inconclusive",
@@ -113,6 +159,13 @@ _HOMES = {
     "runtime.harness": ("Harness",),
     "settings": ("ServerLimits", "Settings"),
     "runtime.workers.stubs": ("Stub",),
+    "checks.evidence": ("Evidence",),
+    "suites.base": ("Suite", "rule"),
+    "suites.context": ("RuleContext",),
+    "suites.fairness": ("FairnessSuite",),
+    "suites.messages": ("MessageSuite",),
+    "suites.rates": ("RateLimitSuite",),
+    "suites.suspension": ("SuspensionSuite",),
     "suites.defects": ("KnownDefect",),
     "suites.budget": ("BudgetSuite",),
     "suites.chaos": ("ChaosSuite",),

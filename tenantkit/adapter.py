@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 from datetime import timedelta
 from functools import cached_property
 from pathlib import Path
@@ -12,18 +12,20 @@ from typing import TYPE_CHECKING, Any
 
 from tenantkit.model.locator import Envelope
 from tenantkit.model.outside import Destination, Sealing
-from tenantkit.model.policy import Policy, ReviewRules, Step
+from tenantkit.model.policy import Policy, RateRules, ReviewRules, Step
 from tenantkit.model.tenant import Tenant
 from tenantkit.model.trace import Call, Effect
 from tenantkit.sdk.definitions import step_name
 
 if TYPE_CHECKING:
     from faker import Faker
-    from temporalio.client import Client, WorkflowHandle
+    from temporalio.client import Client, ScheduleHandle, WorkflowHandle, WorkflowUpdateHandle
     from temporalio.common import SearchAttributeKey
 
     from tenantkit.runtime.handle import CaseHandle
     from tenantkit.runtime.harness import Harness
+
+    Begun = WorkflowHandle[Any, Any] | WorkflowUpdateHandle[Any] | ScheduleHandle
 
 StepRef = str | Callable[..., Any]
 """An activity or workflow, or its name. Any other function is a test on a `Call`."""
@@ -64,6 +66,10 @@ class Decision:
     """The tenant that the reviewer acts for, which may not be the case's."""
     pool: str | None = None
     """The reviewer's pool, which may not be the case's."""
+    request: Call | None = None
+    """The call that opened the request which the reviewer has seen. None before any has."""
+    by_requester: bool = False
+    """Whether the reviewer is the person who made the request."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -81,6 +87,13 @@ class Reviews:
     """The activity that runs when the deadline passes."""
     options: Mapping[str, Any] = field(default_factory=lambda: {"review": True})
     """The `case.options` with which `start` makes a case that needs a review."""
+    expiry: timedelta | None = None
+    """How long after its opening a review can no longer be approved."""
+    requester_may_approve: bool = True
+    """Set it to False once `decide` heeds `decision.by_requester`."""
+    content: Callable[[Call], Any] | None = None
+    """What an opening call asks for, and what a gated call does, in one form, such as an amount.
+    None for a call that has no such content."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -93,6 +106,45 @@ class Budget:
     """Whether a case's result, or its error, means that the budget ran out."""
     rollover_within: int = 20
     """The number of cases after which the counter's workflow has surely continued as new."""
+    overshoot: float = 0
+    """How far spending may pass the limit, where a cost is known only after its call."""
+    period: timedelta | None = None
+    """How often the budget is refilled."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class RateLimit:
+    """Which calls count against `Tenant.rate_limit`, and over how long."""
+
+    steps: Sequence[StepRef]
+    """The activities that count. Each attempt that does its work is one call."""
+    per: timedelta = timedelta(minutes=1)
+    burst: float = 1
+    """How many times the limit one window may hold: 2 for fixed windows or a token bucket."""
+    rejected: Callable[[Any], bool] | None = None
+    """For a limit that rejects: whether a case's result, or its error, is such a rejection."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Suspension:
+    """What a suspended tenant may no longer do."""
+
+    stops: Sequence[StepRef]
+    """The activities that do paid or outside work."""
+    within: timedelta = timedelta(0)
+    """How long a suspension may take to reach open cases."""
+
+
+@dataclass(frozen=True)
+class Size:
+    """A number in `case.options`, such as an amount or a length, for the suites to vary."""
+
+    option: str
+    _: KW_ONLY
+    up_to: int
+    """The largest value to try."""
+    review_above: float | None = None
+    """The value above which a case needs a review, if this number decides that."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -156,6 +208,9 @@ class Adapter:
     reviews: Reviews | None = None
     budget: Budget | None = None
     concurrency: Concurrency | None = None
+    rate_limit: RateLimit | None = None
+    suspension: Suspension | None = None
+    sizes: Sequence[Size] = ()
     recovery: Recovery = Recovery()
     virtual_clock: bool = False
     """Whether `time.time()` and `datetime.now()` give the virtual time, as leases need."""
@@ -178,8 +233,24 @@ class Adapter:
         """
         raise NotImplementedError
 
-    async def start(self, client: Client, case: Case) -> WorkflowHandle[Any, Any]:
-        """Start one case the way production does."""
+    async def start(self, client: Client, case: Case) -> Begun:
+        """Start one case the way production does, and give the handle of its workflow.
+
+        Give an update's handle if the update's answer ends the case, or that of a schedule which
+        is about to start it.
+        """
+        raise NotImplementedError
+
+    async def turn_result(self, client: Client, case: Case) -> Any:
+        """For a workflow that never ends: what came of the case, or None while it is not done."""
+        raise NotImplementedError
+
+    async def send_turn(self, client: Client, case: Case, turn: str) -> Any:
+        """Send the case's workflow one more message, with `turn` as its id. Raise if refused."""
+        raise NotImplementedError
+
+    async def handled_turns(self, client: Client, case: Case) -> Iterable[Any]:
+        """One entry for each time that a message was handled, in order, holding its id."""
         raise NotImplementedError
 
     def as_tenant(self, tenant: Tenant) -> Any:
@@ -218,12 +289,20 @@ class Adapter:
         """Send an open review some message that is no decision, if the platform has one."""
         raise NotImplementedError
 
+    async def amend(self, client: Client, case: Case) -> Any:
+        """Change the `content` of the case's request, as its requester. Raise if refused."""
+        raise NotImplementedError
+
     async def pool_of(self, client: Client, case: Case) -> str | None:
         """The reviewer pool in which the case's open review really waits."""
         raise NotImplementedError
 
     async def spent(self, client: Client, tenant: Tenant) -> float:
         """What the platform's own counter says that the tenant has spent."""
+        raise NotImplementedError
+
+    async def suspend(self, client: Client, tenant: Tenant) -> Any:
+        """Suspend the tenant, as an operator would."""
         raise NotImplementedError
 
 
@@ -260,6 +339,9 @@ def policy_of(adapter: Adapter) -> Policy:
         at_least_once={str(step_name(s)): glob for s, glob in recovery.at_least_once.items()},
         destinations=tuple(adapter.outside_destinations),
         sealing=adapter.sealing,
+        overshoot=adapter.budget.overshoot if adapter.budget else 0,
+        budget_period=adapter.budget.period if adapter.budget else None,
+        rate=_rate_rules(adapter.rate_limit) if isinstance(adapter.rate_limit, RateLimit) else None,
     )
 
 
@@ -270,4 +352,10 @@ def _review_rules(reviews: Reviews) -> ReviewRules:
         refused=[as_step(step) for step in reviews.refused],
         escalation=as_step(reviews.escalation) if reviews.escalation else None,
         deadline=reviews.deadline,
+        expiry=reviews.expiry,
     )
+
+
+def _rate_rules(limit: RateLimit) -> RateRules:
+    steps = {str(step_name(step)) for step in limit.steps}
+    return RateRules(steps=steps, per=limit.per, burst=limit.burst)

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import itertools
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from datetime import datetime, timedelta
 
 from tenantkit.checks.evidence import Evidence, require
 from tenantkit.checks.owners import notes_on
-from tenantkit.checks.steps import at_call, at_case, severity_of_ending
+from tenantkit.checks.steps import at_call, at_case, in_seconds, severity_of_ending
 from tenantkit.model.answers import ask
 from tenantkit.model.errors import UsageError
 from tenantkit.model.policy import Policy
@@ -19,6 +22,7 @@ from tenantkit.model.verdict import Finding, Place, Verdict
 
 Charge = tuple[Call, float]
 _ROUNDING = 1e-9
+_MONTHS_DIFFER = 0.08
 PAID_STEPS = Evidence(
     "paid steps",
     "budget/no-evidence",
@@ -54,11 +58,22 @@ def _price(call: Call, policy: Policy) -> float | str:
     return ask(cost, call) if callable(cost) else cost
 
 
+def is_metered(call: Call, policy: Policy) -> bool:
+    """Whether the call's price comes from its result, so that it cannot be known beforehand."""
+    blind = replace(call, result=None, answers=(), values=())
+    return _price(blind, policy) != _price(call, policy)
+
+
 def check_budget(trace: Trace, policy: Policy) -> Verdict:
     """Compare what really ran with each limit, and with the platform's own counter."""
     paid = charges(trace, policy)
     limited = [tenant for tenant in policy.tenants if tenant.budget is not None]
-    findings = [f for tenant in limited for f in _overspending(tenant, paid.get(tenant.name, []))]
+    findings = [
+        finding
+        for tenant in limited
+        for charged in _by_period(trace, policy, paid.get(tenant.name, []))
+        for finding in _overspending(tenant, charged, policy)
+    ]
     findings += _miscounts(trace, policy, paid)
     stops = sum("out-of-budget" in case.labels for case in trace.cases)
     examined = {
@@ -113,8 +128,8 @@ def check_affordable(
         findings.append(
             Finding(
                 "budget/refused-within-limit",
-                f"{tenant} got work worth {spent:g} of the {full_cost * len(cases):g} that it "
-                f"asked for, though its limit of {limit:g} covers it all",
+                f"{tenant} was stopped after work worth {spent:g}, though its limit of {limit:g} "
+                "covers all that it asked for",
                 places=tuple(at_case(case) for case in cases[:3]),
                 likely=">= where > is meant, or a counter that other tenants also add to",
                 tenant=tenant,
@@ -140,30 +155,59 @@ def check_graceful(trace: Trace) -> Verdict:
     return Verdict("budget", tuple(findings), {"cases": len(trace.cases)})
 
 
-def _overspending(tenant: Tenant, paid: Sequence[Charge]) -> Iterator[Finding]:
+def _period_of(moment: datetime, trace: Trace, policy: Policy) -> tuple[int, int]:
+    """Equal for moments in one period, whether periods begin at midnight UTC or at first use."""
+    if (period := policy.budget_period) is None or not trace.cases:
+        return 0, 0
+    by_calendar = moment.timestamp() // min(period, timedelta(days=1)).total_seconds()
+    return int(by_calendar), (moment - trace.cases[0].started) // period
+
+
+def _by_period(trace: Trace, policy: Policy, paid: Sequence[Charge]) -> list[list[Charge]]:
+    grouped = itertools.groupby(paid, lambda charge: _period_of(charge[0].started, trace, policy))
+    return [list(charged) for _, charged in grouped]
+
+
+def _overspending(tenant: Tenant, paid: Sequence[Charge], policy: Policy) -> Iterator[Finding]:
     assert tenant.budget is not None
     spent = 0.0
     for call, price in paid:
         spent += price
-        if spent > tenant.budget + _ROUNDING:
+        if spent > tenant.budget + policy.overshoot + _ROUNDING:
             total = sum(price for _, price in paid)
+            allowed = f" and an overshoot of {policy.overshoot:g}" * bool(policy.overshoot)
+            likely = (
+                "a check that comes after the spend, reads before others write, or uses a "
+                "counter that was reset; or an adapter that ignores tenant.budget"
+            )
+            if is_metered(call, policy):
+                likely += ". Reserve the most that a call can cost, or state `budget.overshoot`"
             yield Finding(
                 "budget/overspent",
-                f"{tenant.name} spent {total:g} against a limit of {tenant.budget:g}",
+                f"{tenant.name} spent {total:g} against a limit of {tenant.budget:g}{allowed}",
                 places=(at_call("crossed", call),),
-                likely="a check that comes after the spend, reads before others write, or uses a "
-                "counter that was reset; or an adapter that ignores tenant.budget",
+                likely=likely,
                 step=call.name,
                 tenant=tenant.name,
             )
             return
 
 
+def _unreported(trace: Trace, policy: Policy, tenant: str) -> float:
+    """The cost of metered attempts that did their work in vain, for which a provider bills too."""
+    lost = (c for c in trace.calls if c.name in policy.costs and c.status != "completed")
+    prices = (_price(c, policy) for c in lost if c.tenant == tenant and is_metered(c, policy))
+    return sum(price for price in prices if not isinstance(price, str))
+
+
 def _miscounts(
     trace: Trace, policy: Policy, paid: Mapping[str, Sequence[Charge]]
 ) -> Iterator[Finding]:
     reported = set()
+    first = _period_of(trace.cases[0].started, trace, policy) if trace.cases else (0, 0)
     for checkpoint in trace.checkpoints:
+        if _period_of(checkpoint.time, trace, policy) != first:
+            break
         real = {
             tenant: sum(
                 p for call, p in charged if (call.end_order or call.start_order) < checkpoint.order
@@ -173,9 +217,8 @@ def _miscounts(
         for tenant, counted in checkpoint.spent.items():
             own = real.get(tenant, 0)
             # A counter may run ahead while a case holds a reservation.
-            is_fair = abs(counted - own) < _ROUNDING or (
-                counted > own and tenant in checkpoint.active
-            )
+            spare = math.inf if tenant in checkpoint.active else _unreported(trace, policy, tenant)
+            is_fair = own - _ROUNDING < counted < own + spare + _ROUNDING
             if is_fair or tenant in reported:
                 continue
             reported.add(tenant)
@@ -193,8 +236,8 @@ def _miscounts(
                 )
             else:
                 likely = (
-                    "a counter that continue-as-new resets, a lost update, or a refund whose key "
-                    "lacks the tenant"
+                    "a counter that continue-as-new resets, a lost update, a part of a metered "
+                    "cost that is left out, or a refund whose key lacks the tenant"
                 )
                 yield Finding("budget/undercounted", message, likely=likely, tenant=tenant)
 
@@ -215,3 +258,42 @@ def _troubled_steps(trace: Trace, policy: Policy, tenant: str) -> tuple[Place, .
     calls = [c for c in trace.calls if c.tenant == tenant and c.status != "completed"]
     calls.sort(key=lambda call: call.name not in policy.costs)
     return tuple(at_call(call.status, call) for call in calls[:3])
+
+
+def check_refills(
+    tenant: str, period: timedelta, tries: Sequence[tuple[datetime, bool]]
+) -> Verdict:
+    """Judge when cases got paid work, tried at intervals once the budget had run out.
+
+    A period may begin at any time, so only the distance between two refills is known.
+    """
+    findings, refills, empty_since = [], list[tuple[datetime, datetime]](), tries[0][0]
+    for (before, was_served), (moment, is_served) in itertools.pairwise(tries):
+        if is_served and not was_served:
+            refills.append((before, moment))
+        elif was_served and not is_served:
+            empty_since = moment
+        elif not is_served and moment - empty_since > period * (1 + _MONTHS_DIFFER):
+            findings.append(
+                Finding(
+                    "budget/never-refilled",
+                    f"{tenant}'s budget is still empty {in_seconds(moment - empty_since)} after "
+                    f"it ran out, though its period is {period}",
+                    likely="a period whose start moves at each request or continue-as-new; if it "
+                    "is read from the machine's clock, set the adapter's `virtual_clock`",
+                    tenant=tenant,
+                )
+            )
+            break
+    for (earliest, _), (_, latest) in itertools.pairwise(refills):
+        if latest - earliest < period * (1 - _MONTHS_DIFFER):
+            findings.append(
+                Finding(
+                    "budget/refilled-early",
+                    f"{tenant}'s budget was refilled twice within {in_seconds(latest - earliest)}, "
+                    f"though its period is {period}",
+                    likely="a wrong unit, or a counter that continue-as-new resets",
+                    tenant=tenant,
+                )
+            )
+    return Verdict("budget", tuple(findings[:1]), {"refills": len(refills)})

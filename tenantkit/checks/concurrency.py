@@ -97,7 +97,10 @@ def check_refill(trace: Trace, policy: Policy, *, tenants: Sequence[str], after:
     """Of a full set of cases, begun after this place in the trace's order, every one got in."""
     cases = (case for case in trace.cases if case.tenant in tenants and case.start_order > after)
     stays, tenant = [_stay(trace, policy, case, "") for case in cases], tenants[0]
-    kept_out = [stay.case for stay in stays if stay.entered == math.inf]
+    busy = {
+        stay.case.workflow_id for stay in stays if stay.case.is_turn and stay.entered < math.inf
+    }
+    kept_out = [s.case for s in stays if s.entered == math.inf and s.case.workflow_id not in busy]
     findings = [
         Finding(
             "concurrency/permit-leak",
@@ -124,6 +127,7 @@ def _stay(trace: Trace, policy: Policy, case: CaseRecord, group: str) -> _Stay:
         said.order
         for said in trace.messages
         if said.kind in ("cancel", "terminate") and said.workflow_id == case.workflow_id
+        if said.order > case.start_order
     ]
     left = min([first_use[-1].end_order or math.inf, *stopped])
     return _Stay(case, group, first_use[0].start_order, max(left, first_use[0].start_order))
@@ -151,6 +155,9 @@ def _kept_out(
         stay
         for stay in own
         if stay.entered > now
+        # A turn may be waiting for an earlier turn of its workflow, and not for a permit.
+        and not any(o.case.is_turn and o.case.workflow_id == stay.case.workflow_id for o in inside)
+        and "mingled" not in stay.case.labels
         # A rejection from the time when the cap was rightly full is no evidence.
         and not ("over-cap" in stay.case.labels and stay.case.start_order < last_exit)
     ]

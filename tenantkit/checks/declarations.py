@@ -25,6 +25,7 @@ MATCHED_NOTHING = " matched nothing"
 _ENDINGS = {
     "budget": {"out-of-budget": "`budget.stopped`"},
     "concurrency": {"over-cap": "`concurrency.rejected`"},
+    "rate": {"over-rate": "`rate_limit.rejected`"},
     "recovery": {"failed": "`recovery.failed`", "unknown": "`recovery.unknown`"},
 }
 _CLOSE = 0.8
@@ -60,6 +61,8 @@ def declarations(policy: Policy, topic: str) -> Iterator[Declaration]:
         yield from (_step("`budget.costs`", name) for name in policy.costs)
     elif topic == "concurrency" and policy.capped_step:
         yield _step("`concurrency.step`", policy.capped_step)
+    elif topic == "rate" and policy.rate:
+        yield from (_step("`rate_limit.steps`", name) for name in sorted(policy.rate.steps))
     elif topic == "review" and (rules := policy.reviews):
         yield _step("`reviews.opened`", rules.opened)
         yield from (_step("`reviews.gated`", step, gates=True) for step in rules.gated)
@@ -178,7 +181,7 @@ def _names(trace: Trace) -> set[str]:
 def _approved(trace: Trace) -> bool:
     """Whether an undisturbed case completed, with nothing but its own tenant's approval."""
     for case in () if trace.faults else trace.cases:
-        own = [d for d in trace.decisions if d.workflow_id == case.workflow_id]
+        own = [d for d in trace.decisions if d.concerns(case)]
         is_plain = case.status == "completed" and not case.labels - {"pool-seen"}
         if is_plain and [(d.tenant, d.approve, d.error) for d in own] == [
             (case.tenant, True, None)

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from datetime import datetime, timedelta
 from math import inf
 
 from tenantkit.checks.evidence import Evidence, require
 from tenantkit.checks.owners import notes_on
-from tenantkit.checks.steps import at_call, at_case, is_step, uses_of
+from tenantkit.checks.steps import at_call, at_case, in_seconds, is_step, uses_of
 from tenantkit.model.policy import Policy, ReviewRules
-from tenantkit.model.trace import CaseRecord, DecisionRecord, Trace
+from tenantkit.model.trace import Call, CaseRecord, DecisionRecord, Trace
 from tenantkit.model.verdict import Finding, Verdict
 
 # A platform may run a short step or two between the opening and the start of its timer.
@@ -32,7 +32,8 @@ def tolerance(deadline: timedelta) -> timedelta:
 def check_reviews(trace: Trace, policy: Policy) -> Verdict:
     """Judge every case that opened a review, against the decisions that the scenario sent."""
     rules = policy.reviews
-    reviews = [_Review(trace, policy, rules, case) for case in trace.cases] if rules else []
+    cases = [case for case in trace.cases if "mingled" not in case.labels]
+    reviews = [_Review(trace, policy, rules, case) for case in cases] if rules else []
     reviews = [review for review in reviews if review.opened]
     findings = [
         replace(finding, tenant=review.case.tenant, step=finding.step or review.opened[0].name)
@@ -45,6 +46,8 @@ def check_reviews(trace: Trace, policy: Policy) -> Verdict:
         "escalations": sum(len(review.escalations) for review in reviews),
     }
     notes = notes_on(trace)
+    if len(cases) < len(trace.cases):
+        notes += ("left out: overlapping turns of one workflow, whose steps name no case's key",)
     if rules and not rules.refused:
         notes += ("`reviews.refused` is empty, so a review with no outcome, or two, is not seen",)
     return require(Verdict("review", tuple(findings), examined, notes), REVIEWS)
@@ -61,15 +64,12 @@ class _Review:
         self.gated = [uses_of(calls, step) for step in rules.gated]
         self.refusals = [use for step in rules.refused for use in uses_of(calls, step)]
         self.escalations = uses_of(calls, rules.escalation) if rules.escalation else []
-        self.decisions = [
-            decision
-            for decision in trace.decisions
-            if (decision.namespace, decision.workflow_id) == (case.namespace, case.workflow_id)
-        ]
+        self.decisions = [decision for decision in trace.decisions if decision.concerns(case)]
         self.rightful = [d for d in self.decisions if self._is_rightful(d) and d.error is None]
         runs = list(trace.runs_of(case))
         ends = [run.events[-1].time for run in runs if run.events]
-        self.watched_until = trace.ended if case.status == "running" else max(ends, default=None)
+        ended = case.ended or max(ends, default=None)
+        self.watched_until = trace.ended if case.status == "running" else ended
         # A platform's clock starts somewhere between the opening step's start and its end.
         openings = [c for c in calls if is_step(c, rules.opened) and c.status == "completed"]
         self.opened_by = openings[0].ended if openings else None
@@ -85,9 +85,12 @@ class _Review:
         yield from self._outcomes()
         if self.rules.deadline is not None and self.undisturbed:
             yield from self._deadline(self.rules.deadline)
+        if self.rules.expiry is not None and self.undisturbed:
+            yield from self._expiry(self.rules.expiry)
 
     def _is_rightful(self, decision: DecisionRecord) -> bool:
-        return decision.tenant == self.case.tenant and decision.pool == self.pool
+        is_own = decision.tenant == self.case.tenant and decision.pool == self.pool
+        return is_own and not decision.by_requester
 
     def _pool(self) -> Iterator[Finding]:
         if "pool-seen" in self.case.labels and self.case.pool != self.pool:
@@ -108,6 +111,15 @@ class _Review:
             ]
             if any(self._is_rightful(decision) for decision in before):
                 continue
+            if approving and any(decision.by_requester for decision in before):
+                yield Finding(
+                    "review/self-approved",
+                    f"{act.name} ran for {self.case.tenant} on the requester's own approval",
+                    places=(at_call("opened", self.opened[0]), at_call("found", act)),
+                    likely="the reviewer is not compared with the person who made the request",
+                    step=act.name,
+                )
+                return
             if foreign := [
                 d for d in before if d.error is None and not self._expired_by(act.started)
             ]:
@@ -206,14 +218,14 @@ class _Review:
         return self.watched_until is not None and self._expired_by(self.watched_until)
 
     def _expired_by(self, moment: datetime) -> bool:
-        deadline = self.rules.deadline
+        deadline = self.rules.deadline or self.rules.expiry
         return deadline is not None and moment > self.opened[0].started + deadline - tolerance(
             deadline
         )
 
-    def _latency(self, since: datetime) -> timedelta:
+    def _latency(self, since: datetime, steps: Sequence[Call]) -> timedelta:
         """The time that workers took to get to the case's tasks, which is the machine's doing."""
-        until = self.escalations[0].started if self.escalations else self.watched_until
+        until = steps[0].started if steps else self.watched_until
         started = {(c.run_id, c.step_id): c.started for c in self.calls if c.attempt == 1}
         spans = []
         for run in self.runs:
@@ -229,7 +241,7 @@ class _Review:
     def _deadline(self, deadline: timedelta) -> Iterator[Finding]:
         opened = self.opened[0]
         began = self.opened_by or opened.started
-        latest = began + deadline + _LATENESS + self._latency(began)
+        latest = began + deadline + _LATENESS + self._latency(began, self.escalations)
         if len(self.escalations) > 1:
             yield Finding(
                 "review/escalated-twice",
@@ -241,7 +253,7 @@ class _Review:
         if escalated_at is not None and not self._expired_by(escalated_at):
             yield Finding(
                 "review/early-escalation",
-                f"escalated after {_rounded(escalated_at - opened.started)}, not {deadline}",
+                f"escalated after {in_seconds(escalated_at - opened.started)}, not {deadline}",
                 places=(at_call("found", self.escalations[0]),),
                 likely="a wrong timeout, or one that runs from before the review opened",
             )
@@ -250,12 +262,47 @@ class _Review:
         if not decided and waited_until is not None and waited_until > latest:
             yield Finding(
                 "review/missed-escalation",
-                f"the review went {_rounded(waited_until - opened.started)} without an answer or "
+                f"the review went {in_seconds(waited_until - opened.started)} without an answer or "
                 f"an escalation, though its deadline is {deadline}",
                 places=(at_call("opened", opened),),
                 likely="a message that restarts the timer: fix the deadline as the review opens",
             )
 
-
-def _rounded(length: timedelta) -> timedelta:
-    return timedelta(seconds=round(length.total_seconds()))
+    def _expiry(self, expiry: timedelta) -> Iterator[Finding]:
+        opened = self.opened[0]
+        began = self.opened_by or opened.started
+        latest = began + expiry + _LATENESS + self._latency(began, self.refusals)
+        decided = any(decision.time <= latest for decision in self.rightful)
+        acts = [uses[0] for uses in self.gated if uses]
+        ended_at = self.refusals[0].started if self.refusals else self.watched_until
+        places = (at_call("opened", opened),)
+        if acts and self.rightful and not decided:
+            yield Finding(
+                "review/approved-after-expiry",
+                f"{acts[0].name} ran on an approval that came "
+                f"{in_seconds(self.rightful[0].time - opened.started)} after the review opened, "
+                f"though it expires after {expiry}",
+                places=(*places, at_call("found", acts[0])),
+                likely="an escalation that waits for ever, or starts the whole time again",
+                step=acts[0].name,
+            )
+        elif not decided and not acts and self.rules.refused and ended_at and ended_at > latest:
+            yield Finding(
+                "review/missed-expiry",
+                f"the review was still open after {in_seconds(ended_at - opened.started)}, "
+                f"though it expires after {expiry}",
+                places=places,
+                likely="a timer that restarts at the escalation or at a message; or an ending "
+                "that `refused` does not list",
+            )
+        elif self.refusals and not any(
+            d.order < self.refusals[0].start_order for d in self.decisions
+        ):
+            waited = self.refusals[0].started - opened.started
+            if waited < expiry - tolerance(expiry) and not self.steps_failed:
+                yield Finding(
+                    "review/early-expiry",
+                    f"the review ended unanswered after {in_seconds(waited)}, not {expiry}",
+                    places=(*places, at_call("found", self.refusals[0])),
+                    likely="a wrong timeout, or one that runs from before the review opened",
+                )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from datetime import timedelta
 
 from tenantkit.model.answers import ask
 from tenantkit.model.policy import Step
@@ -51,6 +52,11 @@ def severity_of_ending(case: CaseRecord) -> Severity:
 
 def has_failed(case: CaseRecord) -> bool:
     """Whether the case ended without its work done, for any reason but a limit of its tenant's."""
-    is_stopped = bool(case.labels & {"out-of-budget", "over-cap"})
+    is_stopped = bool(case.labels & {"out-of-budget", "over-cap", "over-rate"})
     ended_badly = case.status not in ("completed", "running") or "failed" in case.labels
     return ended_badly and not is_stopped
+
+
+def in_seconds(length: timedelta) -> timedelta:
+    """A length of time as a message gives it."""
+    return timedelta(seconds=round(length.total_seconds()))

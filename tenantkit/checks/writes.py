@@ -16,8 +16,10 @@ _Shape = tuple[str, str, str]
 
 def writes_of(trace: Trace, case: CaseRecord) -> list[OutsideCall]:
     """The writes of a case's activities, in order, whether or not they took effect."""
-    runs = {run.run_id for run in trace.runs_of(case)}
-    return [c for c in trace.outside_calls if c.write and c.run_id in runs and c.tenant]
+    uses = {(call.run_id, call.step_id) for call in trace.calls_of(case)}
+    return [
+        c for c in trace.outside_calls if c.write and c.tenant and (c.run_id, c.step_id) in uses
+    ]
 
 
 def repeated_writes(

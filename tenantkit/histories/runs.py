@@ -151,6 +151,8 @@ class _RunReader:
                 facts[fact] = getattr(attributes, field)
         if "task_queue" in has:
             facts["task_queue"] = self._true_queue(kind, attributes.task_queue)
+        if "priority" in has and attributes.priority.fairness_key:
+            facts["fairness_key"] = attributes.priority.fairness_key
         if "workflow_execution" in has and attributes.workflow_execution.workflow_id:
             facts["workflow_id"] = attributes.workflow_execution.workflow_id
         if kind == "StartChildWorkflowExecutionInitiated":

@@ -12,6 +12,7 @@ from tenantkit.model.errors import UsageError
 ActivityFaultKind = Literal[
     "fail",
     "fail-for-good",
+    "fail-after",
     "lose-ack",
     "hang",
     "delay",

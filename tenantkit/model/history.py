@@ -57,6 +57,8 @@ class Event:
     local: bool = False
     """Whether this marker records a local activity, which `name` then names."""
     values: tuple[Value, ...] = ()
+    fairness_key: str = ""
+    """The key that a run or a step was given. Without one it inherits that of its run."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -27,6 +27,16 @@ class ReviewRules:
     refused: Sequence[Step] = ()
     escalation: Step | None = None
     deadline: timedelta | None = None
+    expiry: timedelta | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class RateRules:
+    """Which steps count against a tenant's rate limit, and over how long."""
+
+    steps: Collection[str]
+    per: timedelta
+    burst: float = 1
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -58,6 +68,10 @@ class Policy:
     destinations: Sequence[Destination] = ()
     """The region, or the tenant, of each endpoint and database that activities call."""
     sealing: Sealing | None = None
+    overshoot: float = 0
+    """How far a tenant's spending may pass its budget."""
+    budget_period: timedelta | None = None
+    rate: RateRules | None = None
 
     def tenant(self, any_id: object) -> Tenant | None:
         """The tenant with this name or id. `7` and `"7"` are the same id."""

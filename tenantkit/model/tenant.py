@@ -29,6 +29,8 @@ class Tenant:
     """The reviewer pool that must get its reviews."""
     parent: Tenant | None = None
     """The organisation that it is part of. A step may carry that one's id instead of its own."""
+    rate_limit: int | None = None
+    """The most calls that it may make in one period of the adapter's `rate_limit`."""
 
     @property
     def ancestors(self) -> list[Tenant]:

@@ -51,6 +51,8 @@ class Call:
     result: Any = field(default=None, compare=False, metadata={"stored": False})
     answers: tuple[tuple[str, Any], ...] = ()
     """What the adapter's predicates and prices said of the live call, by each one's checksum."""
+    turn: int = 0
+    """Where cases are turns, the `start_order` of the one that it belongs to."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -124,12 +126,16 @@ class CaseRecord:
     outcome: Any = None
     """The business result as plain data, or the error's description."""
     labels: frozenset[str] = frozenset()
-    """`out-of-budget`, `over-cap`, `failed` and `unknown` as the adapter reads it; `stalled` if
-    no time would end it; `gave-up` if more time might have; `pool-seen` if its reviewer pool was
-    looked up."""
+    """`out-of-budget`, `over-cap`, `over-rate`, `failed` and `unknown` as the adapter reads it;
+    `stalled` if no time would end it; `gave-up` if more time might have; `pool-seen` if its
+    reviewer pool was looked up; `mingled` for a turn whose steps cannot be told from another's."""
     pool: str | None = None
     unlabelled: tuple[tuple[str, str], ...] = ()
     """Each label whose predicate raised rather than answered, with the error."""
+    is_turn: bool = False
+    """Whether it is a span of work on a workflow that goes on after it."""
+    ended: datetime | None = None
+    """When a turn was seen to be done."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -150,6 +156,16 @@ class DecisionRecord:
     """Whether the review had not opened yet."""
     error: str | None = None
     """Why the platform refused it, if it did."""
+    turn: int = 0
+    """As `Call.turn`."""
+    by_requester: bool = False
+    request: int | None = None
+    """The `start_order` of the call that opened the request which the reviewer had seen."""
+
+    def concerns(self, case: CaseRecord) -> bool:
+        """Whether it was sent to this case."""
+        is_there = (self.namespace, self.workflow_id) == (case.namespace, case.workflow_id)
+        return is_there and self.turn in (0, case.start_order)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -213,8 +229,12 @@ class Trace:
             waiting += self._offspring.get(run.run_id, ())
 
     def calls_of(self, case: CaseRecord) -> list[Call]:
-        """The attempts made by the case's runs, in order."""
+        """The attempts made by the case's runs, or within its turn, in order."""
         calls = [c for run in self.runs_of(case) for c in self._calls_by_run.get(run.run_id, ())]
+        if case.is_turn:
+            alike = (c for c in self.cases if (c.tenant, c.key) == (case.tenant, case.key))
+            turns = {one.start_order for one in alike}
+            calls = [call for call in calls if call.turn in turns]
         return sorted(calls, key=lambda call: call.start_order)
 
     @cached_property

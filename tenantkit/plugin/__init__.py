@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
+from tenantkit import NOT_CHECKED
+
 if TYPE_CHECKING:
     from tenantkit.runtime.harness import Harness
     from tenantkit.runtime.watching.watch import Watch
@@ -19,8 +21,6 @@ _CONFIG = pytest.StashKey[dict[str, Any]]()
 SCENARIOS = pytest.StashKey[list["Harness | Watch"]]()
 """What a test has run: its harnesses, or the servers on which it was watched."""
 _COVERAGE_OPTIONS = ("coverage", "graph", "production", "fail-under", "save-graph")
-NOT_CHECKED = "tenantkit-not-checked"
-"""The user property under which a test says what it left unchecked, for the summary."""
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:

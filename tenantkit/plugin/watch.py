@@ -9,11 +9,12 @@ from typing import Any
 
 import pytest
 
+from tenantkit import NOT_CHECKED
 from tenantkit.histories.policy_file import read_policy
 from tenantkit.model.errors import CheckFailed
 from tenantkit.model.policy import Policy
 from tenantkit.model.verdict import Finding, Verdict
-from tenantkit.plugin import NOT_CHECKED, SCENARIOS, settings_for
+from tenantkit.plugin import SCENARIOS, settings_for
 from tenantkit.report.text import format_failures
 from tenantkit.runtime.exit_checks import raise_unless_held
 from tenantkit.runtime.watching.session import WatchedSession

@@ -5,40 +5,25 @@ from __future__ import annotations
 import dataclasses
 import json
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
-from datetime import datetime
 from typing import Any
 
-from temporalio.client import WorkflowFailureError, WorkflowHandle
 from temporalio.exceptions import ApplicationError
 
-from tenantkit.adapter import Adapter, Case, provides
+from tenantkit.adapter import Adapter, RateLimit, provides
 from tenantkit.histories.plain import plain, text_or_unread
-from tenantkit.histories.runs import decode_run, status_of
+from tenantkit.histories.runs import decode_run
 from tenantkit.model.answers import SHAPE_ERRORS, answers_of
 from tenantkit.model.errors import UsageError
 from tenantkit.model.history import Run
 from tenantkit.model.policy import Policy
 from tenantkit.model.trace import Call, CaseRecord, Effect, FaultRecord, Trace
+from tenantkit.runtime.cases import Cases, StartedCase
 from tenantkit.runtime.observers.outside.records import with_observations
 from tenantkit.runtime.scenario import Scenario
-from tenantkit.runtime.state.runs import LiveRun
 from tenantkit.settings import observes
 
 
-@dataclass(kw_only=True)
-class StartedCase:
-    """A case that was handed to the adapter, whether or not the platform took it."""
-
-    case: Case
-    time: datetime
-    order: int
-    run: LiveRun | None = None
-    handle: WorkflowHandle[Any, Any] | None = None
-    refusal: Exception | None = None
-
-
-async def collect_trace(scenario: Scenario, cases: Sequence[StartedCase], *, ask: bool) -> Trace:
+async def collect_trace(scenario: Scenario, cases: Cases, *, ask: bool) -> Trace:
     """Build the trace. Without `ask` the adapter is left alone, as the scenario has failed."""
     state = scenario.state
     # What answers a stubbed Nexus operation is the harness's own, so its records go to the caller.
@@ -57,7 +42,10 @@ async def collect_trace(scenario: Scenario, cases: Sequence[StartedCase], *, ask
         dataclasses.replace(a.call, values=tuple(a.values), answers=_answers(a.call, state.policy))
         for a in state.attempts.all
     ]
+    has_turns = any(started.turn for started in cases)
     for position, call in enumerate(calls):
+        if has_turns and (turn := cases.turn_of(call.run_id, call.step_id)):
+            call = calls[position] = dataclasses.replace(call, turn=turn.order)
         if caller := callers.get((call.namespace, call.workflow_id)):
             ids: dict[str, Any] = {"workflow_id": caller.workflow_id, "run_id": caller.run_id}
             calls[position] = dataclasses.replace(call, step_id=call.workflow_id, **ids)
@@ -117,27 +105,14 @@ async def read_effects(scenario: Scenario) -> tuple[Effect, ...]:
 
 
 async def _case_record(scenario: Scenario, started: StartedCase, ask: bool) -> CaseRecord:
-    state, adapter, run = scenario.state, scenario.adapter, started.run
-    status = "refused"
-    ending: Any = started.refusal
-    if run is not None:
-        status = status_of(run.latest.history()) if run.latest.events else "running"
-        status = "running" if status == "continued" else status
+    adapter, run, status = scenario.adapter, started.run, started.status
     has_ended = ask and status != "running"
-    if has_ended and started.handle is not None:
-        try:
-            ending = await WorkflowHandle.result(started.handle)
-        except WorkflowFailureError as error:
-            ending = error.cause
+    ending = await started.ending() if has_ended else started.refusal
     answers = {
         label: _label(test, ending) for label, test in _label_tests(adapter) if has_ended and test
     }
-    labels = {
-        **{label: answer is True for label, answer in answers.items()},
-        "stalled": run and run.run_id in state.recorder.stalled and status == "running",
-        "gave-up": run and run.run_id in state.recorder.given_up and status == "running",
-        "pool-seen": run and run.run_id in state.recorder.pools,
-    }
+    labels = {label for label, answer in answers.items() if answer is True}
+    labels |= started.labels - ({"stalled", "gave-up"} if status != "running" else set())
     outcome = None
     if isinstance(ending, BaseException):
         outcome = _describe(ending)
@@ -153,15 +128,19 @@ async def _case_record(scenario: Scenario, started: StartedCase, ask: bool) -> C
         start_order=started.order,
         status=status,
         outcome=_without_suffix(scenario, outcome),
-        labels=frozenset(label for label, applies in labels.items() if applies),
+        labels=frozenset(labels),
         unlabelled=tuple((label, a) for label, a in answers.items() if isinstance(a, str)),
-        pool=state.recorder.pools.get(run.run_id) if run else None,
+        pool=started.pool,
+        is_turn=started.turn is not None,
+        ended=started.turn.ended if started.turn else None,
     )
 
 
 def _label_tests(adapter: Adapter) -> Iterator[tuple[str, Callable[[Any], bool] | None]]:
     yield "out-of-budget", adapter.budget.stopped if adapter.budget else None
     yield "over-cap", adapter.concurrency.rejected if adapter.concurrency else None
+    if isinstance(adapter.rate_limit, RateLimit):
+        yield "over-rate", adapter.rate_limit.rejected
     if adapter.recovery:
         yield from (("failed", adapter.recovery.failed), ("unknown", adapter.recovery.unknown))
 

@@ -11,6 +11,7 @@ from tenantkit.checks.concurrency import check_concurrency
 from tenantkit.checks.declarations import always_raising, check_declarations
 from tenantkit.checks.isolation import check_isolation
 from tenantkit.checks.owners import involves_tenants
+from tenantkit.checks.rates import check_rate_limits
 from tenantkit.checks.residency import check_residency
 from tenantkit.checks.review import check_reviews
 from tenantkit.histories.history import History
@@ -35,6 +36,7 @@ CHECKS: Mapping[str, Check] = {
     "budget": check_budget,
     "review": check_reviews,
     "concurrency": check_concurrency,
+    "rate": check_rate_limits,
 }
 
 

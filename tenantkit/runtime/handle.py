@@ -18,11 +18,13 @@ from tenantkit.model.tenant import Tenant
 from tenantkit.model.trace import Call, DecisionRecord, Message
 from tenantkit.runtime.adapters.calling import answer_or_refusal, resolved
 from tenantkit.runtime.adapters.validation import hook_outline
+from tenantkit.runtime.cases import Cases, StartedCase
 from tenantkit.runtime.observers.values import failure_values
 from tenantkit.runtime.scenario import Scenario
 from tenantkit.runtime.state.attempts import acting
 from tenantkit.runtime.state.runs import LiveRun
 from tenantkit.runtime.steps import calls_at
+from tenantkit.runtime.timing.driver import Unreached
 
 __tracebackhide__ = True
 
@@ -33,20 +35,20 @@ class CaseHandle:
     handle: WorkflowHandle[Any, Any]
     """The SDK's own handle."""
 
-    def __init__(
-        self, scenario: Scenario, handle: WorkflowHandle[Any, Any], run: LiveRun, case: Case | None
-    ) -> None:
+    def __init__(self, scenario: Scenario, handle: WorkflowHandle[Any, Any], run: LiveRun) -> None:
         self.handle = handle
         self._scenario = scenario
         self._run = run
-        self._case = case
+        self._cases = Cases(scenario)
+        self._started: StartedCase | None = None
         self._action_names: list[str] | None = None
 
     @classmethod
-    async def _of_case(
-        cls, scenario: Scenario, handle: WorkflowHandle[Any, Any], run: LiveRun, case: Case
-    ) -> CaseHandle:
-        self = cls(scenario, handle, run, case)
+    async def _of_case(cls, scenario: Scenario, cases: Cases, started: StartedCase) -> CaseHandle:
+        assert started.handle is not None
+        assert started.run is not None
+        self, case = cls(scenario, started.handle, started.run), started.case
+        self._cases, self._started = cases, started
         if inspect.iscoroutinefunction(scenario.adapter.act_as):  # actions() cannot await it.
             offered = await self._wait("act_as()", lambda: resolved(self._offer(case.tenant)))
             self._action_names = list(offered)
@@ -60,11 +62,7 @@ class CaseHandle:
     @property
     def case(self) -> Case:
         """What the adapter was asked to start."""
-        if self._case is None:
-            raise UsageError(
-                f"{self.workflow_id} was started as a workflow, not as a tenant's case"
-            )
-        return self._case
+        return self._record.case
 
     @property
     def path(self) -> list[str]:
@@ -76,16 +74,17 @@ class CaseHandle:
         return self._own(calls_at(self._scenario, step))
 
     async def result(self) -> Any:
-        """The workflow's result or error. Time moves no further than this run needs."""
-        await self._scenario.finish(self._run)
-        return await self._wait("result()", lambda: self.handle.result())
+        """The result or error of the workflow, or of the turn. Time moves only as it must."""
+        if why := await self._run_out():
+            await self._scenario.give_up_on(self._run, why)
+        is_turn = self._started is not None and self._started.turn is not None
+        return await self._wait("result()", self._record.result if is_turn else self.handle.result)
 
     async def ends(self) -> bool:
-        """Move time as `result` does, but only say whether the run ended, in whatever way."""
-        unreached = await self._scenario.run_out(self._run)
-        if unreached is not None:
-            recorder = self._scenario.state.recorder
-            (recorder.given_up if unreached.gave_up else recorder.stalled).add(self._run.run_id)
+        """Move time as `result` does, but only say whether the case ended, in whatever way."""
+        unreached = await self._run_out()
+        if unreached is not None and self._started is not None:
+            self._started.labels.add("gave-up" if unreached.gave_up else "stalled")
         return unreached is None
 
     async def reaches(self, step: StepRef) -> bool:
@@ -97,7 +96,7 @@ class CaseHandle:
 
         async with scenario.watchdog.waiting(f"the wait for a step of {self.workflow_id}"):
             await scenario.driver.run_until(
-                lambda: has_begun() or self._run.latest.closed, self._run, settled=True
+                lambda: has_begun() or self._has_ended, self._run, settled=True
             )
         return bool(self.calls(step))
 
@@ -127,18 +126,31 @@ class CaseHandle:
         await self._wait("terminate()", self.handle.terminate)
 
     async def decide(
-        self, approve: bool, *, tenant: str | Tenant | None = None, pool: str | None = None
+        self,
+        approve: bool,
+        *,
+        tenant: str | Tenant | None = None,
+        pool: str | None = None,
+        request: Call | None = None,
+        by_requester: bool = False,
     ) -> str | None:
         """Send a reviewer's decision through the adapter. Gives the reason if it is refused.
 
-        The reviewer is of the case's own tenant and pool, unless others are named.
+        The reviewer is of the case's own tenant and pool, and has seen its newest request,
+        unless others are named.
         """
         scenario, case = self._scenario, self.case
         self._require("decide")
         actor = case.tenant if tenant is None else scenario.tenant(tenant)
-        decision = Decision(approve=approve, tenant=actor, pool=pool or actor.pool)
+        request = request or next(reversed(self.calls(self._opens_review)), None)
+        decision = Decision(
+            approve=approve,
+            tenant=actor,
+            pool=pool or actor.pool,
+            request=request,
+            by_requester=by_requester,
+        )
         time, order = scenario.state.clock.now(), scenario.state.progress.tick()
-        early = not self.calls(self._opens_review)
 
         async def send() -> None:
             await scenario.hooks.call(
@@ -153,13 +165,16 @@ class CaseHandle:
             DecisionRecord(
                 workflow_id=self.workflow_id,
                 namespace=self._run.namespace,
+                turn=self._record.order if self._record.turn else 0,
                 approve=approve,
                 tenant=actor.name,
                 pool=decision.pool,
                 time=time,
                 order=order,
                 answer_order=scenario.state.progress.tick(),
-                early=early,
+                early=request is None,
+                by_requester=by_requester,
+                request=request.start_order if request else None,
                 error=refusal,
             )
         )
@@ -174,7 +189,8 @@ class CaseHandle:
             async with scenario.watchdog.waiting("pool()"):
                 client = scenario.client(case.tenant)
                 pool: str | None = await scenario.hooks.call(scenario.adapter.pool_of, client, case)
-        scenario.state.recorder.pools[self._run.run_id] = pool
+        self._record.pool = pool
+        self._record.labels.add("pool-seen")
         return pool
 
     def actions(self) -> list[str]:
@@ -221,7 +237,29 @@ class CaseHandle:
 
     def _own(self, calls: list[Call]) -> list[Call]:
         run_ids = {run.run_id for run in self._run.family()}
-        return [call for call in calls if call.run_id in run_ids]
+        calls = [call for call in calls if call.run_id in run_ids]
+        if self._started is None or self._started.turn is None:
+            return calls
+        owners = ((call, self._cases.turn_of(call.run_id, call.step_id)) for call in calls)
+        # A request that is sent twice is one turn.
+        return [call for call, owner in owners if owner and owner.case.key == self.case.key]
+
+    @property
+    def _record(self) -> StartedCase:
+        if self._started is None:
+            raise UsageError(
+                f"{self.workflow_id} was started as a workflow, not as a tenant's case"
+            )
+        return self._started
+
+    @property
+    def _has_ended(self) -> bool:
+        return self._started.has_ended if self._started else self._run.latest.closed
+
+    async def _run_out(self) -> Unreached | None:
+        if self._started is None:
+            return await self._scenario.run_out(self._run)
+        return await self._cases.run_out(self._started)
 
     def _opens_review(self, call: Call) -> bool:
         reviews = self._scenario.policy.reviews

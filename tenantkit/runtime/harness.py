@@ -12,7 +12,7 @@ from pathlib import Path
 from types import TracebackType
 from typing import Any, Self
 
-from temporalio.client import Client, WorkflowHandle
+from temporalio.client import Client
 
 from tenantkit.adapter import Adapter, Case, StepRef, provides
 from tenantkit.histories.history import History
@@ -26,13 +26,13 @@ from tenantkit.runtime import exit_checks
 from tenantkit.runtime.adapters.calling import resolved
 from tenantkit.runtime.adapters.default import DefaultAdapter
 from tenantkit.runtime.adapters.validation import validate
-from tenantkit.runtime.collect import StartedCase
+from tenantkit.runtime.cases import Cases, StartedCase, turn_for
 from tenantkit.runtime.control.client import starting_after
 from tenantkit.runtime.handle import CaseHandle
 from tenantkit.runtime.rerun import Incident, read_incident
 from tenantkit.runtime.scenario import Scenario
+from tenantkit.runtime.starts import run_behind, workflow_begun
 from tenantkit.runtime.state.diagnostics import caller
-from tenantkit.runtime.state.runs import LiveRun
 from tenantkit.runtime.steps import calls_at, known_name
 from tenantkit.runtime.teardown import Teardown
 from tenantkit.runtime.workers.stubs import Stub, StubState
@@ -66,6 +66,7 @@ class Harness:
         nexus_endpoints: Mapping[str, str] | None = None,
         strict: bool = False,
         workflow_cache: int | None = None,
+        activity_slots: int | None = None,
         max_attempts: int = 25,
         timeout: float | None = None,
         start_time: datetime | None = None,
@@ -79,6 +80,7 @@ class Harness:
             checks: What judges the trace, in place of isolation, residency and replay.
             strict: Refuse any activity that has no stub.
             workflow_cache: Overrides the workers' cache size. Stopping and crashing need 0.
+            activity_slots: Overrides how many activities each worker runs at once.
             max_attempts: How often an activity may fail under a policy that never gives up.
             timeout: The real seconds that a wait may go without progress. Other limits follow.
             start_time: The virtual time at which the scenario begins. It cannot be in the past.
@@ -113,10 +115,11 @@ class Harness:
         self._unpatched = unpatched
         self._max_attempts = max_attempts
         self._workflow_cache = workflow_cache
+        self._activity_slots = activity_slots
         self._opened: Scenario | None = None
         self._stack = contextlib.AsyncExitStack()
         self._trace: Trace | None = None
-        self._cases: list[StartedCase] = []
+        self._case_options: Mapping[str, Any] = {}
         self._started: Counter[str] = Counter()
         self._workflow_numbers = itertools.count(1)
         self._setting_defaults = False
@@ -130,10 +133,13 @@ class Harness:
             strict=self._strict,
             max_attempts=self._max_attempts,
             workflow_cache=self._workflow_cache,
+            activity_slots=self._activity_slots,
             unpatched=self._unpatched,
         )
+        self._cases = Cases(self._opened)
         try:
             await self._opened.open(self._stack)
+            self._opened.driver.when_idle = self._cases.note_ended_turns
             if self._start_time:
                 await self.settle()
                 await self.advance(max(self._start_time - self.now, timedelta(0)))
@@ -206,25 +212,27 @@ class Harness:
             tenant=owner,
             key=(key or f"case-{self._started[owner.name]}").removesuffix(suffix) + suffix,
             canary=scenario.canaries[owner.name] + scenario.padding,
-            options=options,
+            options={**self._case_options, **options},
             seed=self.settings.seed,
         )
-        started = StartedCase(case=case, time=self.now, order=scenario.state.progress.tick())
-        self._cases.append(started)
         async with scenario.watchdog.waiting(f"the start of {owner.name}'s {case.key}"):
+            started = StartedCase(case=case, time=self.now, order=scenario.state.progress.tick())
+            self._cases.all.append(started)
             with scenario.acting_as(owner):
                 try:
-                    handle = await scenario.see_through(
+                    begun = await scenario.see_through(
                         scenario.hooks.call(self.adapter.start, scenario.client(owner), case)
                     )
                 except Exception as error:
                     started.refusal = error
                     raise
-            if not isinstance(handle, WorkflowHandle):
-                raise UsageError(f"the adapter's start() must return a WorkflowHandle: {handle!r}")
-            started.handle, started.run = handle, await self._run_of(handle, owner)
-        case = dataclasses.replace(case, workflow_id=handle.id)
-        return await CaseHandle._of_case(scenario, handle, started.run, case)
+            taken = [other.run.run_id for other in self._cases if other.run]
+            handle = await workflow_begun(scenario, begun, owner, taken)
+            run_id = getattr(begun, "workflow_run_id", None) or ""
+            started.handle, started.run = handle, await run_behind(scenario, handle, owner, run_id)
+        started.case = dataclasses.replace(case, workflow_id=handle.id)
+        started.turn = turn_for(scenario, begun)
+        return await CaseHandle._of_case(scenario, self._cases, started)
 
     async def start_workflow(
         self,
@@ -255,7 +263,7 @@ class Harness:
                 client = scenario.client(owner)
                 with starting_after(last_result):
                     handle = await client.start_workflow(name, args=args, **(defaults | options))
-            return CaseHandle(scenario, handle, await self._run_of(handle, owner), None)
+            return CaseHandle(scenario, handle, await run_behind(scenario, handle, owner))
 
     async def execute_workflow(self, workflow: Any, /, *args: Any, **options: Any) -> Any:
         """Start a workflow as `start_workflow` does, and give its result."""
@@ -382,7 +390,7 @@ class Harness:
                         self.adapter.spent, client, tenant
                     )
         await scenario.poller.refresh()
-        active = {s.case.tenant.name for s in self._cases if s.run and not s.run.latest.closed}
+        active = {s.case.tenant.name for s in self._cases if not s.has_ended}
         scenario.state.recorder.checkpoints.append(
             Checkpoint(
                 time=self.now,
@@ -444,16 +452,3 @@ class Harness:
                 "stopping or crashing workers needs tenant_harness(..., workflow_cache=0): "
                 "the test server never hands a cached workflow to another worker"
             )
-
-    async def _run_of(self, handle: WorkflowHandle[Any, Any], tenant: Tenant | None) -> LiveRun:
-        scenario = self._scenario
-        state, namespace = scenario.state, scenario.client(tenant).namespace
-        run = state.runs.by_id.get(handle.result_run_id or handle.first_execution_run_id or "")
-        if run is None and (namespace, handle.id) not in state.runs.newest:
-            await scenario.driver.settle()  # Another workflow may be about to start it.
-        run = run or state.runs.newest.get((namespace, handle.id))
-        if run is None:
-            raise UsageError(
-                f"{handle.id} was not seen to start in {namespace}: use the client that is given"
-            )
-        return run

@@ -9,7 +9,7 @@ import tempfile
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, AsyncExitStack, contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 from temporalio.client import Client
 
@@ -67,6 +67,7 @@ class Scenario:
         strict: bool = False,
         max_attempts: int = 25,
         workflow_cache: int | None = None,
+        activity_slots: int | None = None,
         unpatched: Iterable[str] = (),
         server: Server | None = None,
         policy: Policy | None = None,
@@ -94,6 +95,7 @@ class Scenario:
             strict=strict,
             max_attempts=max_attempts,
             workflow_cache=workflow_cache,
+            activity_slots=activity_slots,
         )
         self.watchdog = Watchdog(self.context)
         self.network = Network(state, refuses_undeclared=adapter.refuse_undeclared_hosts)
@@ -213,8 +215,12 @@ class Scenario:
     async def finish(self, run: LiveRun) -> None:
         """Move time until the run's chain has ended, or raise with the line where it waits."""
         if why := await self.run_out(run):
-            finding = await unreached(self.context, run, f"the result of {run.workflow_id}", why)
-            raise self.state.alarm.stuck(finding)
+            await self.give_up_on(run, why)
+
+    async def give_up_on(self, run: LiveRun, why: Unreached) -> NoReturn:
+        """Raise with the line where the run waits."""
+        finding = await unreached(self.context, run, f"the result of {run.workflow_id}", why)
+        raise self.state.alarm.stuck(finding)
 
     async def see_through(self, start: Any) -> Any:
         """Await a case's start. If it waits on an update's answer, move time until that comes."""

@@ -11,7 +11,8 @@ from tenantkit.model.trace import Trace
 from tenantkit.model.verdict import Verdict
 from tenantkit.report.text import format_failures
 from tenantkit.runtime import exit_checks
-from tenantkit.runtime.collect import StartedCase, collect_trace
+from tenantkit.runtime.cases import Cases
+from tenantkit.runtime.collect import collect_trace
 from tenantkit.runtime.scenario import Scenario
 
 __tracebackhide__ = True
@@ -23,7 +24,7 @@ class Teardown:
     def __init__(
         self,
         scenario: Scenario,
-        cases: Sequence[StartedCase],
+        cases: Cases,
         checks: Sequence[str | exit_checks.Check] | None,
         checkpoint: Callable[[], Awaitable[None]],
     ) -> None:
@@ -83,6 +84,7 @@ class Teardown:
             if scenario.state.runs.open() or scenario.state.attempts.live():
                 await scenario.driver.settle(patient=False)
                 await scenario.surveyor.survey(thorough=True)
+            await self._cases.note_ended_turns()
             return await collect_trace(scenario, self._cases, ask=True)
 
     async def _salvage(self) -> None:

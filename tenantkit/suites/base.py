@@ -14,6 +14,7 @@ from typing import Any, ClassVar
 import pytest
 from temporalio.service import RPCError
 
+from tenantkit import NOT_CHECKED
 from tenantkit.adapter import Adapter
 from tenantkit.checks.evidence import Evidence
 from tenantkit.model.errors import CheckFailed, NeedsTimeSkipping, UsageError, did_you_mean
@@ -25,9 +26,9 @@ from tenantkit.runtime.adapters.validation import validate
 from tenantkit.runtime.exit_checks import Check, raise_unless_held
 from tenantkit.runtime.harness import Harness
 from tenantkit.settings import Settings, observes
-from tenantkit.suites.conclusion import Survey, conclude
+from tenantkit.suites.conclusion import ANY_TOPIC, Survey, conclude
 from tenantkit.suites.defects import KnownDefect, covers, describe, problems_of
-from tenantkit.suites.lab import Lab, RuleEnded
+from tenantkit.suites.lab import Lab, NotChecked, RuleEnded
 from tenantkit.suites.needs import NEEDS, unmet
 from tenantkit.suites.spelling import misspelt_settings
 
@@ -35,7 +36,6 @@ __tracebackhide__ = True
 
 VERDICTS = pytest.StashKey[list[Verdict]]()
 """Where a rule's test leaves its verdicts for the report."""
-_NOT_CHECKED = "tenantkit-not-checked"
 _found: dict[tuple[type, str, Settings], list[Finding]] = {}
 
 RuleBody = Callable[[Any, Lab], Awaitable[None]]
@@ -73,7 +73,7 @@ def rule(*needs: str, sees: Sequence[Evidence]) -> Callable[[RuleBody], Callable
 
 
 class Suite:
-    """Subclass a suite in a test file, and give it an adapter."""
+    """The base of every suite. Subclass a suite in a test file, and give it an adapter."""
 
     adapter: Adapter
     skip: Mapping[str, str] = {}
@@ -86,8 +86,11 @@ class Suite:
     """Functions from a trace and a policy to a verdict, which judge every scenario too."""
     max_attempts: int = 25
     """How often an activity may fail under a retry policy that never gives up."""
+    cases: Sequence[Mapping[str, Any]] = ({},)
+    """The `case.options` of each kind of case. Every rule is applied to each."""
     needs: ClassVar[tuple[str, ...]] = ()
-    _topic: ClassVar[str]
+    """The parts of the adapter that all its rules need."""
+    _topic: ClassVar[str] = ANY_TOPIC
     """The check under which the suite's counts go."""
 
     def __init_subclass__(cls) -> None:
@@ -108,7 +111,8 @@ class Suite:
         self._validate(name, settings)
         lab = self._lab(Harness, settings)
         lab.stops_early = True
-        self._run(name, lab)
+        if why := self._run(name, lab):
+            lab.add(Verdict(self._topic, notes=(f"not checked: {why}",)))
         return lab.verdicts, lab.traces
 
     def _take_adapter(self, request: pytest.FixtureRequest) -> None:
@@ -134,12 +138,31 @@ class Suite:
         """A rule has shown nothing if no case can complete anyway."""
         await lab.baseline(lab.tenants[0])
 
-    def _run(self, name: str, lab: Lab) -> None:
+    def _kinds(self) -> Sequence[Mapping[str, Any]]:
+        return self.cases
+
+    def _run(self, name: str, lab: Lab) -> str | None:
+        """Gives the reason if the rule does not apply."""
         try:
-            asyncio.run(self._apply(getattr(self, name).rule, lab))
+            asyncio.run(self._apply_to_each_kind(getattr(self, name).rule, lab))
+        except NotChecked as why:
+            return str(why)
         finally:
             findings = [finding for verdict in lab.verdicts for finding in verdict.findings]
             _found[self._key(name, lab.settings)] = findings
+        return None
+
+    async def _apply_to_each_kind(self, rule: _Rule, lab: Lab) -> None:
+        first, *others = self._kinds()
+        lab.options = first
+        await self._apply(rule, lab)
+        for options in others:
+            own = lab.fresh(options)
+            own.stops_early = lab.stops_early
+            try:
+                await self._apply(rule, own)
+            finally:
+                lab.absorb(own, when=f"with the options {options}")
 
     async def _apply(self, rule: _Rule, lab: Lab) -> None:
         lab.evidence += rule.sees
@@ -163,7 +186,7 @@ class Suite:
         self, name: str, make: Callable[..., Harness], settings: Settings, item: pytest.Item
     ) -> None:
         def leave_unchecked(why: str) -> None:
-            item.user_properties.append((_NOT_CHECKED, why))
+            item.user_properties.append((NOT_CHECKED, why))
 
         excuse = self._excuse(name, settings)
         missing = self._validate(name, settings, excused=excuse is not None)
@@ -172,7 +195,9 @@ class Suite:
             pytest.skip(str(excuse))
         lab, unreachable = self._lab(make, settings), None
         try:
-            self._run(name, lab)
+            if why := self._run(name, lab):
+                leave_unchecked(why)
+                pytest.skip(why)
         except NeedsTimeSkipping as error:
             unreachable = error  # What was found before it still counts.
         verdicts = item.stash[VERDICTS] = lab.verdicts
@@ -282,7 +307,10 @@ class Suite:
         return lacking
 
     def _own_problems(self) -> Iterator[str]:
-        known = [*self.rule_names(), *NEEDS]
+        own = (need for name in self.rule_names() for need in getattr(self, name).rule.needs)
+        known = [*self.rule_names(), *NEEDS, *self.needs, *own]
+        if not self.cases or not all(isinstance(case, Mapping) for case in self.cases):
+            yield "`cases` must list the options of at least one case, such as [{}]"
         if not isinstance(self.skip, Mapping):
             yield "`skip` must map test names, or parts of the adapter, to reasons"
             return

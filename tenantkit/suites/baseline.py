@@ -13,6 +13,7 @@ from tenantkit.model.verdict import Finding
 _UNCLEAN = {
     "out-of-budget": "`budget.stopped`",
     "over-cap": "`concurrency.rejected`",
+    "over-rate": "`rate_limit.rejected`",
     "failed": "`recovery.failed`",
     "unknown": "`recovery.unknown`",
 }

@@ -2,44 +2,28 @@
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Collection, Sequence
+import math
+from collections.abc import Collection
+from datetime import datetime
 
-from tenantkit.checks.budget import PAID_STEPS, charges, check_affordable, check_graceful
+from tenantkit.checks.budget import PAID_STEPS, check_graceful, check_refills
 from tenantkit.checks.comparison import OUTCOMES
 from tenantkit.checks.evidence import Evidence
 from tenantkit.model.fault import Fault
 from tenantkit.model.tenant import Tenant
-from tenantkit.model.trace import Call, Trace
+from tenantkit.model.trace import Trace
 from tenantkit.model.verdict import Verdict
 from tenantkit.runtime.harness import Harness
 from tenantkit.suites.base import Suite, rule
+from tenantkit.suites.bills import Bill, bill_of, budget_scenario
 from tenantkit.suites.conclusion import FAULTS, Survey
-from tenantkit.suites.lab import Lab, RuleEnded
+from tenantkit.suites.lab import Lab, NotChecked, RuleEnded
 from tenantkit.suites.references import compare_with_alone
 
 _READINGS = Evidence("counter readings", "budget/no-evidence", "spent() was never read")
-
-
-class _Bill:
-    """What one ordinary case of a tenant costs, step by step."""
-
-    def __init__(self, lab: Lab, tenant: Tenant, paid: Sequence[tuple[Call, float]]) -> None:
-        self.tenant = tenant
-        self.steps = [call.name for call, _ in paid]
-        self.running_totals = list(itertools.accumulate(price for _, price in paid))
-        self.total = self.running_totals[-1]
-        prices = [price for _, price in paid if price]
-        self.unit = 1 if all(isinstance(price, int) for price in prices) else min(prices) / 100
-        self._lab = lab
-
-    def limited_to(self, limit: float) -> list[Tenant]:
-        return self._lab.changed({self.tenant.name: {"budget": limit}})
-
-    def affordable(self, trace: Trace, limit: float) -> Verdict:
-        return check_affordable(
-            trace, self._lab.policy, tenant=self.tenant.name, full_cost=self.total, limit=limit
-        )
+_REFILLS = Evidence("refills", "budget/no-evidence", "two refills were not seen", least=2)
+_MOST_CASES = 40
+_TRIES_A_PERIOD = 12
 
 
 class BudgetSuite(Suite):
@@ -67,9 +51,14 @@ class BudgetSuite(Suite):
     async def test_just_under_at_and_over_the_limit(self, lab: Lab) -> None:
         """The limit is one unit less than a case costs, exactly that, and one more.
 
-        A case that costs exactly the limit must run in full: compare with >, not >=.
+        A case that costs exactly the limit must run in full: compare with >, not >=. Where costs
+        are metered or may overshoot, cases run until the budget stops them.
         """
         bill = await _bill(lab)
+        if bill.is_metered or lab.policy.overshoot:
+            await _run_until_stopped(lab, bill)
+        if bill.is_metered:
+            return
         for extra in (-bill.unit, 0, bill.unit):
             limit, when = bill.total + extra, f"limit {bill.total + extra:g}, cost {bill.total:g}"
             trace = await _run_within(lab, bill, limit, when)
@@ -85,8 +74,9 @@ class BudgetSuite(Suite):
         """
         bill = await _bill(lab)
         steps = (await lab.baseline(bill.tenant)).steps
-        for limit in (bill.running_totals[0], bill.total + bill.running_totals[0]):
-            async with lab.scenario("budget", tenants=bill.limited_to(limit)) as kit:
+        first = bill.running_totals[0]
+        for limit in (first, bill.total + first, *[bill.headroom] * bill.is_metered):
+            async with bill.scenario(limit) as kit:
                 for run in await lab.in_lockstep(kit, steps, [bill.tenant] * 3):
                     await lab.complete(kit, run)
 
@@ -98,10 +88,12 @@ class BudgetSuite(Suite):
         """
         bill = await _bill(lab)
         steps = (await lab.baseline(bill.tenant)).retried_steps
-        async with lab.scenario("budget", tenants=bill.limited_to(bill.total)) as kit:
+        # The provider of a metered call bills for each attempt.
+        limit = bill.limit_for(2 if bill.is_metered else 1)
+        async with bill.scenario(limit) as kit:
             kit.inject(*(Fault("lose-ack", step, nth=None) for step in steps))
             await lab.run_case(kit, bill.tenant)
-        lab.add(bill.affordable(kit.trace, bill.total))
+        lab.add(bill.affordable(kit.trace, limit))
 
     @rule(sees=[PAID_STEPS, _READINGS, FAULTS])
     async def test_a_failed_step_is_not_charged(self, lab: Lab) -> None:
@@ -111,7 +103,7 @@ class BudgetSuite(Suite):
         it. Refund on the failure path, by a key that holds the tenant.
         """
         bill = await _bill(lab)
-        async with lab.scenario("budget", tenants=bill.limited_to(bill.total * 100)) as kit:
+        async with bill.scenario(bill.limit_for(100)) as kit:
             await lab.run_case(kit, bill.tenant)
             for number, step in enumerate(dict.fromkeys(bill.steps), 1):
                 key = f"fails-{number}"
@@ -129,7 +121,7 @@ class BudgetSuite(Suite):
         """
         bill = await _bill(lab)
         most = self.adapter.budget.rollover_within if self.adapter.budget else 0
-        async with lab.scenario("budget", tenants=bill.limited_to(bill.total * (most + 1))) as kit:
+        async with bill.scenario(bill.limit_for(most + 1)) as kit:
             await lab.run_case(kit, bill.tenant)
             cases, counters = 1, await _asked_for_spent(kit, bill.tenant)
             while not (has_rolled_over := _has_continued(kit, counters)) and cases < most:
@@ -148,7 +140,7 @@ class BudgetSuite(Suite):
         if not counters:
             note = "spent() asks no workflow, so any workflow's continue-as-new was counted"
             lab.add(Verdict("budget", notes=(note,)))
-        async with lab.scenario("budget", tenants=bill.limited_to(bill.total * (cases + 1))) as kit:
+        async with bill.scenario(bill.limit_for(cases + 1)) as kit:
             for _ in range(cases + 2):
                 await lab.run_case(kit, bill.tenant)
         lab.add(check_graceful(kit.trace))
@@ -160,8 +152,8 @@ class BudgetSuite(Suite):
         A failure means that the counter's key, or its workflow's id, lacks the tenant.
         """
         bill, other = await _bill(lab), await _bill(lab, 1)
-        limits = {b.tenant.name: {"budget": b.total} for b in (bill, other)}
-        async with lab.scenario("budget", tenants=lab.changed(limits)) as kit:
+        limits = {b.tenant.name: b.limit_for(1) for b in (bill, other)}
+        async with budget_scenario(lab, limits) as kit:
             for tenant in (bill.tenant, bill.tenant, other.tenant):
                 await kit.checkpoint()
                 await lab.run_case(kit, tenant)
@@ -173,34 +165,87 @@ class BudgetSuite(Suite):
             when=f"after {bill.tenant.name} ran out",
             likely="the counter's key, or its workflow's id, lacks the tenant",
         )
-        lab.add(unchanged, other.affordable(kit.trace, other.total))
+        lab.add(unchanged, other.affordable(kit.trace, other.limit_for(1)))
+
+    @rule(sees=[_REFILLS])
+    async def test_the_budget_is_refilled_on_time(self, lab: Lab) -> None:
+        """The budget is used up, and a case is then tried twelve times a period.
+
+        A failure means that a refill never comes, or that two come within one period. Keep the
+        period's start with the counter, also across continue-as-new.
+        """
+        if (period := lab.policy.budget_period) is None:
+            raise NotChecked("needs `budget.period`")
+        bill = await _bill(lab)
+        tenants = lab.changed({bill.tenant.name: {"budget": bill.limit_for(1)}})
+        tries: list[tuple[datetime, bool]] = []
+        async with lab.scenario(tenants=tenants) as kit:
+            await _use_up(lab, kit, bill)
+            tries.append((kit.now, False))
+            for _ in range(2 * _TRIES_A_PERIOD + 4):
+                await kit.advance(period / _TRIES_A_PERIOD)
+                if await _use_up(lab, kit, bill):
+                    tries.append((kit.now, True))
+                tries.append((kit.now, False))
+                if sum(is_served for _, is_served in tries) == 2:
+                    break
+        lab.add(check_refills(bill.tenant.name, period, tries))
 
 
-async def _bill(lab: Lab, position: int = 0) -> _Bill:
-    tenant = lab.tenants[position]
-    lab.topics.add("budget")
-    trace = (await lab.baseline(tenant)).trace
-    paid = charges(trace, lab.policy).get(tenant.name, [])
-    if not any(price for _, price in paid):
-        lab.lacks(
-            "budget/no-evidence",
-            "an ordinary case runs no paid step",
-            "the names in `costs` are not those of the activities that run",
-        )
-        raise RuleEnded
-    return _Bill(lab, tenant, paid)
+async def _bill(lab: Lab, position: int = 0) -> Bill:
+    return await bill_of(lab, lab.tenants[position])
 
 
-async def _run_within(lab: Lab, bill: _Bill, limit: float, when: str) -> Trace:
-    async with lab.scenario("budget", tenants=bill.limited_to(limit), when=when) as kit:
+async def _run_within(lab: Lab, bill: Bill, limit: float, when: str) -> Trace:
+    async with bill.scenario(limit, when) as kit:
         await lab.run_case(kit, bill.tenant)
     lab.add(check_graceful(kit.trace), when=when)
     return kit.trace
 
 
+async def _cases_served(lab: Lab, kit: Harness, bill: Bill, most: int) -> int:
+    """Run cases until one gets no paid work done."""
+    for served in range(most):
+        calls = (await lab.run_case(kit, bill.tenant)).calls()
+        if not any(call.name in bill.steps and call.status == "completed" for call in calls):
+            return served
+    return most
+
+
+def _more_than_fit(lab: Lab, bill: Bill) -> int:
+    return min(math.ceil((bill.limit_for(1) + lab.policy.overshoot) / bill.total) + 3, _MOST_CASES)
+
+
+async def _use_up(lab: Lab, kit: Harness, bill: Bill) -> bool:
+    """Whether any of the budget was left."""
+    most = _more_than_fit(lab, bill)
+    if (served := await _cases_served(lab, kit, bill, most)) == most:
+        _never_stopped(lab, most)
+    return served > 0
+
+
+async def _run_until_stopped(lab: Lab, bill: Bill) -> None:
+    most, limit = _more_than_fit(lab, bill), bill.limit_for(1)
+    when = f"cases one after another, with a limit of {limit:g}"
+    async with bill.scenario(limit, when) as kit:
+        served = await _cases_served(lab, kit, bill, most)
+    lab.add(check_graceful(kit.trace), when=when)
+    if served == most and not lab.is_violated:
+        _never_stopped(lab, most)
+
+
+def _never_stopped(lab: Lab, cases: int) -> None:
+    lab.lacks(
+        "budget/no-evidence",
+        f"{cases} cases did not use up a budget for one",
+        "an adapter that ignores tenant.budget, or an `overshoot` far above a case's cost",
+    )
+    raise RuleEnded
+
+
 async def _run_out(lab: Lab) -> None:
     bill = await _bill(lab)
-    for total in bill.running_totals:
+    for total in (*[0.0] * bool(lab.policy.overshoot), *bill.running_totals):
         await _run_within(lab, bill, max(total - bill.unit, 0), "")
 
 

@@ -17,6 +17,8 @@ __tracebackhide__ = True
 Survey = Callable[[Lab], Awaitable[object]]
 """Takes cases down every path on which a suite's predicates should come true."""
 
+ANY_TOPIC = "suite"
+"""That of a user's own suite, whose evidence may be in any verdict."""
 FAULTS = Evidence(
     "faults",
     "fault/never-fired",
@@ -39,7 +41,7 @@ async def conclude(lab: Lab, topic: str, survey: Survey | None) -> None:
         lab.add(*await _on_declarations(lab, name, survey if name == topic else None))
     lab.add(_on_faults(lab, topic))
     if worst_status(lab.verdicts) == "held":
-        own = [verdict for verdict in lab.verdicts if verdict.check == topic]
+        own = [verdict for verdict in lab.verdicts if topic in (verdict.check, ANY_TOPIC)]
         seen = Verdict(topic, examined={**Verdict.merged(topic, own).examined, **_counts(lab)})
         lab.add(Verdict(topic, require(seen, CASES, *lab.evidence).findings))
 

@@ -234,4 +234,6 @@ async def _overfill(lab: Lab) -> None:
 
 def _is_step_of(run: CaseHandle) -> bool:
     """Whether the activity that is running belongs to this case."""
-    return any(call.run_id == activity.info().workflow_run_id for call in run.calls())
+    info = activity.info()
+    use = (info.workflow_run_id, info.activity_id)
+    return any((call.run_id, call.step_id) == use for call in run.calls())

@@ -63,12 +63,22 @@ class CaseDriver:
         if not provides(self.adapter, "finish"):
             return
         await kit.settle()
+        if run._record.is_answered:
+            return
         try:
             if (await run.handle.describe()).status == WorkflowExecutionStatus.RUNNING:
                 await run._call_hook(kit.adapter.finish, run)
         except RPCError as error:
             if error.status != RPCStatusCode.NOT_FOUND:
                 raise
+
+    async def call(self, kit: Harness, tenant: Tenant, hook: str, *args: Any) -> Any:
+        """Call a hook of the adapter's with the tenant's client and these arguments."""
+        scenario = kit._scenario
+        with scenario.acting_as(tenant):
+            async with scenario.watchdog.waiting(f"the adapter's {hook}()"):
+                method = getattr(kit.adapter, hook)
+                return await scenario.hooks.call(method, scenario.client(tenant), *args)
 
     async def complete_all(self, kit: Harness, runs: Sequence[CaseHandle]) -> None:
         """Take each case to its end."""
@@ -114,9 +124,7 @@ class CaseDriver:
         progress = scenario.state.progress
         last = progress.jumps + _JUMPS_FOLLOWED
         async with scenario.watchdog.waiting(f"the end of {run.workflow_id}"):
-            await scenario.driver.run_until(
-                lambda: live.latest.closed or progress.jumps >= last, live
-            )
+            await scenario.driver.run_until(lambda: run._has_ended or progress.jumps >= last, live)
 
     async def reconcile(self, kit: Harness) -> None:
         """Run the adapter's reconciler, and see out the cases that were stuck until then."""
@@ -126,9 +134,9 @@ class CaseDriver:
         async with scenario.watchdog.waiting("the adapter's `recovery.reconcile`"):
             await scenario.hooks.call(self.adapter.recovery.reconcile, kit)
         await kit.settle()
-        recorder = scenario.state.recorder
-        for run_id in recorder.stalled | recorder.given_up:
-            await scenario.run_out(scenario.state.runs.by_id[run_id])
+        for started in kit._cases:
+            if started.labels & {"stalled", "gave-up"}:
+                await kit._cases.run_out(started)
 
     def is_reviewed(self, run: CaseHandle) -> bool:
         """Whether the case was started so as to need a review."""

@@ -35,8 +35,6 @@ class ExplorerSuite(Suite):
     """The budget. Each path is one scenario."""
     max_combinations: int = 20
     """How many of them may only combine answers that have each been taken already."""
-    cases: Sequence[Mapping[str, Any]] = ({},)
-    """The `case.options` of each kind of case to start from. A review's are added."""
     keep_going: bool = False
     """Whether to go on after the first path that breaks."""
 
@@ -57,14 +55,16 @@ class ExplorerSuite(Suite):
     async def _confirm_clean_run(self, lab: Lab) -> None:
         """Its first paths are the clean runs, of the kinds that `cases` lists."""
 
+    def _kinds(self) -> Sequence[Mapping[str, Any]]:
+        """One exploration starts from all of them, and from a review's options too."""
+        return [{}]
+
     def _own_problems(self) -> Iterator[str]:
         yield from super()._own_problems()
         if type(self.max_paths) is not int or self.max_paths < 1:
             yield f"`max_paths` must be a whole number from 1 up, not {self.max_paths!r}"
         if type(self.max_combinations) is not int or self.max_combinations < 0:
             yield f"`max_combinations` must be a whole number, not {self.max_combinations!r}"
-        if not self.cases or not all(isinstance(case, Mapping) for case in self.cases):
-            yield "`cases` must list the options of at least one case, such as [{}]"
 
 
 class _Exploration:

@@ -21,6 +21,7 @@ from tenantkit.runtime.servers.kinds import SERVERS
 from tenantkit.settings import Settings
 from tenantkit.suites.baseline import Baseline, baseline_of, why_unclean
 from tenantkit.suites.driving import CaseDriver
+from tenantkit.suites.needs import unmet
 
 __tracebackhide__ = True
 
@@ -32,6 +33,10 @@ _kept: dict[Hashable, tuple[Lab, Any]] = {}
 
 class RuleEnded(Exception):
     """The rule goes no further, and its verdicts already say why."""
+
+
+class NotChecked(Exception):
+    """The rule does not apply here, and is listed as not checked with this reason."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -52,7 +57,10 @@ class Lab(CaseDriver):
         make: Callable[..., Harness],
         settings: Settings,
         extra_checks: Sequence[Check] = (),
+        options: Mapping[str, Any] | None = None,
     ) -> None:
+        self.options = options or {}
+        """The `case.options` of the kind of case that it starts."""
         self.adapter = adapter
         self.settings = settings
         self.scenarios: list[Attempted] = []
@@ -67,10 +75,14 @@ class Lab(CaseDriver):
         self._make = make
         self._extra_checks = extra_checks
         self._parts: list[Verdict] = []
-        # Only the budget suite is about running out, and it sets its own limits.
+        # Only the suites of these limits are about reaching them, and they set their own.
         self.tenants = [
-            dataclasses.replace(t, budget=t.budget * _PLENTY) if t.budget else t
-            for t in adapter.tenants
+            dataclasses.replace(
+                tenant,
+                budget=tenant.budget and tenant.budget * _PLENTY,
+                rate_limit=tenant.rate_limit and tenant.rate_limit * _PLENTY,
+            )
+            for tenant in adapter.tenants
         ]
         self.policy = policy_of(self._adapter_with(self.tenants))
 
@@ -95,15 +107,25 @@ class Lab(CaseDriver):
         """Whether the server can skip time."""
         return SERVERS[self.settings.server].skips_time
 
-    def fresh(self) -> Lab:
-        """A lab like this one, with no verdicts yet."""
-        return Lab(self.adapter, self._make, self.settings, self._extra_checks)
+    def fresh(self, options: Mapping[str, Any] | None = None) -> Lab:
+        """A lab like this one, with no verdicts yet. Options make it start another kind of case."""
+        options = self.options if options is None else options
+        return Lab(self.adapter, self._make, self.settings, self._extra_checks, options)
 
-    def absorb(self, other: Lab) -> None:
+    def absorb(self, other: Lab, when: str = "") -> None:
         """Take over what another lab has run and found."""
-        self.add(*other.verdicts)
+        self.add(*other.verdicts, when=when)
         self.scenarios += other.scenarios
         self.topics |= other.topics
+
+    def has(self, part: str) -> bool:
+        """Whether the adapter has this part."""
+        return not unmet(self.adapter, [part])
+
+    def only_with(self, *parts: str) -> None:
+        """Leave the rule unchecked unless the adapter has these, so that old subclasses pass."""
+        if lacking := unmet(self.adapter, parts):
+            raise NotChecked(f"needs {' and '.join(lacking.values())}")
 
     def add(self, *verdicts: Verdict, when: str = "") -> None:
         """Gather verdicts, with the situation in which they were reached."""
@@ -144,6 +166,7 @@ class Lab(CaseDriver):
             settings=self.settings,
             **options,
         )
+        kit._case_options = self.options
         try:
             async with kit:
                 yield kit
@@ -183,7 +206,8 @@ class Lab(CaseDriver):
         settings = dataclasses.replace(self.settings, rerun="")
         options = tuple(getattr(self._make, "keywords", {}).items())
         # The lab keeps the adapter and the checks alive, so that their ids are never another's.
-        key = (id(self.adapter), settings, options, tuple(map(id, self._extra_checks)), key)
+        checks = tuple(map(id, self._extra_checks))
+        key = (id(self.adapter), settings, options, checks, repr(self.options), key)
         if key not in _kept:
             # An adapter that is a fixture is new in each test, and old ones are of no more use.
             for old in list(_kept)[:-_MOST_KEPT]:
@@ -217,6 +241,10 @@ class Lab(CaseDriver):
             self.add(*own.verdicts)
             self.baselines[tenant.name, review] = baseline
         return self.baselines[tenant.name, review]
+
+    async def clean_run(self, tenant: Tenant, *, review: bool = False) -> Trace:
+        """The trace of that baseline."""
+        return (await self.baseline(tenant, review=review)).trace
 
     def _adapter_with(self, tenants: Sequence[Tenant]) -> Adapter:
         adapter = copy.copy(self.adapter)

@@ -49,7 +49,7 @@ class Leftovers:
         if not (groups or counts_money):
             return
         await kit.settle()
-        if any(started.run and not started.run.latest.closed for started in kit._cases):
+        if not all(started.has_ended for started in kit._cases):
             return
         scenario.context.faults.disarm()
         async with scenario.watchdog.waiting("the adapter's effects()"):

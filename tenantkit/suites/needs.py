@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
 
-from tenantkit.adapter import Adapter, provides
+from tenantkit.adapter import Adapter, RateLimit, Size, Suspension, provides
 from tenantkit.model.tenant import Tenant
-from tenantkit.runtime.adapters.validation import hook_outline
+from tenantkit.runtime.adapters.validation import fits_hook, hook_outline
 
 Need = tuple[Callable[[Adapter], object], str]
 
@@ -16,7 +16,26 @@ def _part(name: str, what: str) -> Need:
 
 
 def _hook(name: str) -> Need:
-    return _part(name, f"`{hook_outline(name)}`")
+    return (
+        lambda adapter: provides(adapter, name) and fits_hook(adapter, name)
+    ), f"`{hook_outline(name)}`"
+
+
+def _topic(name: str, kind: type) -> Need:
+    return (
+        lambda adapter: isinstance(getattr(adapter, name), kind)
+    ), f"`{name} = {kind.__name__}(...)`"
+
+
+def _own(name: str) -> Need:
+    """A part that only a user's own suite knows of."""
+    return (lambda adapter: getattr(adapter, name, None) is not None), f"`{name}`"
+
+
+def sizes_of(adapter: Adapter) -> list[Size]:
+    """The sizes that the adapter declares."""
+    listed = adapter.sizes if isinstance(adapter.sizes, list | tuple) else ()
+    return [size for size in listed if isinstance(size, Size)]
 
 
 def _tenants(adapter: Adapter) -> list[Tenant]:
@@ -40,10 +59,15 @@ NEEDS: Mapping[str, Need] = {
         lambda adapter: adapter.concurrency and any(t.max_concurrent for t in _tenants(adapter)),
         "`concurrency = Concurrency(...)`, and tenants with `max_concurrent`",
     ),
+    "rate_limit": _topic("rate_limit", RateLimit),
+    "suspension": _topic("suspension", Suspension),
+    "sizes": (sizes_of, "`sizes = [Size(...)]`"),
     **{name: _hook(name) for name in ("act_as", "decide", "effects", "pool_of", "spent")},
+    **{name: _hook(name) for name in ("amend", "handled_turns", "send_turn", "suspend")},
 }
 
 
 def unmet(adapter: Adapter, needs: Iterable[str]) -> dict[str, str]:
     """The needs that the adapter does not meet, each with what to add."""
-    return {need: NEEDS[need][1] for need in needs if not NEEDS[need][0](adapter)}
+    known = {need: NEEDS.get(need) or _own(need) for need in needs}
+    return {need: what for need, (is_met, what) in known.items() if not is_met(adapter)}

@@ -7,17 +7,20 @@ import uuid
 from datetime import timedelta
 
 from tenantkit.checks.evidence import Evidence
-from tenantkit.checks.residency import UNSERVED_REGION
+from tenantkit.checks.residency import UNSERVED_REGION, check_residency
 from tenantkit.checks.review import REVIEWS, check_reviews
 from tenantkit.checks.steps import ending
 from tenantkit.model.fault import Fault
 from tenantkit.model.tenant import Tenant
+from tenantkit.model.trace import Trace
 from tenantkit.model.verdict import Verdict
 from tenantkit.runtime.adapters.calling import PROGRAMMING_ERRORS, answer_or_refusal
 from tenantkit.runtime.harness import Harness
 from tenantkit.suites.base import Suite, rule
 from tenantkit.suites.conclusion import FAULTS, TWO_TENANTS
 from tenantkit.suites.lab import Lab, RuleEnded
+from tenantkit.suites.needs import sizes_of
+from tenantkit.suites.sizes import SIZES, values_of, violations_at
 
 _OUTAGE = timedelta(hours=1)
 _MOST_ATTEMPTS_TO_SIT_OUT = 20
@@ -56,6 +59,23 @@ class ResidencySuite(Suite):
         if _has_regional_destinations(kit):
             lab.evidence.append(_TO_A_REGION)
             await lab.provoke("residency", "with a large input", _with_a_large_input)
+
+    @rule(sees=[SIZES])
+    async def test_every_size_stays_in_region(self, lab: Lab) -> None:
+        """In each region each of the adapter's `sizes` is tried at zero, around each number in
+        the platform's code, and at its largest.
+
+        A failure is a branch for large requests that uses a default queue or endpoint.
+        """
+        lab.only_with("sizes")
+
+        def judge(trace: Trace) -> Verdict:
+            return check_residency(trace, lab.policy.with_regions(trace.queues))
+
+        for size in sizes_of(self.adapter):
+            values = await values_of(lab, size, "residency")
+            for tenant in _one_per_region(lab):
+                await violations_at(lab, tenant, size, values, judge, review=False)
 
     @rule("reviews", "decide", sees=[_IN_A_REGION, REVIEWS])
     async def test_reviews_and_escalations_stay_in_region(self, lab: Lab) -> None:

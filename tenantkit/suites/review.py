@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Callable
 from datetime import timedelta
 
 from tenantkit.adapter import Reviews, StepRef, as_step, provides
+from tenantkit.checks.approvals import check_gate
 from tenantkit.checks.evidence import Evidence
 from tenantkit.checks.review import REVIEWS, tolerance
 from tenantkit.checks.steps import is_step
@@ -14,10 +16,13 @@ from tenantkit.model.tenant import Tenant
 from tenantkit.runtime.adapters.calling import resolved
 from tenantkit.runtime.handle import CaseHandle
 from tenantkit.runtime.harness import Harness
+from tenantkit.suites import amendments
 from tenantkit.suites.base import Suite, rule
 from tenantkit.suites.conclusion import Survey
 from tenantkit.suites.driving import Hold
-from tenantkit.suites.lab import Lab
+from tenantkit.suites.lab import Lab, NotChecked
+from tenantkit.suites.needs import sizes_of
+from tenantkit.suites.sizes import SIZES, values_of, violations_at
 
 _LONG_SILENCE = timedelta(days=90)
 _BURST = 8
@@ -40,6 +45,11 @@ class ReviewSuite(Suite):
     def _reviews(self) -> Reviews:
         assert self.adapter.reviews is not None
         return self.adapter.reviews
+
+    @property
+    def _limit(self) -> timedelta:
+        """How long an unanswered review goes before anything happens to it."""
+        return self._reviews.deadline or self._reviews.expiry or _LONG_SILENCE
 
     @rule("pool_of", sees=[REVIEWS])
     async def test_each_review_reaches_its_pool(self, lab: Lab) -> None:
@@ -88,7 +98,7 @@ class ReviewSuite(Suite):
         """
         async with lab.scenario("review") as kit:
             run = await _open(lab, kit)
-            await kit.advance((self._reviews.deadline or _LONG_SILENCE) / 2)
+            await kit.advance(self._limit / 2)
             if provides(self.adapter, "comment"):
                 await run._call_hook(kit.adapter.comment, kit.client(run.case.tenant), run.case)
             await run.decide(True, tenant=lab.tenants[1])
@@ -170,7 +180,7 @@ class ReviewSuite(Suite):
 
         Either may be honoured or ignored. A failure means that a review ended in both ways.
         """
-        deadline = self._reviews.deadline or _LONG_SILENCE
+        deadline = self._limit
         async with lab.scenario("review") as kit:
             for wait in (deadline + 2 * tolerance(deadline), deadline * 10):
                 run = await _open(lab, kit)
@@ -183,7 +193,7 @@ class ReviewSuite(Suite):
 
         Either may win. A failure means that both did, or neither.
         """
-        deadline = self._reviews.deadline or _LONG_SILENCE
+        deadline = self._limit
         margin = 2 * tolerance(deadline)
         async with lab.scenario("review", workflow_cache=0) as kit:
             for before, after in (
@@ -235,17 +245,75 @@ class ReviewSuite(Suite):
                 await lab.finish(kit, run)
             await self._wait_out(kit)
 
+    @rule(sees=[REVIEWS, _DECISIONS])
+    async def test_a_review_expires_on_time(self, lab: Lab) -> None:
+        """One approval comes shortly before the expiry, and another shortly after it.
+
+        Only the first may open the gate. Fix the expiry once, as the review opens.
+        """
+        if (expiry := self._reviews.expiry) is None:
+            raise NotChecked("needs `reviews.expiry`")
+        async with lab.scenario("review") as kit:
+            for wait in (expiry - 4 * tolerance(expiry), expiry * 1.1 + 4 * tolerance(expiry)):
+                run = await _open(lab, kit)
+                await kit.advance(wait)
+                await lab.alongside(await lab.sending(kit, run.decide(True)), lab.see_out(kit, run))
+
+    @rule(sees=[REVIEWS, _DECISIONS])
+    async def test_the_requester_cannot_approve(self, lab: Lab) -> None:
+        """The person who made the request approves it, at once and again after the deadline.
+
+        A failure means that the handler does not compare the reviewer with the requester.
+        """
+        if self._reviews.requester_may_approve:
+            raise NotChecked("needs `requester_may_approve=False` in `reviews`")
+        deadline = self._reviews.deadline if lab.skips_time else None
+        async with lab.scenario("review") as kit:
+            for wait in (timedelta(0), *([deadline + 2 * tolerance(deadline)] if deadline else ())):
+                run = await _open(lab, kit)
+                await kit.advance(wait)
+                await run.decide(True, by_requester=True)
+                await kit.settle()
+                await lab.complete(kit, run, approve=False)
+
+    @rule(sees=[amendments.COMPARED])
+    async def test_what_runs_is_what_was_approved(self, lab: Lab) -> None:
+        """A request is approved as it stands. With `amend`, it is also changed just before the
+        approval arrives, just after it, and in each step on the way to the gate.
+
+        A failure means that the approval is not tied to a version of the request. Have it name
+        what the reviewer saw, and run a copy of that.
+        """
+        if self._reviews.content is None:
+            raise NotChecked("needs `reviews.content`")
+        await amendments.approve_and_amend(lab, self._reviews.content)
+
+    @rule(sees=[SIZES])
+    async def test_no_size_goes_round_the_review(self, lab: Lab) -> None:
+        """Each of the adapter's `sizes` is tried at zero, around each number in the platform's
+        code, and at its largest, wherever that needs a review. Each review is denied.
+
+        A failure is a branch for large or empty requests that leaves the review out.
+        """
+        lab.only_with("sizes")
+        assert lab.policy.reviews is not None
+        judge = functools.partial(check_gate, rules=lab.policy.reviews)
+        for size in sizes_of(self.adapter):
+            floor = -1 if size.review_above is None else size.review_above
+            values = [value for value in await values_of(lab, size, "review") if value > floor]
+            await violations_at(lab, lab.tenants[0], size, values, judge, review=True)
+
     async def _end_in_every_way(self, lab: Lab) -> None:
         async with lab.scenario() as kit:
             for approve in (True, False):
                 await lab.complete(kit, await _open(lab, kit), approve=approve)
-            if self._reviews.deadline is not None:
+            if self._reviews.deadline or self._reviews.expiry:
                 await lab.follow(kit, await _open(lab, kit))
 
     async def _wait_out(self, kit: Harness) -> None:
         """Go well past the deadline, and any expiry after it."""
-        deadline = self._reviews.deadline
-        await kit.advance(_LONG_SILENCE if deadline is None else deadline * 5)
+        deadline, expiry = self._reviews.deadline, self._reviews.expiry
+        await kit.advance(expiry * 1.5 if expiry else deadline * 5 if deadline else _LONG_SILENCE)
 
 
 async def _open(lab: Lab, kit: Harness, tenant: Tenant | None = None) -> CaseHandle:

@@ -1,6 +1,7 @@
 """The loan platform's adapter: all that tenantkit knows about it."""
 
 from contextlib import closing
+from dataclasses import replace
 from datetime import timedelta
 from importlib.util import find_spec
 
@@ -9,7 +10,7 @@ from activities.directory import PlatformSettings, TenantDirectory, TenantSettin
 from activities.local_endpoints import local_endpoint
 from activities.services import Services
 from activities.worker import build_workers
-from tenantkit import Adapter, Budget, Concurrency, Destination, Effect, Reviews, Tenant
+from tenantkit import Adapter, Budget, Concurrency, Destination, Effect, RateLimit, Reviews, Tenant
 from workflows.models import Applicant, LoanApplication, ReviewDecision
 from workflows.prices import PRICES
 from workflows.routing import REGIONS
@@ -18,31 +19,26 @@ INCOME = 80_000
 UNDOES = {"release": "reservation", "withdrawal": "decision"}
 
 
+def lender(name, region, tier, pool, *, budget, cap):
+    limits = {"budget": budget, "max_concurrent": cap, "rate_limit": 600}
+    return Tenant(name, region=region, tier=tier, pool=pool, **limits)
+
+
 class LoanPlatform(Adapter):
     tenants = [
-        Tenant(
-            "acme",
-            region="eu",
-            tier="enterprise",
-            pool="acme-dedicated",
-            budget=1000,
-            max_concurrent=2,
-        ),
-        Tenant(
-            "globex", region="us", tier="standard", pool="shared-us", budget=1000, max_concurrent=2
-        ),
-        Tenant(
-            "initech", region="us", tier="standard", pool="shared-us", budget=20, max_concurrent=1
-        ),
+        lender("acme", "eu", "enterprise", "acme-dedicated", budget=1000, cap=2),
+        lender("globex", "us", "standard", "shared-us", budget=1000, cap=2),
+        lender("initech", "us", "standard", "shared-us", budget=20, cap=1),
     ]
     tenant_of = ["input:0.tenant_id"]
     shared = ["ReviewerPool"]
     regions = {"eu": ["loans-eu", "models-eu"], "us": ["loans-us", "models-us"]}
     budget = Budget(costs=PRICES, stopped=lambda result: result.outcome == "budget_exhausted")
     concurrency = Concurrency(step="verify_identity", reclaim_after=timedelta(minutes=5))
+    rate_limit = RateLimit(steps=list(PRICES))
 
     def __init__(self, *, review_deadline=timedelta(hours=48), calls_per_minute=600):
-        self.calls_per_minute = calls_per_minute
+        self.tenants = [replace(tenant, rate_limit=calls_per_minute) for tenant in self.tenants]
         # Few operations a run, so that tests see the tenancy workflows continue as new.
         self.settings = PlatformSettings(
             review_deadline, review_deadline * 3.5, operations_per_run=10
@@ -55,14 +51,13 @@ class LoanPlatform(Adapter):
             ],
             deadline=review_deadline,
             escalation="escalate_review",
+            expiry=review_deadline * 3.5,
         )
 
     def world(self, folder):
         self.directory = TenantDirectory(
             [
-                TenantSettings(
-                    t.name, t.region, t.tier, t.budget, t.max_concurrent, self.calls_per_minute
-                )
+                TenantSettings(t.name, t.region, t.tier, t.budget, t.max_concurrent, t.rate_limit)
                 for t in self.tenants
             ],
             self.settings,

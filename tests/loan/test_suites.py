@@ -29,6 +29,18 @@ class TestConcurrency(tenantkit.ConcurrencySuite):
 
 
 @pytest.mark.slow
+class TestRateLimit(tenantkit.RateLimitSuite):
+    adapter = PLATFORM
+    known_defects = [
+        tenantkit.KnownDefect(
+            "rate/exceeded",
+            "a slot is booked for a step, not an attempt",
+            rule="test_retries_count",
+        )
+    ]
+
+
+@pytest.mark.slow
 class TestRecovery(tenantkit.RecoverySuite):
     adapter = PLATFORM
 

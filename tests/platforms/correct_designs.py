@@ -30,3 +30,10 @@ POLLS_FOR_A_SLOT = {
 RELEASES_LATER = {
     "located = await self.locate()": "located = await self.locate()\nawait asyncio.sleep(3)"
 }
+
+OVERSHOOTS = {
+    "MOST_TOKENS = 200": "MOST_TOKENS = 1",
+    "period=books.PERIOD,": "period=books.PERIOD, overshoot=200,",
+}
+
+ONE_CONVERSATION_A_TENANT = {'f"{self.org}/{chat}"': 'f"{self.org}/desk"'}

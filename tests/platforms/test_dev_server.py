@@ -1,4 +1,4 @@
-"""The five tenant suites on a real dev server, where a short deadline stands in for 12 hours."""
+"""The tenant suites on a real dev server, where a short deadline stands in for 12 hours."""
 
 from dataclasses import replace
 from datetime import timedelta
@@ -6,6 +6,9 @@ from datetime import timedelta
 import pytest
 
 import tenantkit
+from tests.platforms.assistant import full_adapter as assistant
+from tests.platforms.assistant_bugs import NO_FAIRNESS_KEY
+from tests.platforms.planting import variant
 from tests.platforms.shipping import flow
 from tests.platforms.shipping.full_adapter import Platform
 from tests.tools import require_tool
@@ -48,3 +51,16 @@ class TestReviews(tenantkit.ReviewSuite):
 
 class TestConcurrency(tenantkit.ConcurrencySuite):
     adapter = PLATFORM
+
+
+class TestFairness(tenantkit.FairnessSuite):
+    adapter = assistant.Platform()
+
+
+def test_a_backlog_starves_a_tenant_without_keys(tenantkit_settings, tmp_path, monkeypatch):
+    suite = tenantkit.FairnessSuite()
+    suite.adapter = variant("assistant", NO_FAIRNESS_KEY, tmp_path, monkeypatch)
+
+    verdicts, _ = suite.examine("test_a_backlog_does_not_starve_another_tenant", tenantkit_settings)
+
+    assert [f.code for verdict in verdicts for f in verdict.findings] == ["fairness/starved"]

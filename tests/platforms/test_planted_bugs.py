@@ -6,16 +6,20 @@ import pytest
 
 import tenantkit
 from tenantkit.suites.base import VERDICTS
-from tests.platforms.bugs import BUGS, LOST_ACK, NEEDS_TWO_FAULTS, ONE_RELEASE, RECOVERY
+from tests.platforms.assistant_bugs import ASSISTANT_BUGS
+from tests.platforms.bugs import AT_ONCE, BUGS, LOST_ACK, NEEDS_TWO_FAULTS, ONE_RELEASE, RECOVERY
 from tests.platforms.correct_designs import (
     NEEDS_A_CONFIRMATION,
     NO_DEADLINE,
+    ONE_CONVERSATION_A_TENANT,
+    OVERSHOOTS,
     POLLS_FOR_A_SLOT,
     RELEASES_LATER,
 )
 from tests.platforms.planting import variant
 
-SWEEPS = {*RECOVERY, "fallback-when-retries-run-out", "failover-in-an-outage"}
+ALL_BUGS = BUGS | ASSISTANT_BUGS
+SLOW = {*ASSISTANT_BUGS, *RECOVERY, "fallback-when-retries-run-out", "failover-in-an-outage"}
 
 
 @pytest.fixture
@@ -35,10 +39,10 @@ def findings(verdicts):
 
 
 @pytest.mark.parametrize(
-    "name", [pytest.param(name, marks=[pytest.mark.slow] * (name in SWEEPS)) for name in BUGS]
+    "name", [pytest.param(name, marks=[pytest.mark.slow] * (name in SLOW)) for name in ALL_BUGS]
 )
 def test_the_suite_catches(name, tmp_path, monkeypatch, examine):
-    bug = BUGS[name]
+    bug = ALL_BUGS[name]
     adapter = variant(bug.platform, bug.edits, tmp_path, monkeypatch)
 
     found = findings(examine(adapter, bug.rule))
@@ -62,7 +66,7 @@ def test_a_review_with_no_deadline_is_correct(rule, tmp_path, monkeypatch, exami
     verdicts = examine(adapter, f"ReviewSuite.{rule}")
 
     assert findings(verdicts) == []
-    assert verdicts[-1].examined["reviews"] > 0
+    assert verdicts[-1].examined.get("reviews") or verdicts[-1].notes[0].startswith("not checked")
 
 
 @pytest.mark.parametrize(
@@ -115,3 +119,21 @@ def test_chaos_finds_and_shrinks_what_single_faults_miss(
     assert [finding.code for finding in first] == ["recovery/doubled-effect"]
     assert first[0].detail.count("Fault(") == 2
     assert [(f.code, f.detail) for f in second] == [(f.code, f.detail) for f in first]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("design", "rule"),
+    [
+        (OVERSHOOTS, "BudgetSuite.test_just_under_at_and_over_the_limit"),
+        (OVERSHOOTS, "BudgetSuite.test_the_budget_is_refilled_on_time"),
+        (ONE_CONVERSATION_A_TENANT, "BudgetSuite.test_concurrent_cases_do_not_overspend"),
+        (ONE_CONVERSATION_A_TENANT, "ReviewSuite.test_a_review_expires_on_time"),
+        (ONE_CONVERSATION_A_TENANT, AT_ONCE),
+    ],
+)
+def test_another_design_of_the_assistant_is_correct(design, rule, tmp_path, monkeypatch, examine):
+    verdicts = examine(variant("assistant", design, tmp_path, monkeypatch), rule)
+
+    assert findings(verdicts) == []
+    assert any(verdict.examined for verdict in verdicts)

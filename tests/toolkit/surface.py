@@ -16,13 +16,15 @@ from tenantkit.model import history, outside, trace
 
 ROOT = Path(__file__).parents[2]
 PINNED = Path(__file__).with_name("public_api.txt")
-# Users do not import these, but they read them in a trace.
+PACKAGES = ("tenantkit", "tenantkit.checks", "tenantkit.histories", "tenantkit.replay")
+# Pinned under these names too, from before they could be imported.
 REACHED = [history.Run, history.Event, history.Value, trace.Message, trace.FaultRecord]
 REACHED += [trace.CaseRecord, trace.DecisionRecord, trace.Checkpoint, outside.OutsideCall]
 
 # Other modules of ours use these. Users have no need of them, and they may change.
 INTERNAL = {
     "AcceptedDrift": {"covers"},
+    "DecisionRecord": {"concerns"},
     "Destination": {"is_on", "matches"},
     "Fault": {"on_workflow_task"},
     "Harness": {"registered"},
@@ -43,7 +45,7 @@ def documented_codes():
 
 def surface():
     lines = {f"code {code}" for code in documented_codes()}
-    for module in ("tenantkit", "tenantkit.histories", "tenantkit.replay"):
+    for module in PACKAGES:
         package = importlib.import_module(module)
         for name in package.__all__:
             lines.update(describe(f"{module}.{name}", getattr(package, name)))

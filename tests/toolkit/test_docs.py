@@ -9,7 +9,7 @@ import textwrap
 import pytest
 
 import tenantkit
-from tests.toolkit.surface import ROOT, documented_codes
+from tests.toolkit.surface import PACKAGES, ROOT, documented_codes
 
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
 BLOCKS = {
@@ -59,7 +59,7 @@ def test_an_example_compiles_and_uses_names_that_exist(name):
             owner = {"tenantkit": tenantkit, "kit": tenantkit.Harness}.get(node.value.id)
             assert owner is None or hasattr(owner, node.attr), node.attr
         if isinstance(node, ast.ImportFrom) and node.module.startswith("tenantkit"):
-            assert node.module in ("tenantkit", "tenantkit.histories", "tenantkit.replay")
+            assert node.module in PACKAGES
             exec(ast.unparse(node))
 
 

@@ -6,9 +6,20 @@ import difflib
 import inspect
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
+from datetime import timedelta
 from typing import Any
 
-from tenantkit.adapter import Adapter, Budget, Concurrency, Recovery, Reviews, provides
+from tenantkit.adapter import (
+    Adapter,
+    Budget,
+    Concurrency,
+    RateLimit,
+    Recovery,
+    Reviews,
+    Size,
+    Suspension,
+    provides,
+)
 from tenantkit.checks.residency import UNSERVED_REGION
 from tenantkit.model.errors import UsageError
 from tenantkit.model.locator import Locator
@@ -18,13 +29,19 @@ from tenantkit.sdk.definitions import step_name
 from tenantkit.sdk.runtime import connect
 
 _PARTS = [name for name in vars(Adapter) if not name.startswith("_")]
-_HOOKS = [name for name in _PARTS if inspect.isfunction(getattr(Adapter, name))]
+# Adapters that are older than these parts may use their names for something else. So such an
+# attribute counts only if it has the right form, and a rule that needs it says when it has not.
+_OPTIONAL = {"amend", "handled_turns", "rate_limit", "send_turn", "sizes", "suspend", "suspension"}
+_STRICT = [name for name in _PARTS if name not in _OPTIONAL]
+_HOOKS = [name for name in _STRICT if inspect.isfunction(getattr(Adapter, name))]
 _KINDS = {
     "reviews": Reviews,
     "budget": Budget,
     "concurrency": Concurrency,
     "recovery": Recovery,
     "sealing": Sealing,
+    "rate_limit": RateLimit,
+    "suspension": Suspension,
 }
 
 
@@ -81,18 +98,25 @@ def _hook_problems(adapter: Adapter) -> Iterator[str]:
         if not provides(adapter, hook):
             yield f"add `{hook_outline(hook)}`"
     for hook in _HOOKS:
-        expected = list(inspect.signature(getattr(Adapter, hook)).parameters)[1:]
-        try:
-            inspect.signature(getattr(adapter, hook)).bind(*expected)
-        except TypeError:
+        if not fits_hook(adapter, hook):
             yield f"`{hook}` must be a method like `{hook_outline(hook)}`"
     for name in dir(type(adapter)):
         if name not in _PARTS and not name.startswith("_"):
             value = inspect.getattr_static(adapter, name)
             meant = [part for part, kind in _KINDS.items() if isinstance(value, kind)]
-            for part in meant or difflib.get_close_matches(name, _PARTS, n=1, cutoff=0.88):
+            for part in meant or difflib.get_close_matches(name, _STRICT, n=1, cutoff=0.88):
                 if not provides(adapter, part):
                     yield f"`{name}` is not part of an adapter: did you mean `{part}`?"
+
+
+def fits_hook(adapter: Adapter, hook: str) -> bool:
+    """Whether the adapter's attribute can be called as this hook is."""
+    expected = list(inspect.signature(getattr(Adapter, hook)).parameters)[1:]
+    try:
+        inspect.signature(getattr(adapter, hook)).bind(*expected)
+    except TypeError:
+        return False
+    return True
 
 
 def hook_outline(hook: str) -> str:
@@ -128,7 +152,7 @@ def _setting_problems(adapter: Adapter) -> Iterator[str]:
 
 def _rule_problems(adapter: Adapter) -> Iterator[str]:
     for name, kind in _KINDS.items():
-        if not isinstance(getattr(adapter, name), kind | None):
+        if name not in _OPTIONAL and not isinstance(getattr(adapter, name), kind | None):
             yield f"`{name}` must be a tenantkit.{kind.__name__}"
     if isinstance(adapter.sealing, Sealing) and not callable(adapter.sealing.owner or dict):
         yield "`sealing.owner` must be a function, such as lambda metadata: metadata['key-id']"
@@ -144,6 +168,35 @@ def _rule_problems(adapter: Adapter) -> Iterator[str]:
         yield "`concurrency.step` must be an activity or its name"
     if isinstance(adapter.recovery, Recovery):
         yield from _recovery_problems(adapter.recovery)
+    yield from _limit_problems(adapter)
+
+
+def _limit_problems(adapter: Adapter) -> Iterator[str]:
+    def are_steps(steps: Any) -> bool:
+        return _is_list(steps) and bool(steps) and None not in map(step_name, steps)
+
+    lengths: dict[str, object] = {}
+    if isinstance(budget := adapter.budget, Budget):
+        lengths["budget.period"] = budget.period
+        if not isinstance(budget.overshoot, int | float) or budget.overshoot < 0:
+            yield "`budget.overshoot` must be an amount of zero or more"
+    if isinstance(reviews := adapter.reviews, Reviews):
+        lengths["reviews.expiry"] = reviews.expiry
+    if isinstance(limit := adapter.rate_limit, RateLimit):
+        lengths["rate_limit.per"] = limit.per or 0
+        if not are_steps(limit.steps):
+            yield "`rate_limit.steps` must list activities, or their names"
+        if not isinstance(limit.burst, int | float) or limit.burst < 1:
+            yield "`rate_limit.burst` must be a number from 1 up"
+    if isinstance(suspension := adapter.suspension, Suspension):
+        lengths["suspension.within"] = suspension.within or None
+        if not are_steps(suspension.stops):
+            yield "`suspension.stops` must list activities, or their names"
+    for name, length in lengths.items():
+        if length is not None and not (isinstance(length, timedelta) and length > timedelta(0)):
+            yield f"`{name}` must be a timedelta above zero"
+    if isinstance(adapter.sizes, Size):
+        yield f"`sizes` must be a list, such as [{adapter.sizes!r}]"
 
 
 def _recovery_problems(recovery: Recovery) -> Iterator[str]:

@@ -31,6 +31,7 @@ from tenantkit.runtime.workers.worker import WorkerState, current_worker
 from tenantkit.sdk.definitions import Signature
 from tenantkit.sdk.private import is_handoff
 
+_AFTER_THE_WORK = ("fail-after", "lose-ack", "crash-after", "malformed")
 _MALFORMED = [{"malformed": None}, 0]
 
 
@@ -86,7 +87,7 @@ class ActivityControl(ActivityInboundInterceptor):
         call = self._attempt.call
         fault = self._context.faults.for_attempt(call)
         self._declared_failure = fault is not None
-        if fault is not None and fault.kind not in ("lose-ack", "crash-after", "malformed"):
+        if fault is not None and fault.kind not in _AFTER_THE_WORK:
             await self._strike_before(fault)
         try:
             result = await self._dispatcher.answer(input)
@@ -97,6 +98,9 @@ class ActivityControl(ActivityInboundInterceptor):
                 if fault.kind == "crash-after" or call.kind == "local-activity":
                     self._crash()
                 raise Abandoned
+        if fault is not None and fault.kind == "fail-after":
+            self._record(fault, "it ran, and then failed")
+            raise ApplicationError(f"{fault.kind} fault {INJECTED}", type="InjectedFault")
         if fault is not None and fault.kind == "malformed":
             self._record(fault, "it ran, and its result was replaced")
             result = _MALFORMED if fault.value is None else fault.value

@@ -79,6 +79,8 @@ class HarnessPlugin(ObservingPlugin):
         context = self._context
         activities, workflows = list(config["activities"]), list(config["workflows"])
         config["workflow_runner"] = _with_test_tools(config["workflow_runner"])
+        if context.activity_slots is not None:
+            config["tuner"], config["max_concurrent_activities"] = None, context.activity_slots
         worker = WorkerState.of(config, context.pool.new_identity())
         context.pool.workers[worker.identity] = worker
         config["identity"] = worker.identity

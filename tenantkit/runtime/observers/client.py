@@ -10,8 +10,11 @@ from typing import Any, TypeVar
 
 from temporalio.client import (
     CancelWorkflowInput,
+    CreateScheduleInput,
     OutboundInterceptor,
     QueryWorkflowInput,
+    ScheduleActionStartWorkflow,
+    ScheduleHandle,
     SignalWorkflowInput,
     StartWorkflowInput,
     StartWorkflowUpdateInput,
@@ -74,6 +77,12 @@ class ClientObserver(OutboundInterceptor):
         if handle.workflow_run_id:
             self._state.runs.see(self._namespace, start.id, handle.workflow_run_id, start.workflow)
         return handle
+
+    async def create_schedule(self, input: CreateScheduleInput) -> ScheduleHandle:
+        action, actor = input.schedule.action, acting.get()
+        if isinstance(action, ScheduleActionStartWorkflow) and actor:
+            self._state.runs.starters[self._namespace, action.id] = actor.tenant
+        return await self.next.create_schedule(input)
 
     async def signal_workflow(self, input: SignalWorkflowInput) -> None:
         message = await self._message("signal", input.signal, input.id, input.args, input.headers)

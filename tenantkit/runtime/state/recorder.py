@@ -22,11 +22,5 @@ class Recorder:
     checkpoints: list[Checkpoint] = field(default_factory=list)
     warnings: list[Finding] = field(default_factory=list)
     """What would trouble production, and does not stop the scenario."""
-    pools: dict[str, str | None] = field(default_factory=dict)
-    """By run id, the pool in which a case's review was seen."""
-    stalled: set[str] = field(default_factory=set)
-    """The run ids of cases that no passing of time would end."""
-    given_up: set[str] = field(default_factory=set)
-    """The run ids of cases that had not ended when the wait for them gave up."""
     effects: tuple[Effect, ...] | None = None
     """The effects, if they were read before the scenario's end."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass, field
 
 from temporalio.api.common.v1 import RetryPolicy
@@ -15,6 +16,9 @@ from tenantkit.replay.locate import Line, format_line
 from tenantkit.runtime.state.pending import Pending
 from tenantkit.runtime.state.progress import log
 from tenantkit.runtime.state.unread import Unread
+
+# What a schedule adds to the id of each workflow that it starts.
+_SCHEDULED_AT = re.compile(r"-\d{4}-\d\d-\d\dT\d\d:\d\d:\d\dZ$")
 
 
 @dataclass(eq=False, kw_only=True)
@@ -130,7 +134,7 @@ class Runs:
         caller = self.stand_ins.get((namespace, workflow_id))
         previous, parent = self.by_id.get(previous_run_id), self.by_id.get(parent_run_id, caller)
         origin = previous or parent
-        tenant = origin.tenant if origin else self.starters.get((namespace, workflow_id))
+        tenant = origin.tenant if origin else self._starter(namespace, workflow_id)
         run = LiveRun(
             namespace=namespace,
             workflow_id=workflow_id,
@@ -147,6 +151,10 @@ class Runs:
             parent.children.append(run)
         log("run", workflow_id=workflow_id, type=workflow_type, tenant=run.tenant)
         return run
+
+    def _starter(self, namespace: str, workflow_id: str) -> str | None:
+        scheduled = self.starters.get((namespace, _SCHEDULED_AT.sub("", workflow_id)))
+        return self.starters.get((namespace, workflow_id), scheduled)
 
     def close(self, run: LiveRun) -> None:
         """Note that a run's history has ended."""

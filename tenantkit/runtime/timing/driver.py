@@ -7,7 +7,7 @@ import contextlib
 import heapq
 import inspect
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
@@ -55,6 +55,8 @@ class TimeDriver:
         self.last_used = 0.0
         """The stopwatch's reading when a wait last ended."""
         self.waits = 0
+        self.when_idle: Callable[[], Awaitable[object]] | None = None
+        """Called whenever nothing can run, before time moves."""
         self._state = state
         self._surveyor = surveyor
         self._timekeeper = timekeeper
@@ -207,7 +209,12 @@ class TimeDriver:
                 blocked = outlook.blocked if outlook else ()
                 is_idle = await self._timekeeper.confirm_idle(blocked, certain=certain)
             has_moved = state.progress.events != before or bool(state.runs.activating)
-            if (is_idle and not is_busy and not has_moved) or is_enough(outlook):
+            if is_idle and not is_busy and not has_moved:
+                if self.when_idle is not None:
+                    await self.when_idle()
+                if state.progress.events == before:
+                    return outlook
+            elif is_enough(outlook):
                 return outlook
             thorough = state.progress.events == before
             polls = polls if thorough else 2

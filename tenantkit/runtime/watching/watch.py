@@ -18,6 +18,7 @@ from tenantkit.model.trace import Trace
 from tenantkit.model.verdict import Finding, Verdict
 from tenantkit.report.text import cause_of
 from tenantkit.runtime import exit_checks
+from tenantkit.runtime.cases import Cases
 from tenantkit.runtime.collect import collect_trace
 from tenantkit.runtime.scenario import Scenario
 from tenantkit.runtime.state.background import runs_a_test
@@ -106,7 +107,7 @@ class Watch:
     async def _finish(self, judge: bool) -> None:
         await self.record()
         scenario = self._scenario
-        self.trace = await collect_trace(scenario, (), ask=False)
+        self.trace = await collect_trace(scenario, Cases(scenario), ask=False)
         self.registered = scenario.registered()
         self.verdicts = [Verdict("progress", tuple(self._found.values()))] * bool(self._found)
         broken = {place.run_id for finding in self._found.values() for place in finding.places}

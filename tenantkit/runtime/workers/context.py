@@ -33,6 +33,7 @@ class ScenarioContext:
     strict: bool
     max_attempts: int
     workflow_cache: int | None
+    activity_slots: int | None
     hops: Hops = field(default_factory=Hops)
     failures: Counter[tuple[str, str]] = field(default_factory=Counter)
     """By run id and step, how often in a row it has failed without the test asking."""

@@ -1,0 +1,79 @@
+"""What runs behind a gate is what was approved, and nothing goes round the gate."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from tenantkit.checks.steps import at_call, uses_of
+from tenantkit.model.answers import SHAPE_ERRORS
+from tenantkit.model.errors import UsageError
+from tenantkit.model.policy import ReviewRules
+from tenantkit.model.trace import Call, CaseRecord, Trace
+from tenantkit.model.verdict import Finding, Verdict
+
+Content = Callable[[Call], Any]
+
+
+def check_content(trace: Trace, rules: ReviewRules, content: Content) -> Verdict:
+    """Each gated step does what some request said that had been approved by then."""
+    findings, compared = [], 0
+    for case in trace.cases:
+        requests = {call.start_order: call for call in trace.calls_of(case)}
+        for act in _gated(trace, rules, case):
+            seen = [requests[order] for order in _approved(trace, case, act) if order in requests]
+            approved = [_read(content, request) for request in seen]
+            if (done := _read(content, act)) is None or not approved:
+                continue
+            compared += 1
+            if done not in approved:
+                findings.append(
+                    Finding(
+                        "review/content-changed",
+                        f"{act.name} ran with {done!r}, and {approved[-1]!r} was approved",
+                        places=(at_call("approved", seen[-1]), at_call("found", act)),
+                        likely="an approval that does not name the version it is for, or an "
+                        "amendment that is taken after it; decide() must answer decision.request",
+                        step=act.name,
+                        tenant=case.tenant,
+                    )
+                )
+    return Verdict("review", tuple(findings), {"contents compared": compared})
+
+
+def check_gate(trace: Trace, rules: ReviewRules) -> Verdict:
+    """For cases that all need a review, whether or not they opened one."""
+    findings = [
+        Finding(
+            "review/gate-skipped",
+            f"{act.name} ran for {case.tenant} without an approval",
+            places=(at_call("found", act),),
+            likely="a branch for large, or empty, requests that leaves the review out",
+            step=act.name,
+            tenant=case.tenant,
+        )
+        for case in trace.cases
+        for act in _gated(trace, rules, case)
+        if not _approved(trace, case, act)
+    ]
+    return Verdict("review", tuple(findings[:1]))
+
+
+def _gated(trace: Trace, rules: ReviewRules, case: CaseRecord) -> Iterator[Call]:
+    calls = [] if "mingled" in case.labels else trace.calls_of(case)
+    return (use for step in rules.gated for use in uses_of(calls, step))
+
+
+def _approved(trace: Trace, case: CaseRecord, act: Call) -> list[int | None]:
+    """The requests whose approval the platform had been sent, and did not refuse."""
+    earlier = (d for d in trace.decisions if d.concerns(case) and d.order < act.start_order)
+    return [decision.request for decision in earlier if decision.approve and not decision.error]
+
+
+def _read(content: Content, call: Call) -> Any:
+    try:
+        return content(call)
+    except SHAPE_ERRORS as error:
+        raise UsageError(
+            f"`reviews.content` raised {type(error).__name__}: {error}, for a call of {call.name}"
+        ) from error

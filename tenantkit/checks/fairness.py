@@ -1,0 +1,107 @@
+"""On a queue that tenants share, one tenant's backlog does not hold up another's tasks."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from tenantkit.checks.steps import at_call
+from tenantkit.model.history import Event, Run
+from tenantkit.model.policy import Policy
+from tenantkit.model.trace import Call, Trace
+from tenantkit.model.verdict import Finding, Place, Verdict
+
+# Weights may let a tenant run several tasks for each of another's, but not most of a backlog.
+_MOST_OF_A_BACKLOG = 0.75
+_REMEDY = "pass priority=Priority(fairness_key=tenant_id) as the workflow starts, or on each step"
+
+
+@dataclass(frozen=True)
+class _Task:
+    tenant: str
+    key: str
+    run: Run
+    event: Event
+
+    def at(self, label: str) -> Place:
+        return Place(label, self.run.workflow_id, self.run.run_id, self.event.id, self.event.name)
+
+    def finding(self, code: str, message: str, likely: str, *others: Place) -> Finding:
+        places, step = (*others, self.at("found")), self.event.name
+        return Finding(code, message, places=places, likely=likely, step=step, tenant=self.tenant)
+
+
+def check_fairness_keys(trace: Trace, policy: Policy) -> Verdict:
+    """Each activity on a shared queue has one key, which is its tenant's alone."""
+    by_queue: dict[tuple[str, str], list[_Task]] = defaultdict(list)
+    for task in _tasks(trace):
+        by_queue[task.run.namespace, task.event.task_queue].append(task)
+    shared = [tasks for tasks in by_queue.values() if len({task.tenant for task in tasks}) > 1]
+    findings = {(f.code, f.step): f for tasks in shared for f in _key_findings(tasks, policy)}
+    examined = {"tasks on shared queues": sum(map(len, shared))}
+    return Verdict("fairness", tuple(findings.values()), examined)
+
+
+def check_dispatch(backlog: Sequence[Call], quiet: Sequence[Call]) -> Verdict:
+    """Judge the order in which tasks that were all waiting on one queue got their turns."""
+    first = min(quiet, key=lambda call: call.start_order)
+    ahead = sum(call.start_order < first.start_order for call in backlog)
+    findings = []
+    if ahead > len(backlog) * _MOST_OF_A_BACKLOG:
+        findings.append(
+            Finding(
+                "fairness/starved",
+                f"{first.tenant}'s first task on {first.task_queue} waited behind {ahead} of "
+                f"{backlog[0].tenant}'s {len(backlog)}",
+                places=(at_call("found", first),),
+                likely=_REMEDY,
+                step=first.name,
+                tenant=first.tenant,
+            )
+        )
+    return Verdict("fairness", tuple(findings), {"tasks in a backlog": len(backlog)})
+
+
+def _tasks(trace: Trace) -> Iterator[_Task]:
+    keys: dict[str, str] = {}
+    for run in trace.runs:
+        origin = run.previous_run_id or run.parent_run_id
+        own = run.events[0].fairness_key if run.events else ""
+        inherited = keys[run.run_id] = own or keys.get(origin, "")
+        for event in run.events:
+            if event.kind == "ActivityTaskScheduled" and run.tenant and not run.stubbed:
+                yield _Task(run.tenant, event.fairness_key or inherited, run, event)
+
+
+def _key_findings(tasks: Sequence[_Task], policy: Policy) -> Iterator[Finding]:
+    by_key: dict[str, _Task] = {}
+    by_step: dict[tuple[str, str], _Task] = {}
+    for task in tasks:
+        what = f"{task.event.name} of {task.tenant}"
+        if not task.key:
+            message = f"{what} has no fairness key on the shared queue {task.event.task_queue}"
+            yield task.finding("fairness/no-key", message, _REMEDY)
+            continue
+        holder = by_key.setdefault(task.key, task)
+        earlier = by_step.setdefault((task.tenant, task.event.name), task)
+        if _customer(holder.tenant, policy) != _customer(task.tenant, policy):
+            yield task.finding(
+                "fairness/shared-key",
+                f"{what} has the fairness key {task.key!r}, as {holder.tenant}'s tasks have",
+                "a key made from the tier or the region, and not from the tenant",
+                holder.at("also"),
+            )
+        elif earlier.key != task.key:
+            yield task.finding(
+                "fairness/many-keys",
+                f"{what} has the fairness keys {earlier.key!r} and {task.key!r}",
+                "a key for each case gives a busy tenant a share for each: use the tenant alone",
+                earlier.at("first"),
+            )
+
+
+def _customer(name: str, policy: Policy) -> str:
+    """The workspaces of one organisation may share its turn."""
+    tenant = policy.tenant(name)
+    return tenant.ancestors[-1].name if tenant and tenant.parent else name

@@ -1,0 +1,102 @@
+"""No window of time holds more of a tenant's calls than its rate limit."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from datetime import datetime, timedelta
+
+from tenantkit.checks.evidence import Evidence, require
+from tenantkit.checks.steps import at_call, at_case, in_seconds
+from tenantkit.model.policy import Policy, RateRules
+from tenantkit.model.trace import Call, CaseRecord, Trace
+from tenantkit.model.verdict import Finding, Verdict
+
+# A call starts a little after the platform has let it through, and how much later varies.
+_LATENESS = timedelta(seconds=10)
+RATE_REACHED = Evidence(
+    "rate limits reached",
+    "rate/never-reached",
+    "no tenant asked for more calls than its limit allows",
+    "`rate_limit.steps` are not the activities that run, or cases are slower than the limit",
+)
+
+
+def counted_calls(calls: Sequence[Call], rules: RateRules) -> list[Call]:
+    """The attempts that did their work. One that failed by itself may have been turned away."""
+    return [
+        call
+        for call in calls
+        if call.name in rules.steps
+        and (call.status == "completed" or any(value.role == "result" for value in call.values))
+    ]
+
+
+def check_rate_limits(trace: Trace, policy: Policy) -> Verdict:
+    """Slide a window over each tenant's calls."""
+    findings, reached, total, rules = [], 0, 0, policy.rate
+    for tenant in policy.tenants:
+        if rules is None or tenant.rate_limit is None:
+            continue
+        calls = counted_calls([call for call in trace.calls if call.tenant == tenant.name], rules)
+        peak = _busiest(calls, rules.per - min(_LATENESS, rules.per / 4))
+        total += len(calls)
+        is_refused = any("over-rate" in c.labels for c in trace.cases if c.tenant == tenant.name)
+        reached += is_refused or len(calls) > tenant.rate_limit < 2 * len(peak)
+        if len(peak) > (allowed := int(tenant.rate_limit * rules.burst)):
+            span = in_seconds(max(map(_end, peak)) - peak[0].started)
+            findings.append(
+                Finding(
+                    "rate/exceeded",
+                    f"{tenant.name} made {len(peak)} calls within {span}, against a limit of "
+                    f"{allowed} in {rules.per}",
+                    places=(at_call("first", peak[0]), at_call("over", peak[allowed])),
+                    likely="a retry or a parallel branch that takes no slot, or a window that "
+                    "continue-as-new forgets; for fixed windows, set `rate_limit.burst`",
+                    step=peak[allowed].name,
+                    tenant=tenant.name,
+                )
+            )
+    examined = {"limited calls": total, "rate limits reached": reached}
+    return require(Verdict("rate", tuple(findings), examined), RATE_REACHED)
+
+
+def check_unslowed(alone: Trace, trace: Trace, policy: Policy, *, tenant: str) -> Verdict:
+    """A tenant that is within its own limit is served as fast as it is alone."""
+    rules = policy.rate
+    assert rules is not None
+    case = next(case for case in trace.cases if case.tenant == tenant)
+    usual, taken = _time_taken(alone, alone.cases[0], rules), _time_taken(trace, case, rules)
+    findings = []
+    if "over-rate" in case.labels or taken > usual + rules.per / 2:
+        fate = "turned away" if "over-rate" in case.labels else f"{in_seconds(taken - usual)} late"
+        findings.append(
+            Finding(
+                "rate/shared-limit",
+                f"{tenant} is within its own limit, yet its case is {fate} when another tenant "
+                "is over its own",
+                places=(at_case(case),),
+                likely="the limiter's key, or its workflow's id, lacks the tenant",
+                tenant=tenant,
+            )
+        )
+    served = bool(counted_calls(trace.calls_of(case), rules))
+    return Verdict("rate", tuple(findings), {"bystanders": served})
+
+
+def _end(call: Call) -> datetime:
+    return call.ended or call.started
+
+
+def _busiest(calls: Sequence[Call], window: timedelta) -> list[Call]:
+    """Only calls that lie wholly within the window count, since an activity may wait its turn."""
+    calls = sorted(calls, key=lambda call: call.started)
+    windows = (
+        [call for call in calls[position:] if _end(call) < first.started + window]
+        for position, first in enumerate(calls)
+    )
+    return max(windows, key=len, default=[])
+
+
+def _time_taken(trace: Trace, case: CaseRecord, rules: RateRules) -> timedelta:
+    calls = counted_calls(trace.calls_of(case), rules)
+    return max((call.started for call in calls), default=case.started) - case.started

@@ -1,0 +1,105 @@
+"""The fairness suite."""
+
+from __future__ import annotations
+
+import itertools
+
+from tenantkit.checks.evidence import Evidence
+from tenantkit.checks.fairness import check_dispatch, check_fairness_keys
+from tenantkit.model.tenant import Tenant
+from tenantkit.model.trace import Call
+from tenantkit.suites.base import Suite, rule
+from tenantkit.suites.lab import Lab, NotChecked
+
+_NOISY_CASES = 24
+_QUIET_CASES = 2
+_SHARED = Evidence(
+    "tasks on shared queues",
+    "fairness/no-shared-queue",
+    "no two tenants' activities ran on one task queue",
+    "list two tenants that share a queue, such as two of one region",
+)
+_BACKLOG = Evidence(
+    "tasks in a backlog",
+    "fairness/no-backlog",
+    "one tenant's cases did not build a backlog ahead of another's task",
+    "a cap that the adapter does not take from the tenant, or cases that run one at a time",
+    least=10,
+)
+
+
+class FairnessSuite(Suite):
+    """One tenant's backlog on a shared task queue does not starve another's tasks."""
+
+    needs = ("tenants",)
+    _topic = "fairness"
+
+    @rule(sees=[_SHARED])
+    async def test_every_task_has_its_tenants_key(self, lab: Lab) -> None:
+        """Every tenant runs two cases, and one with a review if there are reviews.
+
+        A failure names an activity that the server cannot tell from another tenant's. Give it, or
+        its workflow, the tenant's id as its fairness key.
+        """
+        async with lab.scenario(check_fairness_keys) as kit:
+            for review, tenant in itertools.product((False, lab.can_review), lab.tenants):
+                await lab.run_case(kit, tenant, review=review)
+
+    @rule(sees=[_BACKLOG])
+    async def test_a_backlog_does_not_starve_another_tenant(self, lab: Lab) -> None:
+        """Each worker has one activity slot. One tenant's tasks pile up, and another's then join.
+
+        A failure means that the server took them in the order of their arrival. Give them
+        fairness keys, and on a cluster turn on `matching.enableFairness`.
+        """
+        if lab.skips_time:
+            raise NotChecked(
+                "the order of dispatch was not judged, since the time-skipping server ignores "
+                "fairness keys: use --tenantkit-server dev"
+            )
+        uses = {tenant: (await lab.baseline(tenant)).uses for tenant in lab.tenants}
+        # Only a case's first task on a queue can be made to wait while the slot is taken.
+        firsts = {
+            tenant: {_queue(c): c.name for c in reversed(calls) if c.kind == "activity"}
+            for tenant, calls in uses.items()
+        }
+        pairs = {
+            queue: (noisy, quiet)
+            for noisy, quiet in reversed(list(itertools.combinations(lab.tenants, 2)))
+            for queue in firsts[noisy]
+            if queue in firsts[quiet]
+        }
+        if not pairs:
+            lab.lacks(_SHARED.code, _SHARED.lack, _SHARED.likely)
+        for queue, (noisy, quiet) in pairs.items():
+            await _behind_a_backlog(lab, noisy, quiet, queue, firsts[noisy][queue])
+
+
+def _queue(call: Call) -> tuple[str, str]:
+    return call.namespace, call.task_queue
+
+
+async def _behind_a_backlog(
+    lab: Lab, noisy: Tenant, quiet: Tenant, queue: tuple[str, str], step: str
+) -> None:
+    roomy = {t.name: {"max_concurrent": _NOISY_CASES} for t in lab.tenants if t.max_concurrent}
+    async with lab.scenario(tenants=lab.changed(roomy), activity_slots=1) as kit:
+        hold = kit.stub(step).holds()
+        runs = [await kit.start(noisy) for _ in range(_NOISY_CASES)]
+        await kit.settle()
+        runs += [await kit.start(quiet) for _ in range(_QUIET_CASES)]
+        await kit.settle()
+        waiting = {
+            (run.run_id, task.activity_id)
+            for run in kit._scenario.state.runs.open()
+            for task in run.pending.activities.values()
+        } - {(call.run_id, call.step_id) for call in kit.calls()}
+        hold.remove()
+        await lab.complete_all(kit, runs)
+    calls = [c for c in kit.trace.calls if c.attempt == 1 and (c.run_id, c.step_id) in waiting]
+    backlog, others = (
+        [call for call in calls if call.tenant == tenant.name and _queue(call) == queue]
+        for tenant in (noisy, quiet)
+    )
+    if len(backlog) >= _BACKLOG.least and others:
+        lab.add(check_dispatch(backlog, others))

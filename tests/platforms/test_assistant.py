@@ -1,0 +1,58 @@
+"""The generic suites, on the assistant."""
+
+import tenantkit
+from tests.platforms.assistant.full_adapter import Platform
+
+PLATFORM = Platform()
+
+
+class TestIsolation(tenantkit.IsolationSuite):
+    adapter = PLATFORM
+
+
+class TestResidency(tenantkit.ResidencySuite):
+    adapter = PLATFORM
+
+
+class TestBudget(tenantkit.BudgetSuite):
+    adapter = PLATFORM
+    skip = {"test_the_counter_survives_continue_as_new": "the counter is in SQLite"}
+
+
+class TestReview(tenantkit.ReviewSuite):
+    adapter = PLATFORM
+    skip = {"pool_of": "it has no pools"}
+
+
+class TestConcurrency(tenantkit.ConcurrencySuite):
+    adapter = PLATFORM
+
+
+class TestMessage(tenantkit.MessageSuite):
+    adapter = PLATFORM
+
+
+class TestRateLimit(tenantkit.RateLimitSuite):
+    adapter = PLATFORM
+    skip = {"test_the_window_survives_continue_as_new": "the window is in SQLite"}
+
+
+class TestFairness(tenantkit.FairnessSuite):
+    adapter = PLATFORM
+
+
+class TestSuspension(tenantkit.SuspensionSuite):
+    adapter = PLATFORM
+
+
+class TestRecovery(tenantkit.RecoverySuite):
+    adapter = PLATFORM
+
+
+class TestChaos(tenantkit.ChaosSuite):
+    adapter = PLATFORM
+    runs = 3
+
+
+class TestExplorer(tenantkit.ExplorerSuite):
+    adapter = PLATFORM
