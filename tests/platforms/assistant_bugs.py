@@ -92,7 +92,7 @@ BUDGET = {
         {" + response.usage.output_tokens": ""},
     ),
     "nothing-is-reserved": bug(
-        "BudgetSuite.test_just_under_at_and_over_the_limit",
+        "BudgetSuite.test_running_out_at_each_paid_step",
         "budget/overspent",
         {"MOST_TOKENS = 200": "MOST_TOKENS = 1"},
     ),
