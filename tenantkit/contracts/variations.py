@@ -26,6 +26,9 @@ class _Absent:
     def __repr__(self) -> str:
         return "absent"
 
+    def __reduce__(self) -> str:
+        return "ABSENT"
+
 
 class Key(str):
     """A dict's key, which may differ from run to run, as a path or an id does. Its place won't."""

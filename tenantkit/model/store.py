@@ -45,6 +45,17 @@ def load_trace(path: str | Path) -> Trace:
         trace: Trace = from_plain(Trace, document)
     except (TypeError, ValueError, AttributeError) as error:
         raise UsageError(f"{path} is a damaged trace: {error}") from None
+    return with_arguments(trace)
+
+
+def without_arguments(trace: Trace) -> Trace:
+    """The trace with none of the platform's own objects in it."""
+    calls = (dataclasses.replace(call, args=(), result=None) for call in trace.calls)
+    return dataclasses.replace(trace, calls=tuple(calls))
+
+
+def with_arguments(trace: Trace) -> Trace:
+    """The trace with its calls' arguments and results rebuilt from their plain data."""
     return dataclasses.replace(trace, calls=tuple(map(_with_arguments, trace.calls)))
 
 

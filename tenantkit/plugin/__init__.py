@@ -12,13 +12,13 @@ import pytest
 from tenantkit import NOT_CHECKED
 
 if TYPE_CHECKING:
+    from tenantkit.plugin.failures import Ran
     from tenantkit.runtime.harness import Harness
-    from tenantkit.runtime.watching.watch import Watch
     from tenantkit.settings import Settings
 
 _SEED = pytest.StashKey[int]()
 _CONFIG = pytest.StashKey[dict[str, Any]]()
-SCENARIOS = pytest.StashKey[list["Harness | Watch"]]()
+SCENARIOS = pytest.StashKey[list["Ran"]]()
 """What a test has run: its harnesses, or the servers on which it was watched."""
 _COVERAGE_OPTIONS = ("coverage", "graph", "production", "fail-under", "save-graph")
 
@@ -65,6 +65,20 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         default=[],
         metavar="ARG",
         help="one more argument for `temporal server start-dev`, after an = sign; may be repeated",
+    )
+    add(
+        "--tenantkit-jobs",
+        type=int,
+        default=1,
+        metavar="N",
+        help="run each sweep's scenarios in N processes, which find 1 to N in TENANTKIT_JOB",
+    )
+    add("--tenantkit-shard", metavar="I/N", help="run only the Ith of N parts of the suites")
+    add(
+        "--tenantkit-time-budget",
+        type=float,
+        metavar="SECONDS",
+        help="stop each sweep after this time, and list the scenarios that it did not try",
     )
     add(
         "--tenantkit-traces",
@@ -116,6 +130,11 @@ def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line(
         "markers", "tenantkit_allow(*codes): findings that a watched test causes on purpose"
     )
+    jobs = config.getoption("--tenantkit-jobs")
+    if jobs < 1 or (jobs > 1 and config.getoption("numprocesses", None)):
+        raise pytest.UsageError(
+            "--tenantkit-jobs takes a number from 1 up, and not together with -n"
+        )
     if _may_watch(config):
         _watch(config)
 
@@ -168,6 +187,10 @@ def pytest_configure_node(node: Any) -> None:
 
 def pytest_collection_finish(session: pytest.Session) -> None:
     """Hook libraries before any fixture opens a database, or puts a mock over them."""
+    if "tenantkit.suites.base" in sys.modules or session.config.getoption("--tenantkit-shard"):
+        from tenantkit.plugin.sweeps import Sweeps
+
+        session.config.pluginmanager.register(Sweeps(session.config, session.config.stash[_SEED]))
     is_watched = "tenantkit.plugin.watch" in sys.modules
     if is_watched or any("tenant_harness" in getattr(i, "fixturenames", ()) for i in session.items):
         from tenantkit.model.errors import UsageError

@@ -12,7 +12,7 @@ import pytest
 
 from tenantkit.histories.store import safe_name, write_history
 from tenantkit.plugin import SCENARIOS
-from tenantkit.plugin.failures import Ran, trace_of
+from tenantkit.plugin.failures import Local, local, trace_of
 from tenantkit.runtime.workers.catch_all import is_catch_all
 
 INDEX = "test.txt"
@@ -24,13 +24,18 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     parser.addoption("--tenantkit-capture", type=Path, help="for tenantkit's own commands")
 
 
+def pytest_configure(config: pytest.Config) -> None:
+    """Only this process's scenarios can be saved."""
+    config.option.tenantkit_jobs = 1
+
+
 @pytest.hookimpl(wrapper=True, trylast=True)
 def pytest_runtest_makereport(
     item: pytest.Item, call: pytest.CallInfo[None]
 ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
     """Save before the main plugin lets go of the scenarios."""
     report = yield
-    sound = [one for one in item.stash.get(SCENARIOS, ()) if _is_sound(one)]
+    sound = [one for one in local(item.stash.get(SCENARIOS, ())) if _is_sound(one)]
     if call.when == "call" and report.passed and sound:
         folder = item.config.getoption("--tenantkit-capture") / folder_of(item.nodeid)
         histories = [history for one in sound for history in one.histories]
@@ -54,7 +59,7 @@ def folder_of(test: str) -> str:
     return f"{safe_name(test.rpartition('::')[2])}-{digest}"
 
 
-def _is_sound(scenario: Ran) -> bool:
+def _is_sound(scenario: Local) -> bool:
     """A run that was made to break is nothing that production would hold."""
     trace = trace_of(scenario)
     if trace is None or any(fault.kind == "malformed" for fault in trace.faults):
@@ -63,12 +68,12 @@ def _is_sound(scenario: Ran) -> bool:
     return not (checks & {"progress", "replay"} or scenario._scenario.state.alarm.problem)
 
 
-def _dropped_signals(scenario: Ran) -> set[str]:
+def _dropped_signals(scenario: Local) -> set[str]:
     runs = scenario._scenario.state.runs.by_id.values()
     return {name for run in runs if run.handlers for name in run.handlers.dropped}
 
 
-def sources_of(scenario: Ran) -> set[str]:
+def sources_of(scenario: Local) -> set[str]:
     """The files that its workers' workflows came from."""
     workers = (w for w in scenario._scenario.pool.workers.values() if not w.is_helper)
     flows = (flow for w in workers for flow in w.config["workflows"] if not is_catch_all(flow))

@@ -6,22 +6,42 @@ import asyncio
 import contextlib
 import hashlib
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import pytest
 
+from tenantkit.adapter import Adapter, policy_of
+from tenantkit.histories.history import History
 from tenantkit.histories.store import record_history, safe_name
 from tenantkit.model.errors import CheckFailed, UsageError
+from tenantkit.model.policy import Policy
 from tenantkit.model.store import save_trace
 from tenantkit.model.trace import Trace
+from tenantkit.model.verdict import Verdict
 from tenantkit.report.recap import format_recap
 from tenantkit.report.text import format_finding
 from tenantkit.runtime.harness import Harness
 from tenantkit.runtime.watching.watch import Watch
+from tenantkit.settings import Settings
 
-Ran = Harness | Watch
 _LOG_LINES = 20
+
+
+@dataclass(frozen=True)
+class Finished:
+    """A scenario that another process has run."""
+
+    adapter: Adapter
+    settings: Settings
+    trace: Trace
+    verdicts: Sequence[Verdict]
+    registered: set[str]
+    histories: Sequence[History]
+
+
+Local = Harness | Watch
+Ran = Local | Finished
 
 
 def report_outcome(
@@ -71,11 +91,21 @@ def _record(harnesses: Sequence[Ran], folder: Path) -> None:
                 record_history(history, folder)
 
 
+def local(scenarios: Sequence[Ran]) -> list[Local]:
+    """Those that this process ran."""
+    return [one for one in scenarios if not isinstance(one, Finished)]
+
+
 def trace_of(harness: Ran) -> Trace | None:
     """The harness's trace, if its scenario got far enough to have one."""
     with contextlib.suppress(UsageError):
         return harness.trace
     return None
+
+
+def policy_in(harness: Ran) -> Policy:
+    """The policy by which the scenario was judged."""
+    return policy_of(harness.adapter) if isinstance(harness, Finished) else harness._scenario.policy
 
 
 def _culprit(traces: Sequence[Trace], error: object) -> Trace:

@@ -13,7 +13,7 @@ from tenantkit.coverage.transitions import Route, route_of
 from tenantkit.model.errors import CheckFailed
 from tenantkit.model.store import from_plain, to_plain
 from tenantkit.model.verdict import Verdict
-from tenantkit.plugin.failures import Ran, trace_of
+from tenantkit.plugin.failures import Ran, policy_in, trace_of
 from tenantkit.report.section import Section, section_of
 
 _ERROR_LENGTH = 4000
@@ -61,10 +61,7 @@ def digest_of(
         said = f"{type(error).__name__}: {error}" if error and not raised else ""
         section = section_of(
             report.nodeid,
-            [
-                (trace, harness._scenario.policy.with_regions(trace.queues))
-                for harness, trace in ran
-            ],
+            [(trace, policy_in(harness).with_regions(trace.queues)) for harness, trace in ran],
             verdicts,
             outcome="not checked" if report.skipped else report.outcome,
             error=said[:_ERROR_LENGTH],

@@ -23,6 +23,7 @@ from tenantkit.histories.reader import read_histories
 from tenantkit.histories.result import HistoryResult
 from tenantkit.plugin import SCENARIOS, settings_for
 from tenantkit.plugin.capture import INDEX, folder_of, sources_of
+from tenantkit.plugin.failures import local
 from tenantkit.replay.gate import ReplayGate
 from tenantkit.replay.rules import DROPPED_SIGNAL, AcceptedDrift, ReplayRules
 from tenantkit.runtime.harness import Harness
@@ -58,7 +59,7 @@ def pytest_load_initial_conftests(early_config: pytest.Config, args: list[str]) 
 
 def pytest_configure(config: pytest.Config) -> None:
     """The tests' own outcomes do not matter here, so a failure must not stop them."""
-    config.option.maxfail = 0
+    config.option.maxfail, config.option.tenantkit_jobs = 0, 1
     config.pluginmanager.register(_Replayer(config.getoption("--tenantkit-plan")))
 
 
@@ -109,7 +110,8 @@ class _Replayer:
     ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
         report = yield
         if call.when == "call" or not report.passed:
-            ran = [one for one in item.stash.get(SCENARIOS, ()) if getattr(one, "_opened", True)]
+            here = local(item.stash.get(SCENARIOS, ()))
+            ran = [one for one in here if getattr(one, "_opened", True)]
             workers = [w for one in ran for w in options_of(one._scenario.pool.workers.values())]
             self._plan.sources |= {file for one in ran for file in sources_of(one)}
             self._plan.registered |= {name for one in ran for name in one.registered}

@@ -65,6 +65,7 @@ class Harness:
         checks: Sequence[str | Callable[[Trace, Policy], Verdict]] | None = None,
         nexus_endpoints: Mapping[str, str] | None = None,
         strict: bool = False,
+        restartable: bool = False,
         workflow_cache: int | None = None,
         activity_slots: int | None = None,
         max_attempts: int = 25,
@@ -79,7 +80,8 @@ class Harness:
             nexus_endpoints: The task queue that each Nexus endpoint leads to.
             checks: What judges the trace, in place of isolation, residency and replay.
             strict: Refuse any activity that has no stub.
-            workflow_cache: Overrides the workers' cache size. Stopping and crashing need 0.
+            restartable: Let workers be stopped and crashed, which makes them a little slower.
+            workflow_cache: Overrides the workers' cache size. With 0 they are restartable too.
             activity_slots: Overrides how many activities each worker runs at once.
             max_attempts: How often an activity may fail under a policy that never gives up.
             timeout: The real seconds that a wait may go without progress. Other limits follow.
@@ -98,6 +100,8 @@ class Harness:
             raise UsageError("an adapter brings its own workers and client: give it alone")
         else:
             validate(adapter)
+        if restartable and workflow_cache:
+            raise UsageError("restartable workers have no cache size: leave `workflow_cache` out")
         if isinstance(unpatched, str):
             raise UsageError(f"`unpatched` is a list of ids, such as [{unpatched!r}]")
         if start_time and (start_time.tzinfo is None or start_time < datetime.now(UTC)):
@@ -114,7 +118,8 @@ class Harness:
         self._start_time = start_time
         self._unpatched = unpatched
         self._max_attempts = max_attempts
-        self._workflow_cache = workflow_cache
+        self._keeps_workflows = restartable and workflow_cache is None
+        self._workflow_cache = 0 if restartable else workflow_cache
         self._activity_slots = activity_slots
         self._opened: Scenario | None = None
         self._stack = contextlib.AsyncExitStack()
@@ -133,6 +138,7 @@ class Harness:
             strict=self._strict,
             max_attempts=self._max_attempts,
             workflow_cache=self._workflow_cache,
+            keeps_workflows=self._keeps_workflows,
             activity_slots=self._activity_slots,
             unpatched=self._unpatched,
         )
@@ -449,6 +455,6 @@ class Harness:
     def _require_restartable(self) -> None:
         if self._workflow_cache != 0:
             raise UsageError(
-                "stopping or crashing workers needs tenant_harness(..., workflow_cache=0): "
+                "stopping or crashing workers needs tenant_harness(..., restartable=True): "
                 "the test server never hands a cached workflow to another worker"
             )

@@ -67,6 +67,7 @@ class Scenario:
         strict: bool = False,
         max_attempts: int = 25,
         workflow_cache: int | None = None,
+        keeps_workflows: bool = False,
         activity_slots: int | None = None,
         unpatched: Iterable[str] = (),
         server: Server | None = None,
@@ -95,6 +96,7 @@ class Scenario:
             strict=strict,
             max_attempts=max_attempts,
             workflow_cache=workflow_cache,
+            keeps_workflows=keeps_workflows,
             activity_slots=activity_slots,
         )
         self.watchdog = Watchdog(self.context)

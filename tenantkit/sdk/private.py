@@ -128,10 +128,38 @@ def start_in(activation: Activation) -> Any:
     return next((b for kind, b in variants(activation.jobs) if kind == "initialize_workflow"), None)
 
 
+def is_query(activation: Activation) -> bool:
+    """Whether it holds nothing but queries."""
+    return all(job.HasField("query_workflow") for job in activation.jobs)
+
+
 def is_live(activation: Activation) -> bool:
     """Whether it is part of a new workflow task: neither a replay nor just a query."""
-    is_query = all(job.HasField("query_workflow") for job in activation.jobs)
-    return not activation.is_replaying and not is_query
+    return not activation.is_replaying and not is_query(activation)
+
+
+def is_for_lack_of_room(eviction: RemoveFromCache) -> bool:
+    """Whether nothing went wrong, as after each workflow task when the cache is off."""
+    return eviction.reason == RemoveFromCache.CACHE_FULL
+
+
+def work_in(activation: Activation) -> bytes:
+    """What it gives a workflow to do, in a form that is equal when it is replayed."""
+    work = Activation(timestamp=activation.timestamp, jobs=activation.jobs)
+    for job in work.jobs:
+        if job.HasField("do_update"):
+            job.do_update.run_validator = False
+    return work.SerializeToString(deterministic=True)
+
+
+def replays_differently(activation: Activation, completion: Completion) -> bool:
+    """Whether a replay of its history would give the workflow other activations."""
+    return completion.HasField("failed") or any(
+        kind == "schedule_local_activity"
+        or (kind == "set_patch_marker" and not activation.is_replaying)
+        or (kind == "update_response" and body.HasField("rejected"))
+        for kind, body in variants(completion.successful.commands)
+    )
 
 
 def task_rank(task: asyncio.Task[Any]) -> int:

@@ -57,7 +57,7 @@ async def approve_and_amend(lab: Lab, content: Content) -> None:
             await run.decide(True, request=request)
         await kit.settle()
         await lab.complete(kit, run)
-    async with lab.scenario(judge, when="amended just after its approval", workflow_cache=0) as kit:
+    async with lab.scenario(judge, when="amended just after its approval", restartable=True) as kit:
         run = await _open(lab, kit)
         await kit.stop_workers()
         deciding = await lab.sending(kit, run.decide(True))

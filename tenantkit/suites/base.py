@@ -15,7 +15,7 @@ import pytest
 from temporalio.service import RPCError
 
 from tenantkit import NOT_CHECKED
-from tenantkit.adapter import Adapter
+from tenantkit.adapter import Adapter, StepRef
 from tenantkit.checks.evidence import Evidence
 from tenantkit.model.errors import CheckFailed, NeedsTimeSkipping, UsageError, did_you_mean
 from tenantkit.model.tenant import Tenant
@@ -25,17 +25,24 @@ from tenantkit.report.text import format_verdict
 from tenantkit.runtime.adapters.validation import validate
 from tenantkit.runtime.exit_checks import Check, raise_unless_held
 from tenantkit.runtime.harness import Harness
+from tenantkit.sdk.definitions import step_name
 from tenantkit.settings import Settings, observes
 from tenantkit.suites.conclusion import ANY_TOPIC, Survey, conclude
 from tenantkit.suites.defects import KnownDefect, covers, describe, problems_of
 from tenantkit.suites.lab import Lab, NotChecked, RuleEnded
 from tenantkit.suites.needs import NEEDS, unmet
 from tenantkit.suites.spelling import misspelt_settings
+from tenantkit.suites.sweep import Outcome, Unit, gaps_of, run_unit
+from tenantkit.suites.sweep_plan import SweepPlan
 
 __tracebackhide__ = True
 
 VERDICTS = pytest.StashKey[list[Verdict]]()
 """Where a rule's test leaves its verdicts for the report."""
+PLAN = pytest.StashKey[SweepPlan]()
+"""Where the plugin leaves the command line's plan for a rule."""
+SERVE = pytest.StashKey[Callable[[Callable[[Unit], Outcome]], None]]()
+"""In a job's process: what a rule's test does in place of its rule, given how to run a unit."""
 _found: dict[tuple[type, str, Settings], list[Finding]] = {}
 
 RuleBody = Callable[[Any, Lab], Awaitable[None]]
@@ -126,9 +133,16 @@ class Suite:
             if error.argname != "adapter":
                 raise
 
-    def _lab(self, make: Callable[..., Harness], settings: Settings) -> Lab:
+    def _lab(
+        self, make: Callable[..., Harness], settings: Settings, plan: SweepPlan | None = None
+    ) -> Lab:
         make = functools.partial(make, max_attempts=self.max_attempts)
-        return Lab(self.adapter, make, settings, self.extra_checks)
+        lab = Lab(self.adapter, make, settings, self.extra_checks)
+        lab.plan = dataclasses.replace(plan or lab.plan, leave_out=self._left_out())
+        return lab
+
+    def _left_out(self) -> set[str]:
+        return set()
 
     def _survey(self) -> Survey | None:
         """What to run before a predicate of the suite's topic is called wrong."""
@@ -158,7 +172,7 @@ class Suite:
         await self._apply(rule, lab)
         for options in others:
             own = lab.fresh(options)
-            own.stops_early = lab.stops_early
+            own.stops_early, own.plan = lab.stops_early, lab.plan
             try:
                 await self._apply(rule, own)
             finally:
@@ -174,7 +188,9 @@ class Suite:
                 raise
             if not lab.is_violated:
                 await self._confirm_clean_run(lab)
-        await conclude(lab, self._topic, self._survey())
+        lab.plan.gaps = gaps_of(lab)
+        lab.add(*(Verdict(self._topic, notes=(gap,)) for gap in lab.plan.gaps))
+        await conclude(lab, self._topic, None if lab.plan.is_partial else self._survey())
 
     def _defects(self, settings: Settings) -> list[KnownDefect]:
         return [defect for defect in self.known_defects if defect.server in (None, settings.server)]
@@ -193,13 +209,20 @@ class Suite:
         if missing:
             leave_unchecked(f"skipped: {excuse}")
             pytest.skip(str(excuse))
-        lab, unreachable = self._lab(make, settings), None
+        lab, unreachable = self._lab(make, settings, item.stash.get(PLAN, None)), None
+        if serve := item.stash.get(SERVE, None):
+            serve(lambda unit: asyncio.run(run_unit(lab, unit)))
+            return
+        if not isinstance(self, SweepSuite) and not lab.plan.owns(item.nodeid):
+            pytest.skip("it belongs to another shard")
         try:
             if why := self._run(name, lab):
                 leave_unchecked(why)
                 pytest.skip(why)
         except NeedsTimeSkipping as error:
             unreachable = error  # What was found before it still counts.
+        for gap in lab.plan.gaps:
+            leave_unchecked(gap)
         verdicts = item.stash[VERDICTS] = lab.verdicts
         item.add_report_section(
             "call", "tenantkit verdicts", "\n".join(map(format_verdict, verdicts))
@@ -249,6 +272,8 @@ class Suite:
         gone = self._defects(settings)
         if not gone:
             pytest.skip(f"no defect is declared for the {settings.server} server")
+        if (plan := request.node.stash.get(PLAN, None)) and plan.is_partial:
+            pytest.skip("a shard or a time budget may not reach a known defect")
         # Rules that have run in this process need not run again.
         for name in sorted(self.rule_names(), key=lambda n: self._key(n, settings) not in _found):
             may_show = any(defect.rule in (None, name) for defect in gone)
@@ -330,6 +355,22 @@ class Suite:
         for defect in self.known_defects:
             yield from problems_of(defect, self.rule_names(), tenants)
         yield from misspelt_settings(type(self))
+
+
+class SweepSuite(Suite):
+    """A suite whose rules each run many independent scenarios."""
+
+    leave_out: Sequence[StepRef] = ()
+    """Activities or workflows that get no fault and are not varied, such as those that only log."""
+
+    def _left_out(self) -> set[str]:
+        return {str(step_name(step)) for step in self.leave_out}
+
+    def _own_problems(self) -> Iterator[str]:
+        yield from super()._own_problems()
+        steps = self.leave_out
+        if not isinstance(steps, list | tuple | set) or None in map(step_name, steps):
+            yield "`leave_out` must list activities or workflows, or their names"
 
 
 def _is_fixture(attribute: object) -> bool:

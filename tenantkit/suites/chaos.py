@@ -8,14 +8,16 @@ import itertools
 import random
 from collections.abc import Sequence
 from datetime import timedelta
+from functools import partial
 
 from tenantkit.model.fault import ActivityFaultKind, Fault
 from tenantkit.model.verdict import Finding, Verdict
-from tenantkit.suites.base import Suite, rule
+from tenantkit.suites.base import SweepSuite, rule
 from tenantkit.suites.conclusion import FAULTS, Survey
-from tenantkit.suites.lab import Lab, RuleEnded
+from tenantkit.suites.lab import Lab
 from tenantkit.suites.recovery import fail_at_each_step, faults_at_each_use
-from tenantkit.suites.trial import COMPARED, as_code, cache_for, trial
+from tenantkit.suites.sweep import Outcome, Unit, gather, outcomes, run_unit
+from tenantkit.suites.trial import COMPARED, as_code, crashes_workers, trial
 
 # Repeats make the cheap faults, and those with the worst record, the likeliest.
 _COMMON: Sequence[ActivityFaultKind] = ("fail", "lose-ack")
@@ -30,7 +32,7 @@ _KINDS: Sequence[ActivityFaultKind] = (
 _MOST_SHRINKING_RUNS = 60
 
 
-class ChaosSuite(Suite):
+class ChaosSuite(SweepSuite):
     """Seeded combinations of faults, over all the adapter's tenants at once."""
 
     needs = ("effects",)
@@ -51,24 +53,26 @@ class ChaosSuite(Suite):
         A failure comes with the fewest faults that still cause it. Paste that line into a test
         to work on it; the same --tenantkit-seed gives the same plans.
         """
-        for number in range(self.runs):
-            plan = await self._plan(lab, number)
-            outcome = await _try(lab, plan)
-            # Until a plan has shrunk to one step, a defect that names a step cannot be told apart.
-            if codes := {finding.code for finding in self._new_violations(outcome)}:
-                smallest = await _shrink(lab, plan, codes)
-                final = await _try(lab, smallest)
-                outcome = final if _violations(final) else outcome
-                note = f"plan {number + 1} shrank from {len(plan)} faults to {len(smallest)}"
-                lab.add(Verdict("recovery", notes=(note,)))
-            lab.absorb(outcome)
-            lab.add(Verdict("recovery", examined={"plans": 1}))
-            if self._new_violations(outcome):
-                return
+        plans = {f"plan {n + 1}": await self._plan(lab, n) for n in range(self.runs)}
+        units = [Unit(name, partial(_run, plan)) for name, plan in plans.items()]
+        async with contextlib.aclosing(outcomes(lab, units)) as each:
+            async for unit, outcome in each:
+                # Until a plan has shrunk to one step, a defect that names a step cannot be told.
+                if codes := {finding.code for finding in self._new_violations(lab, outcome)}:
+                    plan = plans[unit.name]
+                    smallest = await _shrink(lab, plan, codes)
+                    final = await _try(lab, smallest)
+                    outcome = final if _violations(final) else outcome
+                    note = f"{unit.name} shrank from {len(plan)} faults to {len(smallest)}"
+                    lab.add(Verdict("recovery", notes=(note,)))
+                await gather(lab, outcome)
+                lab.add(Verdict("recovery", examined={"plans": 1}))
+                if self._new_violations(lab, outcome):
+                    return
 
-    def _new_violations(self, lab: Lab) -> list[Finding]:
+    def _new_violations(self, lab: Lab, outcome: Outcome) -> list[Finding]:
         rule = "test_combinations_of_faults"
-        return [f for f in _violations(lab) if not self._is_known(f, rule, lab.settings)]
+        return [f for f in _violations(outcome) if not self._is_known(f, rule, lab.settings)]
 
     async def _plan(self, lab: Lab, number: int) -> list[Fault]:
         chance = random.Random(f"{lab.settings.seed}/chaos/{number}")
@@ -77,6 +81,7 @@ class ChaosSuite(Suite):
             baseline = await lab.baseline(tenant)
             # Sorted, since parallel steps begin in either order.
             spots = sorted(faults_at_each_use(baseline, "fail", tenant), key=repr)
+            spots = [spot for spot in spots if spot.step not in lab.plan.leave_out]
             for spot in chance.sample(spots, min(self.steps_per_tenant, len(spots))):
                 is_retried = spot.step in baseline.retried_steps
                 for attempt in range(1, 1 + (chance.choice((1, 2, 2)) if is_retried else 1)):
@@ -87,26 +92,24 @@ class ChaosSuite(Suite):
         return plan
 
 
-async def _try(lab: Lab, plan: Sequence[Fault]) -> Lab:
-    """Run one plan in a lab of its own, so that attempts at shrinking leave no findings behind."""
-    own = lab.fresh()
-    own.baselines = lab.baselines
-    cache = cache_for(plan, await lab.baseline(lab.tenants[0]))
-    with contextlib.suppress(RuleEnded):
-        async with trial(
-            own, lab.tenants, when=as_code(plan), faults=plan, workflow_cache=cache
-        ) as kit:
-            if cache is None:
-                await own.complete_all(kit, [await kit.start(tenant) for tenant in lab.tenants])
-            else:
-                # A crash also hits whatever else is running, which no seed could pin down.
-                for tenant in lab.tenants:
-                    await own.run_case(kit, tenant)
-    return own
+async def _run(plan: Sequence[Fault], lab: Lab) -> None:
+    crashes = crashes_workers(plan, await lab.baseline(lab.tenants[0]))
+    async with trial(lab, lab.tenants, when=as_code(plan), faults=plan, restartable=crashes) as kit:
+        if not crashes:
+            await lab.complete_all(kit, [await kit.start(tenant) for tenant in lab.tenants])
+            return
+        # A crash also hits whatever else is running, which no seed could pin down.
+        for tenant in lab.tenants:
+            await lab.run_case(kit, tenant)
 
 
-def _violations(lab: Lab) -> list[Finding]:
-    return [f for v in lab.verdicts for f in v.findings if f.severity == "violation"]
+async def _try(lab: Lab, plan: Sequence[Fault]) -> Outcome:
+    """An attempt at shrinking, which leaves no findings behind."""
+    return await run_unit(lab, Unit("", partial(_run, plan), options=lab.options))
+
+
+def _violations(outcome: Outcome) -> list[Finding]:
+    return [f for v in outcome.verdicts for f in v.findings if f.severity == "violation"]
 
 
 async def _shrink(lab: Lab, plan: list[Fault], codes: set[str]) -> list[Fault]:

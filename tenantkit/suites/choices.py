@@ -103,13 +103,17 @@ class Frontier:
         """The paths not yet run, of one sort."""
         return [entry[-1] for entry in sorted(self._queue) if entry[0] == spare]
 
-    def pop(self) -> Path | None:
-        """The next path to run."""
-        if not self._queue or (self._queue[0][0] and not self._spare_left):
-            return None
-        is_spare, *_, path = heapq.heappop(self._queue)
-        self._spare_left -= is_spare
-        return path
+    def pop(self, most: int) -> list[Path]:
+        """The next paths to run. They are of one rank, so that none could come between them."""
+        paths: list[Path] = []
+        rank = self._queue[0][:3] if self._queue else None
+        while self._queue and self._queue[0][:3] == rank and len(paths) < most:
+            if self._queue[0][0] and not self._spare_left:
+                break
+            is_spare, *_, path = heapq.heappop(self._queue)
+            self._spare_left -= is_spare
+            paths.append(path)
+        return paths
 
     def extend(self, path: Path, forks: Sequence[Fork]) -> None:
         """Queue what could have gone otherwise on a path, from its last choice on."""

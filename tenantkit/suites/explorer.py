@@ -2,31 +2,29 @@
 
 from __future__ import annotations
 
-import copy
-import itertools
+import contextlib
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from tenantkit.checks.evidence import Evidence
-from tenantkit.checks.steps import at_call, at_case, ending, severity_of_ending
-from tenantkit.model.errors import NeedsTimeSkipping, TenantkitError
-from tenantkit.model.tenant import Tenant
-from tenantkit.model.trace import Trace
+from tenantkit.model.errors import NeedsTimeSkipping
 from tenantkit.model.verdict import Finding, Verdict
-from tenantkit.runtime.harness import Harness
-from tenantkit.suites.base import Suite, rule
-from tenantkit.suites.choices import Choice, Fork, Frontier, Path
+from tenantkit.suites.base import SweepSuite, rule
+from tenantkit.suites.choices import Choice, Frontier, Path
 from tenantkit.suites.lab import Lab, RuleEnded
-from tenantkit.suites.walk import Steering, Walk
+from tenantkit.suites.paths import Taken, take_path
+from tenantkit.suites.sweep import Unit, gather, outcomes
 
 __tracebackhide__ = True
 
 _PATHS_LISTED = 10
-_CRASHES = ("AttributeError", "IndexError", "KeyError", "NameError", "TypeError")
+# Paths run in waves of one size, so that the number of processes changes no verdict.
+_WAVE = 8
 _STEPS = Evidence("activities", "explorer/nothing-to-vary", "no path ran an activity")
 
 
-class ExplorerSuite(Suite):
+class ExplorerSuite(SweepSuite):
     """Takes the branches that nobody wrote a test for."""
 
     _topic = "explorer"
@@ -71,11 +69,6 @@ class _Exploration:
     def __init__(self, suite: ExplorerSuite, lab: Lab) -> None:
         self._suite = suite
         self._lab = lab
-        self._steering = Steering()
-        # A copy that gathers into the same verdicts and traces.
-        self._steered = copy.copy(lab)
-        self._steered.adapter = self._steering.installed_in(lab.adapter)
-        self._steered.stops_early = False  # `keep_going` decides that.
         cases = list(suite.cases)
         if lab.can_review and lab.case_options(review=True) not in cases:
             cases.append(lab.case_options(review=True))
@@ -86,16 +79,15 @@ class _Exploration:
         self._registered: set[str] = set()
         self._reached: set[str] = set()
         self._ground: set[object] = set()
-        self._waiting_for_good: list[Path] = []
+        self._waiting_forever: list[Path] = []
         self._unreachable: NeedsTimeSkipping | None = None
 
     async def run(self) -> None:
         while self._paths < self._suite.max_paths and not self._should_stop():
-            path = self._frontier.pop()
-            if path is None:
+            paths = self._frontier.pop(min(_WAVE, self._suite.max_paths - self._paths))
+            if not paths:
                 break
-            self._frontier.extend(path, await self._take(path))
-            self._paths += 1
+            await self._take(paths)
         self._lab.add(self._verdict())
         if self._unreachable is not None:
             raise self._unreachable
@@ -109,86 +101,40 @@ class _Exploration:
     def _all_held(self) -> bool:
         return all(verdict.status == "held" for verdict in self._lab.verdicts)
 
-    async def _take(self, path: Path) -> list[Fork]:
-        lab, when = self._steered, f"on the path: {path}"
-        checks = ["isolation"] + ["residency"] * any(tenant.region for tenant in lab.tenants)
-        self._steering.follow(path)
-        walks: list[Walk] = []
-        try:
-            async with lab.scenario(*checks, when=when) as kit:
-                self._registered |= kit.registered
-                for tenant in self._tenants():
-                    walks.append(Walk(lab, kit, path, tenant))
-                    # A case that never ends may hold what the next one would wait for.
-                    if not await walks[-1].go() or not self._is_new_ground(path, kit):
-                        break
-        except NeedsTimeSkipping as error:
-            self._unreachable = error
-            return []
-        except RuleEnded:
-            if not walks or not kit.trace.cases:
-                raise
-        except TenantkitError:
-            raise
-        except Exception as error:
-            if not path.choices:
-                raise
-            lab.add(Verdict("explorer", (_adapter_error(error),)), when=when)
-            return []
-        else:
-            lab.add(Verdict("explorer", tuple(self._findings(path, kit, walks[0]))), when=when)
-        self._reached |= {f"activity {call.name}" for call in kit.trace.calls}
-        if not path.choices and kit.trace.cases[0].status != "completed":
-            return []  # Every path from here would only repeat the finding.
-        forks = walks[0].forks(kit.trace)
-        met = {(fork.step, fork.nth) for fork in forks}
-        missed = [choice for choice in path.choices if (choice.step, choice.nth) not in met]
-        if missed and not lab.is_violated:
-            lab.add(Verdict("explorer", (_unrepeatable(missed[0]),)), when=when)
-            return []
-        return forks
+    async def _take(self, paths: Sequence[Path]) -> None:
+        lab, ground = self._lab, frozenset(self._ground)
+        units = [
+            Unit(
+                str(path),
+                partial(take_path, path, ground),
+                step=path.choices[-1].step if path.choices else None,
+                is_sharded=len(path.choices) == 1,
+            )
+            for path in paths
+        ]
+        path_of = {id(unit): path for unit, path in zip(units, paths, strict=True)}
+        async with contextlib.aclosing(outcomes(lab, units)) as each:
+            async for unit, outcome in each:
+                await gather(lab, outcome)
+                if outcome.ends_rule:
+                    raise RuleEnded
+                self._learn(path_of[id(unit)], outcome.result)
+                if self._should_stop():
+                    return
 
-    def _tenants(self) -> list[Tenant]:
-        """Two, of different regions if possible, so that a leak or a fixed region shows."""
-        first, *others = self._lab.tenants
-        others.sort(key=lambda tenant: tenant.region == first.region)
-        return [first, *others[:1]]
-
-    def _is_new_ground(self, path: Path, kit: Harness) -> bool:
-        """Whether the path is worth a second tenant: after a failure, only for a new step."""
-        steps = [call.name for call in kit.calls()]
-        ground = {*steps, *(() if path.fails_a_step else itertools.pairwise(steps))}
-        is_new = not ground <= self._ground
-        self._ground |= ground
-        return is_new
-
-    def _findings(self, path: Path, kit: Harness, walk: Walk) -> Iterator[Finding]:
-        for case in kit.trace.cases:
-            if case.status == "running" and walk.is_silent:
-                self._waiting_for_good.append(path)
-            elif case.status != "completed" and not path.choices:
-                yield Finding(
-                    "suite/no-clean-run",
-                    f"an undisturbed case must complete, and this one is {ending(case)}",
-                    severity="inconclusive",
-                    places=(at_case(case),),
-                    likely="correct the adapter's start(), or add finish() for a case that waits",
-                )
-            elif case.status == "running":
-                yield Finding(
-                    "explorer/never-ends",
-                    f"{case.tenant}'s case never ends: no timer or step is left to wake it",
-                    severity=severity_of_ending(case),
-                    step=path.choices[-1].step,
-                    tenant=case.tenant,
-                    places=(at_case(case),),
-                    likely="a wait that nothing on this path satisfies; if it awaits a person, "
-                    "describe that in the adapter's `reviews` or finish()",
-                )
-        yield from _crashes(kit.trace)
+    def _learn(self, path: Path, taken: Taken) -> None:
+        self._paths += 1
+        self._ground |= taken.ground
+        self._registered |= taken.registered
+        self._reached |= taken.reached
+        self._waiting_forever += [path] * taken.waits_forever
+        self._unreachable = taken.unreachable or self._unreachable
+        self._frontier.extend(path, taken.forks)
 
     def _verdict(self) -> Verdict:
         frontier, findings, notes = self._frontier, [], []
+        plan = self._lab.plan
+        is_whole = not (self._unreachable or plan.elsewhere or plan.untried)
         left, spare = frontier.waiting(spare=False), frontier.waiting(spare=True)
         if self._should_stop():
             notes.append(
@@ -204,7 +150,7 @@ class _Exploration:
                     detail="\n".join(map(str, left[:_PATHS_LISTED])),
                 )
             )
-        elif self._paths == len(self._roots) and self._all_held() and not self._unreachable:
+        elif self._paths == len(self._roots) and self._all_held() and is_whole:
             findings.append(
                 Finding(
                     "explorer/nothing-to-vary",
@@ -219,42 +165,9 @@ class _Exploration:
                 f"such as: {spare[0]}"
             )
         unreached = sorted(n for n in self._registered - self._reached if n.startswith("activity "))
-        if unreached and not self._should_stop():
+        if unreached and not self._should_stop() and not plan.is_partial:
             notes.append(f"no path reached {', '.join(unreached)}")
-        notes += [f"waits for good when {path}" for path in self._waiting_for_good[:_PATHS_LISTED]]
+        notes += [f"waits forever when {path}" for path in self._waiting_forever[:_PATHS_LISTED]]
         examined = {"paths": self._paths, "activities": len(self._reached)}
         examined["ruled out"] = frontier.ruled_out
         return Verdict("explorer", tuple(findings), examined, tuple(notes))
-
-
-def _crashes(trace: Trace) -> Iterator[Finding]:
-    """Under a bounded retry policy, a bug in an activity looks like any other failed step."""
-    for call in {(call.run_id, call.step_id): call for call in trace.calls}.values():
-        if call.error and call.error.partition(":")[0] in _CRASHES:
-            yield Finding(
-                "explorer/step-crashed",
-                f"{call.name} cannot cope with what it is given: {call.error}",
-                places=(at_call("found", call),),
-                likely="a field or key that nothing on this path wrote",
-                step=call.name,
-                tenant=call.tenant,
-            )
-
-
-def _unrepeatable(choice: Choice) -> Finding:
-    return Finding(
-        "explorer/not-repeatable",
-        f"the case did not come to {choice.step} again, so this was never tried: {choice}",
-        severity="inconclusive",
-        likely="a result that depends on chance or on an earlier scenario: stub it in the "
-        "adapter, or reset it in world()",
-    )
-
-
-def _adapter_error(error: Exception) -> Finding:
-    return Finding(
-        "explorer/adapter-error",
-        f"the adapter cannot cope with this path: {type(error).__name__}: {error}",
-        severity="inconclusive",
-        likely="finish(), outcome() or effects() expects the usual result",
-    )

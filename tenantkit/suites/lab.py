@@ -22,6 +22,7 @@ from tenantkit.settings import Settings
 from tenantkit.suites.baseline import Baseline, baseline_of, why_unclean
 from tenantkit.suites.driving import CaseDriver
 from tenantkit.suites.needs import unmet
+from tenantkit.suites.sweep_plan import SweepPlan
 
 __tracebackhide__ = True
 
@@ -72,6 +73,9 @@ class Lab(CaseDriver):
         self.topics: set[str] = set()
         """The checks whose declarations it has relied on."""
         self.stops_early = False
+        self.counts_baselines = True
+        """Whether the verdicts of the clean runs that it uses become its own."""
+        self.plan = SweepPlan()
         self._make = make
         self._extra_checks = extra_checks
         self._parts: list[Verdict] = []
@@ -238,7 +242,7 @@ class Lab(CaseDriver):
             if baseline is None:
                 self.absorb(own)
                 raise RuleEnded
-            self.add(*own.verdicts)
+            self.add(*(own.verdicts if self.counts_baselines else ()))
             self.baselines[tenant.name, review] = baseline
         return self.baselines[tenant.name, review]
 

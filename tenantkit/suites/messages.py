@@ -89,7 +89,7 @@ class MessageSuite(Suite):
         """
         for step in await self._steps_of_a_turn(lab):
             for fault in (Fault("crash-before", step), Fault("crash-after", step)):
-                async with self._conversation(lab, as_code([fault]), workflow_cache=0) as talk:
+                async with self._conversation(lab, as_code([fault]), restartable=True) as talk:
                     talk.kit.inject(fault)
                     await _burst(talk, 2)
 

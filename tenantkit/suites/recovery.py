@@ -5,27 +5,30 @@ from __future__ import annotations
 import contextlib
 from collections import Counter
 from collections.abc import AsyncIterator, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from temporalio.service import RPCError
 
 from tenantkit.adapter import provides
 from tenantkit.checks.review import REVIEWS
-from tenantkit.model.fault import ActivityFaultKind, Fault
+from tenantkit.model.fault import ActivityFaultKind, Fault, TaskFaultKind
 from tenantkit.model.tenant import Tenant
-from tenantkit.model.trace import Trace
 from tenantkit.runtime.adapters.calling import answer_or_refusal
 from tenantkit.runtime.harness import Harness
-from tenantkit.suites.base import Suite, rule
+from tenantkit.suites.base import SweepSuite, rule
 from tenantkit.suites.baseline import Baseline
 from tenantkit.suites.conclusion import FAULTS, Survey
 from tenantkit.suites.lab import Lab
-from tenantkit.suites.trial import COMPARED, as_code, cache_for, trial
+from tenantkit.suites.sweep import Outcome, Unit, sweep
+from tenantkit.suites.trial import COMPARED, as_code, crashes_workers, trial
 
 _WARM = 1000
+_AROUND_A_TASK: Sequence[TaskFaultKind] = ("crash-before-task", "crash-after-task")
 
 
-class RecoverySuite(Suite):
+class RecoverySuite(SweepSuite):
     """A clean run is the oracle, and gives the boundaries at which faults are placed.
 
     In every run a second tenant's case goes on alongside, and must not be changed.
@@ -83,14 +86,13 @@ class RecoverySuite(Suite):
         for run in trace.runs_of(trace.cases[0]):
             count = sum(event.kind == "WorkflowTaskCompleted" for event in run.events)
             tasks[run.workflow_type] = max(tasks[run.workflow_type], count)
-        for name, count in tasks.items():
-            for nth in range(1, count + 1):
-                await _with_faults(
-                    lab, [Fault("crash-before-task", name, tenant=victim.name, nth=nth)]
-                )
-                await _with_faults(
-                    lab, [Fault("crash-after-task", name, tenant=victim.name, nth=nth)]
-                )
+        faults = (
+            Fault(kind, name, tenant=victim.name, nth=nth)
+            for name, count in tasks.items()
+            for nth in range(1, count + 1)
+            for kind in _AROUND_A_TASK
+        )
+        await sweep(lab, [_unit([fault]) for fault in faults])
 
     @rule("effects", sees=[COMPARED, FAULTS])
     async def test_each_step_failing_for_good_is_compensated(self, lab: Lab) -> None:
@@ -98,16 +100,15 @@ class RecoverySuite(Suite):
 
         Exactly the reversible effects that happened must be undone, once each.
         """
-        interrupted: set[str] = set()
-        async for fault, review in _boundaries(lab, "fail-for-good"):
-            trace = await _with_faults(lab, [fault], review=review, losing=True)
+        crashes: dict[str, Unit] = {}
+        for outcome in await _sweep(lab, "fail-for-good", losing=True):
+            [fault], review = outcome.result
             usual = (await lab.baseline(lab.tenants[0], review=review)).steps
-            for call in trace.calls_of(trace.cases[0]):
-                undid_something = any(effect.undoes for effect in trace.effects)
-                if undid_something and call.name not in {*usual, *interrupted}:
-                    interrupted.add(call.name)
-                    crash = Fault("crash-after", call.name, tenant=fault.tenant)
-                    await _with_faults(lab, [fault, crash], review=review, losing=True)
+            for name in _clean_up_in(outcome, usual):
+                crash = Fault("crash-after", name, tenant=fault.tenant)
+                unit = _unit([fault, crash], review=review, losing=True)
+                crashes.setdefault(name, replace(unit, step=name, is_sharded=False))
+        await sweep(lab, list(crashes.values()))
 
     @rule("effects", sees=[COMPARED])
     async def test_cancellation_at_each_step_is_compensated(self, lab: Lab) -> None:
@@ -117,18 +118,25 @@ class RecoverySuite(Suite):
         """
         victim = lab.tenants[0]
         steps = (await lab.baseline(victim)).steps
-        interrupted: set[str] = set()
-        for step in steps:
-            trace = await _cancelled_at(lab, step)
-            if any(effect.undoes for effect in trace.effects):
-                cleaning = {call.name for call in trace.calls_of(trace.cases[0])} - {*steps}
-                for name in sorted(cleaning - interrupted):
-                    await _cancelled_at(lab, step, Fault("crash-after", name, tenant=victim.name))
-                interrupted |= cleaning
-        if provides(self.adapter, "finish"):
-            await _cancelled_while_waiting(lab, review=False)
-        if lab.can_review:
-            await _cancelled_while_waiting(lab, review=True)
+        units = [
+            Unit(f"cancelled after {step}", partial(_cancelled_at, step, ()), step=step)
+            for step in steps
+        ]
+        waits = {"finish()": provides(self.adapter, "finish"), "its review": lab.can_review}
+        units += (
+            Unit(f"cancelled while it waits for {what}", partial(_cancelled_while_waiting, what))
+            for what, has_it in waits.items()
+            if has_it
+        )
+        crashes: dict[str, Unit] = {}
+        for outcome in await sweep(lab, units):
+            for name in _clean_up_in(outcome, steps) if (step := outcome.result) else ():
+                work = partial(
+                    _cancelled_at, step, [Fault("crash-after", name, tenant=victim.name)]
+                )
+                unit = Unit(f"cancelled after {step}, and a crash after {name}", work, step=name)
+                crashes.setdefault(name, replace(unit, is_sharded=False))
+        await sweep(lab, list(crashes.values()))
 
     @rule("reviews", "decide", sees=[COMPARED, FAULTS])
     async def test_a_crash_during_the_human_wait(self, lab: Lab) -> None:
@@ -136,18 +144,7 @@ class RecoverySuite(Suite):
 
         A failure means that the wait, or the gate behind it, depends on a worker's memory.
         """
-        victim, *others = _tenants(lab)
-        when = "a crash while the review is open"
-        async with trial(
-            lab, [victim, *others], when=when, reviewed=[victim], workflow_cache=0
-        ) as kit:
-            runs = [await kit.start(victim, **lab.case_options(review=True))]
-            if not await runs[0].reaches_review():
-                lab.lacks(REVIEWS.code, REVIEWS.lack, REVIEWS.likely)
-            await kit.crash(resume_with=2)
-            await kit.settle()
-            for run in runs + [await kit.start(tenant) for tenant in others]:
-                await lab.complete(kit, run)
+        await sweep(lab, [Unit("a crash during the review", _crash_during_the_review)])
 
     @rule(sees=[COMPARED])
     async def test_the_same_request_twice(self, lab: Lab) -> None:
@@ -156,17 +153,7 @@ class RecoverySuite(Suite):
         A failure means that the workflow id, or an idempotency key, is not made from the
         business key.
         """
-        victim, *others = _tenants(lab)
-        step = (await lab.baseline(victim)).steps[0]
-        async with trial(lab, [victim, *others], when="the same request twice") as kit:
-            hold = kit.stub(step, tenant=victim).holds()
-            runs = [await kit.start(tenant) for tenant in (victim, *others)]
-            again = await answer_or_refusal(kit.start(victim, runs[0].case.key))
-            if not isinstance(again, Exception):
-                runs.append(again)
-            hold.remove()
-            for run in runs:
-                await lab.complete(kit, run)
+        await sweep(lab, [Unit("the same request twice", _same_request_twice)])
 
     @rule(sees=[COMPARED])
     async def test_the_workflow_cache_changes_nothing(self, lab: Lab) -> None:
@@ -174,10 +161,8 @@ class RecoverySuite(Suite):
 
         A failure means that workflow code has a side effect, or state outside its history.
         """
-        for size in (0, 1, _WARM):
-            when = f"a workflow cache of {size}"
-            async with trial(lab, lab.tenants, when=when, workflow_cache=size) as kit:
-                await _run_together(lab, kit, lab.tenants)
+        sizes = (0, 1, _WARM)
+        await sweep(lab, [Unit(f"a cache of {size}", partial(_with_cache, size)) for size in sizes])
 
 
 def _tenants(lab: Lab) -> list[Tenant]:
@@ -212,18 +197,30 @@ def faults_at_each_use(
 async def fail_at_each_step(lab: Lab) -> None:
     """Bring about every way in which a case can end badly."""
     for kind in ("fail-for-good", "crash-after"):
-        async for fault, review in _boundaries(lab, kind):
-            await _with_faults(lab, [fault], review=review, losing=True)
+        await _sweep(lab, kind, losing=True)
 
 
-async def _sweep(lab: Lab, kind: ActivityFaultKind) -> None:
-    async for fault, review in _boundaries(lab, kind):
-        await _with_faults(lab, [fault], review=review)
+async def _sweep(lab: Lab, kind: ActivityFaultKind, *, losing: bool = False) -> list[Outcome]:
+    boundaries = _boundaries(lab, kind)
+    return await sweep(lab, [_unit([f], review=r, losing=losing) async for f, r in boundaries])
+
+
+def _unit(faults: Sequence[Fault], *, review: bool = False, losing: bool = False) -> Unit:
+    name = " and ".join(f"{f.kind} {f.step}" + f" #{f.nth}" * (f.nth != 1) for f in faults)
+    return Unit(name, partial(_with_faults, faults, review, losing), step=str(faults[0].step))
+
+
+def _clean_up_in(outcome: Outcome, usual: Sequence[str]) -> list[str]:
+    """The steps that a clean run lacks, if the case undid something."""
+    trace = outcome.scenarios[-1].trace
+    if not any(effect.undoes for effect in trace.effects):
+        return []
+    return sorted({call.name for call in trace.calls_of(trace.cases[0])} - {*usual})
 
 
 async def _with_faults(
-    lab: Lab, faults: Sequence[Fault], *, review: bool = False, losing: bool = False
-) -> Trace:
+    faults: Sequence[Fault], review: bool, losing: bool, lab: Lab
+) -> tuple[Sequence[Fault], bool]:
     tenants = _tenants(lab)
     victim = tenants[:1]
     baseline = await lab.baseline(tenants[0], review=review)
@@ -235,10 +232,10 @@ async def _with_faults(
         step=str(faults[0].step),
         reviewed=victim if review else (),
         losing=victim if losing else (),
-        workflow_cache=cache_for(faults, baseline),
+        restartable=crashes_workers(faults, baseline),
     ) as kit:
         await _run_together(lab, kit, tenants, review=review)
-    return kit.trace
+    return faults, review
 
 
 async def _run_together(
@@ -249,10 +246,10 @@ async def _run_together(
     await lab.complete_all(kit, runs)
 
 
-async def _cancelled_at(lab: Lab, step: str, *faults: Fault) -> Trace:
+async def _cancelled_at(step: str, faults: Sequence[Fault], lab: Lab) -> str:
     victim, *others = _tenants(lab)
     when = f"cancelled just after {step}" + (f", with {as_code(faults)}" if faults else "")
-    options: dict[str, Any] = {"workflow_cache": 0} if faults else {}
+    options: dict[str, Any] = {"restartable": bool(faults)}
     async with trial(
         lab, [victim, *others], when=when, faults=faults, step=step, losing=[victim], **options
     ) as kit:
@@ -264,12 +261,12 @@ async def _cancelled_at(lab: Lab, step: str, *faults: Fault) -> Trace:
         hold.remove()
         await lab.complete_all(kit, alongside)
         await run.ends()
-    return kit.trace
+    return step
 
 
-async def _cancelled_while_waiting(lab: Lab, *, review: bool) -> None:
+async def _cancelled_while_waiting(what: str, lab: Lab) -> None:
     victim, *others = _tenants(lab)
-    when = f"cancelled while it waits for {'its review' if review else 'finish()'}"
+    when, review = f"cancelled while it waits for {what}", what == "its review"
     reviewed = [victim] if review else []
     async with trial(lab, [victim, *others], when=when, reviewed=reviewed, losing=[victim]) as kit:
         run = await kit.start(victim, **lab.case_options(review=review))
@@ -278,3 +275,36 @@ async def _cancelled_while_waiting(lab: Lab, *, review: bool) -> None:
             await run.cancel()
         await run.ends()
         await lab.complete_all(kit, [await kit.start(tenant) for tenant in others])
+
+
+async def _crash_during_the_review(lab: Lab) -> None:
+    victim, *others = _tenants(lab)
+    when = "a crash while the review is open"
+    async with trial(lab, [victim, *others], when=when, reviewed=[victim], restartable=True) as kit:
+        runs = [await kit.start(victim, **lab.case_options(review=True))]
+        if not await runs[0].reaches_review():
+            lab.lacks(REVIEWS.code, REVIEWS.lack, REVIEWS.likely)
+        await kit.crash(resume_with=2)
+        await kit.settle()
+        for run in runs + [await kit.start(tenant) for tenant in others]:
+            await lab.complete(kit, run)
+
+
+async def _same_request_twice(lab: Lab) -> None:
+    victim, *others = _tenants(lab)
+    step = (await lab.baseline(victim)).steps[0]
+    async with trial(lab, [victim, *others], when="the same request twice") as kit:
+        hold = kit.stub(step, tenant=victim).holds()
+        runs = [await kit.start(tenant) for tenant in (victim, *others)]
+        again = await answer_or_refusal(kit.start(victim, runs[0].case.key))
+        if not isinstance(again, Exception):
+            runs.append(again)
+        hold.remove()
+        for run in runs:
+            await lab.complete(kit, run)
+
+
+async def _with_cache(size: int, lab: Lab) -> None:
+    when = f"a workflow cache of {size}"
+    async with trial(lab, lab.tenants, when=when, workflow_cache=size) as kit:
+        await _run_together(lab, kit, lab.tenants)

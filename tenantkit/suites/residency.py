@@ -146,7 +146,7 @@ class ResidencySuite(Suite):
             used = dict.fromkeys(call.task_queue for call in baseline.uses)
             queues = [q for q in used if not lab.policy.is_anywhere(q)]
             outages = [{"task_queue": queue} for queue in queues] + [{"region": tenant.region}]
-            async with lab.scenario("residency", workflow_cache=0) as kit:
+            async with lab.scenario("residency", restartable=True) as kit:
                 for outage in outages:
                     # Some platforms need a worker in order to start a case at all.
                     hold = kit.stub(baseline.steps[0], tenant=tenant).holds()

@@ -147,7 +147,7 @@ class ReviewSuite(Suite):
 
         A failure means that the handler overwrites the decision. Keep the first.
         """
-        async with lab.scenario("review", workflow_cache=0) as kit:
+        async with lab.scenario("review", restartable=True) as kit:
             run = await _open(lab, kit)
             await kit.stop_workers()
             await _deny_then_approve(lab, kit, run, kit.start_workers)
@@ -195,7 +195,7 @@ class ReviewSuite(Suite):
         """
         deadline = self._limit
         margin = 2 * tolerance(deadline)
-        async with lab.scenario("review", workflow_cache=0) as kit:
+        async with lab.scenario("review", restartable=True) as kit:
             for before, after in (
                 (deadline - margin, 2 * margin),
                 (deadline + margin, timedelta(0)),

@@ -100,14 +100,12 @@ async def _judge(lab: Lab, trace: Trace, tenant: Tenant, *, review: bool, lost: 
     return verdict
 
 
-def cache_for(faults: Sequence[Fault], baseline: Baseline) -> int | None:
-    """Workers can be crashed only with the cache off, which is slower."""
+def crashes_workers(faults: Sequence[Fault], baseline: Baseline) -> bool:
+    """Only a crash can lose a local activity's acknowledgement."""
     local = {call.name for call in baseline.uses if call.kind == "local-activity"}
-    # Only a crash can lose a local activity's acknowledgement.
-    crashes = (
+    return any(
         f.kind.startswith("crash") or (f.kind == "lose-ack" and f.step in local) for f in faults
     )
-    return 0 if any(crashes) else None
 
 
 def as_code(faults: Sequence[Fault]) -> str:

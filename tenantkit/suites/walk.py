@@ -37,8 +37,8 @@ _PAST_THE_DEADLINE = timedelta(seconds=1)
 class Steering(client.Interceptor, worker.Interceptor):
     """Changes results once the real activities have run, so that their effects still happen."""
 
-    def __init__(self) -> None:
-        self._choices: list[Choice] = []
+    def __init__(self, path: Path) -> None:
+        self._choices = [choice for choice in path.choices if choice.kind == "result"]
         self._uses: dict[tuple[str | None, str], list[tuple[str | None, str]]] = {}
 
     def installed_in(self, adapter: Adapter) -> Adapter:
@@ -52,11 +52,6 @@ class Steering(client.Interceptor, worker.Interceptor):
             )
         steered.client_options = options
         return steered
-
-    def follow(self, path: Path) -> None:
-        """Make this path's changes from now on."""
-        self._choices = [choice for choice in path.choices if choice.kind == "result"]
-        self._uses.clear()
 
     def choices_here(self) -> list[Choice]:
         """The changes for the activity that is running. Each tenant counts its own uses."""

@@ -17,7 +17,7 @@ SLOW = Step(timeout=10 * flows.HOUR)
 
 @pytest.fixture
 def harness(tenant_harness):
-    return tenant_harness(**EVERYTHING, workflow_cache=0)
+    return tenant_harness(**EVERYTHING, restartable=True)
 
 
 def attempts(kit):
@@ -316,14 +316,14 @@ async def test_a_fault_that_never_fired_fails_the_test(harness):
 
 async def test_a_fault_that_cannot_work_is_refused(tenant_harness):
     async with tenant_harness(**EVERYTHING) as kit:
-        with pytest.raises(UsageError, match="workflow_cache=0"):
+        with pytest.raises(UsageError, match="restartable=True"):
             kit.inject(Fault("crash-after", greet))
-        with pytest.raises(UsageError, match="workflow_cache=0"):
+        with pytest.raises(UsageError, match="restartable=True"):
             await kit.crash()
         with pytest.raises(UsageError, match="Did you mean 'greet'"):
             kit.inject(Fault("fail", "gret"))
         kit.inject(Fault("delay-task", delay=HOUR))
-        with pytest.raises(UsageError, match="workflow_cache=0"):
+        with pytest.raises(UsageError, match="restartable=True"):
             await result_of(kit, RunStep, Step())
 
 

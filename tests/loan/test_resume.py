@@ -36,7 +36,7 @@ class Restartable(LoanPlatform):
 @pytest.fixture
 def crashable(tenant_harness):
     """With no workflow cache, new workers can take a run over at any moment."""
-    return lambda platform: tenant_harness(platform, workflow_cache=0)
+    return lambda platform: tenant_harness(platform, restartable=True)
 
 
 def rows(kit, loan):

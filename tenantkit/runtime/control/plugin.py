@@ -10,6 +10,7 @@ from datetime import timedelta
 from typing import Any
 
 from temporalio.client import ClientConfig, OutboundInterceptor
+from temporalio.converter import WithSerializationContext
 from temporalio.service import ConnectConfig, ServiceClient
 from temporalio.worker import (
     ActivityInboundInterceptor,
@@ -22,9 +23,10 @@ from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner
 
 from tenantkit.runtime.control.activity import ActivityControl
 from tenantkit.runtime.control.client import ClientControl, with_last_result
+from tenantkit.runtime.control.kept import Kept, KeptInstance
 from tenantkit.runtime.control.workflow import ControlledInstance
-from tenantkit.runtime.observers.plugin import ObservingPlugin
-from tenantkit.runtime.observers.runners import Create
+from tenantkit.runtime.observers.plugin import ObservingPlugin, connection_of
+from tenantkit.runtime.observers.runners import Create, wrapped
 from tenantkit.runtime.state.runs import LiveRun
 from tenantkit.runtime.workers.catch_all import any_activity, any_workflow
 from tenantkit.runtime.workers.context import ScenarioContext
@@ -95,7 +97,12 @@ class HarnessPlugin(ObservingPlugin):
             config["workflows"] = [*workflows, any_workflow(versioned=worker.version is not None)]
         if context.workflow_cache is not None:
             config["max_cached_workflows"] = working_cache_size(context.workflow_cache)
-        return super().configure_worker(config)
+        config = super().configure_worker(config)
+        # The SDK asks an instance for its pending steps, to tell such a codec whose a payload is.
+        codec = connection_of(config["client"])["data_converter"].payload_codec
+        if context.keeps_workflows and not isinstance(codec, WithSerializationContext):
+            _keep_workflows(config)
+        return config
 
     async def run_worker(self, worker: Worker, next: Callable[[Worker], Awaitable[None]]) -> None:
         pool = self._context.pool
@@ -110,6 +117,16 @@ class HarnessPlugin(ObservingPlugin):
             await super().run_worker(worker, next)
         finally:
             pool.note_stopped(known)
+
+
+def _keep_workflows(config: WorkerConfig) -> None:
+    kept: dict[str, Kept] = {}
+
+    def keep(details: WorkflowInstanceDetails, create: Create) -> Any:
+        return KeptInstance(details.info.run_id, functools.partial(create, details), kept)
+
+    for key in ("workflow_runner", "unsandboxed_workflow_runner"):
+        config[key] = wrapped(config[key], keep)
 
 
 def _with_test_tools(runner: WorkflowRunner) -> WorkflowRunner:

@@ -254,7 +254,7 @@ class ControlledInstance:
                 return False
             # A completion that comes after the timeout is refused, just as if it never came.
             if context.workflow_cache != 0:
-                why = "outlasts the task's timeout, which needs workflow_cache=0"
+                why = "outlasts the task's timeout, which needs restartable=True"
                 self._state.alarm.fail(UsageError(f"{fault!r} {why}"))
                 return False
         recorded = functools.partial(context.server.task_recorded, run, self._state.limits.grace)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, cast
 
 from temporalio.worker import WorkflowInstance, WorkflowInstanceDetails, WorkflowRunner
@@ -17,6 +17,9 @@ _validated: set[tuple[type, frozenset[str]]] = set()
 
 def wrapped(runner: WorkflowRunner, wrap: Wrap) -> WorkflowRunner:
     """A runner that makes each instance through `wrap`."""
+    if isinstance(runner, _WrappedSandbox):
+        inner = runner.wrap
+        return replace(runner, wrap=lambda det, create: wrap(det, lambda d: inner(d, create)))
     if type(runner) is SandboxedWorkflowRunner:
         return _WrappedSandbox(runner.restrictions, runner.runner_class, wrap=wrap)
     return _WrappedRunner(runner, wrap)
@@ -26,7 +29,7 @@ def unwrapped(runner: WorkflowRunner) -> WorkflowRunner:
     """The user's runner, with what later plugins changed."""
     if isinstance(runner, _WrappedSandbox):
         return SandboxedWorkflowRunner(runner.restrictions, runner.runner_class)
-    return runner.inner if isinstance(runner, _WrappedRunner) else runner
+    return unwrapped(runner.inner) if isinstance(runner, _WrappedRunner) else runner
 
 
 @dataclass(frozen=True)

@@ -33,6 +33,7 @@ class ScenarioContext:
     strict: bool
     max_attempts: int
     workflow_cache: int | None
+    keeps_workflows: bool
     activity_slots: int | None
     hops: Hops = field(default_factory=Hops)
     failures: Counter[tuple[str, str]] = field(default_factory=Counter)
