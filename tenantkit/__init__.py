@@ -40,6 +40,7 @@ if TYPE_CHECKING:
     from tenantkit.model.tenant import Tenant
     from tenantkit.model.trace import Call, Effect, Trace
     from tenantkit.model.verdict import Finding, Place, Verdict
+    from tenantkit.report.otel import send_spans
     from tenantkit.runtime.handle import CaseHandle
     from tenantkit.runtime.harness import Harness
     from tenantkit.runtime.workers.stubs import Stub
@@ -119,6 +120,7 @@ __all__ = [
     "policy_of",
     "rule",
     "save_trace",
+    "send_spans",
 ]
 
 NOT_CHECKED = "tenantkit-not-checked"
@@ -155,6 +157,7 @@ _HOMES = {
     "model.tenant": ("Tenant",),
     "model.trace": ("Call", "Effect", "Trace"),
     "model.verdict": ("Finding", "Place", "Verdict"),
+    "report.otel": ("send_spans",),
     "runtime.handle": ("CaseHandle",),
     "runtime.harness": ("Harness",),
     "settings": ("ServerLimits", "Settings"),

@@ -69,7 +69,9 @@ def place(label: str, run: Run, event: Event | None, what: str) -> Place:
 
 
 class Owners:
-    """Finds a run's tenant: the one it was started for, its start's id, or its origin's."""
+    """Finds a run's tenant: the one it was started for, then the id in its start event, then
+    its parent's or predecessor's.
+    """
 
     def __init__(self, trace: Trace, policy: Policy) -> None:
         self._policy = policy
@@ -90,6 +92,12 @@ class Owners:
             self._known[id(run)] = None  # A malformed export may name itself as its origin.
             self._known[id(run)] = self._find(run)
         return self._known[id(run)]
+
+    def name_of(self, run: Run) -> str:
+        """The name under which a report files the run."""
+        tenant = self.of(run)
+        name = tenant.name if tenant else run.tenant
+        return name or ("shared" if self.is_shared(run) else "no tenant")
 
     def unknown(self, family: str, run: Run) -> Finding:
         """The finding for a run that is neither shared nor any known tenant's."""

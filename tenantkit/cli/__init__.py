@@ -14,7 +14,18 @@ import click
 from tenantkit.model.errors import TenantkitError
 from tenantkit.report.text import printable
 
-_COMMANDS = ("audit", "demo", "doctor", "fetch", "init", "replay", "show", "upgrade-check")
+_COMMANDS = (
+    "audit",
+    "demo",
+    "doctor",
+    "explain",
+    "fetch",
+    "init",
+    "replay",
+    "show",
+    "spans",
+    "upgrade-check",
+)
 _CANNOT_WRITE = (errno.ENOSPC, errno.EPIPE, errno.EFBIG, errno.EIO)
 
 

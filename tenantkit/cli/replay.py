@@ -70,6 +70,12 @@ def judging_options(command: _Command) -> _Command:
 )
 @click.option("--jobs", type=click.IntRange(min=1), help="Processes. Default: one a core.")
 @click.option("--shard", metavar="I/N", help="Replay only the Ith of N parts.")
+@click.option(
+    "--per-path",
+    type=click.IntRange(min=1),
+    metavar="N",
+    help="Replay only N of the histories that took each path, and count the rest.",
+)
 def replay(**options: Any) -> None:
     """Replay exported histories against today's code, to find nondeterminism and drift.
 
@@ -86,6 +92,7 @@ def replay(**options: Any) -> None:
         rules_from(settings),
         jobs=settings.get("jobs"),
         shard=(int(shard[1]), int(shard[2])),
+        per_path=settings.get("per-path"),
         on_skip=output.skipped,
     )
     with contextlib.closing(results):

@@ -49,7 +49,7 @@ def read_source(
     source: Source, wanted: Callable[[int], bool] = lambda index: True
 ) -> Iterator[tuple[int, History | Unreadable]]:
     """The wanted histories of one file, each with its index there."""
-    for index, entry in enumerate(_entries(source)):
+    for index, entry in enumerate(entries_of(source)):
         if not wanted(index):
             continue
         if isinstance(entry, ReadError):
@@ -58,7 +58,8 @@ def read_source(
             yield index, _history(entry, source.name, index)
 
 
-def _entries(source: Source) -> Iterator[Entry | ReadError]:
+def entries_of(source: Source) -> Iterator[Entry | ReadError]:
+    """Each history of a file with its events still unparsed, or why it cannot be read."""
     try:
         data = source.read()
         _refuse_archive(data)

@@ -31,8 +31,16 @@ def save_trace(trace: Trace, path: str | Path) -> None:
 def load_trace(path: str | Path) -> Trace:
     """Open a trace that any version of tenantkit up to this one saved."""
     try:
-        document = json.loads(Path(path).read_bytes())
-    except (OSError, ValueError) as error:
+        return trace_from(Path(path).read_bytes(), str(path))
+    except OSError as error:
+        raise UsageError(f"{path} cannot be read as a trace: {error}") from None
+
+
+def trace_from(text: str | bytes, path: str) -> Trace:
+    """The trace that a file holds."""
+    try:
+        document = json.loads(text)
+    except ValueError as error:
         raise UsageError(f"{path} cannot be read as a trace: {error}") from None
     if not isinstance(document, dict) or document.get("format") != FORMAT:
         raise UsageError(f"{path} is not a tenantkit trace")

@@ -21,6 +21,7 @@ from tenantkit.model.errors import UsageError
 from tenantkit.model.verdict import Finding
 from tenantkit.replay.process import Share, serve
 from tenantkit.replay.rules import ReplayRules
+from tenantkit.replay.sampling import Skipped, left_out
 
 # A file this large may hold many histories, so its histories are shared out, not the file.
 _SPLIT_BYTES = 128 * 1024
@@ -37,6 +38,7 @@ def replay_histories(
     *,
     jobs: int | None = None,
     shard: tuple[int, int] = (1, 1),
+    per_path: int | None = None,
     on_skip: Callable[[str], None] | None = None,
 ) -> Generator[HistoryResult, None, None]:
     """Replay every history under the paths in worker processes, and yield one result for each.
@@ -44,19 +46,29 @@ def replay_histories(
     `worker` holds keyword arguments for the SDK's `Replayer`. Workflows, the converter,
     interceptors, plugins and the runner may be given as `MODULE:NAME`, and must be unless they
     can be pickled. `shard=(2, 5)` takes the second of five parts that cover each history once.
+    `per_path=3` replays three of the histories that have the same events, and marks the rest.
     """
     if not 1 <= shard[0] <= shard[1]:
         raise UsageError(f"shard {shard[0]}/{shard[1]} must be I/N with I from 1 to N")
     if jobs is not None and jobs < 1:
         raise UsageError(f"jobs must be at least 1, not {jobs}")
-    sources = find_sources(paths, on_skip)
+    if per_path is not None and per_path < 1:
+        raise UsageError(f"per_path must be at least 1, not {per_path}")
+    sources, jobs = find_sources(paths, on_skip), jobs or _cores()
     if not sources:
         raise UsageError("no histories to replay: give a file or a folder")
-    pool = _Pool(sources, dict(worker), rules or ReplayRules(), jobs or _cores())
+    skipped = left_out(sources, per_path, jobs, _context()) if per_path else {}
+    pool = _Pool(sources, dict(worker), rules or ReplayRules(), jobs)
     try:
-        yield from pool.run(shard)
+        yield from pool.run(shard, skipped)
     finally:
         pool.close()
+
+
+def _context() -> Any:
+    """Forking saves importing the SDK again, but is safe only while there is one thread."""
+    alone = sys.platform == "linux" and len(os.listdir("/proc/self/task")) == 1
+    return multiprocessing.get_context("fork" if alone else "spawn")
 
 
 def _cores() -> int:
@@ -91,12 +103,21 @@ class _Pool:
         self._waiting: deque[Share] = deque()
         self._files: dict[int, _File] = {}
 
-    def run(self, shard: tuple[int, int]) -> Iterator[HistoryResult]:
+    def run(
+        self, shard: tuple[int, int], skipped: Mapping[int, Skipped]
+    ) -> Iterator[HistoryResult]:
         planned = 0
         for number in range(len(self._sources)):
             while planned < min(number + _WINDOW, len(self._sources)):
                 shares = self._shares_of(planned, shard)
-                self._files[planned] = _File(len(shares))
+                results = []
+                if file := skipped.get(planned):
+                    results = [
+                        r for r in file.results.items() if any(s.covers(r[0]) for s in shares)
+                    ]
+                    shares = [replace(s, left_out=frozenset(file.results)) for s in shares]
+                    shares *= not file.is_whole
+                self._files[planned] = _File(len(shares), results)
                 self._waiting += shares
                 planned += 1
             while self._files[number].unfinished:
@@ -140,9 +161,7 @@ class _Pool:
                 worker.pipe.send(worker.shares[-1])
 
     def _start(self) -> _Worker:
-        # Forking saves importing the SDK again, but is safe only while there is one thread.
-        alone = sys.platform == "linux" and len(os.listdir("/proc/self/task")) == 1
-        context: Any = multiprocessing.get_context("fork" if alone else "spawn")
+        context = _context()
         ours, theirs = context.Pipe()
         from_main = threading.current_thread() is threading.main_thread()
         arguments = theirs, self._sources, self._worker, self._rules, from_main

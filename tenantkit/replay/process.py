@@ -38,10 +38,12 @@ class Share:
     file: int
     first: int = 0
     stride: int = 1
+    left_out: frozenset[int] = frozenset()
 
     def covers(self, index: int) -> bool:
         """Whether the history with this index in the file belongs to the share."""
-        return index >= self.first and (index - self.first) % self.stride == 0
+        is_in_step = index >= self.first and (index - self.first) % self.stride == 0
+        return is_in_step and index not in self.left_out
 
 
 def serve(

@@ -24,7 +24,7 @@ _FAILED = (EventType.EVENT_TYPE_WORKFLOW_TASK_FAILED, EventType.EVENT_TYPE_WORKF
 
 def why_set_aside(history: History, rules: ReplayRules) -> tuple[str, str, str] | None:
     """The code, the reason and the remedy, if today's code has nothing to agree with."""
-    version = _pinned_version(history.events)
+    version = pinned_version(history.events)
     if version is not None and not fnmatchcase(version, rules.worker_version or "\0"):
         return (
             "pinned",
@@ -92,7 +92,7 @@ def _following(event: HistoryEvent, kind: EventType.ValueType) -> HistoryEvent:
     return HistoryEvent(event_id=event.event_id + 1, event_time=event.event_time, event_type=kind)
 
 
-def _pinned_version(events: Sequence[HistoryEvent]) -> str | None:
+def pinned_version(events: Sequence[HistoryEvent]) -> str | None:
     """An operator's override comes before what the workflow's own code declares."""
     declared: str | None = None
     override: Any = None

@@ -41,7 +41,9 @@ class Happening:
     subject: str = ""
     """How a finding names it, where the label is shorter."""
     attempts: int = 1
+    step_id: str = ""
     failed: bool = False
+    completed: bool = False
     stubbed: bool = False
     events: list[int] = field(default_factory=list)
     facts: list[str] = field(default_factory=list)
@@ -131,6 +133,8 @@ def _begin(run: Run, event: Event) -> Happening | None:
         namespace=event.namespace or run.namespace,
         task_queue=event.task_queue if kind == "step" else "",
         failed=label in ("failed", "terminated", "timed-out") and kind == "edge",
+        completed=event.local and all(value.role != "failure" for value in event.values),
+        step_id=event.step_id,
         events=[event.id],
         facts=[f"to {event.workflow_id}"] if event.workflow_id else [],
         values=list(event.values),
@@ -144,6 +148,7 @@ def _continue(happening: Happening, event: Event) -> None:
     if event.kind in ENDINGS or event.kind.startswith("Timer"):
         happening.ended = event.time
         happening.failed = event.kind.endswith(("Failed", "TimedOut", "Terminated"))
+        happening.completed = event.kind.endswith("Completed")
         happening.facts.append(event.kind)
 
 

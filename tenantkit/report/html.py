@@ -21,6 +21,7 @@ from tenantkit.report.coverage_text import gaps, headline
 from tenantkit.report.data_flows import added_up
 from tenantkit.report.graph_drawing import drawings_of
 from tenantkit.report.section import LinkedFinding, Section
+from tenantkit.report.step_figures import totals
 from tenantkit.report.text import printable
 from tenantkit.report.timeline import MAX_RUNS
 
@@ -32,7 +33,7 @@ _REGION_COLOURS = 6
 def write_report(
     path: str | Path, sections: Iterable[Section], *, title: str, coverage: Coverage | None = None
 ) -> None:
-    """Write the report: findings, data flows, timelines and the transition graph."""
+    """Write the report: findings, data flows, timelines, steps' figures and the transition graph."""
     ordered = _within_bounds(sorted(sections, key=lambda s: (_OUTCOMES.index(s.outcome), s.name)))
     by_code: dict[str, list[tuple[int, Section, LinkedFinding]]] = {}
     for number, section in enumerate(ordered):
@@ -41,6 +42,7 @@ def write_report(
     lanes = [lane for section in ordered for t in section.timelines for lane in t.lanes]
     regions = {mark.region for lane in lanes for row in lane.rows for mark in row.marks}
     regions |= {lane.region for lane in lanes}
+    steps = totals(row for section in ordered for row in section.steps)
     script = _asset("report.js")
     environment = Environment(
         autoescape=True, undefined=StrictUndefined, finalize=_shown, trim_blocks=True
@@ -54,6 +56,9 @@ def write_report(
         outcomes=Counter(section.outcome for section in ordered),
         by_code=by_code,
         flows=added_up(flow for section in ordered for flow in section.flows),
+        steps=steps,
+        by_step=totals(steps, over="tenant"),
+        by_tenant=totals(steps, over="step"),
         colours={name: n % _REGION_COLOURS for n, name in enumerate(sorted(regions - {""}))},
         headline=headline(coverage) if coverage else "",
         gaps=list(gaps(coverage)) if coverage else [],

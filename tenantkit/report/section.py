@@ -9,6 +9,7 @@ from tenantkit.model.policy import Policy
 from tenantkit.model.trace import Trace
 from tenantkit.model.verdict import Finding, Place, Verdict
 from tenantkit.report.data_flows import DataFlow, data_flows_of
+from tenantkit.report.step_figures import StepFigures, step_figures_of
 from tenantkit.report.text import describe_examined, format_verdict
 from tenantkit.report.timeline import Timeline, run_at, timeline_of
 
@@ -36,6 +37,7 @@ class Section:
     verdicts: tuple[str, ...] = ()
     timelines: tuple[Timeline, ...] = ()
     flows: tuple[DataFlow, ...] = ()
+    steps: tuple[StepFigures, ...] = ()
     error: str = ""
     """A failure that is no finding, such as the test's own assertion."""
     rerun: str = ""
@@ -102,6 +104,7 @@ def section_of(
         ),
         timelines=tuple(timelines),
         flows=tuple(data_flows_of(scenarios)),
+        steps=tuple(step_figures_of(scenarios)),
         error=error,
         rerun=rerun,
         scenarios=len(scenarios),

@@ -29,7 +29,6 @@ _MAX_MARKS = 200
 _ROOMY_RUNS = 40
 _MAX_LEVELS = 16
 _PERCENT_PER_LETTER = 0.62
-_SHARED, _NOBODY = "shared", "no tenant"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -110,8 +109,7 @@ def timeline_of(
     lanes: dict[tuple[bool, str, str], list[Row]] = {}
     for run in sorted(runs, key=lambda run: run.events[0].time):
         tenant = owners.of(run)
-        name = tenant.name if tenant else run.tenant
-        key = (not name, name or (_SHARED if owners.is_shared(run) else _NOBODY))
+        key = (not (tenant or run.tenant), owners.name_of(run))
         values = show_values and (not layout.dense or id(run) in pinned)
         row = layout.row(run, pinned.get(id(run), {}), values)
         lanes.setdefault((*key, (tenant and tenant.region) or ""), []).append(row)

@@ -13,6 +13,7 @@ import click
 from tenantkit import plugin
 from tenantkit.cli import main
 from tenantkit.model import history, outside, trace
+from tenantkit.report.codes import codes
 
 ROOT = Path(__file__).parents[2]
 PINNED = Path(__file__).with_name("public_api.txt")
@@ -37,14 +38,8 @@ INTERNAL = {
 }
 
 
-def documented_codes():
-    return set(
-        re.findall(r"^\| `([a-z]+/[a-z-]+)` \|", (ROOT / "docs/findings.md").read_text(), re.M)
-    )
-
-
 def surface():
-    lines = {f"code {code}" for code in documented_codes()}
+    lines = {f"code {code}" for code in codes()}
     for module in PACKAGES:
         package = importlib.import_module(module)
         for name in package.__all__:

@@ -9,7 +9,10 @@ import textwrap
 import pytest
 
 import tenantkit
-from tests.toolkit.surface import PACKAGES, ROOT, documented_codes
+from tenantkit.report.codes import codes
+from tests.replay.command import invoke
+from tests.toolkit import findings_page
+from tests.toolkit.surface import PACKAGES, ROOT
 
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
 BLOCKS = {
@@ -75,10 +78,40 @@ def test_links_lead_somewhere(page):
 
 def test_every_finding_code_is_listed_and_no_other():
     source = "".join(path.read_text() for path in (ROOT / "tenantkit").rglob("*.py"))
-    listed = documented_codes()
+    listed = set(codes())
     families = "|".join({code.partition("/")[0] for code in listed})
 
     assert set(re.findall(rf'"((?:{families})/[a-z-]+)"', source)) <= listed
     # Some codes are put together from a family and a name.
     names = {code.partition("/")[2].removesuffix("-drift") for code in listed}
     assert [name for name in names if not re.search(rf'["/]{name}(-drift)?"', source)] == []
+
+
+def test_the_page_of_codes_is_up_to_date():
+    """If not, run `python -m tests.toolkit.findings_page`."""
+    assert findings_page.PAGE.read_text() == findings_page.page()
+
+
+@pytest.mark.parametrize("typed", ["budget/overspent", " `Budget/Overspent`:", "budget"])
+def test_explain_prints_the_meaning_and_the_remedy(typed):
+    done = invoke("explain", typed)
+
+    assert done.exit_code == 0
+    assert all(text in done.stdout for text in codes()["budget/overspent"].values())
+
+
+def test_explain_suggests_a_code_for_a_misspelt_one():
+    done = invoke("explain", "budget/overspend")
+
+    assert (done.exit_code, done.stdout) == (2, "")
+    assert "Did you mean 'budget/overspent'?" in done.stderr
+
+
+def test_the_site_builds_without_a_warning(tmp_path):
+    command = [sys.executable, "-m", "mkdocs", "build", "--strict", "--site-dir", tmp_path]
+
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, timeout=300)
+
+    assert done.returncode == 0, done.stderr
+    reference = (tmp_path / "api/index.html").read_text()
+    assert [name for name in tenantkit.__all__ if f'id="tenantkit.{name}"' not in reference] == []

@@ -1,0 +1,82 @@
+"""`tenantkit spans`."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import click
+
+from tenantkit.cli._results import settings_from
+from tenantkit.histories import Unreadable, read_policy
+from tenantkit.histories.imports import load_converter
+from tenantkit.histories.payloads import Decoder
+from tenantkit.histories.problem import ReadError
+from tenantkit.histories.reader import read_source
+from tenantkit.histories.runs import decode_run
+from tenantkit.histories.sources import Source, find_sources
+from tenantkit.model.config import decode_text
+from tenantkit.model.errors import UsageError
+from tenantkit.model.history import Run
+from tenantkit.model.store import FORMAT, trace_from
+from tenantkit.model.trace import Trace
+from tenantkit.report.otel import send_spans
+from tenantkit.report.results_text import format_unreadable
+
+_SECONDS_TO_DECODE = 60
+# Runs are sent together so that a child finds its parent, and in batches to bound the memory.
+_RUNS_AT_ONCE = 500
+
+
+@click.command()
+@click.argument("histories", nargs=-1, metavar="PATH...")
+@click.option("--policy", metavar="FILE", help="The tenants, their regions and ids, in TOML.")
+@click.option("--data-converter", metavar="MODULE:NAME", help="The converter or codec.")
+@click.option("--show-values", is_flag=True, help="Also send payloads, errors and whole URLs.")
+def spans(**options: Any) -> None:
+    """Send saved traces or exported histories as OpenTelemetry spans.
+
+    A PATH is a file, a folder or - for standard input. The OTEL_* variables say where to.
+    """
+    settings, problems = settings_from(options), list[str]()
+    policy = read_policy(settings["policy"]) if "policy" in settings else None
+    traces = _traces(find_sources(settings["histories"]), settings, problems)
+    sent = sum(send_spans(trace, policy, show_values=settings["show-values"]) for trace in traces)
+    click.echo("\n".join([*problems, f"sent {sent} spans"]), err=True)
+    sys.exit(2 if problems or not sent else 0)
+
+
+def _traces(
+    sources: Sequence[Source], settings: Mapping[str, Any], problems: list[str]
+) -> Iterator[Trace]:
+    converter = settings.get("data-converter")
+    decoder = Decoder(load_converter(converter) if converter else None)
+    runs: list[Run] = []
+    for source in sources:
+        if text := _trace_text(source):
+            yield trace_from(text, source.name)
+            continue
+        for _, history in read_source(source):
+            if isinstance(history, Unreadable):
+                problems.append(format_unreadable(history.as_result()))
+                continue
+            try:
+                decoding = asyncio.wait_for(decode_run(history, decoder), _SECONDS_TO_DECODE)
+                runs.append(asyncio.run(decoding))
+            except TimeoutError:
+                raise UsageError(f"the codec did not finish decoding {source.name}") from None
+            if len(runs) == _RUNS_AT_ONCE:
+                yield Trace(runs=tuple(runs))
+                runs.clear()
+    if runs:
+        yield Trace(runs=tuple(runs))
+
+
+def _trace_text(source: Source) -> str | None:
+    with contextlib.suppress(ReadError):  # Reading it as a history reports that.
+        text = decode_text(source.read())
+        return text if f'"{FORMAT}"' in text else None
+    return None
