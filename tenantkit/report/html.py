@@ -33,7 +33,7 @@ _REGION_COLOURS = 6
 def write_report(
     path: str | Path, sections: Iterable[Section], *, title: str, coverage: Coverage | None = None
 ) -> None:
-    """Write the report: findings, data flows, timelines, steps' figures and the transition graph."""
+    """Write the report: findings, data flows, timelines, step figures and transitions."""
     ordered = _within_bounds(sorted(sections, key=lambda s: (_OUTCOMES.index(s.outcome), s.name)))
     by_code: dict[str, list[tuple[int, Section, LinkedFinding]]] = {}
     for number, section in enumerate(ordered):

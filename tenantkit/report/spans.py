@@ -46,7 +46,7 @@ class _Recorder:
         self._calls = defaultdict[str, list[Call]](list)
         for call in trace.calls:
             self._calls[call.run_id].append(call)
-        self._spans: dict[tuple[object, ...], tuple[Span, Mapping[str, Any]]] = {}
+        self._spans: dict[tuple[object, ...], tuple[Span | None, Mapping[str, Any]]] = {}
         """By run id, or by run id, step id and attempt; each with the attributes it hands down."""
 
     def run(self, run: Run) -> None:

@@ -5,7 +5,7 @@ from pathlib import Path
 from tenantkit.report.codes import topics
 
 PAGE = Path(__file__).parents[2] / "docs/findings.md"
-HEAD = """<!-- Generated from tenantkit/report/codes.toml by `python -m tests.toolkit.findings_page`. -->
+HEAD = """<!-- Generated from tenantkit/report/codes.toml by tests/toolkit/findings_page.py. -->
 
 # Finding codes
 
