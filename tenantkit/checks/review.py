@@ -15,6 +15,11 @@ from tenantkit.model.trace import Call, CaseRecord, DecisionRecord, Trace
 from tenantkit.model.verdict import Finding, Verdict
 
 # A platform may run a short step or two between the opening and the start of its timer.
+_MESSAGES = (
+    "WorkflowExecutionCancelRequested",
+    "WorkflowExecutionSignaled",
+    "WorkflowExecutionUpdateAccepted",
+)
 _LATENESS = timedelta(seconds=10)
 REVIEWS = Evidence(
     "reviews",
@@ -295,9 +300,7 @@ class _Review:
                 likely="a timer that restarts at the escalation or at a message; or an ending "
                 "that `refused` does not list",
             )
-        elif self.refusals and not any(
-            d.order < self.refusals[0].start_order for d in self.decisions
-        ):
+        elif self.refusals and self._was_left_alone(opened, self.refusals[0]):
             waited = self.refusals[0].started - opened.started
             if waited < expiry - tolerance(expiry) and not self.steps_failed:
                 yield Finding(
@@ -306,3 +309,10 @@ class _Review:
                     places=(*places, at_call("found", self.refusals[0])),
                     likely="a wrong timeout, or one that runs from before the review opened",
                 )
+
+    def _was_left_alone(self, opened: Call, refusal: Call) -> bool:
+        """A decision, a cancellation or any other message may rightly end a review."""
+        events = (event for run in self.runs for event in run.events if event.kind in _MESSAGES)
+        return not any(d.order < refusal.start_order for d in self.decisions) and not any(
+            opened.started <= event.time <= refusal.started + _LATENESS for event in events
+        )

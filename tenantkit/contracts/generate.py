@@ -47,10 +47,10 @@ def generate(hint: Any, seed: str, fixed: Mapping[str, Any]) -> Any:
     holder = dataclasses.make_dataclass("Generated", [("value", hint)])
     number = zlib.crc32(seed.encode())
     fake = _faker()
-    factory: Any = DataclassFactory.create_factory(
-        holder, __faker__=fake, __allow_none_optionals__=False
-    )
     try:
+        factory: Any = DataclassFactory.create_factory(
+            holder, __faker__=fake, __allow_none_optionals__=False
+        )
         factory.seed_random(number)
         value = _realistic(factory.build().value, fake)
     except Exception as error:

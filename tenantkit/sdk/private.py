@@ -128,6 +128,13 @@ def start_in(activation: Activation) -> Any:
     return next((b for kind, b in variants(activation.jobs) if kind == "initialize_workflow"), None)
 
 
+def empty_completion(activation: Activation) -> Completion:
+    """A success with no commands."""
+    completion = Completion(run_id=activation.run_id)
+    completion.successful.SetInParent()
+    return completion
+
+
 def is_query(activation: Activation) -> bool:
     """Whether it holds nothing but queries."""
     return all(job.HasField("query_workflow") for job in activation.jobs)

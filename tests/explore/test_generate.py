@@ -65,6 +65,8 @@ def test_what_cannot_be_generated_is_refused_with_the_remedy():
 
     with pytest.raises(UsageError, match=r"Use returns\(\) instead"):
         generate(Opaque, "seed", {})
+    with pytest.raises(UsageError, match="'Elsewhere' is not defined"):
+        generate(list["Elsewhere"], "seed", {})  # noqa: F821
     with pytest.raises(UsageError, match="no annotation"):
         generate(None, "seed", {})
 

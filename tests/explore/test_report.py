@@ -93,7 +93,8 @@ def is_on_screen(browser, element):
 
 def test_a_finding_comes_first_and_leads_to_its_place(browser, show, kit):
     find = show(section_of("the test", [(kit.trace, POLICY)], kit.verdicts))
-    assert [s.get_attribute("id") for s in find("main > section")] == ["findings", "timelines"]
+    sections = [section.get_attribute("id") for section in find("main > section")]
+    assert sections == ["findings", "timelines", "steps"]
     assert texts(find(".finding h3 code")) == ["residency/activity"]
     find(".section > summary")[0].click()
     find("a.place")[0].click()
@@ -115,6 +116,23 @@ def test_lanes_regions_retries_faults_crashes_and_folds_are_marked(show, kit):
     assert texts(find(".mark.stubbed")) == ["scan", "scan"]
     assert find(".fold")[0].text == "2d"
     assert find(".fold")[0].size["width"] < find(".track")[0].size["width"] / 10
+
+
+def test_each_step_and_tenant_has_its_figures(show, kit):
+    policy = replace(POLICY, costs={"ship": 2.5})
+    find = show(*(section_of(name, [(kit.trace, policy)], []) for name in ("one", "two")))
+    by_step, by_tenant, by_both = (
+        [texts(row.find_elements(By.TAG_NAME, "td")) for row in table.find_elements(By.XPATH, "tr")]
+        for table in find(".figures tbody")
+    )
+    assert [[*row[:3], row[-1]] for row in by_step if row[0] == "ship"] == [
+        ["ship", "6", "66%", "10"]
+    ]
+    assert [(row[0], row[-1]) for row in by_tenant] == [("ant", "5"), ("bee", "5")]
+    assert [row[1:4] for row in by_both if row[0] == "ship"] == [
+        ["ant", "4", "50%"],
+        ["bee", "2", "100%"],
+    ]
 
 
 def test_untested_and_undeclared_edges_are_marked(show, kit):

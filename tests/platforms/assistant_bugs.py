@@ -3,7 +3,7 @@
 from tests.platforms.bugs import Bug
 
 ROLLS_OVER = "workflow.continue_as_new(state)"
-TAKES_A_NOTE = "await self.handle(state.inbox.pop(0))"
+TAKES_A_NOTE = "await self.to_its_end(self.handle(state.inbox.pop(0)))"
 PERIOD = "return now.timestamp() // PERIOD.total_seconds()"
 REFILL = "BudgetSuite.test_the_budget_is_refilled_on_time"
 CONTENT = "ReviewSuite.test_what_runs_is_what_was_approved"

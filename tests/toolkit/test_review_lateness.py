@@ -1,5 +1,6 @@
 """An escalation is late by the platform's doing, never by the machine's."""
 
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -50,5 +51,24 @@ def test_the_time_that_tasks_took_does_not_count(delays, codes):
     verdict = check_reviews(
         escalated_late(**delays), Policy(tenants=[Tenant("acme")], reviews=RULES)
     )
+
+    assert [finding.code for finding in verdict.findings] == codes
+
+
+@pytest.mark.parametrize(
+    ("kind", "codes"),
+    [
+        ("TimerFired", ["review/early-expiry"]),
+        ("WorkflowExecutionCancelRequested", []),
+        ("WorkflowExecutionSignaled", []),
+    ],
+)
+def test_a_review_that_was_withdrawn_has_not_expired_early(kind, codes):
+    trace = escalated_late()
+    events = (*trace.runs[0].events, Event(id=4, time=trace.ended, kind=kind))
+    trace = replace(trace, runs=(replace(trace.runs[0], events=events),))
+    rules = ReviewRules(opened="open", gated=["pay"], refused=["escalate"], expiry=2 * DEADLINE)
+
+    verdict = check_reviews(trace, Policy(tenants=[Tenant("acme")], reviews=rules))
 
     assert [finding.code for finding in verdict.findings] == codes

@@ -16,6 +16,7 @@ from typing import Any
 from tenantkit.sdk.private import (
     Activation,
     Completion,
+    empty_completion,
     eviction_in,
     is_for_lack_of_room,
     is_query,
@@ -54,9 +55,7 @@ class KeptInstance:
             if not (kept.is_reusable and is_for_lack_of_room(eviction)):
                 return kept.instance.activate(activation)
             self._all[self._run_id] = kept
-            completion = Completion(run_id=self._run_id)
-            completion.successful.SetInParent()
-            return completion
+            return empty_completion(activation)
         if self._position < len(kept.answers):
             work, answer = kept.answers[self._position]
             if activation.is_replaying and work == work_in(activation):

@@ -35,6 +35,7 @@ from tenantkit.sdk.private import (
     REFUSED_TASK,
     Activation,
     Completion,
+    empty_completion,
     eviction_in,
     is_live,
     start_in,
@@ -91,16 +92,14 @@ class ControlledInstance:
         activation = Activation(run_id=self._run.run_id)
         activation.jobs.add().remove_from_cache.message = "the scenario is over"
         self.activate(activation)
-        return True
+        return self not in self._context.pool.cached
 
     def activate(self, activation: Activation) -> Any:
         self._is_active, self._began = True, time.perf_counter()
         try:
             if eviction := eviction_in(activation):
                 self._note_eviction(eviction)
-                completion = self._inner.activate(activation)
-                self._context.pool.cached.discard(self)
-                return completion
+                return self._evict(activation)
             if start := start_in(activation):
                 self._context.workarounds.complete_start(self._run, start)
                 self._choose_code(start.arguments)
@@ -110,6 +109,17 @@ class ControlledInstance:
         finally:
             self._is_active = False
             self._stalled = time.perf_counter() - self._began > _LONGEST_PAUSE_SECONDS
+
+    def _evict(self, activation: Activation) -> Any:
+        try:
+            completion = self._inner.activate(activation)
+        except Exception:
+            if not self._worker.dead:
+                raise
+            # The SDK would retry without end, in a task that blocks the event loop's closing.
+            return empty_completion(activation)
+        self._context.pool.cached.discard(self)
+        return completion
 
     def _withhold_patches(self, next_interceptor: Any) -> Any:
         """Poses as an interceptor class, which is the one hook that runs inside the instance."""

@@ -1,11 +1,12 @@
 """A conversation, which never ends."""
 
+import asyncio
 import contextlib
 from dataclasses import dataclass, field
 from datetime import timedelta
 
 from temporalio import workflow
-from temporalio.exceptions import ActivityError, ApplicationError, is_cancelled_exception
+from temporalio.exceptions import ActivityError, ApplicationError
 
 with workflow.unsafe.imports_passed_through():
     from pydantic_ai import DeferredToolRequests, DeferredToolResults, ToolApproved
@@ -63,7 +64,7 @@ class Conversation:
     async def run(self, state: State) -> None:
         for _ in range(TURNS_PER_RUN):
             await workflow.wait_condition(lambda: bool(state.inbox))
-            await self.handle(state.inbox.pop(0))
+            await self.to_its_end(self.handle(state.inbox.pop(0)))
             if workflow.info().is_continue_as_new_suggested():
                 break
         await workflow.wait_condition(workflow.all_handlers_finished)
@@ -98,14 +99,23 @@ class Conversation:
             raise ApplicationError("nothing awaits a decision")
         return self.request
 
+    async def to_its_end(self, turn):
+        """A cancelled agent cannot settle its tokens: its cancel scope cancels every await."""
+        task = asyncio.create_task(turn)
+        try:
+            await asyncio.shield(task)
+        except asyncio.CancelledError:
+            if self.request and self.request.approved is None:
+                self.request.approved = False
+            await task
+            raise
+
     async def handle(self, note):
         job = steps.Job(self.state.org, self.state.chat, note.id)
         try:
             answer = await self.think(job, note)
             await step(steps.post_reply, job, answer)
         except ActivityError as error:
-            if is_cancelled_exception(error):
-                raise
             kind = getattr(error.cause, "type", None)
             answer = kind if kind in ("no tokens", "suspended") else "failed"
         self.state.answers[note.id] = answer

@@ -1,0 +1,172 @@
+"""The suites for messages, rates, fairness and suspension never pass without evidence."""
+
+from dataclasses import replace
+from datetime import timedelta
+
+import pytest
+from temporalio import activity, workflow
+from temporalio.exceptions import ApplicationError
+
+import tenantkit
+from tenantkit import RateLimit, Suspension, Tenant, UsageError
+from tenantkit.runtime.adapters.validation import validate
+from tests.platforms.assistant.full_adapter import Platform as Assistant
+from tests.tools import require_tool
+from tests.verdicts.shop import ROWS, STORE, Shop, codes, save, step, write
+
+MINUTE = timedelta(minutes=1)
+
+
+@activity.defn
+async def unused(order: dict) -> None: ...
+
+
+@activity.defn
+async def reply(order: dict, turn: str) -> None:
+    write(order, turn)
+
+
+@workflow.defn
+class NeverContinues:
+    def __init__(self):
+        self.inbox = []
+
+    @workflow.run
+    async def run(self, order: dict) -> None:
+        await step(reply, order, order["key"])
+        while True:
+            await workflow.wait_condition(lambda: bool(self.inbox))
+            await step(reply, order, self.inbox.pop(0))
+
+    @workflow.signal
+    def say(self, turn: str) -> None:
+        self.inbox.append(turn)
+
+
+@workflow.defn
+class FirstCasesOnly:
+    @workflow.run
+    async def run(self, order: dict) -> None:
+        if int(order["key"].rpartition("-")[2]) < 3:
+            await step(save, order)
+
+
+@activity.defn
+async def twice_a_minute(order: dict) -> None:
+    now, calls = activity.info().started_time, STORE.setdefault(order["org"], [])
+    if sum(now - call < MINUTE for call in calls) >= 2:
+        raise ApplicationError("too many calls", next_retry_delay=MINUTE)
+    calls.append(now)
+
+
+@workflow.defn
+class Limited:
+    @workflow.run
+    async def run(self, order: dict) -> None:
+        await step(twice_a_minute, order)
+
+
+class Chat(Shop):
+    async def send_turn(self, client, case, turn):
+        await client.get_workflow_handle(case.workflow_id).signal("say", turn)
+
+    def turn_result(self, client, case):
+        return "answered" if ROWS else None
+
+    def handled_turns(self, client, case):
+        return [effect.key.partition("/")[2] for effect in ROWS]
+
+
+class Forgetful(Chat):
+    def handled_turns(self, client, case):
+        return []
+
+
+class Suspends(Shop):
+    def suspend(self, client, tenant): ...
+
+
+def test_a_conversation_that_never_continues_as_new():
+    adapter = Chat(NeverContinues, reply)
+
+    assert codes(tenantkit.MessageSuite, adapter, "burst") == set()
+    found = codes(tenantkit.MessageSuite, adapter, "at_each_turn", rollover_within=3)
+    assert found == {"message/no-rollover"}
+
+
+def test_a_list_that_holds_no_message():
+    found = codes(tenantkit.MessageSuite, Forgetful(NeverContinues, reply), "burst")
+
+    assert found == {"message/none-handled"}
+
+
+def test_a_rate_limit_on_a_step_that_never_runs():
+    adapter = Shop(rate_limit=RateLimit(steps=[unused], per=MINUTE))
+    adapter.activities.append(unused)
+
+    assert codes(tenantkit.RateLimitSuite, adapter, "is_reached") == {"rate/never-reached"}
+
+
+def test_a_rate_limit_that_no_workflow_keeps():
+    adapter = Shop(
+        Limited, twice_a_minute, rate_limit=RateLimit(steps=[twice_a_minute], per=MINUTE)
+    )
+
+    found = codes(tenantkit.RateLimitSuite, adapter, "survives", rollover_within=1)
+
+    assert found == {"rate/no-rollover"}
+
+
+def test_tenants_that_share_no_queue():
+    adapter = Shop(tenants=[Tenant(name, namespace=name) for name in ("north", "south")])
+
+    assert codes(tenantkit.FairnessSuite, adapter, "its_tenants_key") == {
+        "fairness/no-shared-queue"
+    }
+
+
+@pytest.mark.slow
+def test_cases_that_build_no_backlog():
+    require_tool("temporal", "conda-forge's temporalio-cli")
+    suite = type("Suite", (tenantkit.FairnessSuite,), {"adapter": Shop(FirstCasesOnly)})()
+
+    rule = "test_a_backlog_does_not_starve_another_tenant"
+    verdicts, _ = suite.examine(rule, tenantkit.Settings(server="dev"))
+
+    assert {f.code for verdict in verdicts for f in verdict.findings} == {"fairness/no-backlog"}
+
+
+def test_a_suspension_that_stops_a_step_that_never_runs():
+    adapter = Suspends(suspension=Suspension(stops=[unused]))
+    adapter.activities.append(unused)
+
+    assert codes(tenantkit.SuspensionSuite, adapter, "new_cases") == {"suspension/no-evidence"}
+
+
+@pytest.mark.slow
+def test_a_review_whose_content_is_never_found():
+    adapter = Assistant()
+    adapter.reviews = replace(adapter.reviews, content=lambda call: None)
+
+    assert codes(tenantkit.ReviewSuite, adapter, "what_was_approved") == {"review/no-content"}
+
+
+@pytest.mark.parametrize(
+    ("parts", "problem"),
+    [
+        ({"rate_limit": RateLimit(steps=[], per=MINUTE)}, "rate_limit.steps"),
+        ({"rate_limit": RateLimit(steps=[save], per=60)}, "rate_limit.per"),
+        ({"rate_limit": RateLimit(steps=[save], per=MINUTE, burst=0)}, "rate_limit.burst"),
+        ({"suspension": Suspension(stops="save")}, "suspension.stops"),
+        ({"sizes": tenantkit.Size("amount", up_to=5)}, "`sizes` must be a list"),
+    ],
+)
+def test_a_wrong_declaration_is_named(parts, problem):
+    with pytest.raises(UsageError, match=problem):
+        validate(Shop(**parts))
+
+
+def test_an_older_adapter_may_use_the_new_names_for_something_else():
+    adapter = Shop(rate_limit=100, suspension="coil", sizes=["S", "M"], amend=True)
+
+    assert codes(tenantkit.IsolationSuite, adapter, "one_after_another") == set()
