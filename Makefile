@@ -7,7 +7,7 @@ WORKERS ?= 4
 # Temporal's sandbox imports a workflow's module for every run, and would recompile it each time.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-slow lint bench seeds stress
+.PHONY: demo test test-slow lint docs bench seeds stress
 
 demo: $(INSTALLED)
 	$(BIN)/tenantkit demo
@@ -23,6 +23,9 @@ lint: $(INSTALLED)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: $(INSTALLED)
+	$(BIN)/mkdocs build
 
 bench: $(INSTALLED)
 	$(BIN)/python -m benchmarks $(ARGS)

@@ -123,6 +123,8 @@ class RateLimit:
     """How many times the limit one window may hold: 2 for fixed windows or a token bucket."""
     rejected: Callable[[Any], bool] | None = None
     """For a limit that rejects: whether a case's result, or its error, is such a rejection."""
+    counts_retries: bool = True
+    """False if the provider takes the attempts that share an idempotency key for one call."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 
 from tenantkit.checks.steps import at_call
 from tenantkit.model.history import Event, Run
@@ -32,11 +33,15 @@ class _Task:
         return Finding(code, message, places=places, likely=likely, step=step, tenant=self.tenant)
 
 
-def check_fairness_keys(trace: Trace, policy: Policy) -> Verdict:
-    """Each activity on a shared queue has one key, which is its tenant's alone."""
+def check_fairness_keys(trace: Trace, policy: Policy, *, queues: Sequence[str] = ("*",)) -> Verdict:
+    """Each activity on a queue that tenants share has one key, which is its tenant's alone.
+
+    `queues` are globs of the task queues to judge.
+    """
     by_queue: dict[tuple[str, str], list[_Task]] = defaultdict(list)
     for task in _tasks(trace):
-        by_queue[task.run.namespace, task.event.task_queue].append(task)
+        if any(fnmatchcase(task.event.task_queue, glob) for glob in queues):
+            by_queue[task.run.namespace, task.event.task_queue].append(task)
     shared = [tasks for tasks in by_queue.values() if len({task.tenant for task in tasks}) > 1]
     findings = {(f.code, f.step): f for tasks in shared for f in _key_findings(tasks, policy)}
     examined = {"tasks on shared queues": sum(map(len, shared))}

@@ -48,10 +48,14 @@ def check_rate_limits(trace: Trace, policy: Policy) -> Verdict:
                 Finding(
                     "rate/exceeded",
                     f"{tenant.name} made {len(peak)} calls within {span}, against a limit of "
-                    f"{allowed} in {rules.per}",
+                    f"{tenant.rate_limit} in {rules.per}"
+                    + f" ({allowed} in a burst)"
+                    * (rules.burst > 1),
                     places=(at_call("first", peak[0]), at_call("over", peak[allowed])),
                     likely="a retry or a parallel branch that takes no slot, or a window that "
-                    "continue-as-new forgets; for fixed windows, set `rate_limit.burst`",
+                    "continue-as-new forgets"
+                    + "; for fixed windows, set `rate_limit.burst`"
+                    * (rules.burst == 1),
                     step=peak[allowed].name,
                     tenant=tenant.name,
                 )

@@ -14,12 +14,12 @@ from tenantkit.model.policy import Policy, ReviewRules
 from tenantkit.model.trace import Call, CaseRecord, DecisionRecord, Trace
 from tenantkit.model.verdict import Finding, Verdict
 
-# A platform may run a short step or two between the opening and the start of its timer.
 _MESSAGES = (
     "WorkflowExecutionCancelRequested",
     "WorkflowExecutionSignaled",
     "WorkflowExecutionUpdateAccepted",
 )
+# A platform may run a short step or two between the opening and the start of its timer.
 _LATENESS = timedelta(seconds=10)
 REVIEWS = Evidence(
     "reviews",

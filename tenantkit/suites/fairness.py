@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import itertools
+from collections.abc import Iterator, Sequence
+from fnmatch import fnmatchcase
+from functools import partial
 
 from tenantkit.checks.evidence import Evidence
 from tenantkit.checks.fairness import check_dispatch, check_fairness_keys
@@ -17,7 +20,7 @@ _SHARED = Evidence(
     "tasks on shared queues",
     "fairness/no-shared-queue",
     "no two tenants' activities ran on one task queue",
-    "list two tenants that share a queue, such as two of one region",
+    "list two tenants that share a queue, such as two of one region, or correct `queues`",
 )
 _BACKLOG = Evidence(
     "tasks in a backlog",
@@ -34,14 +37,23 @@ class FairnessSuite(Suite):
     needs = ("tenants",)
     _topic = "fairness"
 
+    queues: Sequence[str] = ("*",)
+    """Globs of the task queues on which the platform promises fairness."""
+
+    def _own_problems(self) -> Iterator[str]:
+        yield from super()._own_problems()
+        globs = self.queues
+        if not isinstance(globs, list | tuple) or not all(isinstance(g, str) for g in globs):
+            yield "`queues` must list task queues or globs, such as ['shared-*']"
+
     @rule(sees=[_SHARED])
     async def test_every_task_has_its_tenants_key(self, lab: Lab) -> None:
         """Every tenant runs two cases, and one with a review if there are reviews.
 
         A failure names an activity that the server cannot tell from another tenant's. Give it, or
-        its workflow, the tenant's id as its fairness key.
+        its workflow, the tenant's id as its fairness key, or narrow the suite's `queues`.
         """
-        async with lab.scenario(check_fairness_keys) as kit:
+        async with lab.scenario(partial(check_fairness_keys, queues=self.queues)) as kit:
             for review, tenant in itertools.product((False, lab.can_review), lab.tenants):
                 await lab.run_case(kit, tenant, review=review)
 
@@ -67,7 +79,7 @@ class FairnessSuite(Suite):
             queue: (noisy, quiet)
             for noisy, quiet in reversed(list(itertools.combinations(lab.tenants, 2)))
             for queue in firsts[noisy]
-            if queue in firsts[quiet]
+            if queue in firsts[quiet] and any(fnmatchcase(queue[1], glob) for glob in self.queues)
         }
         if not pairs:
             lab.lacks(_SHARED.code, _SHARED.lack, _SHARED.likely)

@@ -18,6 +18,7 @@ from tenantkit.model.verdict import Finding, Verdict
 from tenantkit.runtime.exit_checks import CHECKS, Check, causes_in
 from tenantkit.runtime.harness import Harness
 from tenantkit.runtime.servers.kinds import SERVERS
+from tenantkit.runtime.state.machine_clock import MachineClock
 from tenantkit.settings import Settings
 from tenantkit.suites.baseline import Baseline, baseline_of, why_unclean
 from tenantkit.suites.driving import CaseDriver
@@ -217,7 +218,8 @@ class Lab(CaseDriver):
             for old in list(_kept)[:-_MOST_KEPT]:
                 del _kept[old]
             own, result = self.fresh(), None
-            with contextlib.suppress(RuleEnded):
+            # A rule may ask for it in the midst of a scenario.
+            with MachineClock.lent(), contextlib.suppress(RuleEnded):
                 result = await work(own)
             if result is None:
                 return own, None

@@ -63,8 +63,10 @@ class RateLimitSuite(Suite):
         """Every limited step does its work, fails, and is retried.
 
         A failure means that a slot is taken once for all attempts. Take it in the activity, or
-        retry in the workflow.
+        retry in the workflow. If retries are free, set `RateLimit.counts_retries` to False.
         """
+        if self.adapter.rate_limit and not self.adapter.rate_limit.counts_retries:
+            raise NotChecked("the rate limit does not count retries")
         load = await _Load.of(lab)
         retried = [s for s in (await lab.baseline(load.tenant)).retried_steps if s in load.steps]
         if not retried:

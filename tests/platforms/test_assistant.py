@@ -1,9 +1,12 @@
 """The generic suites, on the assistant."""
 
+import pytest
+
 import tenantkit
 from tests.platforms.assistant.full_adapter import Platform
 
 PLATFORM = Platform()
+pytestmark = pytest.mark.slow
 
 
 class TestIsolation(tenantkit.IsolationSuite):
@@ -56,3 +59,7 @@ class TestChaos(tenantkit.ChaosSuite):
 
 class TestExplorer(tenantkit.ExplorerSuite):
     adapter = PLATFORM
+
+    def rules_out(self, path):
+        """The framework's result types allow hundreds of values that only the framework reads."""
+        return any(choice.kind == "result" and choice.step.startswith("agent__") for choice in path)

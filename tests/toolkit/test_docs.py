@@ -14,7 +14,7 @@ from tests.replay.command import invoke
 from tests.toolkit import findings_page
 from tests.toolkit.surface import PACKAGES, ROOT
 
-PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md"))]
 BLOCKS = {
     f"{page.stem.replace('-', '_')}_{number}": textwrap.dedent(block)
     for page in PAGES
@@ -50,7 +50,7 @@ def test_whole_examples_pass(tmp_path):
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, timeout=600)
 
     assert done.returncode == 0, done.stdout
-    assert "README_0" in examples
+    assert "tutorial_0" in examples
 
 
 @pytest.mark.parametrize("name", BLOCKS)

@@ -1,7 +1,7 @@
 """The suites for messages, rates, fairness and suspension never pass without evidence."""
 
 from dataclasses import replace
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 
 import pytest
 from temporalio import activity, workflow
@@ -170,3 +170,34 @@ def test_an_older_adapter_may_use_the_new_names_for_something_else():
     adapter = Shop(rate_limit=100, suspension="coil", sizes=["S", "M"], amend=True)
 
     assert codes(tenantkit.IsolationSuite, adapter, "one_after_another") == set()
+
+
+@pytest.mark.parametrize(
+    ("queues", "code"), [(["q*"], "fairness/no-key"), (["other"], "fairness/no-shared-queue")]
+)
+def test_fairness_is_judged_on_the_named_queues(queues, code):
+    assert codes(tenantkit.FairnessSuite, Shop(), "its_tenants_key", queues=queues) == {code}
+
+
+@pytest.mark.parametrize(("counts", "found"), [(True, {"rate/exceeded"}), (False, set())])
+def test_retries_may_be_free(counts, found):
+    limit = RateLimit(steps=[save], per=MINUTE, counts_retries=counts)
+
+    assert codes(tenantkit.RateLimitSuite, Shop(rate_limit=limit), "retries") == found
+
+
+def test_a_clean_run_in_the_midst_of_a_scenario_with_a_virtual_clock():
+    class Own(tenantkit.Suite):
+        adapter = Shop(virtual_clock=True)
+
+        @tenantkit.rule(sees=[])
+        async def test_it(self, lab):
+            async with lab.scenario() as kit:
+                await lab.run_case(kit, lab.tenants[0])
+                await kit.advance(timedelta(days=3))
+                await lab.clean_run(lab.tenants[0])
+                assert abs(datetime.now(UTC) - kit.now) < timedelta(days=1)
+
+    verdicts, traces = Own().examine("test_it")
+
+    assert (len(traces), [v.findings for v in verdicts if v.findings]) == (2, [])

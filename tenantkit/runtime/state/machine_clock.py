@@ -6,7 +6,7 @@ import contextlib
 import time
 from collections.abc import Callable, Iterator
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, ClassVar
 
 from tenantkit.model.errors import UsageError
 
@@ -14,8 +14,11 @@ from tenantkit.model.errors import UsageError
 class MachineClock:
     """Tells the real time, whatever the rest of the process is shown."""
 
+    _holder: ClassVar[MachineClock | None] = None
+
     def __init__(self) -> None:
         self._now: Callable[[Any], datetime] = datetime.now
+        self._trip: Any = None
         self._traveller: Any = None
 
     def real_now(self) -> datetime:
@@ -38,9 +41,34 @@ class MachineClock:
                 "`virtual_clock` sets the whole process's clock, and another scenario or "
                 "time_machine.travel() has it already: run them one after the other"
             )
-        with time_machine.travel(moment.timestamp()) as self._traveller:
-            self._now = time_machine.escape_hatch.datetime.datetime.now
-            try:
-                yield
-            finally:
-                self._now, self._traveller = datetime.now, None
+        self._travel(moment.timestamp())
+        try:
+            yield
+        finally:
+            self._come_back()
+
+    @classmethod
+    @contextlib.contextmanager
+    def lent(cls) -> Iterator[None]:
+        """Within, an open scenario does without the virtual clock, so that another can have it."""
+        if (holder := cls._holder) is None:
+            yield
+            return
+        ahead = time.time() - holder.real_now().timestamp()
+        holder._come_back()
+        try:
+            yield
+        finally:
+            holder._travel(time.time() + ahead)
+
+    def _travel(self, timestamp: float) -> None:
+        import time_machine
+
+        self._trip = time_machine.travel(timestamp)
+        self._traveller = self._trip.start()
+        self._now = time_machine.escape_hatch.datetime.datetime.now
+        MachineClock._holder = self
+
+    def _come_back(self) -> None:
+        self._now, self._traveller, MachineClock._holder = datetime.now, None, None
+        self._trip.stop()

@@ -1,0 +1,55 @@
+site_name: tenantkit
+strict: true
+theme:
+  name: readthedocs
+  highlightjs: false
+validation:
+  omitted_files: warn
+  anchors: warn
+  unrecognized_links: warn
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          options:
+            show_root_heading: true
+            show_source: false
+            show_if_no_docstring: true
+            merge_init_into_class: true
+            separate_signature: true
+            show_signature_annotations: true
+nav:
+  - index.md
+  - Tutorial:
+      - tutorial.md
+  - How-to guides:
+      - watch.md
+      - suites.md
+      - conversations.md
+      - sharing.md
+      - outside.md
+      - recovery.md
+      - explorer.md
+      - coverage.md
+      - nexus.md
+      - own-suites.md
+      - upgrade-check.md
+      - replay.md
+      - audit.md
+      - ci.md
+      - slow-ci.md
+      - report.md
+      - spans.md
+  - Reference:
+      - glossary.md
+      - findings.md
+      - api.md
+      - harness.md
+      - faults.md
+      - servers.md
+      - histories.md
+      - limits.md
+      - waiting.md
+      - speed.md
+      - loan-example.md
