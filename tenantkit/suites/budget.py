@@ -88,12 +88,14 @@ class BudgetSuite(Suite):
         """
         bill = await _bill(lab)
         steps = (await lab.baseline(bill.tenant)).retried_steps
-        # The provider of a metered call bills for each attempt.
+        # A provider bills each attempt of a metered call, which could hide a doubled charge.
+        unpaid = [step for step in steps if step not in bill.steps] if bill.is_metered else []
         limit = bill.limit_for(2 if bill.is_metered else 1)
-        async with bill.scenario(limit) as kit:
-            kit.inject(*(Fault("lose-ack", step, nth=None) for step in steps))
-            await lab.run_case(kit, bill.tenant)
-        lab.add(bill.affordable(kit.trace, limit))
+        for retried in [steps, unpaid] if unpaid else [steps]:
+            async with bill.scenario(limit) as kit:
+                kit.inject(*(Fault("lose-ack", step, nth=None) for step in retried))
+                await lab.run_case(kit, bill.tenant)
+            lab.add(bill.affordable(kit.trace, limit))
 
     @rule(sees=[PAID_STEPS, _READINGS, FAULTS])
     async def test_a_failed_step_is_not_charged(self, lab: Lab) -> None:

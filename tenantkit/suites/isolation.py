@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
+import re
 
 from tenantkit.checks.access import REQUESTS
 from tenantkit.checks.comparison import OUTCOMES
 from tenantkit.model.fault import Fault
 from tenantkit.model.tenant import Tenant
 from tenantkit.model.trace import Trace
-from tenantkit.model.verdict import Verdict
+from tenantkit.model.verdict import Finding, Verdict
+from tenantkit.runtime.adapters.calling import answer_or_refusal
 from tenantkit.suites import hops
 from tenantkit.suites.base import Suite, rule
 from tenantkit.suites.conclusion import FAULTS, TWO_TENANTS, Survey
-from tenantkit.suites.lab import Lab
+from tenantkit.suites.lab import Lab, RuleEnded
 from tenantkit.suites.outsiders import try_entry_points
 from tenantkit.suites.references import compare_with_alone
 
@@ -38,6 +41,9 @@ class IsolationSuite(Suite):
             async with lab.scenario("isolation", when=_order(tenants)) as kit:
                 for tenant in tenants:
                     await lab.run_case(kit, tenant)
+        for short, long in itertools.permutations(lab.tenants, 2):
+            if re.fullmatch(rf"{re.escape(short.name)}[\W_].+", long.name):
+                await _with_keys_that_join_alike(lab, short, long)
 
     @rule(sees=[TWO_TENANTS])
     async def test_no_leak_at_once(self, lab: Lab) -> None:
@@ -121,6 +127,27 @@ class IsolationSuite(Suite):
         id from the caller's tenant, or compare the two before acting.
         """
         await try_entry_points(lab)
+
+
+async def _with_keys_that_join_alike(lab: Lab, short: Tenant, long: Tenant) -> None:
+    """`acme` with `labs-1` meets `acme-labs` with `1`. Real keys may never look so, so it warns."""
+    separator, rest = long.name[len(short.name)], long.name[len(short.name) + 1 :]
+    ids = []
+    for tenant, key in ((short, f"{rest}{separator}case-1"), (long, "case-1")):
+        with contextlib.suppress(RuleEnded):
+            async with lab.fresh().scenario(reconciles=False) as kit:
+                if not isinstance(
+                    run := await answer_or_refusal(kit.start(tenant, key)), Exception
+                ):
+                    ids.append((tenant.namespace, run.workflow_id))
+    if len(ids) == 2 and ids[0] == ids[1]:
+        finding = Finding(
+            "isolation/id-collision",
+            f"{short.name} can reach {long.name}'s workflow id {ids[0][1]!r} by its choice of key",
+            severity="warning",
+            likely="join the tenant and the key with a character that no tenant's name may hold",
+        )
+        lab.add(Verdict("isolation", (finding,)))
 
 
 def _order(tenants: list[Tenant]) -> str:

@@ -91,6 +91,11 @@ BUDGET = {
         "budget/undercounted",
         {" + response.usage.output_tokens": ""},
     ),
+    "settled-again-on-a-retry": bug(
+        "BudgetSuite.test_a_retry_is_charged_once",
+        "budget/overcharged",
+        {"settle(job.org, key, tokens)": "settle(job.org, key, tokens * activity.info().attempt)"},
+    ),
     "nothing-is-reserved": bug(
         "BudgetSuite.test_running_out_at_each_paid_step",
         "budget/overspent",

@@ -296,3 +296,10 @@ async def test_a_hang_comes_with_the_findings_that_explain_it(tenant_harness):
 def test_so_does_a_case_that_a_suite_cannot_end():
     verdicts = verdicts_of(IsolationSuite, Shop(WaitsAfterALeak, look_up), "one_after_another")
     assert "isolation/foreign-data" in format_failures(verdicts)
+
+
+@pytest.mark.parametrize(("separator", "found"), [("/", {"isolation/id-collision"}), ("-", set())])
+def test_a_tenant_whose_name_runs_into_the_key(separator, found):
+    adapter = Shop(tenants=[Tenant("north"), Tenant(f"north{separator}east")])
+
+    assert codes(IsolationSuite, adapter, "one_after_another") == found
