@@ -5,7 +5,7 @@ from __future__ import annotations
 import importlib
 import sys
 
-GROUPS = ("replay", "harness", "startup", "scale", "timers", "observe", "loan")
+GROUPS = ("sweeps", "replay", "sample", "harness", "startup", "scale", "timers", "observe")
 
 for group in sys.argv[1:] or GROUPS:
     if group not in GROUPS:

@@ -38,15 +38,15 @@ class _Cost:
 
 def measure() -> list[tuple[str, float, float, str]]:
     """Rows of label, our figure, the baseline's figure, and unit."""
-    histories = asyncio.run(_record(_HISTORIES))
+    histories = asyncio.run(record([6] * _HISTORIES))
     texts = [history.to_json() for history in histories]
     with tempfile.TemporaryDirectory() as scratch:
-        usual = _folder(Path(scratch, "usual"), texts)
-        rounds = [(_ours(usual), _sdk(usual)) for _ in range(_ROUNDS)]
+        usual = folder_of(Path(scratch, "usual"), texts)
+        rounds = [(replay_cost(usual), _sdk(usual)) for _ in range(_ROUNDS)]
         ours, sdk = (_median(costs) for costs in zip(*rounds, strict=True))
-        many = _ours(_folder(Path(scratch, "many"), texts * 10))
+        many = replay_cost(folder_of(Path(scratch, "many"), texts * 10))
         short, long = (
-            _ours(_folder(Path(scratch, str(n)), [_stretched(histories[0], n).to_json()]))
+            replay_cost(folder_of(Path(scratch, str(n)), [_stretched(histories[0], n).to_json()]))
             for n in (_MOST_EVENTS // 10, _MOST_EVENTS)
         )
     label = f"replay {_HISTORIES} histories of {len(histories[0].events)} events"
@@ -59,7 +59,8 @@ def measure() -> list[tuple[str, float, float, str]]:
     ]
 
 
-async def _record(count: int) -> list[WorkflowHistory]:
+async def record(steps: Sequence[int]) -> list[WorkflowHistory]:
+    """One history for each number of steps."""
     async with (
         await WorkflowEnvironment.start_time_skipping(
             test_server_existing_path=_test_server(), runtime=quiet_runtime()
@@ -76,7 +77,7 @@ async def _record(count: int) -> list[WorkflowHistory]:
 
         async def run(number: int) -> WorkflowHistory:
             async with at_once:
-                case = Case(f"tenant-{number % 7}", number, steps=6)
+                case = Case(f"tenant-{number % 7}", number, steps[number])
                 handle = await env.client.start_workflow(
                     Checks.run, case, id=f"case-{number}", task_queue="eu"
                 )
@@ -87,7 +88,7 @@ async def _record(count: int) -> list[WorkflowHistory]:
             return history
 
         with env.auto_time_skipping_disabled():
-            return await asyncio.gather(*map(run, range(count)))
+            return await asyncio.gather(*map(run, range(len(steps))))
 
 
 def _test_server() -> str:
@@ -124,16 +125,16 @@ def _shifted(original: HistoryEvent, by: int) -> HistoryEvent:
     return event
 
 
-def _folder(folder: Path, texts: Sequence[str]) -> Path:
+def folder_of(folder: Path, texts: Sequence[str]) -> Path:
     folder.mkdir()
     for number, text in enumerate(texts):
         (folder / f"{number:05}.json").write_text(text)
     return folder
 
 
-def _ours(folder: Path) -> _Cost:
+def replay_cost(folder: Path, *options: str) -> _Cost:
     workflows = ("--workflows", "benchmarks.replay_workload")
-    return _cost("tenantkit", "replay", str(folder), *workflows, "--fail-on-drift", "all")
+    return _cost("tenantkit", "replay", str(folder), *workflows, "--fail-on-drift=all", *options)
 
 
 def _sdk(folder: Path) -> _Cost:
