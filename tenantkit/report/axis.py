@@ -68,7 +68,8 @@ class Axis:
         """Labels at about even distances."""
         ticks: list[Span] = []
         for moment, position in zip(self._moments, self._positions, strict=True):
-            if not ticks or (ticks[-1].left + 100 / _TICKS <= position < 97):
+            has_room = not ticks or ticks[-1].left + 100 / _TICKS <= position < 97
+            if has_room and self.elapsed(moment) not in (tick.label for tick in ticks[-1:]):
                 ticks.append(Span(round(position, 4), 0, self.elapsed(moment)))
         return tuple(ticks)
 

@@ -28,13 +28,13 @@ def gaps(coverage: Coverage) -> Iterator[tuple[str, Sequence[object]]]:
         else f"no test takes {these}": coverage.untested,
         "registered, and reached by no test": coverage.unreached,
         "only ever answered by a stub": coverage.only_stubbed,
-        "ran, but not part of the whole": sorted(coverage.unjudged) if coverage.origin else (),
+        "ran, but not in the coverage target": sorted(coverage.unjudged) if coverage.origin else (),
     }
     return ((heading, items) for heading, items in lists.items() if items)
 
 
 def format_coverage(coverage: Coverage) -> str:
-    """The summary for a terminal. With no whole to compare with, it lists what was taken."""
+    """The terminal summary. Without a coverage target, it lists the transitions taken."""
     lines = [headline(coverage)]
     if coverage.origin is None:
         lines += [f"  {transition}" for transition in coverage.transitions]

@@ -1,4 +1,4 @@
-"""Results of many histories as text, with equal failures told once."""
+"""Results of many histories as text, with identical failures grouped."""
 
 from __future__ import annotations
 
@@ -72,7 +72,7 @@ class Summary:
 
     @property
     def has_only_set_aside(self) -> bool:
-        """Whether there were histories, and no deploy could strand any of them."""
+        """Whether there were histories, and replay skipped all of them."""
         return list(self._statuses) == [_SET_ASIDE]
 
     def blocks(self) -> Iterator[str]:

@@ -14,6 +14,7 @@ from tenantkit.model.policy import Policy
 from tenantkit.model.trace import Call, Trace
 from tenantkit.report.axis import describe_seconds
 from tenantkit.report.happenings import happenings_of
+from tenantkit.report.text import natural_order
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -60,7 +61,7 @@ def totals(rows: Iterable[StepFigures], *, over: str = "") -> list[StepFigures]:
             longest=max(total.longest, row.longest),
             spend=total.spend + row.spend,
         )
-    return [sums[key] for key in sorted(sums)]
+    return [sums[key] for key in sorted(sums, key=lambda key: [*map(natural_order, key)])]
 
 
 def _rows(trace: Trace, policy: Policy) -> Iterator[StepFigures]:

@@ -88,3 +88,9 @@ def format_verdict(verdict: Verdict) -> str:
     lines = [f"{verdict.status:<12} {verdict.check:<12} {describe_examined(verdict.examined)}"]
     lines += [f"{'':<25} {note}" for note in dict.fromkeys([*verdict.notes, *warnings])]
     return "\n".join(printable(line.rstrip()) for line in lines)
+
+
+def natural_order(name: str) -> list[tuple[int, str]]:
+    """A sort key that puts `tenant-2` before `tenant-10`."""
+    parts = re.split(r"(\d+)", name)
+    return [(len(part) * (position % 2), part) for position, part in enumerate(parts)]

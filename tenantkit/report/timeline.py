@@ -22,11 +22,14 @@ from tenantkit.report.happenings import (
     outside_happening,
     value_lines,
 )
+from tenantkit.report.text import natural_order
 
 MAX_RUNS = 2000
-_MAX_MARKS = 200
-# Beyond this many runs, labels stay inside their bars and only runs with findings keep payloads.
+_MARKS_PER_TIMELINE = 5000
+_LEAST_MARKS_PER_RUN = 200
+# Beyond either, labels stay inside their bars and only runs with findings keep payloads.
 _ROOMY_RUNS = 40
+_ROOMY_MARKS = 100
 _MAX_LEVELS = 16
 _PERCENT_PER_LETTER = 0.62
 
@@ -119,7 +122,9 @@ def timeline_of(
         + (f", seed {trace.seed}" if trace.seed is not None else f" from {layout.origin}"),
         lanes=tuple(
             Lane(name=name, region=region, rows=tuple(rows))
-            for (_, name, region), rows in sorted(lanes.items())
+            for (_, name, region), rows in sorted(
+                lanes.items(), key=lambda lane: (lane[0][0], natural_order(lane[0][1]))
+            )
         ),
         ticks=layout.axis.ticks(),
         folds=layout.axis.folds(),
@@ -131,7 +136,7 @@ def timeline_of(
 class _Layout:
     def __init__(self, trace: Trace, policy: Policy, runs: Sequence[Run]) -> None:
         self._policy = policy
-        self.dense = len(runs) > _ROOMY_RUNS
+        self._most_marks = max(_MARKS_PER_TIMELINE // len(runs), _LEAST_MARKS_PER_RUN)
         calls: dict[str, list[Call]] = {}
         for call in trace.calls:
             calls.setdefault(call.run_id, []).append(call)
@@ -143,6 +148,8 @@ class _Layout:
             home.append(fault_happening(fault))
         for flow in flows_of(trace, policy):
             by_run_id.get(flow.call.run_id, []).append(outside_happening(flow))
+        longest = max(map(len, self._happenings.values()))
+        self.dense = len(runs) > _ROOMY_RUNS or longest > _ROOMY_MARKS
         moments = [event.time for run in runs for event in run.events]
         moments += [h.began for found in (*self._happenings.values(), self.crashes) for h in found]
         moments += [trace.ended] if trace.ended else []
@@ -161,7 +168,9 @@ class _Layout:
         kept = sorted(happenings, key=lambda h: (id(h) not in anchors, not _stands_out(h)))
         marks = [
             replace(self.mark(happening, end, show_values), anchors=anchors.get(id(happening), ()))
-            for happening in sorted(kept[: max(_MAX_MARKS, len(anchors))], key=lambda h: h.began)
+            for happening in sorted(
+                kept[: max(self._most_marks, len(anchors))], key=lambda h: h.began
+            )
         ]
         left = self.axis.at(run.events[0].time)
         return Row(

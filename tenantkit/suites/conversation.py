@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import json
 import re
+from string import ascii_lowercase
 
 from tenantkit.histories.plain import plain, text_or_unread
 from tenantkit.runtime.adapters.calling import answer_or_refusal
@@ -15,7 +16,7 @@ from tenantkit.suites.lab import Lab
 
 __tracebackhide__ = True
 
-_TURN = re.compile(r"turn-\d{3}")
+_TURN = re.compile(r"turn-[a-z]\d{3}")
 _MOST_JUMPS = 100
 
 
@@ -44,7 +45,9 @@ class Conversation:
 
     async def send(self, again: str | None = None) -> str:
         """Send a new message, or an old one again. Its answer may come later."""
-        case, turn = self.run.case, again or f"turn-{len(self._sent) + 1:03}"
+        number = len(self._sent) + 1
+        # The letter keeps ids from sorting in the order in which they are sent.
+        case, turn = self.run.case, again or f"turn-{ascii_lowercase[number * 17 % 26]}{number:03}"
         self.redelivered |= {again} if again else set()
         request = self._lab.call(self.kit, case.tenant, "send_turn", case, turn)
         self._sent.append((turn, await self._lab.sending(self.kit, answer_or_refusal(request))))

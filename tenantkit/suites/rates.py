@@ -90,17 +90,19 @@ class RateLimitSuite(Suite):
 
     @rule("tenants", sees=[RATE_REACHED, _BYSTANDERS])
     async def test_one_tenant_does_not_slow_another(self, lab: Lab) -> None:
-        """One tenant is far over its limit when another starts one case.
+        """One tenant is far over its limit when each other tenant starts one case.
 
         A failure means that the limiter's key, or its workflow's id, lacks the tenant.
         """
-        load, other = await _Load.of(lab), lab.tenants[1]
-        alone = await lab.clean_run(other)
+        load = await _Load.of(lab)
+        alone = {other: await lab.clean_run(other) for other in lab.tenants[1:]}
         async with load.scenario("") as kit:
             runs = await load.start(kit)
             await kit.settle()
-            await lab.complete_all(kit, [*await load.start(kit, other, 1), *runs])
-        lab.add(check_unslowed(alone, kit.trace, lab.policy, tenant=other.name))
+            others = [run for other in alone for run in await load.start(kit, other, 1)]
+            await lab.complete_all(kit, [*others, *runs])
+        for other, trace in alone.items():
+            lab.add(check_unslowed(trace, kit.trace, lab.policy, tenant=other.name))
 
 
 class _Load:

@@ -128,7 +128,7 @@ def test_the_report_shows_every_kind_of_failure(run, pytester):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        (["--tenantkit-fail-under=90"], "needs a whole"),
+        (["--tenantkit-fail-under=90"], "requires --tenantkit-graph"),
         (["--tenantkit-graph=graph.toml", "--tenantkit-fail-under=101"], "from 0 to 100"),
         (["--tenantkit-graph=graph.toml", "--tenantkit-production=."], "not both"),
         (["--tenantkit-graph=absent.toml"], "cannot read*absent.toml"),
@@ -150,7 +150,7 @@ def test_bad_options_stop_the_run_before_any_test(pytester, options, message):
         ("workflows.", "workflow.", "did you mean 'workflows'"),
         ('"(start)"', "start", r"needs \"\(start\)\""),
         ('["b", "c"]', "3", "a must be a list of strings"),
-        ('b = ["(completed)"]', 'b = ["(done)"]', r"\(done\) is no ending"),
+        ('b = ["(completed)"]', 'b = ["(done)"]', r"\(done\) is not an end state"),
         ('["b", "c"]', '["(start)"]', "no run can go from a to"),
         (GRAPH, "schema = 1", "declares no workflow"),
     ],

@@ -9,17 +9,18 @@ import pytest
 from selenium import webdriver
 from selenium.webdriver.common.by import By
 
-from tenantkit import CheckFailed, Fault, Finding, Harness, Place, Settings, Tenant, Verdict
+from tenantkit import CheckFailed, Fault, Finding, Harness, Place, Settings, Tenant, Trace, Verdict
 from tenantkit.adapter import policy_of
 from tenantkit.coverage.measure import CoverageTarget, Tally
 from tenantkit.coverage.transitions import route_of
 from tenantkit.histories import record_history
 from tenantkit.histories.store import history_json
-from tenantkit.model.history import Value
+from tenantkit.model.history import Event, Value
 from tenantkit.model.store import from_plain, to_plain
 from tenantkit.report.axis import describe_seconds
 from tenantkit.report.html import write_report
 from tenantkit.report.section import Section, section_of
+from tenantkit.report.text import natural_order
 from tests.explore.parcels import Parcels, Scan
 from tests.replay.command import invoke
 from tests.tools import require_tool
@@ -247,3 +248,25 @@ def test_an_unreadable_history_is_shown_as_not_checked(kit, tmp_path):
 )
 def test_durations_read_well(seconds, text):
     assert describe_seconds(seconds) == text
+
+
+def test_a_long_run_keeps_every_step_on_one_level(kit):
+    run, second = kit.trace.runs[0], timedelta(seconds=0.01)
+    events = [run.events[0]]
+    for number in range(2, 4002, 2):
+        time = run.events[0].time + number * second
+        begun = Event(id=number, time=time, kind="ActivityTaskScheduled", name="weigh")
+        ended = replace(begun, id=number + 1, time=time + second, kind="ActivityTaskCompleted")
+        events += [begun, replace(ended, begun_by=number)]
+    trace = Trace(runs=(replace(run, events=tuple(events)),))
+
+    [timeline] = section_of("long", [(trace, POLICY)], []).timelines
+
+    steps = [mark for mark in timeline.rows[0].marks if mark.kind == "step"]
+    assert (len(steps), {mark.level for mark in steps}, timeline.dense) == (2000, {0}, True)
+
+
+def test_numbered_tenants_are_in_order():
+    names = ["tenant-10", "7", "tenant-2", "tenant"]
+
+    assert sorted(names, key=natural_order) == ["7", "tenant", "tenant-2", "tenant-10"]

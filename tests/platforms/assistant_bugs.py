@@ -47,6 +47,11 @@ MESSAGES = {
             ROLLS_OVER: f"state.inbox = waiting\n{ROLLS_OVER}",
         },
     ),
+    "inbox-sorted-by-id": bug(
+        "MessageSuite.test_continue_as_new_at_each_turn",
+        "message/reordered",
+        {ROLLS_OVER: f"state.inbox.sort(key=lambda note: note.id)\n{ROLLS_OVER}"},
+    ),
     "seen-ids-left-behind": bug(
         "MessageSuite.test_a_message_on_both_sides_of_a_rollover",
         "message/handled-twice",
@@ -77,7 +82,7 @@ MESSAGES = {
     "signal-that-nothing-takes": bug(
         "MessageSuite.test_continue_as_new_at_each_turn",
         "message/dropped-signal",
-        {'start_signal="say"': 'start_signal="say" if note_id != "turn-003" else "tell"'},
+        {'start_signal="say"': 'start_signal="say" if not note_id.endswith("003") else "tell"'},
     ),
 }
 
