@@ -28,13 +28,13 @@ if TYPE_CHECKING:
     Begun = WorkflowHandle[Any, Any] | WorkflowUpdateHandle[Any] | ScheduleHandle
 
 StepRef = str | Callable[..., Any]
-"""An activity or workflow, or its name. Any other function is a test on a `Call`."""
+"""An activity or workflow, or its name. Any other function is a predicate on a `Call`."""
 Actions = Mapping[str, Callable[[], Awaitable[Any]]]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Case:
-    """One piece of business for one tenant, such as a loan or an order."""
+    """One piece of work for one tenant, such as a loan or an order."""
 
     tenant: Tenant
     key: str
@@ -49,7 +49,7 @@ class Case:
 
     @cached_property
     def fake(self) -> Faker:
-        """Faker, seeded by the run's seed, the tenant and the key."""
+        """A Faker instance, seeded from the test seed, the tenant and the key."""
         from faker import Faker  # Slow to import, and many adapters never ask.
 
         fake = Faker()
@@ -67,7 +67,7 @@ class Decision:
     pool: str | None = None
     """The reviewer's pool, which may not be the case's."""
     request: Call | None = None
-    """The call that opened the request which the reviewer has seen. None before any has."""
+    """The call that opened the request being decided. None if no request is open yet."""
     by_requester: bool = False
     """Whether the reviewer is the person who made the request."""
 
@@ -88,12 +88,13 @@ class Reviews:
     options: Mapping[str, Any] = field(default_factory=lambda: {"review": True})
     """The `case.options` with which `start` makes a case that needs a review."""
     expiry: timedelta | None = None
-    """How long after its opening a review can no longer be approved."""
+    """How long after it opens a review expires, and can no longer be approved."""
     requester_may_approve: bool = True
-    """Set it to False once `decide` heeds `decision.by_requester`."""
+    """Set it to False to test self-approval. `decide` must then honour `by_requester`."""
     content: Callable[[Call], Any] | None = None
-    """What an opening call asks for, and what a gated call does, in one form, such as an amount.
-    None for a call that has no such content."""
+    """Extracts what is being approved, such as an amount, from an opening call or a gated call, so
+    that the two can be compared. It returns None for a call with no such content.
+    """
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -105,9 +106,9 @@ class Budget:
     stopped: Callable[[Any], bool]
     """Whether a case's result, or its error, means that the budget ran out."""
     rollover_within: int = 20
-    """The number of cases after which the counter's workflow has surely continued as new."""
+    """The number of cases within which the counter's workflow is sure to continue as new."""
     overshoot: float = 0
-    """How far spending may pass the limit, where a cost is known only after its call."""
+    """How much spending may exceed the limit, if a cost is known only after the call."""
     period: timedelta | None = None
     """How often the budget is refilled."""
 
@@ -120,11 +121,11 @@ class RateLimit:
     """The activities that count. Each attempt that does its work is one call."""
     per: timedelta = timedelta(minutes=1)
     burst: float = 1
-    """How many times the limit one window may hold: 2 for fixed windows or a token bucket."""
+    """The multiple of the limit allowed in one window: 2 for fixed windows or a token bucket."""
     rejected: Callable[[Any], bool] | None = None
     """For a limit that rejects: whether a case's result, or its error, is such a rejection."""
     counts_retries: bool = True
-    """False if the provider takes the attempts that share an idempotency key for one call."""
+    """False if the provider counts attempts that share an idempotency key as one call."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -151,7 +152,7 @@ class Size:
 
 @dataclass(frozen=True, kw_only=True)
 class Concurrency:
-    """Where a case holds its permit, and how permits come back."""
+    """Which step needs a concurrency permit, and how permits are released."""
 
     step: StepRef
     """An activity that a case runs only while it holds a permit."""
@@ -165,12 +166,12 @@ class Concurrency:
 
 @dataclass(frozen=True, kw_only=True)
 class Recovery:
-    """What the platform promises when a step goes wrong, beyond all effects once or none."""
+    """Recovery promises beyond the default, which is that all effects happen once or none do."""
 
     failed: Callable[[Any], bool] | None = None
     """Whether a result says that the case failed, so that its effects must be undone."""
     unknown: Callable[[Any], bool] | None = None
-    """Whether a result, or an error, says openly that the outcome is not known."""
+    """Whether a result or an error explicitly reports that the outcome is unknown."""
     commit: StepRef | None = None
     """A saga's commit point. Once this activity has completed, nothing may be undone."""
     at_least_once: Mapping[StepRef, str] = field(default_factory=dict)
@@ -180,7 +181,7 @@ class Recovery:
 
 
 class Adapter:
-    """Subclass this to describe a platform. It needs `workers`; with `tenants`, `start` too.
+    """Subclass this to describe a platform. Define `workers`, and `start` if it has `tenants`.
 
     Hooks may be plain or async. Read tenants from `self.tenants` or `case.tenant`, since
     suites vary their regions and limits.
@@ -196,9 +197,9 @@ class Adapter:
     anywhere: Sequence[str] = ()
     """Globs of the task queues that belong to no region, and carry only ids."""
     outside_destinations: Sequence[Destination] = ()
-    """The endpoints and databases that activities call. `world` may set it, once it has ports."""
+    """The endpoints and databases that activities call. Set it in `world` if ports vary."""
     refuse_undeclared_hosts: bool = False
-    """Whether an activity's connection to any other host is refused, and ends the scenario."""
+    """Whether to block an activity's connection to an undeclared host, and end the scenario."""
     sealing: Sealing | None = None
     external_queues: Sequence[str] = ()
     """Globs of the task queues that workers outside this process poll."""
@@ -217,12 +218,12 @@ class Adapter:
     virtual_clock: bool = False
     """Whether `time.time()` and `datetime.now()` give the virtual time, as leases need."""
     redirect_clients: bool = False
-    """Whether every `Client.connect` in this process leads to the test's server, observed."""
+    """Whether every `Client.connect` in this process returns an observed test-server client."""
     hooks_in_thread: bool = False
     """Whether plain hooks run on a thread of their own, as Django's ORM needs."""
 
     def world(self, folder: Path) -> Any:
-        """Make fresh stores behind the real activities, and keep them on `self`.
+        """Create fresh databases or fakes for the real activities, and keep them on `self`.
 
         It is called once per scenario with an empty folder, and not again after a crash.
         To clean up afterwards, `yield` once.
@@ -231,34 +232,34 @@ class Adapter:
     def workers(self, client: Client) -> Any:
         """Build the workers, unstarted. Called for each namespace, and again after a crash.
 
-        It may also give objects that wrap workers, or be the platform's own `main()`.
+        It may also return objects that wrap workers, or be the platform's own `main()`.
         """
         raise NotImplementedError
 
     async def start(self, client: Client, case: Case) -> Begun:
-        """Start one case the way production does, and give the handle of its workflow.
+        """Start one case the way production does, and return its workflow handle.
 
-        Give an update's handle if the update's answer ends the case, or that of a schedule which
-        is about to start it.
+        Return an update handle if the update's result ends the case, or a schedule handle if a
+        schedule is about to start it.
         """
         raise NotImplementedError
 
     async def turn_result(self, client: Client, case: Case) -> Any:
-        """For a workflow that never ends: what came of the case, or None while it is not done."""
+        """For a long-lived workflow: return the case's result, or None until it is done."""
         raise NotImplementedError
 
     async def send_turn(self, client: Client, case: Case, turn: str) -> Any:
-        """Send the case's workflow one more message, with `turn` as its id. Raise if refused."""
+        """Send the case's workflow one more message, with `turn` as its id. Raise if rejected."""
         raise NotImplementedError
 
     async def handled_turns(self, client: Client, case: Case) -> Iterable[Any]:
-        """One entry for each time that a message was handled, in order, holding its id."""
+        """Return one entry per handling of a message, in order. Each must contain its id."""
         raise NotImplementedError
 
     def as_tenant(self, tenant: Tenant) -> Any:
         """Make the code act as this tenant, as by setting a context variable. `yield` once.
 
-        It surrounds each hook and each message that is sent on a tenant's behalf.
+        It wraps each hook call and each message that is sent on a tenant's behalf.
         """
 
     def stubs(self, kit: Harness) -> None:
@@ -268,7 +269,7 @@ class Adapter:
         """Do what an ordinary case needs in order to end, such as sending a signal."""
 
     def region_of(self, namespace: str, task_queue: str) -> str | Awaitable[str | None] | None:
-        """A queue's region, where the globs in `regions` cannot say."""
+        """Return a task queue's region, if the globs in `regions` cannot express it."""
         return None
 
     def effects(self) -> Iterable[Effect] | Awaitable[Iterable[Effect]]:
@@ -280,27 +281,30 @@ class Adapter:
         return result
 
     def act_as(self, client: Client, actor: Tenant, case: Case) -> Actions | Awaitable[Actions]:
-        """Name each entry point by which `actor` might signal, update, query or cancel a case."""
+        """Return the entry points to try as `actor`, as a mapping of names to async functions.
+
+        Each one tries to signal, update, query or cancel the case.
+        """
         raise NotImplementedError
 
     async def decide(self, client: Client, case: Case, decision: Decision) -> Any:
-        """Send a reviewer's decision. Raise if the platform refuses it."""
+        """Send a reviewer's decision. Raise if the platform rejects it."""
         raise NotImplementedError
 
     async def comment(self, client: Client, case: Case) -> Any:
-        """Send an open review some message that is no decision, if the platform has one."""
+        """Send an open review a message that is not a decision, such as a comment."""
         raise NotImplementedError
 
     async def amend(self, client: Client, case: Case) -> Any:
-        """Change the `content` of the case's request, as its requester. Raise if refused."""
+        """Change the `content` of the case's request, as its requester. Raise if rejected."""
         raise NotImplementedError
 
     async def pool_of(self, client: Client, case: Case) -> str | None:
-        """The reviewer pool in which the case's open review really waits."""
+        """Return the reviewer pool that the case's open review was assigned to."""
         raise NotImplementedError
 
     async def spent(self, client: Client, tenant: Tenant) -> float:
-        """What the platform's own counter says that the tenant has spent."""
+        """Return the tenant's spending according to the platform's own counter."""
         raise NotImplementedError
 
     async def suspend(self, client: Client, tenant: Tenant) -> Any:
@@ -317,15 +321,15 @@ def provides(adapter: Adapter, part: str) -> bool:
 
 
 def as_step(ref: StepRef) -> Step:
-    """The name of an activity or workflow; any other function stays a test on calls."""
+    """The name of an activity or workflow. Any other function stays a predicate on calls."""
     return step_name(ref) or ref
 
 
 def policy_of(adapter: Adapter) -> Policy:
-    """The adapter's promises, in the form that checks read."""
+    """Build the `Policy` that checks read from an adapter."""
     costs = adapter.budget.costs if adapter.budget else {}
     recovery = adapter.recovery or Recovery()
-    # An async one is asked while the scenario runs, and the trace keeps its answers.
+    # An async `region_of` is called during the scenario, and the trace keeps its results.
     region_of: Any = None if inspect.iscoroutinefunction(adapter.region_of) else adapter.region_of
     return Policy(
         tenants=tuple(adapter.tenants),

@@ -1,4 +1,4 @@
-"""What is the same for every scenario of a test run."""
+"""Settings shared by every scenario in a pytest session."""
 
 from __future__ import annotations
 
@@ -41,29 +41,32 @@ class ServerLimits:
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
-    """The pytest plugin fills this in from its options. Elsewhere, pass one to `Harness`."""
+    """Settings shared by every scenario.
+
+    The pytest plugin builds them from its options. Outside pytest, pass them to `Harness`.
+    """
 
     seed: int = field(default_factory=lambda: random.SystemRandom().randrange(100_000))
     """Decides canaries, Faker's data, generated results and seeded delays."""
     server: ServerKind = "time-skipping"
     test_server: str | None = field(default_factory=lambda: os.getenv("TENANTKIT_TEST_SERVER"))
-    """The path of the time-skipping server's program."""
+    """The path of the time-skipping server's executable."""
     namespaces: tuple[str, ...] = ()
     """On a cluster, the namespaces that are set aside for tests."""
     timeout: float = 60.0
-    """The real seconds that a wait may go without progress. Every other limit scales with it."""
+    """Wall-clock seconds that a wait may go without progress. Other limits scale with it."""
     rerun: str = ""
     """The command that reproduces a failure, printed with each finding."""
     dev_server_args: tuple[str, ...] = ()
     """More arguments for `temporal server start-dev`."""
     server_limits: ServerLimits = ServerLimits()
-    """A scenario that passes one of them fails, on any server."""
+    """Production's limits. A scenario that exceeds one fails, on any server."""
     observe: bool = True
-    """Whether activities' requests, statements and files are recorded. It needs its extra."""
+    """Whether to record activities' HTTP, SQL and file calls. Needs `tenantkit[observe]`."""
 
 
 def observes(settings: Settings) -> bool:
-    """Whether calls outside Temporal are observed: it is wanted, and its extra is installed."""
+    """Whether outside calls are observed: `observe` is on, and its extra is installed."""
     return settings.observe and _has_observe_extra()
 
 
@@ -79,7 +82,7 @@ def _has_observe_extra() -> bool:
 
 
 def server_limits_in(config: Mapping[str, Any]) -> ServerLimits:
-    """Those that `[tool.tenantkit.server-limits]` sets, and the defaults for the rest."""
+    """The limits in `[tool.tenantkit.server-limits]`, with defaults for the rest."""
     where = "[tool.tenantkit.server-limits]"
     keys: dict[str, Shape] = {name.replace("_", "-"): "count" for name in vars(ServerLimits())}
     given = checked(config.get("server-limits", {}), keys, where)

@@ -14,14 +14,17 @@ from tenantkit.model.verdict import Finding, Place, Verdict
 
 _UNPROVEN = "isolation/entry-point-unproven"
 REQUESTS = Evidence(
-    "requests across tenants", _UNPROVEN, "no entry point was tried", "name some in act_as"
+    "requests across tenants",
+    _UNPROVEN,
+    "no entry point was tried",
+    "return at least one entry point from the adapter's act_as()",
 )
-# A shorter name, or a number, is in a sentence by chance.
+# A shorter name, or a number, could appear in any text by chance.
 _TELLING_LENGTH = 3
 
 
 def check_access(trace: Trace, policy: Policy) -> Verdict:
-    """No outsider is handed a query's answer or the owner's id, even with no canary in it."""
+    """Check that no other tenant gets a query's result or the owner's id, canary or not."""
     attempts = [said for said in trace.messages if said.kind == "action" and said.probe]
     findings = {
         (attempt.name, attempt.tenant): finding
@@ -33,7 +36,7 @@ def check_access(trace: Trace, policy: Policy) -> Verdict:
 
 
 def check_entry_points(trace: Trace) -> Verdict:
-    """An entry point that refuses even the owner proves nothing by refusing others."""
+    """Check that each entry point works for the owner, or rejecting others proves nothing."""
     own = [said for said in trace.messages if said.kind == "action" and not said.probe]
     working = {said.name for said in own if said.error is None}
     failing = {said.name: said.error for said in reversed(own) if said.name not in working}
@@ -74,13 +77,13 @@ def _owner_shown(attempt: Message, trace: Trace, policy: Policy) -> Iterator[Fin
     owner = next((policy.tenant(case.tenant) for case in cases), None)
     fields = {spec.rpartition(".")[2] for spec in policy.tenant_of if isinstance(spec, str)}
     for field, leaf in _leaves(_answers(attempt), ""):
-        # The outsider gave the workflow id, so an answer that repeats it tells nothing new.
+        # The caller supplied the workflow id, so echoing it reveals nothing.
         text = str(leaf).replace(attempt.workflow_id, "")
         if owner and _names(
             text, owner, policy, is_id=field in fields or "tenant" in field.lower()
         ):
             where = Place("found", attempt.workflow_id, "", None, f"{attempt.name} {field}".strip())
-            yield _foreign(attempt, f"was shown that a case is {owner.name}'s", where)
+            yield _foreign(attempt, f"learned that a case belongs to {owner.name}", where)
             return
 
 
@@ -106,7 +109,7 @@ def _foreign(attempt: Message, did: str, where: Place) -> Finding:
         "isolation/foreign-access",
         f"{attempt.tenant} {did} through {attempt.name}",
         places=(where,),
-        likely="the entry point takes a workflow id without checking whose it is",
+        likely="the entry point takes a workflow id without checking which tenant owns it",
         step=attempt.name,
         tenant=attempt.tenant,
     )

@@ -1,4 +1,4 @@
-"""What runs behind a gate is what was approved, and nothing goes round the gate."""
+"""Gated steps do exactly what was approved, and never run without an approval."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ Content = Callable[[Call], Any]
 
 
 def check_content(trace: Trace, rules: ReviewRules, content: Content) -> Verdict:
-    """Each gated step does what some request said that had been approved by then."""
+    """Check that each gated step's content matches a request approved before it ran."""
     findings, compared = [], 0
     for case in trace.cases:
         requests = {call.start_order: call for call in trace.calls_of(case)}
@@ -30,10 +30,11 @@ def check_content(trace: Trace, rules: ReviewRules, content: Content) -> Verdict
                 findings.append(
                     Finding(
                         "review/content-changed",
-                        f"{act.name} ran with {done!r}, and {approved[-1]!r} was approved",
+                        f"{act.name} ran with {done!r}, but {approved[-1]!r} was approved",
                         places=(at_call("approved", seen[-1]), at_call("found", act)),
                         likely="an approval that does not name the version it is for, or an "
-                        "amendment that is taken after it; decide() must answer decision.request",
+                        "amendment accepted after the approval; decide() must answer "
+                        "decision.request",
                         step=act.name,
                         tenant=case.tenant,
                     )
@@ -42,13 +43,13 @@ def check_content(trace: Trace, rules: ReviewRules, content: Content) -> Verdict
 
 
 def check_gate(trace: Trace, rules: ReviewRules) -> Verdict:
-    """For cases that all need a review, whether or not they opened one."""
+    """Check that no gated step ran unapproved. Every case in the trace must need a review."""
     findings = [
         Finding(
             "review/gate-skipped",
             f"{act.name} ran for {case.tenant} without an approval",
             places=(at_call("found", act),),
-            likely="a branch for large, or empty, requests that leaves the review out",
+            likely="a branch for large or empty requests that skips the review",
             step=act.name,
             tenant=case.tenant,
         )
@@ -65,7 +66,7 @@ def _gated(trace: Trace, rules: ReviewRules, case: CaseRecord) -> Iterator[Call]
 
 
 def _approved(trace: Trace, case: CaseRecord, act: Call) -> list[int | None]:
-    """The requests whose approval the platform had been sent, and did not refuse."""
+    """The requests with an earlier approval that the platform did not reject."""
     earlier = (d for d in trace.decisions if d.concerns(case) and d.order < act.start_order)
     return [decision.request for decision in earlier if decision.approve and not decision.error]
 

@@ -1,4 +1,4 @@
-"""Nothing is spent past a tenant's limit, and its counter tells the truth."""
+"""Budget checks: no tenant overspends, and the platform's counters are accurate."""
 
 from __future__ import annotations
 
@@ -65,7 +65,7 @@ def is_metered(call: Call, policy: Policy) -> bool:
 
 
 def check_budget(trace: Trace, policy: Policy) -> Verdict:
-    """Compare what really ran with each limit, and with the platform's own counter."""
+    """Check each tenant's real spending against its budget and the platform's counter."""
     paid = charges(trace, policy)
     limited = [tenant for tenant in policy.tenants if tenant.budget is not None]
     findings = [
@@ -83,7 +83,7 @@ def check_budget(trace: Trace, policy: Policy) -> Verdict:
         "counter readings": sum(len(checkpoint.spent) for checkpoint in trace.checkpoints),
     }
     verdict = Verdict("budget", tuple(findings), examined, notes_on(trace))
-    # A case that is stopped before its first paid step shows the limit at work too.
+    # A case stopped before its first paid step is also evidence that the limit works.
     return require(verdict, replace(PAID_STEPS, least=0 if stops else 1))
 
 
@@ -108,7 +108,7 @@ def check_reservations(trace: Trace, policy: Policy) -> Verdict:
                         f"{sum(known):g}",
                         places=_troubled_steps(replace(trace, calls=tuple(calls)), policy, tenant),
                         likely="a reservation that is kept when the case fails or is cancelled, "
-                        "or is made again when its answer is lost",
+                        "or is repeated when its response is lost",
                         tenant=tenant,
                     )
                 )
@@ -139,14 +139,16 @@ def check_affordable(
 
 
 def check_graceful(trace: Trace) -> Verdict:
-    """Each case completed, or ended in the way that the adapter calls running out of budget."""
+    """Check that each case completed, or ended in a way that `Budget.stopped` recognises."""
     findings = [
         Finding(
             "budget/ungraceful-stop",
-            f"{case.tenant}'s case is {case.status} rather than stopped for its budget",
+            f"{case.tenant}'s case has status {case.status} instead of stopping cleanly when the "
+            "budget ran out",
             severity=severity_of_ending(case),
             places=(at_case(case, str(case.outcome)),),
-            likely="an unhandled budget error, or a `stopped` that does not recognise this ending",
+            likely="an unhandled budget error, or a `budget.stopped` that does not recognise this "
+            "result",
             tenant=case.tenant,
         )
         for case in trace.cases
@@ -177,11 +179,11 @@ def _overspending(tenant: Tenant, paid: Sequence[Charge], policy: Policy) -> Ite
             total = sum(price for _, price in paid)
             allowed = f" and an overshoot of {policy.overshoot:g}" * bool(policy.overshoot)
             likely = (
-                "a check that comes after the spend, reads before others write, or uses a "
+                "a budget check that comes after the spend, races with other cases, or uses a "
                 "counter that was reset; or an adapter that ignores tenant.budget"
             )
             if is_metered(call, policy):
-                likely += ". Reserve the most that a call can cost, or state `budget.overshoot`"
+                likely += ". Reserve the most that a call can cost, or set `budget.overshoot`"
             yield Finding(
                 "budget/overspent",
                 f"{tenant.name} spent {total:g} against a limit of {tenant.budget:g}{allowed}",
@@ -194,7 +196,7 @@ def _overspending(tenant: Tenant, paid: Sequence[Charge], policy: Policy) -> Ite
 
 
 def _unreported(trace: Trace, policy: Policy, tenant: str) -> float:
-    """The cost of metered attempts that did their work in vain, for which a provider bills too."""
+    """The cost of metered attempts that ran but did not complete. Providers bill these too."""
     lost = (c for c in trace.calls if c.name in policy.costs and c.status != "completed")
     prices = (_price(c, policy) for c in lost if c.tenant == tenant and is_metered(c, policy))
     return sum(price for price in prices if not isinstance(price, str))
@@ -263,7 +265,7 @@ def _troubled_steps(trace: Trace, policy: Policy, tenant: str) -> tuple[Place, .
 def check_refills(
     tenant: str, period: timedelta, tries: Sequence[tuple[datetime, bool]]
 ) -> Verdict:
-    """Judge when cases got paid work, tried at intervals once the budget had run out.
+    """Check refill times, from cases tried at intervals after the budget ran out.
 
     A period may begin at any time, so only the distance between two refills is known.
     """

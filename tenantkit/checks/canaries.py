@@ -53,7 +53,7 @@ class Canaries:
             for tenant in self._in_text(data):
                 yield tenant, path
         elif isinstance(data, list) and data and all(type(i) is int and 0 <= i < 256 for i in data):
-            # Temporal's JSON converter writes a field of bytes so.
+            # Temporal's JSON converter writes a bytes field as a list of integers.
             yield from self._search(bytes(data).decode("latin-1"), path)
         elif isinstance(data, dict):
             for key, item in data.items():

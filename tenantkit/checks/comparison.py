@@ -17,7 +17,7 @@ from tenantkit.model.verdict import Finding, Verdict
 OUTCOMES = Evidence(
     "outcomes",
     "suite/no-clean-run",
-    "no case could be compared with a reference",
+    "no case could be compared with a clean run",
     "correct the adapter's start()",
 )
 
@@ -28,7 +28,7 @@ def effects_of(trace: Trace, policy: Policy, tenant: str) -> list[Effect]:
 
 
 class Usual:
-    """What a tenant's cases do in all the reference runs. What differs among those is left out."""
+    """The outcomes and effects that a tenant's cases have in every reference scenario."""
 
     def __init__(self, references: Sequence[Trace], policy: Policy, tenant: str) -> None:
         self.cases: dict[str, list[CaseRecord]] = {}
@@ -50,18 +50,18 @@ class Usual:
             "effects": self._loose != {0},
         }
         return tuple(
-            f"left out: the part of the {what} that differs from run to run anyway"
+            f"left out: the part of the {what} that also varies between clean runs"
             for what, differs in varies.items()
             if differs
         )
 
     def ends_alike(self, case: CaseRecord) -> bool:
-        """Whether the case ended as the references' case of its key does."""
+        """Whether the case ended like the reference cases with the same key."""
         alike = [usual.outcome for usual in self.cases[case.key] if usual.status == case.status]
         return bool(alike) and _agrees(case.outcome, alike)
 
     def says_nothing(self, case: CaseRecord) -> bool:
-        """Whether any outcome at all would count as the usual one."""
+        """Whether the reference outcomes vary so much that any outcome would match."""
         return _agrees(object(), [usual.outcome for usual in self.cases[case.key]])
 
     def most(self, key: str) -> float:
@@ -76,7 +76,7 @@ class Usual:
         return [*(self.always - got).elements(), *["an effect whose key varies"] * lacking]
 
     def extra(self, effects: Sequence[Effect]) -> list[str]:
-        """Those of these effects that are more than usual."""
+        """The effects beyond the usual ones."""
         surplus = Counter(effect.key for effect in effects) - self.always
         is_within = len(self._loose) > 1 or surplus.total() <= min(self._loose)
         return [] if is_within else list(surplus.elements())

@@ -1,4 +1,4 @@
-"""A tenant's cap is reached and never passed, and its permits come back."""
+"""Concurrency checks: a tenant's cap is reached but not exceeded, and permits are released."""
 
 from __future__ import annotations
 
@@ -19,13 +19,14 @@ CAP_REACHED = Evidence(
     "caps reached",
     "concurrency/cap-never-reached",
     "no tenant reached its cap",
-    "`step` is not run under the permit, or max_concurrent is not the real cap",
+    "`concurrency.step` does not run while the permit is held, or max_concurrent is not the real "
+    "cap",
 )
 
 
 @dataclass(frozen=True)
 class _Stay:
-    """The stretch of a case, in recorded order, for which it surely held a permit."""
+    """The interval, in recorded order, during which a case certainly held a permit."""
 
     case: CaseRecord
     group: str
@@ -37,7 +38,10 @@ class _Stay:
 
 
 def check_concurrency(trace: Trace, policy: Policy) -> Verdict:
-    """Count the cases in the capped step. At a checkpoint, none may wait while a permit is free."""
+    """Check that no tenant exceeds its cap, and no case waits while a permit is free.
+
+    It counts the cases that are in the capped step, and looks for waiting cases at checkpoints.
+    """
     capped = [t for t in policy.tenants if t.max_concurrent is not None]
     groups = {t.name: t.cap_group or t.name for t in capped}
     caps = {groups[t.name]: t.max_concurrent or 0 for t in capped}
@@ -52,7 +56,7 @@ def check_concurrency(trace: Trace, policy: Policy) -> Verdict:
             f"{group} had {peak} cases in progress at once, against a cap of {caps[group]}",
             places=tuple(at_case(stay.case, "admitted") for stay in by_group[group][:peak]),
             likely="> where >= is meant, an await between counting and taking a permit, or a "
-            "release that frees more than its own",
+            "release that frees another case's permit",
             tenant=by_group[group][0].case.tenant,
         )
         for group, peak in peaks.items()
@@ -81,10 +85,11 @@ def check_admitted_finish(trace: Trace, policy: Policy) -> Verdict:
     findings = [
         Finding(
             "concurrency/deadlock",
-            f"{case.tenant}'s case completes alone, but not once it is admitted to a full cap",
+            f"{case.tenant}'s case completes alone, but not when all of the tenant's permits are "
+            "in use",
             severity=severity_of_ending(case),
             places=(at_case(case, ending(case)),),
-            likely="it keeps its permit while a child, or a later step, waits for another",
+            likely="it keeps its permit while a child or a later step waits for a second permit",
             tenant=case.tenant,
         )
         for case in admitted
@@ -94,7 +99,7 @@ def check_admitted_finish(trace: Trace, policy: Policy) -> Verdict:
 
 
 def check_refill(trace: Trace, policy: Policy, *, tenants: Sequence[str], after: int) -> Verdict:
-    """Of a full set of cases, begun after this place in the trace's order, every one got in."""
+    """Check that a cap's worth of cases, started after position `after`, were all admitted."""
     cases = (case for case in trace.cases if case.tenant in tenants and case.start_order > after)
     stays, tenant = [_stay(trace, policy, case, "") for case in cases], tenants[0]
     busy = {
@@ -106,7 +111,7 @@ def check_refill(trace: Trace, policy: Policy, *, tenants: Sequence[str], after:
             "concurrency/permit-leak",
             f"once its cases have ended, only {len(stays) - len(kept_out)} of {tenant}'s "
             f"{len(stays)} permits can be taken",
-            places=(at_case(case, "kept out"),),
+            places=(at_case(case, "not admitted"),),
             likely="a permit that is taken before the `try`, or again on a retry; for a lease "
             "that expires by the machine's clock, set the adapter's `virtual_clock`",
             tenant=tenant,
@@ -122,7 +127,7 @@ def _stay(trace: Trace, policy: Policy, case: CaseRecord, group: str) -> _Stay:
     first_use = [c for c in calls if (c.run_id, c.step_id) == (calls[0].run_id, calls[0].step_id)]
     if not first_use:
         return _Stay(case, group, math.inf, math.inf)
-    # A case that is told to stop may give its permit back before its step has wound down.
+    # A cancelled or terminated case may release its permit before its step has ended.
     stopped = [
         said.order
         for said in trace.messages
@@ -158,27 +163,28 @@ def _kept_out(
         # A turn may be waiting for an earlier turn of its workflow, and not for a permit.
         and not any(o.case.is_turn and o.case.workflow_id == stay.case.workflow_id for o in inside)
         and "mingled" not in stay.case.labels
-        # A rejection from the time when the cap was rightly full is no evidence.
+        # A rejection while the cap really was full is not evidence of a leak.
         and not ("over-cap" in stay.case.labels and stay.case.start_order < last_exit)
     ]
     if not waiting or len(inside) >= cap:
         return
-    message = f"{group} has {len(inside)} of {cap} permits in use, yet a case is kept out"
+    message = f"{group} has {len(inside)} of {cap} permits in use, but a case was not admitted"
     if gone:
         endings = sorted({stay.case.status for stay in gone} & set(_ENDED_BADLY)) or ["completed"]
         yield Finding(
             "concurrency/permit-leak",
-            f"{message} after others ended ({', '.join(endings)})",
-            places=(at_case(gone[0].case), at_case(waiting[0].case, "kept out")),
-            likely="a release that some ending skips; after termination only a lease can free it, "
-            "and one that expires by the machine's clock needs the adapter's `virtual_clock`",
+            f"{message} after other cases ended ({', '.join(endings)})",
+            places=(at_case(gone[0].case), at_case(waiting[0].case, "not admitted")),
+            likely="an exit path that does not release the permit. After termination only a lease "
+            "can free it, and a lease that expires by the machine's clock needs the adapter's "
+            "`virtual_clock`",
             tenant=waiting[0].case.tenant,
         )
     elif any(stay.group != group and stay.covers(now) for stay in stays):
         yield Finding(
             "concurrency/starved",
-            f"{message} by another tenant's burst",
-            places=(at_case(waiting[0].case, "kept out"),),
+            f"{message} during another tenant's burst",
+            places=(at_case(waiting[0].case, "not admitted"),),
             likely="one cap, or one pool of worker slots, for all tenants",
             tenant=waiting[0].case.tenant,
         )

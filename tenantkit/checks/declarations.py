@@ -21,7 +21,7 @@ from tenantkit.model.verdict import Finding, Verdict
 
 UNMATCHED = "adapter/unmatched"
 MATCHED_NOTHING = " matched nothing"
-"""Ends the note on a declaration that may be right, but that nothing here bears out."""
+"""The suffix of the note for a declaration that matched nothing, but may still be right."""
 _ENDINGS = {
     "budget": {"out-of-budget": "`budget.stopped`"},
     "concurrency": {"over-cap": "`concurrency.rejected`"},
@@ -38,15 +38,15 @@ class Declaration:
     text: str
     matches: Callable[[Trace], bool]
     mistake: Callable[[Trace], str | None] = lambda trace: None
-    """Where it matches nothing: what in a trace shows that it is wrong."""
+    """If it matches nothing: the evidence in a trace that it is wrong."""
     errors: Callable[[Trace], Sequence[str | None]] = lambda trace: ()
-    """For a function: what it raised each time that it was asked, or None if it answered."""
+    """For a function: the error from each call, or None for a call that returned."""
     is_predicate: bool = False
-    """Whether it picks out steps, so that it must match where every path has been taken."""
+    """Whether it is a step predicate, which must match once every path has been taken."""
 
 
 def declarations(policy: Policy, topic: str) -> Iterator[Declaration]:
-    """Those that the check of this name relies on."""
+    """The declarations that the check named `topic` relies on."""
     if topic == "isolation":
         yield from (_locator(spec, policy) for spec in policy.tenant_of)
         yield from (_step("`shared`", name, hides=False) for name in sorted(policy.shared))
@@ -87,30 +87,30 @@ class Unused:
         self._hints: dict[str, str] = {}
 
     def see(self, trace: Trace) -> None:
-        """Strike off those that match this trace."""
+        """Drop the declarations that match this trace."""
         self._declared = [d for d in self._declared if not d.matches(trace)]
         hints = self._hints
         self._hints = {d.text: hints.get(d.text) or d.mistake(trace) or "" for d in self._declared}
 
     def messages(self) -> list[str]:
-        """One for each that is left. There are none if no trace was seen."""
+        """A message for each unmatched declaration. Empty if no trace was seen."""
         hints = self._hints.items()
         return [f"{text}{MATCHED_NOTHING}. {hint}".strip() for text, hint in hints]
 
 
 def always_raising(traces: Sequence[Trace], policy: Policy, topic: str) -> Iterator[str]:
-    """A message for each function that raised every time that it was asked."""
+    """A message for each function that raised on every call."""
     for declared in declarations(policy, topic):
         errors = [error for trace in traces for error in declared.errors(trace)]
         if errors and None not in errors:
             yield (
-                f"{declared.text} raised every time that it was asked, as in {errors[0]}. "
-                "Correct it, or have it answer for what it is not meant for."
+                f"{declared.text} raised on every call, for example {errors[0]}. Fix it, or make "
+                "it return None for values that it does not apply to."
             )
 
 
 def is_in_doubt(traces: Sequence[Trace], policy: Policy, topic: str) -> bool:
-    """Whether some function has yet to answer, or some predicate to pick out a step."""
+    """Whether any function has always raised, or any predicate has matched no step."""
     predicates = (declared for declared in declarations(policy, topic) if declared.is_predicate)
     is_unused = any(not any(map(declared.matches, traces)) for declared in predicates)
     return is_unused or any(always_raising(traces, policy, topic))
@@ -127,7 +127,7 @@ def check_declarations(
             continue
         why = next(filter(None, map(declared.mistake, traces)), None)
         if why is None and declared.is_predicate and on_every_path:
-            why = "It is true of no step on any path."
+            why = "It is false for every step on every path."
         if why is None:
             notes.append(declared.text + MATCHED_NOTHING)
         else:
@@ -137,7 +137,7 @@ def check_declarations(
 
 
 def _unmatched(message: str) -> Finding:
-    likely = "correct it: a check cannot see what it is not told of"
+    likely = "a mistake in the adapter or policy: correct it, or the check will miss problems"
     return Finding(UNMATCHED, message, severity="inconclusive", likely=likely)
 
 
@@ -146,7 +146,7 @@ def _unknown_tenants(traces: Sequence[Trace], policy: Policy) -> Iterator[Findin
     known = [str(i) for tenant in policy.tenants for i in (tenant.name, *tenant.ids)]
     for unknown in (i for i in listed if policy.tenant(i) is None):
         advice = f"Add it to that tenant's `ids`.{did_you_mean(unknown, known)}"
-        yield _unmatched(f"effects() names {unknown!r}, which is no tenant's id. {advice}")
+        yield _unmatched(f"effects() names {unknown!r}, which is not a known tenant id. {advice}")
 
 
 def _step(part: str, step: Step, *, hides: bool = True, gates: bool = False) -> Declaration:
@@ -200,7 +200,7 @@ def _queues(text: str, glob: str) -> Declaration:
 
 def _destination(destination: Destination) -> Declaration:
     def matches(trace: Trace) -> bool:
-        is_exported = trace.seed is None  # It holds no calls, as its verdict says.
+        is_exported = trace.seed is None  # An export has no outside calls, as its verdict notes.
         return is_exported or any(matching([destination], call) for call in trace.outside_calls)
 
     return Declaration(f"the destination {destination.pattern!r}", matches)
@@ -214,7 +214,7 @@ def _has_effect(step: str, glob: str, trace: Trace) -> bool:
 
 
 def _ending_errors(label: str, trace: Trace) -> list[str | None]:
-    """Only results count against it: one that is written for results raises on every error."""
+    """Count only errors on results: a predicate written for results raises on any failure."""
     ended = [case for case in trace.cases if case.status != "running"]
     errors = [(dict(case.unlabelled).get(label), case.status) for case in ended]
     return [error for error, status in errors if error is None or status == "completed"]
@@ -249,7 +249,7 @@ def _locator(spec: str | Callable[[Envelope], object], policy: Policy) -> Declar
 
 
 def _close_field(spec: str, policy: Policy, trace: Trace) -> str | None:
-    """A locator may be for other workflows than these, unless an id lies right beside it."""
+    """Suggest a similarly named field that holds an id. Else it may be for other workflows."""
     role = spec.partition(":")[0]
     others = {_field(other) for other in policy.tenant_of if isinstance(other, str)}
     values = (v for envelope in _envelopes(trace) for v in envelope.values if v.role == role)

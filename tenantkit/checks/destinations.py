@@ -33,7 +33,7 @@ class Flow:
 
 
 def declared_destinations(trace: Trace, policy: Policy) -> list[Destination]:
-    """The policy's, and those that the adapter came up with as the scenario began."""
+    """The policy's destinations, plus those that the adapter set when the scenario began."""
     return list(dict.fromkeys((*policy.destinations, *trace.destinations)))
 
 
@@ -68,7 +68,7 @@ def foreign_destinations(flows: Sequence[Flow]) -> list[Finding]:
         owner = " and ".join(sorted(flow.owners))
         for tenant, did, severity in _senders(flow):
             if tenant not in flow.owners:
-                message = f"{tenant}'s {did} {flow.call.destination}, which is {owner}'s"
+                message = f"{tenant}'s {did} {flow.call.destination}, which belongs to {owner}"
                 likely = "a URL, client or connection that is cached, or chosen, without the tenant"
                 finding = _finding(
                     "isolation/foreign-destination", flow, tenant, message, likely, severity
@@ -83,9 +83,12 @@ def destination_residency(trace: Trace, policy: Policy) -> Verdict:
         notes = ("only task queues were judged: no outside destinations are declared",)
         return Verdict("residency", notes=notes if trace.seed is not None else ())
     if trace.seed is None:
-        return Verdict("residency", notes=("only task queues were judged: a history has no calls",))
+        return Verdict(
+            "residency",
+            notes=("only task queues were judged: a history does not record outside calls",),
+        )
     if not trace.is_outside_observed:
-        message = "outside destinations are declared, but no call to them could be seen"
+        message = "outside destinations are declared, but outside calls were not observed"
         unseen = Finding("outside/not-observed", message, severity="inconclusive", likely=_INSTALL)
         return Verdict("residency", (unseen,))
     flows = list(flows_of(trace, policy))
@@ -102,7 +105,7 @@ def destination_residency(trace: Trace, policy: Policy) -> Verdict:
 
 
 def blind_spots(trace: Trace) -> tuple[str, ...]:
-    """What a scenario's activities may have sent unsearched."""
+    """Notes on the outside calls that could not be searched for canaries."""
     if trace.seed is not None and not trace.is_outside_observed:
         return (f"requests, statements and files were not observed: {_INSTALL}",)
     unread = sorted({call.destination for call in trace.outside_calls if not call.is_read})
@@ -138,7 +141,7 @@ def finding_at(
 
 
 def _senders(flow: Flow) -> Iterator[tuple[str, str, Severity]]:
-    """A canary proves that data went. Without one, the call may have held nothing of note."""
+    """A canary proves that data was sent. Without one, the call is only a warning."""
     for tenant in flow.data:
         yield tenant, "data was sent to", "violation"
     if flow.call.tenant and flow.call.tenant not in flow.data:
@@ -151,10 +154,12 @@ def _out_of_region(flow: Flow, policy: Policy) -> Iterator[Finding]:
         tenant = policy.tenant(name)
         if tenant is None or tenant.region is None:
             continue
-        # A file is on the worker, whose queue is judged.
+        # A file stays on the worker, whose task queue is already checked.
         if not flow.declared and severity == "violation" and call.kind != "file":
             message = f"{name}'s {did} {call.destination}, which is in no known region"
-            likely = "declare it as a Destination with its region, or with none if any will do"
+            likely = (
+                "declare it as a Destination with its region, or with no region if any is allowed"
+            )
             yield _finding(
                 "residency/unknown-destination", flow, name, message, likely, "inconclusive"
             )

@@ -1,4 +1,4 @@
-"""After a fault, a case has the effects of a clean run once each, or has openly undone them."""
+"""After a fault, a case has each effect of a clean run once, or fails and compensates."""
 
 from __future__ import annotations
 
@@ -27,8 +27,8 @@ def check_recovery(
 ) -> Verdict:
     """Judge a tenant's first case against its clean run, and any that were run `again`.
 
-    With `step_was_lost`, a step failed for good or the run was cancelled, so the case may also
-    complete with an outcome that shows that it did less.
+    With `step_was_lost`, a step failed permanently or the run was cancelled, so the case may also
+    complete with an outcome that reports partial work.
     """
     judged = _Case([clean, *again], trace, policy, tenant)
     examined = {
@@ -68,20 +68,22 @@ class _Case:
             all_kinds=not self._lists_effects,
         )
         has_failed = case.status != "completed" or "failed" in case.labels
-        # An outcome that is never the same twice cannot be said to claim success.
+        # An outcome that differs in every clean run cannot be read as success.
         is_unclear = step_was_lost and usual.says_nothing(case)
         if case.status == "running":
             yield Finding(
                 "recovery/never-finished",
-                "gave up on the case" if "gave-up" in case.labels else "the case never ends",
+                "stopped waiting for the case to finish"
+                if "gave-up" in case.labels
+                else "the case never ends",
                 severity=severity_of_ending(case),
                 places=(at_case(case),),
-                likely="a wait for something that the fault took away; if a sweeper closes such "
+                likely="a wait for something that the fault prevented; if a sweeper closes such "
                 "cases, run it in the adapter's `recovery.reconcile`",
                 tenant=case.tenant,
             )
         elif "unknown" in case.labels:
-            pass  # It admits that it cannot tell, which is all that can be asked.
+            pass  # Reporting an unknown outcome is acceptable.
         elif usual.ends_alike(case) and not has_failed and not is_unclear:
             yield from self._silent_changes()
             yield from self._repeated_steps()
@@ -94,8 +96,8 @@ class _Case:
             yield self._finding(
                 "recovery/outcome-changed",
                 "the result changed after a transient fault",
-                "an error taken for an answer; if this result means failed or unknown, say so in "
-                "the adapter's `recovery`",
+                "an error treated as a valid result; if this result means failed or unknown, say "
+                "so in the adapter's `recovery`",
                 f"clean  {ending(self._reference)}\nnow    {ending(case)}",
             )
 
@@ -117,7 +119,7 @@ class _Case:
                     "recovery/doubled-effect",
                     f"{key} happened {count} times",
                     "an idempotency key that is missing, or holds the attempt number or a fresh "
-                    "UUID; if this is meant, list the step in `recovery.at_least_once`",
+                    "UUID; if this is intended, list the step in `recovery.at_least_once`",
                 )
         undoing = [effect for effect in self.effects if effect.undoes]
         for undone, count in Counter(str(effect.undoes) for effect in undoing).items():
@@ -126,7 +128,7 @@ class _Case:
                 yield self._finding(
                     "recovery/compensation-spurious",
                     f"{undone} was undone, though it never happened",
-                    "a compensation that does not first look for the effect",
+                    "a compensation that does not first check that the effect happened",
                 )
             elif count > done[undone] + allowed:
                 yield self._finding(
@@ -174,7 +176,7 @@ class _Case:
                     "clear the compensations once the commit step has completed",
                     ending(self._case),
                 )
-        # Where the workflow could not know of the commit, all may stand or all be undone.
+        # If the workflow could not know of the commit, it may keep all effects or undo all.
         elif has_committed is False or self._undone:
             undone = {effect.undoes for effect in self.effects}
             left = (e.key for e in self.effects if e.reversible and e.key not in undone)
@@ -183,7 +185,8 @@ class _Case:
                     "recovery/compensation-missed",
                     f"the case did not succeed, and {key} was never undone",
                     "register the compensation before its step, and run it on cancellation too; "
-                    "if it must stand by now, name the step in `recovery.commit`",
+                    "if the effect is final by this point, set `recovery.commit` to the commit "
+                    "step",
                     ending(self._case),
                 )
 

@@ -1,4 +1,4 @@
-"""What a text may stand for, once base64, hex, URL encoding or compression is undone."""
+"""Decoding base64, hex, URL encoding and compression, so that canaries can be found."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The least that a check or a rule must have seen. Anything less is inconclusive."""
+"""The minimum evidence that a check or rule needs. With less, it is inconclusive."""
 
 from __future__ import annotations
 
@@ -9,7 +9,11 @@ from tenantkit.model.verdict import Finding, Verdict
 
 @dataclass(frozen=True)
 class Evidence:
-    """One count in a verdict's `examined`, and what to say if it falls short."""
+    """A minimum for one count in `Verdict.examined`.
+
+    If the count named `what` is below `least`, the verdict gets an inconclusive finding with the
+    given `code` and `likely`, and with `lack` as its message.
+    """
 
     what: str
     code: str
@@ -20,7 +24,7 @@ class Evidence:
 
 
 def require(verdict: Verdict, *evidence: Evidence) -> Verdict:
-    """The verdict, made inconclusive if it would hold on too little."""
+    """Make a passing verdict inconclusive if it has too little evidence."""
     if verdict.status != "held":
         return verdict
     shortfalls = [

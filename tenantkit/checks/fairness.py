@@ -15,7 +15,9 @@ from tenantkit.model.verdict import Finding, Place, Verdict
 
 # Weights may let a tenant run several tasks for each of another's, but not most of a backlog.
 _MOST_OF_A_BACKLOG = 0.75
-_REMEDY = "pass priority=Priority(fairness_key=tenant_id) as the workflow starts, or on each step"
+_REMEDY = (
+    "pass priority=Priority(fairness_key=tenant_id) when starting the workflow, or on each step"
+)
 
 
 @dataclass(frozen=True)
@@ -34,7 +36,7 @@ class _Task:
 
 
 def check_fairness_keys(trace: Trace, policy: Policy, *, queues: Sequence[str] = ("*",)) -> Verdict:
-    """Each activity on a queue that tenants share has one key, which is its tenant's alone.
+    """Check that each activity on a shared queue has one fairness key, unique to its tenant.
 
     `queues` are globs of the task queues to judge.
     """
@@ -49,7 +51,7 @@ def check_fairness_keys(trace: Trace, policy: Policy, *, queues: Sequence[str] =
 
 
 def check_dispatch(backlog: Sequence[Call], quiet: Sequence[Call]) -> Verdict:
-    """Judge the order in which tasks that were all waiting on one queue got their turns."""
+    """Check that a quiet tenant's task was not dispatched behind most of another's backlog."""
     first = min(quiet, key=lambda call: call.start_order)
     ahead = sum(call.start_order < first.start_order for call in backlog)
     findings = []
@@ -58,7 +60,7 @@ def check_dispatch(backlog: Sequence[Call], quiet: Sequence[Call]) -> Verdict:
             Finding(
                 "fairness/starved",
                 f"{first.tenant}'s first task on {first.task_queue} waited behind {ahead} of "
-                f"{backlog[0].tenant}'s {len(backlog)}",
+                f"{backlog[0].tenant}'s {len(backlog)} tasks",
                 places=(at_call("found", first),),
                 likely=_REMEDY,
                 step=first.name,
@@ -93,7 +95,7 @@ def _key_findings(tasks: Sequence[_Task], policy: Policy) -> Iterator[Finding]:
         if _customer(holder.tenant, policy) != _customer(task.tenant, policy):
             yield task.finding(
                 "fairness/shared-key",
-                f"{what} has the fairness key {task.key!r}, as {holder.tenant}'s tasks have",
+                f"{what} shares the fairness key {task.key!r} with {holder.tenant}'s tasks",
                 "a key made from the tier or the region, and not from the tenant",
                 holder.at("also"),
             )
@@ -101,12 +103,12 @@ def _key_findings(tasks: Sequence[_Task], policy: Policy) -> Iterator[Finding]:
             yield task.finding(
                 "fairness/many-keys",
                 f"{what} has the fairness keys {earlier.key!r} and {task.key!r}",
-                "a key for each case gives a busy tenant a share for each: use the tenant alone",
+                "a key per case, which gives a busy tenant extra shares: use only the tenant id",
                 earlier.at("first"),
             )
 
 
 def _customer(name: str, policy: Policy) -> str:
-    """The workspaces of one organisation may share its turn."""
+    """The tenant's top organisation, whose workspaces may share one fairness key."""
     tenant = policy.tenant(name)
     return tenant.ancestors[-1].name if tenant and tenant.parent else name

@@ -32,7 +32,7 @@ class Holding(NamedTuple):
         return Place(label, self.workflow_id, self.run_id, self.event_id, what)
 
     def unread(self) -> Iterator[tuple[Value, str]]:
-        """Each value that could not be searched whole, with the reason."""
+        """Each value that could not be fully searched, with the reason."""
         for value in self.values:
             if why := value.unreadable or next(_unread_objects(value.data), None):
                 yield value, why
@@ -69,7 +69,7 @@ def holdings_of(
             tenant, sent.values, "outside", sent.step, subject, sent.workflow_id, sent.run_id
         )
     for said in trace.messages:
-        # What an outsider sends is the test's doing; what comes back is the platform's.
+        # The test chose a probe's input, so only the platform's response can be a leak.
         values = [v for v in said.values if not said.probe or v.role in ("result", "failure")]
         subject = f"{said.kind} {said.name}"
         yield Holding(

@@ -28,7 +28,7 @@ _WORK = ("ActivityTaskScheduled", "StartChildWorkflowExecutionInitiated")
 
 
 def probed(trace: Trace) -> set[tuple[str, int]]:
-    """The run id and event id of each message that the test itself sent as an outsider."""
+    """The run id and event id of each message that the test sent as another tenant."""
     unclaimed: dict[tuple[str, str, str, str], list[tuple[str, Event]]] = {}
     for run in trace.runs:
         for event in (event for event in run.events if event.kind in INCOMING):
@@ -82,7 +82,7 @@ def identity_findings(trace: Trace, policy: Policy, owners: Owners) -> Iterator[
 
 
 def steps_run_as_others(trace: Trace, policy: Policy) -> Iterator[Finding]:
-    """Only what workflows began, and not the messages that they were sent."""
+    """Steps that a workflow started under another tenant's id. Incoming messages are skipped."""
     owners = Owners(trace, policy)
     for run in trace.runs:
         if owner := owners.of(run):
@@ -152,7 +152,7 @@ def _shared_steps(run: Run, policy: Policy) -> Iterator[Finding]:
 
 
 def _named(label: str, any_id: str, policy: Policy) -> Tenant | None:
-    """Where anything may stand, only an id that is listed proves to be a tenant's."""
+    """The tenant for an id. Outside a named field, only a listed id counts."""
     if not policy.lists(any_id) and not _NAMES_A_FIELD.match(label):
         return None
     return policy.tenant(any_id) or policy.organisation(any_id)
@@ -167,7 +167,8 @@ def _foreign(step: str, name: str, owner: str, named: Tenant, where: Place) -> F
         "isolation/foreign-identity",
         f"{step} in {owner}'s run carries {named.name}'s identity",
         places=(where,),
-        likely="a tenant read from shared state, or a shared workflow that is not declared so",
+        likely="a tenant read from shared state, or a shared workflow that is not listed in "
+        "`shared`",
         step=name,
         tenant=owner,
     )
@@ -176,10 +177,10 @@ def _foreign(step: str, name: str, owner: str, named: Tenant, where: Place) -> F
 def _unknown(step: str, name: str, owner: str | None, where: Place) -> Finding:
     return Finding(
         "isolation/unknown-tenant",
-        f"{step} carries an id of no known tenant",
+        f"{step} carries an unknown tenant id",
         severity="inconclusive",
         places=(where,),
-        likely="a default tenant standing in for a lost one, or an id to list",
+        likely="a default used after the tenant id was lost, or an id missing from `Tenant.ids`",
         step=name,
         tenant=owner,
     )
@@ -197,7 +198,7 @@ class _LostIdentities:
 
     def _labels(self, envelope: Envelope) -> list[str]:
         if any(value.unreadable for value in envelope.values):
-            return ["unreadable"]  # Reported as such, and no proof of a loss.
+            return ["unreadable"]  # Reported separately; not proof of a lost id.
         return [label for label, _ in self._policy.identify(envelope)]
 
     def _by_header(self, envelope: Envelope) -> bool:
@@ -233,7 +234,7 @@ class _LostIdentities:
                 yield self._lost("in an activity", run, event, event.name)
 
     def _in_updates(self) -> Iterator[Finding]:
-        """An API in front may check an update's caller, so only a sign of a loss counts."""
+        """An API gateway may authorise updates, so report only with evidence of a lost id."""
         runs = {
             (run.namespace, run.workflow_id): run
             for run in self._owned
@@ -265,8 +266,8 @@ class _LostIdentities:
             "isolation/identity-lost",
             f"the tenant's identity is missing {when}",
             places=(place("found", run, event, step),),
-            likely="an interceptor that skips this kind of call, or a locator that points "
-            "elsewhere",
+            likely="an interceptor that skips this kind of call, or a `tenant_of` locator that "
+            "points to the wrong place",
             step=step,
             tenant=owner.name if owner else None,
         )

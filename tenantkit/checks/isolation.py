@@ -20,7 +20,10 @@ _RUNS = Evidence("runs", "isolation/no-evidence", "no workflow ran")
 
 
 def check_isolation(trace: Trace, policy: Policy) -> Verdict:
-    """Judge whether tenants stayed apart. It serves scenarios and exported histories alike."""
+    """Check that no tenant's data, identity or workflow id appears in another's work.
+
+    It works on scenarios and on exported histories.
+    """
     owners = Owners(trace, policy)
     flows = list(flows_of(trace, policy))
     holdings = list(holdings_of(trace, policy, owners, flows))
@@ -55,12 +58,12 @@ def check_isolation(trace: Trace, policy: Policy) -> Verdict:
 
 
 def _canaries(active: Collection[str], planted: Collection[str]) -> Evidence:
-    """With one tenant at work there is nobody to leak to, and so no need for a canary."""
+    """Canaries are required only if two or more tenants were active."""
     unseen = " or ".join(sorted(tenant for tenant in active if tenant not in planted))
     return Evidence(
         "canaries",
         "isolation/canary-unseen",
-        f"no canary of {unseen} appears anywhere, so a leak of that data could not be seen",
+        f"no canary of {unseen} appears anywhere, so a leak of that data could not be detected",
         "put case.canary, or kit.canary(tenant), into each tenant's data",
         least=len(active) if len(active) > 1 else 0,
     )

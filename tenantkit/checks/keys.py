@@ -1,4 +1,4 @@
-"""Each payload in a history is sealed, and with its own tenant's key."""
+"""Each payload in a history went through the codec, with its own tenant's key."""
 
 from __future__ import annotations
 
@@ -13,12 +13,14 @@ from tenantkit.model.policy import Policy
 from tenantkit.model.tenant import Tenant
 from tenantkit.model.verdict import Finding, Severity, Verdict
 
-_SEALED = Evidence("sealed payloads", "isolation/no-evidence", "no payload was there to be sealed")
-# Temporal passes headers, search attributes and failure messages by the codec.
+_SEALED = Evidence(
+    "sealed payloads", "isolation/no-evidence", "there were no payloads to check against `sealing`"
+)
+# Headers, search attributes and failure messages bypass the codec.
 _MUST_BE_SEALED = ("input", "result", "memo")
 _WORD = re.compile(r"[^\W_]+")
 _HOLDS_AN_ID = re.compile("tenant|org|workspace|account|customer|owner", re.IGNORECASE)
-# A shorter name, or a number, is in a key's id by chance.
+# A shorter name, or a number, could appear in a key id by chance.
 _TELLING_LENGTH = 3
 _LONGEST_ID = 200
 
@@ -61,7 +63,12 @@ def check_keys(holdings: Sequence[Holding], policy: Policy) -> Verdict:
 def _problem(value: Value, owner: Tenant | None, policy: Policy) -> _Problem | None:
     if value.sealed is None:
         likely = "a client or worker without the codec, or a codec that skips some payloads"
-        unsealed: _Problem = ("isolation/unsealed", "violation", "are not sealed", likely)
+        unsealed: _Problem = (
+            "isolation/unsealed",
+            "violation",
+            "did not go through the codec",
+            likely,
+        )
         return unsealed if policy.sealing else None
     if owner is None or not value.sealed:
         return None
@@ -72,8 +79,13 @@ def _problem(value: Value, owner: Tenant | None, policy: Policy) -> _Problem | N
         except SHAPE_ERRORS:
             key = None
         if key is None:
-            what = f"have metadata of which `sealing.owner` cannot tell: {', '.join(metadata)}"
-            return "adapter/unmatched", "inconclusive", what, "give the key's owner, or its id"
+            what = f"have metadata in which `sealing.owner` finds no owner: {', '.join(metadata)}"
+            return (
+                "adapter/unmatched",
+                "inconclusive",
+                what,
+                "return the key's tenant id from `sealing.owner`",
+            )
         metadata = {"owner": str(key)}
     named = list(_named_in(metadata, policy))
     if {owner.name, *(parent.name for parent in owner.ancestors)} & {*named}:
@@ -83,14 +95,17 @@ def _problem(value: Value, owner: Tenant | None, policy: Policy) -> _Problem | N
         return "isolation/foreign-key", "violation", f"are sealed with {named[0]}'s key", likely
     if key is None:
         return None
-    likely = (
-        "a default key where the codec knows no tenant; or `sealing.owner` gives no tenant's id"
+    likely = "the codec falls back to a default key, or `sealing.owner` does not return a tenant id"
+    return (
+        "isolation/shared-key",
+        "violation",
+        f"are sealed with the key {key!r}, which belongs to no tenant",
+        likely,
     )
-    return "isolation/shared-key", "violation", f"are sealed with {key!r}, no tenant's key", likely
 
 
 def _named_in(metadata: Mapping[str, str], policy: Policy) -> Iterator[str]:
-    """The tenants that stand in a value as whole words. `acme-2` is not also `acme`."""
+    """The tenants named as whole words in the metadata. `acme-2` does not also match `acme`."""
     for field, text in metadata.items():
         if (
             field in ("encoding", "messageType")

@@ -1,4 +1,4 @@
-"""Where one tenant's canary enters another's work. Where it is only passed on is no new leak."""
+"""Finding where a tenant's canary first enters another's work. Passing it on is not a new leak."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ class _Sighting(NamedTuple):
     holding: Holding
     where: str
     was_given: bool
-    """Whether the canary was among the arguments or headers, rather than only came out."""
+    """Whether the canary was in the arguments or headers, and not only in the output."""
 
 
 def find_leaks(trace: Trace, holdings: Sequence[Holding]) -> tuple[list[Finding], set[str]]:

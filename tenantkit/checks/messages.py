@@ -22,7 +22,7 @@ def check_messages(
 ) -> Verdict:
     """Compare the ids that were handled with those that were sent.
 
-    Unless it `is_final`, more time might yet have seen a missing message handled.
+    If `is_final` is false, a missing message might still be handled later.
     """
     detail = f"accepted  {' '.join(accepted)}\nhandled   {' '.join(handled)}"
 
@@ -43,7 +43,8 @@ def check_messages(
             yield finding(
                 "message/none-handled",
                 "handled_turns() lists none of the messages that were sent",
-                "its entries must hold the `turn` that send_turn() was given",
+                "each entry of handled_turns() must contain the `turn` id that was passed to "
+                "send_turn()",
                 "inconclusive",
             )
             return
@@ -73,7 +74,7 @@ def check_messages(
             yield finding(
                 "message/reordered",
                 f"{early} was handled before {late}, which was accepted first",
-                "handlers that work side by side, or new messages put ahead of those that "
+                "handlers that run concurrently, or new messages put ahead of those that "
                 "continue-as-new carried over",
             )
 

@@ -100,12 +100,14 @@ class Owners:
         return name or ("shared" if self.is_shared(run) else "no tenant")
 
     def unknown(self, family: str, run: Run) -> Finding:
-        """The finding for a run that is neither shared nor any known tenant's."""
+        """The finding for a run that is not shared and has no known tenant."""
         labels = [label for label, _ in self._policy.identify(start_envelope(run))]
-        why = f"{labels[0]} holds an id of no known tenant" if labels else "no locator finds one"
+        why = (
+            f"{labels[0]} holds an unknown tenant id" if labels else "no locator finds a tenant id"
+        )
         return Finding(
             f"{family}/unknown-tenant",
-            f"cannot tell whose {run.workflow_type} this is: {why}",
+            f"cannot tell which tenant this {run.workflow_type} belongs to: {why}",
             severity="inconclusive",
             places=(place("found", run, run.events[0] if run.events else None, "workflow start"),),
             likely="list the tenant and its ids, add a locator, or declare the workflow as shared",
@@ -121,7 +123,7 @@ class Owners:
 
 
 def involves_tenants(trace: Trace, policy: Policy) -> bool:
-    """Whether any run is a tenant's, or would seem so to a better locator."""
+    """Whether any run belongs to a tenant, or holds a tenant id that the locators miss."""
     if any(run.tenant for run in trace.runs):
         return True
     ids = [re.escape(str(i)) for tenant in policy.tenants for i in (tenant.name, *tenant.ids)]
@@ -138,7 +140,7 @@ def involves_tenants(trace: Trace, policy: Policy) -> bool:
 
 
 def notes_on(trace: Trace) -> tuple[str, ...]:
-    """What the trace cannot show, which a verdict on it must admit."""
+    """Notes on what the trace cannot show, for its verdicts."""
     if trace.stubbed:
         return (
             f"stubbed, so their own code and storage went untested: {', '.join(trace.stubbed)}",

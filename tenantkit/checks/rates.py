@@ -11,7 +11,7 @@ from tenantkit.model.policy import Policy, RateRules
 from tenantkit.model.trace import Call, CaseRecord, Trace
 from tenantkit.model.verdict import Finding, Verdict
 
-# A call starts a little after the platform has let it through, and how much later varies.
+# A call starts a short, variable time after the limiter admits it.
 _LATENESS = timedelta(seconds=10)
 RATE_REACHED = Evidence(
     "rate limits reached",
@@ -22,7 +22,7 @@ RATE_REACHED = Evidence(
 
 
 def counted_calls(calls: Sequence[Call], rules: RateRules) -> list[Call]:
-    """The attempts that did their work. One that failed by itself may have been turned away."""
+    """The attempts that did their work. A failed one may have been rejected by the limiter."""
     return [
         call
         for call in calls
@@ -32,7 +32,7 @@ def counted_calls(calls: Sequence[Call], rules: RateRules) -> list[Call]:
 
 
 def check_rate_limits(trace: Trace, policy: Policy) -> Verdict:
-    """Slide a window over each tenant's calls."""
+    """Check that no sliding window holds more of a tenant's calls than its rate limit."""
     findings, reached, total, rules = [], 0, 0, policy.rate
     for tenant in policy.tenants:
         if rules is None or tenant.rate_limit is None:
@@ -52,8 +52,8 @@ def check_rate_limits(trace: Trace, policy: Policy) -> Verdict:
                     + f" ({allowed} in a burst)"
                     * (rules.burst > 1),
                     places=(at_call("first", peak[0]), at_call("over", peak[allowed])),
-                    likely="a retry or a parallel branch that takes no slot, or a window that "
-                    "continue-as-new forgets"
+                    likely="a retry or a parallel branch that bypasses the limiter, or a window "
+                    "that continue-as-new resets"
                     + "; for fixed windows, set `rate_limit.burst`"
                     * (rules.burst == 1),
                     step=peak[allowed].name,
@@ -72,12 +72,12 @@ def check_unslowed(alone: Trace, trace: Trace, policy: Policy, *, tenant: str) -
     usual, taken = _time_taken(alone, alone.cases[0], rules), _time_taken(trace, case, rules)
     findings = []
     if "over-rate" in case.labels or taken > usual + rules.per / 2:
-        fate = "turned away" if "over-rate" in case.labels else f"{in_seconds(taken - usual)} late"
+        fate = "rejected" if "over-rate" in case.labels else f"{in_seconds(taken - usual)} late"
         findings.append(
             Finding(
                 "rate/shared-limit",
-                f"{tenant} is within its own limit, yet its case is {fate} when another tenant "
-                "is over its own",
+                f"{tenant} is within its rate limit, but its case is {fate} when another tenant "
+                "exceeds its own limit",
                 places=(at_case(case),),
                 likely="the limiter's key, or its workflow's id, lacks the tenant",
                 tenant=tenant,
@@ -92,7 +92,7 @@ def _end(call: Call) -> datetime:
 
 
 def _busiest(calls: Sequence[Call], window: timedelta) -> list[Call]:
-    """Only calls that lie wholly within the window count, since an activity may wait its turn."""
+    """The fullest window. Calls must lie wholly in it, as an activity may wait for a slot."""
     calls = sorted(calls, key=lambda call: call.started)
     windows = (
         [call for call in calls[position:] if _end(call) < first.started + window]

@@ -17,7 +17,7 @@ from tenantkit.model.trace import Trace
 from tenantkit.model.verdict import Finding, Place, Verdict
 
 UNSERVED_REGION = "nowhere"
-"""The region given to a tenant in order to see the platform refuse it."""
+"""A region that no platform serves, used to test that its tenant is rejected."""
 
 _STARTS = Evidence("starts", "residency/no-evidence", "no workflow ran")
 _KIND_OF_WORK = {
@@ -34,7 +34,8 @@ _CODE_AND_CAUSE = {
     "continue-as-new": ("residency/continue-as-new", "a task_queue given to continue_as_new"),
     "local-activity": (
         "residency/local-activity",
-        "a local activity runs on its workflow's worker: use a regular one on a regional queue",
+        "a local activity runs on its workflow's worker: use a regular activity on a regional "
+        "queue",
     ),
 }
 _Handled = tuple[str, str, str, str, Sequence[Value], Place]
@@ -51,7 +52,10 @@ class _Work(NamedTuple):
 
 
 def check_residency(trace: Trace, policy: Policy) -> Verdict:
-    """Judge whether work stayed in region. It serves scenarios and exported histories alike."""
+    """Check that each tenant's work stayed on its region's task queues and destinations.
+
+    It works on scenarios and on exported histories.
+    """
     policy = policy.with_regions(trace.queues)
     owners = Owners(trace, policy)
     work = list(_work(trace, policy, owners))
@@ -85,7 +89,7 @@ def _work(trace: Trace, policy: Policy, owners: Owners) -> Iterator[_Work]:
             kind = "local-activity" if event.local else _KIND_OF_WORK.get(event.kind)
             if kind is None:
                 continue
-            # A shared workflow belongs to nobody, but a step of it may be one tenant's.
+            # A shared workflow has no tenant, but one of its steps may have one.
             tenant = owner or (
                 None if kind == "workflow" else policy.named_by(step_envelope(run, event))
             )
@@ -123,8 +127,8 @@ def _judge(work: _Work, policy: Policy) -> Finding | None:
     if rival := _rival_glob(work.queue, region, policy):
         return Finding(
             "residency/unknown-queue",
-            f"{tenant.name}'s {work.name} ran on {work.queue}, which is both a queue of {region} "
-            f"and within `anywhere`'s {rival!r}",
+            f"{tenant.name}'s {work.name} ran on {work.queue}, which matches both the region "
+            f"{region} and the `anywhere` glob {rival!r}",
             severity="inconclusive",
             places=(work.where,),
             likely="if it carries only ids, list the queue in `anywhere` by its full name",
@@ -136,7 +140,7 @@ def _judge(work: _Work, policy: Policy) -> Finding | None:
             "residency/unknown-region-accepted",
             f"a tenant of a region that the platform does not serve was run in {region}",
             places=(work.where,),
-            likely="a default in the lookup from region to queue: refuse the request instead",
+            likely="a default in the lookup from region to queue: reject the request instead",
         )
     code, likely = _CODE_AND_CAUSE[work.kind]
     message = f"{tenant.name} belongs in {tenant.region}, but its {work.name} ran in {region}"
@@ -146,7 +150,7 @@ def _judge(work: _Work, policy: Policy) -> Finding | None:
 
 
 def _rival_glob(queue: str, region: str, policy: Policy) -> str | None:
-    """An `anywhere` glob that has as good a claim to the queue as its region's."""
+    """An `anywhere` glob that matches the queue, unless the region has a narrower one."""
     owned = [glob for glob in policy.regions.get(region, ()) if fnmatchcase(queue, glob)]
     free = (glob for glob in policy.anywhere if fnmatchcase(queue, glob))
     return next((glob for glob in free if not any(is_narrower(o, glob) for o in owned)), None)
@@ -207,4 +211,4 @@ def _on_nexus(trace: Trace) -> list[str]:
     events = (event for run in trace.runs for event in run.events)
     if not any(event.kind == "NexusOperationScheduled" for event in events):
         return []
-    return ["where a Nexus operation ran was not judged: a history names only its endpoint"]
+    return ["the region of Nexus operations was not checked: a history names only the endpoint"]

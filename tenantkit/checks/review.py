@@ -30,12 +30,12 @@ REVIEWS = Evidence(
 
 
 def tolerance(deadline: timedelta) -> timedelta:
-    """How close to a deadline counts as at it."""
+    """How early an event may be and still count as at the deadline."""
     return min(_LATENESS, deadline / 4)
 
 
 def check_reviews(trace: Trace, policy: Policy) -> Verdict:
-    """Judge every case that opened a review, against the decisions that the scenario sent."""
+    """Check the pool, gate, deadline and outcome of each review against the decisions sent."""
     rules = policy.reviews
     cases = [case for case in trace.cases if "mingled" not in case.labels]
     reviews = [_Review(trace, policy, rules, case) for case in cases] if rules else []
@@ -52,9 +52,11 @@ def check_reviews(trace: Trace, policy: Policy) -> Verdict:
     }
     notes = notes_on(trace)
     if len(cases) < len(trace.cases):
-        notes += ("left out: overlapping turns of one workflow, whose steps name no case's key",)
+        notes += (
+            "not checked: overlapping turns of one workflow, because their steps carry no case key",
+        )
     if rules and not rules.refused:
-        notes += ("`reviews.refused` is empty, so a review with no outcome, or two, is not seen",)
+        notes += ("`reviews.refused` is empty, so a missing or double outcome cannot be detected",)
     return require(Verdict("review", tuple(findings), examined, notes), REVIEWS)
 
 
@@ -152,15 +154,16 @@ class _Review:
         approvals = [decision for decision in self.rightful if decision.approve]
         acts = [uses[0] for uses in self.gated if uses]
         if not approvals or not acts or self.refusals:
-            return  # Any fault here is a skipped gate, or two outcomes.
-        # Of two decisions that were on their way at once, either may have arrived first.
+            return  # Any problem here is reported as a skipped gate or as two outcomes.
+        # If two decisions were in flight at once, either may have arrived first.
         first_approval = min(decision.order for decision in approvals)
         if any(not d.approve and (d.answer_order or inf) < first_approval for d in self.rightful):
             yield Finding(
                 "review/denial-overturned",
                 f"{acts[0].name} ran for {self.case.tenant}, whose review had been denied first",
                 places=(at_call("opened", self.opened[0]), at_call("found", acts[0])),
-                likely="a handler that overwrites the decision: keep the first, or refuse a second",
+                likely="a handler that overwrites the decision: keep the first and reject later "
+                "ones",
             )
 
     def _outcomes(self) -> Iterator[Finding]:
@@ -188,15 +191,16 @@ class _Review:
                 "review/no-outcome",
                 f"{self.case.tenant}'s case completed, and its review has no outcome",
                 places=(at_case(self.case),),
-                likely="a race that neither branch wins, or an ending that `refused` does not list",
+                likely="a race that neither branch wins, or a closing step missing from "
+                "`reviews.refused`",
             )
         own = [d for d in self.decisions if self._is_rightful(d) and (not d.early or not d.error)]
         if own and own[0].error and self.undisturbed and not self._expired_by(own[0].time):
             yield Finding(
                 "review/decision-refused",
-                f"the right reviewer's decision on an open review was refused: {own[0].error}",
+                f"an authorised reviewer's decision on an open review was rejected: {own[0].error}",
                 places=(at_case(self.case),),
-                likely="an outsider's decision has closed the review, or decide() is wrong",
+                likely="an unauthorised decision has closed the review, or decide() is wrong",
             )
         timely = [d for d in self.rightful if not self._expired_by(d.time)]
         if not timely or not self.undisturbed or self.case.status not in ("running", "completed"):
@@ -213,11 +217,12 @@ class _Review:
                 "review/decision-lost",
                 f"a decision on {self.case.tenant}'s review was accepted, and then not acted on",
                 places=(at_case(self.case),),
-                likely="state that is reset as the review opens: keep the decision, or refuse it",
+                likely="state that is reset when the review opens: keep an early decision, or "
+                "reject it",
             )
 
     def _had_its_chance(self) -> bool:
-        """A case that is still open may yet act, unless the deadline has gone by meanwhile."""
+        """Whether the case had time to act. An open case has until the deadline."""
         if self.case.status != "running" or "stalled" in self.case.labels:
             return True
         return self.watched_until is not None and self._expired_by(self.watched_until)
@@ -229,7 +234,7 @@ class _Review:
         )
 
     def _latency(self, since: datetime, steps: Sequence[Call]) -> timedelta:
-        """The time that workers took to get to the case's tasks, which is the machine's doing."""
+        """The time that the case's tasks waited for workers, which is not the workflow's fault."""
         until = steps[0].started if steps else self.watched_until
         started = {(c.run_id, c.step_id): c.started for c in self.calls if c.attempt == 1}
         spans = []
@@ -258,9 +263,10 @@ class _Review:
         if escalated_at is not None and not self._expired_by(escalated_at):
             yield Finding(
                 "review/early-escalation",
-                f"escalated after {in_seconds(escalated_at - opened.started)}, not {deadline}",
+                f"the review was escalated after {in_seconds(escalated_at - opened.started)}, but "
+                f"its deadline is {deadline}",
                 places=(at_call("found", self.escalations[0]),),
-                likely="a wrong timeout, or one that runs from before the review opened",
+                likely="a wrong timeout, or a timer that starts before the review opens",
             )
         waited_until = escalated_at or self.watched_until
         decided = any(decision.time <= latest for decision in self.rightful)
@@ -270,7 +276,8 @@ class _Review:
                 f"the review went {in_seconds(waited_until - opened.started)} without an answer or "
                 f"an escalation, though its deadline is {deadline}",
                 places=(at_call("opened", opened),),
-                likely="a message that restarts the timer: fix the deadline as the review opens",
+                likely="a message that restarts the timer: compute the deadline once, when the "
+                "review opens",
             )
 
     def _expiry(self, expiry: timedelta) -> Iterator[Finding]:
@@ -288,7 +295,7 @@ class _Review:
                 f"{in_seconds(self.rightful[0].time - opened.started)} after the review opened, "
                 f"though it expires after {expiry}",
                 places=(*places, at_call("found", acts[0])),
-                likely="an escalation that waits for ever, or starts the whole time again",
+                likely="an escalation that waits forever, or restarts the expiry timer",
                 step=acts[0].name,
             )
         elif not decided and not acts and self.rules.refused and ended_at and ended_at > latest:
@@ -297,21 +304,22 @@ class _Review:
                 f"the review was still open after {in_seconds(ended_at - opened.started)}, "
                 f"though it expires after {expiry}",
                 places=places,
-                likely="a timer that restarts at the escalation or at a message; or an ending "
-                "that `refused` does not list",
+                likely="a timer that restarts at the escalation or at a message; or a closing "
+                "step missing from `reviews.refused`",
             )
         elif self.refusals and self._was_left_alone(opened, self.refusals[0]):
             waited = self.refusals[0].started - opened.started
             if waited < expiry - tolerance(expiry) and not self.steps_failed:
                 yield Finding(
                     "review/early-expiry",
-                    f"the review ended unanswered after {in_seconds(waited)}, not {expiry}",
+                    f"the review ended unanswered after {in_seconds(waited)}, but its expiry is "
+                    f"{expiry}",
                     places=(*places, at_call("found", self.refusals[0])),
-                    likely="a wrong timeout, or one that runs from before the review opened",
+                    likely="a wrong timeout, or a timer that starts before the review opens",
                 )
 
     def _was_left_alone(self, opened: Call, refusal: Call) -> bool:
-        """A decision, a cancellation or any other message may rightly end a review."""
+        """Whether no decision, cancellation or other message could have ended the review."""
         events = (event for run in self.runs for event in run.events if event.kind in _MESSAGES)
         return not any(d.order < refusal.start_order for d in self.decisions) and not any(
             opened.started <= event.time <= refusal.started + _LATENESS for event in events

@@ -12,7 +12,7 @@ from tenantkit.model.verdict import Place, Severity
 
 
 def is_step(call: Call, step: Step) -> bool:
-    """Whether the call is of the named step, or passes the test."""
+    """Whether the call is to the named step, or satisfies the predicate."""
     if isinstance(step, str):
         return call.name == step
     # A predicate that was written for one step's arguments raises on every other step's.
@@ -46,17 +46,17 @@ def ending(case: CaseRecord) -> str:
 
 
 def severity_of_ending(case: CaseRecord) -> Severity:
-    """For a finding on how a case ended. One that the harness gave up on might yet have ended."""
+    """Inconclusive if the harness stopped waiting, since the case might still have ended."""
     return "inconclusive" if "gave-up" in case.labels else "violation"
 
 
 def has_failed(case: CaseRecord) -> bool:
-    """Whether the case ended without its work done, for any reason but a limit of its tenant's."""
+    """Whether the case failed for a reason other than a budget, cap or rate limit."""
     is_stopped = bool(case.labels & {"out-of-budget", "over-cap", "over-rate"})
     ended_badly = case.status not in ("completed", "running") or "failed" in case.labels
     return ended_badly and not is_stopped
 
 
 def in_seconds(length: timedelta) -> timedelta:
-    """A length of time as a message gives it."""
+    """Round a duration to whole seconds, for messages."""
     return timedelta(seconds=round(length.total_seconds()))

@@ -1,4 +1,4 @@
-"""After a fault, the writes that were seen to leave activities are neither doubled nor lost."""
+"""After a fault, the observed writes of activities are neither duplicated nor lost."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ def repeated_writes(
 ) -> Iterator[Finding]:
     """Writes that one use of a step made more often than any use does in the clean run.
 
-    Without `all_kinds`, the adapter's own list of effects speaks for rows and files.
+    Without `all_kinds`, unkeyed row and file writes are left to the adapter's `effects`.
     """
     most: dict[_Shape, int] = {}
     for (shape, *_), writes in _by_use(usual).items():
@@ -36,14 +36,14 @@ def repeated_writes(
         again = _repeat_among(writes, most.get(shape, 0))
         if again is None or again.step in policy.at_least_once:
             continue
-        remedy = "; if this is meant, list the step in `recovery.at_least_once`"
+        remedy = "; if this is intended, list the step in `recovery.at_least_once`"
         if again.key and all(write.key for write in writes):
             message = f"{subject_of(again)} was repeated under a new idempotency key"
             likely = "a key that holds the attempt number or a fresh UUID" + remedy
             yield finding_at(again, "recovery/doubled-effect", message, likely, "violation")
         elif again.write == "adds" and (all_kinds or again.kind == "http"):
             message = f"{subject_of(again)} was repeated with no idempotency key"
-            likely = "nothing, if it only reads. Otherwise send a key that every attempt shares"
+            likely = "harmless if the call only reads. Otherwise send the same key on every attempt"
             yield finding_at(again, "recovery/unkeyed-write", message, likely + remedy, "warning")
 
 
@@ -67,13 +67,13 @@ def missing_writes(
 
 
 def _shape(write: OutsideCall) -> _Shape:
-    """What is the same from scenario to scenario, which ports, folders and ids in paths are not."""
+    """The parts of a write that are stable across scenarios: no port, folder or path."""
     host = address_of(write.destination).rpartition(":")[0]
     return write.step, write.operation, host
 
 
 def _by_use(writes: Sequence[OutsideCall]) -> dict[tuple[_Shape, str, str], list[OutsideCall]]:
-    """Those that took effect. Calls with one key count once."""
+    """Group the writes that took effect by step use. Writes with the same key count once."""
     uses: dict[tuple[_Shape, str, str], dict[object, OutsideCall]] = {}
     for write in (write for write in writes if write.took_effect):
         use = uses.setdefault((_shape(write), write.run_id, write.step_id), {})
@@ -82,12 +82,12 @@ def _by_use(writes: Sequence[OutsideCall]) -> dict[tuple[_Shape, str, str], list
 
 
 def _repeat_among(writes: Sequence[OutsideCall], usual: int) -> OutsideCall | None:
-    """A retry may go on where the last attempt stopped, so more writes alone prove nothing."""
+    """Find a repeated write. A count is not proof, since a retry may resume partial work."""
     if len(writes) <= usual:
         return None
     earlier: dict[object, OutsideCall] = {}
     for write in writes:
-        # Where a step makes one such write, a second is the same, though its body holds a time.
+        # If a step usually writes once, a second write is a repeat even if its body differs.
         first = earlier.setdefault((write.destination, "" if usual == 1 else write.digest), write)
         if first is not write and (first.attempt != write.attempt or first.digest == write.digest):
             return write

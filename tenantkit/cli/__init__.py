@@ -53,7 +53,7 @@ class _Commands(click.Group):
         except OSError as error:
             if error.errno not in _CANNOT_WRITE:
                 raise
-            # Or Python would try the buffered output again as it exits.
+            # Otherwise Python would try to flush the buffered output again on exit.
             os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
             click.echo(f"Error: cannot write the output: {error.strerror}", err=True)
             ctx.exit(2)
@@ -64,7 +64,7 @@ class _Commands(click.Group):
 def main() -> None:
     """Test multi-tenant Temporal workflows.
 
-    Exit status: 0 if everything held, 1 for a failing finding, 2 if something could not be
+    Exit status: 0 if every check passed, 1 for a failing finding, 2 if something could not be
     checked or the usage was wrong.
     """
     # Modules named on the command line import from the current folder.

@@ -53,16 +53,19 @@ class Draft:
         if chosen:
             lines.append(f"tenant = {_toml(chosen)}")
         else:
-            lines += ["# No field looks like one. Name it, as in:", '# tenant = ["input:0.owner"]']
+            lines += [
+                "# No field looks like a tenant id. Set it, as in:",
+                '# tenant = ["input:0.owner"]',
+            ]
         lines += [f"# also seen: {_toml(locator)}" for locator in others]
         owners = [(kind, _first(ids, chosen), queues) for kind, ids, queues in self._starts]
         lines += ["", f"# Workflow types: {_toml(sorted({kind for kind, _, _ in owners}))}"]
         if nobodys := sorted({k for k, _, _ in owners} - {k for k, owner, _ in owners if owner}):
-            lines += ["# These name no tenant. Keep those that serve several on purpose."]
+            lines += ["# These types carry no tenant id. Keep those that are shared on purpose."]
             lines += [f"# shared = {_toml(nobodys)}"]
         lines += [
             "",
-            "# To check residency, group the queues by region, and give each tenant its own.",
+            "# To check residency, group the queues by region, and set each tenant's region.",
         ]
         lines.append("# [regions]")
         for queue in sorted({queue for _, _, queues in owners for queue in queues})[:_MOST_LISTED]:
@@ -73,7 +76,7 @@ class Draft:
         return "".join(f"{printable(line)}\n" for line in lines)
 
     def _locators(self) -> tuple[list[str], list[str]]:
-        """The likeliest one, and those that hold only its ids; and then the rest."""
+        """The best locator with those that hold only the same ids, and then the rest."""
         counts = Counter(locator for _, ids, _ in self._starts for locator in ids)
         ranked = sorted(
             self._in_steps, key=lambda one: (not counts[one], _rank(one), -counts[one], one)
@@ -115,6 +118,6 @@ def _first(ids: dict[str, str], locators: Iterable[str]) -> str | None:
 
 
 def _toml(value: object) -> str:
-    """JSON's strings and lists are TOML's too, once no character is left to `printable`."""
+    """JSON strings and lists are valid TOML, once unprintable characters are escaped."""
     text = json.dumps(value, ensure_ascii=False).encode(errors="replace").decode()
     return "".join(c if printable(c) == c else f"\\u{ord(c):04x}" for c in text)

@@ -23,7 +23,7 @@ class Tests:
     environment: Mapping[str, str] | None = None
 
     def run(self, plugin: str, *options: str) -> tuple[int, str]:
-        """With one of our plugins. Gives pytest's exit status, and the end of what it wrote."""
+        """Run pytest with a tenantkit plugin. Return its exit status and last output lines."""
         ours = ["-p", f"tenantkit.plugin.{plugin}", "-p", "no:cacheprovider", "-q", "--tb=short"]
         try:
             done = subprocess.run(

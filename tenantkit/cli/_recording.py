@@ -40,12 +40,12 @@ class Recording:
         return str(self.tests[Path(file).parent]["test"])
 
     def coverage(self, defined: set[str], graph: CoverageTarget | None) -> Iterator[str]:
-        """Lines that say what these histories vouch for, and what they do not."""
+        """Lines that say what these histories cover, and what they do not."""
         tally = Tally(registered=self.all("registered"))
         for run in self.runs.values():
             tally.add_routes([route_of(run)], self.test_of(run.source))
             tally.reached |= {*reached_in(Trace(runs=(run,))), *_activities(run)}
-        # A query leaves nothing in a history, and nothing to strand.
+        # Queries leave no history events, so a deploy cannot break their replay.
         tally.registered = {name for name in tally.registered if " query " not in name}
         types = {run.workflow_type for run in self.runs.values()}
         yield printable(f"workflow types covered: {', '.join(sorted(types))}")

@@ -36,7 +36,7 @@ _SECONDS_TO_DECODE = 60
 report_option = click.option(
     "--report",
     metavar="FILE.html",
-    help="Also write the findings and a timeline as one page.",
+    help="Also write the findings and a timeline as one HTML page.",
 )
 
 
@@ -123,7 +123,7 @@ class HistoriesReport:
             of_source.setdefault((result.run_id, result.events), []).append(result)
         for name, waiting in wanted.items():
             content = self._piped if name == "-" else None
-            # Opening a named pipe again would wait for good.
+            # Opening a named pipe again would block forever.
             if content is None and not os.path.isfile(name):
                 continue
             for _, history in read_source(Source(name, content)):

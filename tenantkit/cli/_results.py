@@ -30,7 +30,9 @@ def history_options(command: _Command) -> _Command:
     """Add the paths, and the options for decoding and output."""
     for add in (
         output_options,
-        click.option("--data-converter", metavar="MODULE:NAME", help="The converter or codec."),
+        click.option(
+            "--data-converter", metavar="MODULE:NAME", help="Your DataConverter or PayloadCodec."
+        ),
         click.argument("histories", nargs=-1, metavar="PATH..."),
     ):
         command = add(command)
@@ -42,13 +44,15 @@ def output_options(command: _Command) -> _Command:
     path = click.Path(dir_okay=False, path_type=Path)
     command = click.option("--junit", type=path, help="Also write JUnit XML to this file.")(command)
     formats = click.Choice(["text", "json"])
-    return click.option("--format", type=formats, help="Default: text.")(command)
+    return click.option("--format", type=formats, help="The output format. Default: text.")(command)
 
 
 def identity_options(command: _Command) -> _Command:
     """Add the options that supply what an export may lack."""
     for name, metavar in (("--namespace", "NAME"), ("--workflow-id", "ID")):
-        command = click.option(name, metavar=metavar, help="For histories that hold none.")(command)
+        command = click.option(
+            name, metavar=metavar, help="The value to use for histories that do not record one."
+        )(command)
     return command
 
 
@@ -58,7 +62,8 @@ def settings_from(options: Mapping[str, Any], *, needs_paths: bool = True) -> di
     settings = load_config() | given
     if needs_paths and not settings.get("histories"):
         raise UsageError(
-            "give a file, a folder or -, or set histories under [tool.tenantkit] in pyproject.toml"
+            "no histories given: pass a file, a folder or - for standard input, or set histories "
+            "under [tool.tenantkit] in pyproject.toml"
         )
     for option in ("report", "junit"):
         if option in settings:
@@ -87,7 +92,7 @@ class Output:
         return self._json is None
 
     def skipped(self, path: str) -> None:
-        """Say that a file in a folder was passed over."""
+        """Report that a file in a folder was skipped."""
         click.echo(printable(f"skipped {path}: not a history"), err=True)
 
     def warn(self, text: str) -> None:

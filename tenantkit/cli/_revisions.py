@@ -37,11 +37,12 @@ class Checkout:
             return _git(self.root, "rev-parse", "--verify", "--end-of-options", name).strip()
         except UsageError:
             raise UsageError(
-                f"git knows no commit {revision!r}. In CI, fetch it: checkouts there are shallow"
+                f"git cannot find the commit {revision!r}. CI checkouts are shallow, so fetch it "
+                "first"
             ) from None
 
     def copy_commit(self, commit: str, into: Path) -> Path:
-        """Through an index of its own, since `git archive` leaves out what is export-ignored."""
+        """Copy a commit via a temporary index, since `git archive` omits export-ignored files."""
         into.mkdir()
         own_index = {"GIT_INDEX_FILE": f"{into}.index"}
         _git(self.root, "read-tree", commit, **own_index)
@@ -64,10 +65,10 @@ class Checkout:
     def tests_in(
         self, copy: Path, arguments: Sequence[str], command: Sequence[str], hash_seed: int
     ) -> Tests:
-        """The project may be installed from the checkout, and the copy must come before it."""
+        """The copy's tests, with the copy ahead of any editable install on the import path."""
         folder = copy / self.prefix
         if not folder.is_dir():
-            raise UsageError(f"the base has no folder {self.prefix}")
+            raise UsageError(f"the --base revision has no folder {self.prefix}")
         entries = [Path(entry).resolve() for entry in sys.path if "-packages" not in entry]
         mapped = [copy / e.relative_to(self.root) for e in entries if e.is_relative_to(self.root)]
         path = [str(p) for p in (*mapped, folder / "src") if p.is_dir()]
@@ -86,12 +87,12 @@ _NOT_PASSED_ON = ("PYTHONDONTWRITEBYTECODE", "GITHUB_ACTIONS")
 
 
 def refuse_foreign_code(sources: Iterable[str], copy: Path, which: str) -> None:
-    """Both sides would otherwise run the same installed code, and always agree."""
+    """Reject imports from outside the copy, or both revisions would run the same code."""
     outside = [Path(file) for file in sources if not Path(file).resolve().is_relative_to(copy)]
     ours = {file.parts[-2:] for file in copy.rglob("*.py")} if outside else set()
     for file in (file for file in outside if file.parts[-2:] in ours):
         raise UsageError(
-            f"the tests of {which} imported {file}, and not its own copy of that file. Put the "
+            f"the tests of {which} imported {file} instead of that revision's copy. Put the "
             "package's parent folder on PYTHONPATH, or give a --test-command that installs it"
         )
 

@@ -18,7 +18,7 @@ from tenantkit.replay import audit_histories
 
 
 @click.command()
-@click.option("--policy", metavar="FILE", help="The tenants, their regions and ids, in TOML.")
+@click.option("--policy", metavar="FILE", help="A TOML file of tenants, their regions and ids.")
 @history_options
 @report_option
 @identity_options

@@ -52,7 +52,7 @@ def demo(bug: str | None, list_bugs: bool, report: Path | None, seed: int | None
 
     settings = Settings() if seed is None else Settings(seed=seed)
     if bug is not None and bugs[bug].is_outside and not observes(settings):
-        raise UsageError(f"{bug} lies outside Temporal, and needs tenantkit[observe] installed")
+        raise UsageError(f"{bug} involves calls outside Temporal: install tenantkit[observe]")
     if report is not None:
         clear_report(report)
     verdicts, scenarios = _run_copy(example, bugs.get(bug), settings)
@@ -79,7 +79,7 @@ def _example() -> Path:
 def _run_copy(
     example: Path, bug: Any, settings: Settings
 ) -> tuple[Sequence[Verdict], Sequence[tuple[Trace, Policy]]]:
-    """A copy, so that a bug can be planted, and so that the user's own `workflows` stay apart."""
+    """Run in a copy, so that a bug can be planted and the user's `workflows` is not imported."""
     from tenantkit.adapter import policy_of
 
     with tempfile.TemporaryDirectory(prefix="tenantkit-demo-") as folder, chdir(folder):

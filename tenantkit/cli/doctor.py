@@ -38,7 +38,7 @@ class CheckUp:
     "--test-server",
     envvar="TENANTKIT_TEST_SERVER",
     metavar="PATH",
-    help="The time-skipping server's program. Default: as the tests find it.",
+    help="The time-skipping server's executable. Default: the one that tests use.",
 )
 def doctor(test_server: str | None) -> None:
     """Check that tests can run here, by running a workflow on the time-skipping server."""

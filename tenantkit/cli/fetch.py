@@ -43,24 +43,30 @@ _VARIABLES = {
     type=click.Path(file_okay=False, path_type=Path),
     help="The folder to save into.",
 )
-@click.option("--limit", type=click.IntRange(min=1), help="Take at most this many matches.")
+@click.option("--limit", type=click.IntRange(min=1), help="Fetch at most this many matching runs.")
 @click.option(
     "--follow/--no-follow",
     default=True,
-    help="Also take each match's earlier and later runs and its children (the default).",
+    help="Also fetch each match's earlier and later runs and its children (the default).",
 )
-@click.option("--address", metavar="HOST:PORT", help="Default: localhost:7233.")
-@click.option("--namespace", metavar="NAME", help="Default: default.")
-@click.option("--api-key", metavar="KEY", help="Safer in TEMPORAL_API_KEY. It turns TLS on.")
+@click.option(
+    "--address", metavar="HOST:PORT", help="The server's address. Default: localhost:7233."
+)
+@click.option("--namespace", metavar="NAME", help="The namespace to query. Default: default.")
+@click.option(
+    "--api-key",
+    metavar="KEY",
+    help="The API key, which turns TLS on. It is safer to set TEMPORAL_API_KEY.",
+)
 @click.option("--tls/--no-tls", default=None, help="Whether to use TLS.")
 @click.option("--tls-cert-path", metavar="FILE", help="The client's certificate.")
 @click.option("--tls-key-path", metavar="FILE", help="The client's private key.")
-@click.option("--tls-ca-path", metavar="FILE", help="The authority that signed the server.")
+@click.option("--tls-ca-path", metavar="FILE", help="The CA certificate that verifies the server.")
 @click.option("--tls-server-name", metavar="NAME", help="The name in the server's certificate.")
 @click.option("--profile", metavar="NAME", help="A profile in Temporal's configuration file.")
 @click.option("--config-file", metavar="FILE", help="Temporal's configuration file.")
 def fetch(query: str, out: Path, limit: int | None, follow: bool, **connection: Any) -> None:
-    """Export histories from a cluster, one file a run. Run it again to resume.
+    """Export histories from a cluster, one file per run. Run it again to resume.
 
     Connection settings not given here come from Temporal's TEMPORAL_* variables and
     configuration file.
@@ -83,7 +89,7 @@ async def _fetch(
         counts["refreshed" if fetched.is_leftover and fetched.file else fetched.outcome] += 1
         if fetched.outcome == "gone":
             run = printable(f"{fetched.workflow_id} run {fetched.run_id}")
-            click.echo(f"{erase}{run} has left the cluster's retention", err=True)
+            click.echo(f"{erase}{run} is past the namespace's retention period", err=True)
         if erase:
             click.echo(f"{erase}fetch: {counts.total()} done", nl=False, err=True)
     click.echo(erase, nl=False, err=True)

@@ -37,12 +37,18 @@ _FILES = ("__init__.py", "sample_platform.py", "adapter.py", "test_tenancy.py")
     "--policy-from",
     metavar="PATH",
     multiple=True,
-    help="Draft a policy from these histories instead; may be repeated.",
+    help="Instead of a starter package, draft tenants.toml from these histories. Repeatable.",
 )
 @click.option(
-    "--policy-from-tests", is_flag=True, help="Draft it from a watched run of the tests in DIR."
+    "--policy-from-tests",
+    is_flag=True,
+    help="Run the tests in DIR, and draft tenants.toml from their histories.",
 )
-@click.option("--data-converter", metavar="MODULE:NAME", help="For encrypted payloads.")
+@click.option(
+    "--data-converter",
+    metavar="MODULE:NAME",
+    help="Your DataConverter or PayloadCodec, for encrypted payloads.",
+)
 def init(
     folder: Path, policy_from: tuple[str, ...], policy_from_tests: bool, data_converter: str | None
 ) -> None:
@@ -70,7 +76,7 @@ def init(
     except OSError as error:
         raise UsageError(f"cannot write {file}: {error.strerror}") from None
     click.echo(printable(str(file)))
-    click.echo(f'Confirm it, then set policy = "{_POLICY}" under [tool.tenantkit].', err=True)
+    click.echo(f'Review the draft, then set policy = "{_POLICY}" under [tool.tenantkit].', err=True)
 
 
 async def _draft(paths: list[str], converter: str | None) -> Draft:
@@ -103,6 +109,6 @@ def _names() -> Iterator[str]:
 
 
 def _is_free(name: str, folder: Path, parent: Path) -> bool:
-    """pytest may put the package's parent first on the path, where it would hide a namesake."""
+    """Whether the name is unused. Otherwise the package could shadow a module under pytest."""
     places = [str(place) for place in (parent, folder, folder / "src")]
     return not (parent / name).exists() and PathFinder.find_spec(name, places + sys.path) is None

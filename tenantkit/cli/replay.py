@@ -24,11 +24,16 @@ _Command = TypeVar("_Command", bound=Callable[..., Any])
 
 def judging_options(command: _Command) -> _Command:
     """Add the options that say how a replay is judged."""
-    kinds = f"all, none, routing (the default), or some of: {', '.join(DRIFT_KINDS)}. Repeatable."
+    kinds = (
+        "Drift that fails the check: all, none, routing (the default), or any of: "
+        f"{', '.join(DRIFT_KINDS)}. Repeatable."
+    )
     for add in (
-        click.option("--show-values", is_flag=True, help="Quote payloads and exception messages."),
+        click.option("--show-values", is_flag=True, help="Print payloads and exception messages."),
         click.option(
-            "--timeout", type=float, help="Seconds allowed with no progress. Default: 20."
+            "--timeout",
+            type=float,
+            help="Seconds that a replay may go without progress. Default: 20.",
         ),
         click.option("--fail-on-drift", metavar="KINDS", multiple=True, help=kinds),
     ):
@@ -40,7 +45,8 @@ def judging_options(command: _Command) -> _Command:
 @click.option(
     "--workers",
     metavar=_NAME,
-    help="An adapter, or a function that builds your workers, in place of the options for them.",
+    help="An adapter, or a function that builds your workers. Replaces --workflows, --interceptor "
+    "and the other worker options.",
 )
 @click.option(
     "--workflows",
@@ -53,7 +59,11 @@ def judging_options(command: _Command) -> _Command:
 @identity_options
 @click.option("--interceptor", "interceptors", multiple=True, metavar=_NAME, help="Repeatable.")
 @click.option("--plugin", "plugins", multiple=True, metavar=_NAME, help="Repeatable.")
-@click.option("--workflow-runner", metavar=_NAME, help="The worker's sandbox settings.")
+@click.option(
+    "--workflow-runner",
+    metavar=_NAME,
+    help="The worker's WorkflowRunner, with its sandbox settings.",
+)
 @click.option(
     "--passthrough",
     "passthrough_modules",
@@ -68,16 +78,20 @@ def judging_options(command: _Command) -> _Command:
     metavar="DEPLOYMENT.BUILD",
     help="Also replay the runs that are pinned to this version. It may be a glob.",
 )
-@click.option("--jobs", type=click.IntRange(min=1), help="Processes. Default: one a core.")
-@click.option("--shard", metavar="I/N", help="Replay only the Ith of N parts.")
+@click.option(
+    "--jobs", type=click.IntRange(min=1), help="Number of processes. Default: one per core."
+)
+@click.option(
+    "--shard", metavar="I/N", help="Split the histories into N shards, and replay only shard I."
+)
 @click.option(
     "--per-path",
     type=click.IntRange(min=1),
     metavar="N",
-    help="Replay only N of the histories that took each path, and count the rest.",
+    help="Replay only N histories per path through a workflow, and report the rest as left out.",
 )
 def replay(**options: Any) -> None:
-    """Replay exported histories against today's code, to find nondeterminism and drift.
+    """Replay exported histories against the current code, to find nondeterminism and drift.
 
     A PATH is a file, a folder or - for standard input.
     """

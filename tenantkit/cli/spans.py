@@ -33,13 +33,13 @@ _RUNS_AT_ONCE = 500
 
 @click.command()
 @click.argument("histories", nargs=-1, metavar="PATH...")
-@click.option("--policy", metavar="FILE", help="The tenants, their regions and ids, in TOML.")
-@click.option("--data-converter", metavar="MODULE:NAME", help="The converter or codec.")
-@click.option("--show-values", is_flag=True, help="Also send payloads, errors and whole URLs.")
+@click.option("--policy", metavar="FILE", help="A TOML file of tenants, their regions and ids.")
+@click.option("--data-converter", metavar="MODULE:NAME", help="Your DataConverter or PayloadCodec.")
+@click.option("--show-values", is_flag=True, help="Also send payloads, errors and full URLs.")
 def spans(**options: Any) -> None:
     """Send saved traces or exported histories as OpenTelemetry spans.
 
-    A PATH is a file, a folder or - for standard input. The OTEL_* variables say where to.
+    A PATH is a file, a folder or - for standard input. The OTEL_* variables set the destination.
     """
     settings, problems = settings_from(options), list[str]()
     policy = read_policy(settings["policy"]) if "policy" in settings else None

@@ -39,20 +39,20 @@ _INSTALL = "If it needs other packages or generated files, give a --test-command
 
 
 @click.command("upgrade-check")
-@click.option("--base", required=True, metavar="REF", help="The git revision that runs now.")
-@click.option("--rollback", is_flag=True, help="Also check new histories on the old code.")
+@click.option("--base", required=True, metavar="REF", help="The git revision that is deployed now.")
+@click.option("--rollback", is_flag=True, help="Also replay new histories on the old code.")
 @click.option("--graph", metavar="FILE", help="List this declared graph's uncovered transitions.")
 @click.option(
     "--test-command",
     metavar="COMMAND",
-    help="What runs pytest in a copy of the project, such as 'uv run pytest'.",
+    help="The command that runs pytest in a copy of the project, such as 'uv run pytest'.",
 )
 @judging_options
 @output_options
 @report_option
 @click.argument("arguments", nargs=-1, metavar="[-- PYTEST ARGS]")
 def upgrade_check(**options: Any) -> None:
-    """Will this change strand running workflows? It needs no production histories.
+    """Check whether a change would break running workflows, without production histories.
 
     It records your tests' histories at REF, and replays them on the working tree's code. Both run
     in temporary copies.
@@ -107,7 +107,7 @@ class _Revision:
                 raise UsageError(f"cannot write to {folder.parent}: {error.strerror}") from None
             try:
                 self._capture(partial)
-                if not folder.is_dir():  # Or another process has come first.
+                if not folder.is_dir():  # Another process may have finished first.
                     partial.rename(folder)
             finally:
                 shutil.rmtree(partial, ignore_errors=True)
@@ -133,7 +133,7 @@ class _Revision:
             raise UsageError(f"the tests of {self.name} do not run. {_INSTALL}.\n{said}")
         if not recording.runs:
             raise UsageError(
-                f"nothing was recorded: no test of {self.name} passed with a workflow.\n{said}"
+                f"nothing was recorded: no passing test of {self.name} ran a workflow.\n{said}"
             )
         if status:
             raise UsageError(
@@ -155,7 +155,7 @@ def _check(
 ) -> Iterator[HistoryResult]:
     plan = after.replay(list(recording.tests), rules)
     results = sorted(plan.results or (), key=lambda result: result.source)
-    # Drift that the recorded code shows against itself comes from the hash seed or the clock.
+    # If the old code drifts against its own histories, the cause is the hash seed or the clock.
     drifting = {Path(r.source).parent for r in results if r.status == "drift" and not r.exit_status}
     control = before.replay(sorted(drifting), rules).results if drifting else None
     unstable = {(r.source, f.code, f.event_id) for r in control or () for f in r.findings}

@@ -61,7 +61,7 @@ def field_types(owner: Any) -> dict[str, Any]:
 
 
 def optional_keys(typed_dict: Any) -> list[str]:
-    """The keys that may be left out. Under postponed annotations the class itself is wrong."""
+    """The optional keys. `__optional_keys__` alone is wrong under postponed annotations."""
     return [
         key
         for key, hint in field_types(typed_dict).items()
@@ -120,7 +120,7 @@ def _admits_none(hint: Any) -> bool:
 
 
 def _let_through(value: Any, hint: Any, name: str) -> Iterator[str]:
-    """What the default converter does not refuse: a bare None, and a TypedDict that lacks keys."""
+    """Mismatches that the default converter accepts: a bare None, or missing TypedDict keys."""
     hint = bare(hint)
     arguments = [part for part in typing.get_args(hint) if part is not types.NoneType]
     if value is None:

@@ -31,7 +31,7 @@ class _Absent:
 
 
 class Key(str):
-    """A dict's key, which may differ from run to run, as a path or an id does. Its place won't."""
+    """A dict key with its position, which is stable even if the key is a generated id or path."""
 
     position: int
 
@@ -140,7 +140,7 @@ def _values_of(option: Any, seed: str, *, is_own: bool) -> list[Any]:
 
 
 def _small(value: Any, hint: Any) -> Any:
-    """The workflow may take a step for each item of a list, or as many as a count says."""
+    """Shrink lists and counts, since the workflow may run one step for each."""
     if any(typing.get_origin(option) is typing.Literal for option in _options(hint)):
         return value
     if type(value) is int:

@@ -1,4 +1,4 @@
-"""Which transitions, activities and handlers the tests reached, out of which whole."""
+"""Which transitions, activities and handlers the tests reached, against a coverage target."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ class Transition:
     source: str
     target: str
     expected: bool
-    """Whether it is part of the whole."""
+    """Whether it is in the coverage target."""
     taken_by: str | None
     """The first test, by name, that took it."""
 
@@ -42,35 +42,35 @@ class Transition:
 
 @dataclass(frozen=True, kw_only=True)
 class Coverage:
-    """The tests' transitions beside the whole's."""
+    """The transitions that the tests took, compared with the coverage target."""
 
     origin: Literal["declared", "production"] | None = None
     transitions: tuple[Transition, ...] = ()
     unjudged: frozenset[str] = frozenset()
-    """Workflow types that ran, and of which the whole says nothing."""
+    """Workflow types that ran, but are not in the coverage target."""
     unreached: tuple[str, ...] = ()
-    """Registered activities and handlers, such as `activity notify`."""
+    """Registered activities and handlers that no test reached, such as `activity notify`."""
     only_stubbed: tuple[str, ...] = ()
 
     @property
     def total(self) -> int:
-        """The size of the whole."""
+        """The number of transitions in the coverage target."""
         return sum(transition.expected for transition in self.transitions)
 
     @property
     def untested(self) -> list[Transition]:
-        """The part of the whole that no test took."""
+        """The target's transitions that no test took."""
         return [t for t in self.transitions if t.taken_by is None]
 
     @property
     def undeclared(self) -> list[Transition]:
-        """What tests took in a declared workflow that its graph does not have."""
+        """Transitions that tests took, but that the workflow's declared graph lacks."""
         extra = [t for t in self.transitions if not t.expected and self.origin == "declared"]
         return [t for t in extra if t.workflow_type not in self.unjudged]
 
     @property
     def percent(self) -> float:
-        """The share of the whole that was taken, rounded down so that 100 means all."""
+        """The percentage of the target covered, rounded down so that 100 means all."""
         return (self.total - len(self.untested)) * 1000 // max(self.total, 1) / 10
 
 
@@ -89,7 +89,7 @@ class Tally:
             self.routes[route] = min(test, self.routes.get(route, test))
 
     def coverage(self, whole: CoverageTarget | None = None) -> Coverage:
-        """Compare the tally with the whole, if there is one."""
+        """Compare the tally with the coverage target, if there is one."""
         graph = whole.graph if whole else {}
         taken: dict[tuple[str, Edge], str] = {}
         for route, test in self.routes.items():
@@ -116,7 +116,7 @@ class Tally:
 
 
 def production_target(routes: Iterable[Route]) -> CoverageTarget:
-    """The whole that a set of production runs makes."""
+    """Build a coverage target from production runs."""
     by_type: dict[str, set[Route]] = {}
     for route in routes:
         by_type.setdefault(route.workflow_type, set()).add(route)
@@ -140,7 +140,7 @@ def reached_in(trace: Trace) -> set[str]:
 
 
 def check_coverage(coverage: Coverage, fail_under: float | None = None) -> Verdict:
-    """No undeclared transition was taken, and enough of the whole was."""
+    """Check that no undeclared transition was taken, and that coverage reaches `fail_under`."""
     findings = [
         Finding(
             "coverage/undeclared-transition",
@@ -155,7 +155,7 @@ def check_coverage(coverage: Coverage, fail_under: float | None = None) -> Verdi
         findings.append(
             Finding(
                 "coverage/nothing-to-cover",
-                "the whole has no transition, so no share of it can be measured",
+                "the coverage target has no transitions, so coverage cannot be measured",
                 severity="inconclusive",
                 likely="histories of runs that no worker has picked up, or an empty graph",
             )
@@ -164,7 +164,8 @@ def check_coverage(coverage: Coverage, fail_under: float | None = None) -> Verdi
         findings.append(
             Finding(
                 "coverage/under-threshold",
-                f"the tests take {coverage.percent:g}% of the transitions, under {fail_under:g}%",
+                f"the tests cover {coverage.percent:g}% of the transitions, below the required "
+                f"{fail_under:g}%",
                 likely="write a test for each untested transition, or run ExplorerSuite",
             )
         )

@@ -67,7 +67,7 @@ def read_production(paths: Sequence[str]) -> CoverageTarget:
         found, decoder = set(), Decoder(None)
         for history in read_histories(paths):
             if isinstance(history, Unreadable):
-                # Passing over it would shrink the whole, and so raise the percentage.
+                # Skipping it would shrink the coverage target, and inflate the percentage.
                 raise UsageError(f"{history.source} cannot be read: {history.message}")
             found.add(route_of(await decode_run(history, decoder)))
         return found
@@ -84,7 +84,9 @@ def _edges(table: object, where: str) -> frozenset[Edge]:
         if source in ENDS.values() or target == START:
             raise UsageError(f"{where}: no run can go from {source} to {target}")
         if target.startswith("(") and target not in (*ENDS.values(), *steps):
-            raise UsageError(f"{where}: {target} is no ending; use {', '.join(ENDS.values())}")
+            raise UsageError(
+                f"{where}: {target} is not an end state; use {', '.join(ENDS.values())}"
+            )
     return edges
 
 

@@ -10,7 +10,7 @@ from tenantkit.model.history import Event, Run
 Edge = tuple[str, str]
 
 START = "(start)"
-# Termination and timeouts are left out: they strike anywhere, and no workflow code takes them.
+# Termination and timeouts are left out: they can happen anywhere, and run no workflow code.
 ENDS = {
     "WorkflowExecutionCompleted": "(completed)",
     "WorkflowExecutionFailed": "(failed)",
@@ -35,7 +35,7 @@ class Turn:
     ended: tuple[str, ...] = ()
     begun: tuple[str, ...] = ()
     by_older_timer: bool = False
-    """Whether a timer that ran beside the last steps woke it, as in a branch with a late start."""
+    """Whether it was woken by a timer started before the last step ended: a delayed branch."""
 
 
 @dataclass(frozen=True)
@@ -95,9 +95,9 @@ def route_of(run: Run) -> Route:
 def transitions(route: Route, known: Collection[Edge] | None = None) -> set[Edge]:
     """The transitions that a route takes.
 
-    A history does not say which of several ended steps a new one waited for. Where some of them
-    lead to it in the `known` graph, those are taken to be the ones, and the others wait for a
-    step of their own. That makes the answer the same however parallel branches interleave.
+    A history does not say which of several finished steps a new step waited for. If the `known`
+    graph has an edge to it from some of them, use those, and keep the others for a later step. The
+    result is then the same however parallel branches interleave.
     """
     taken: set[Edge] = set()
     # Each ended step that has led nowhere yet, with the first steps that were begun after it.
@@ -129,7 +129,7 @@ def transitions(route: Route, known: Collection[Edge] | None = None) -> set[Edge
 
 
 def certain_transitions(routes: Iterable[Route]) -> set[Edge]:
-    """The transitions of one workflow's routes, less those that may be accidents of timing."""
+    """The transitions of one workflow's routes, except those that may be due to timing."""
     wakings: set[tuple[tuple[str, ...], str]] = set()
     for route in routes:
         newest: tuple[str, ...] = ()
@@ -146,7 +146,7 @@ def certain_transitions(routes: Iterable[Route]) -> set[Edge]:
 
 
 def _with_local_activities_in_order(events: Iterable[Event]) -> Iterator[Event]:
-    """Their markers are written as they end, but their ids count up as they begin."""
+    """Sort local activities by id, which is start order. Markers are written in end order."""
     markers: list[Event] = []
     seen: set[str] = set()
     for event in events:

@@ -1,7 +1,7 @@
 """Finding the histories in protobuf data: a `History`, or Temporal Cloud's `WorkflowExecutions`.
 
-Each of those keeps what matters in field 1, and protobuf data does not name its type. So the
-records are walked here, which also gives the place of a cut and saves the histories before it.
+Both keep their contents in field 1, and protobuf data does not name its type. So the records are
+walked here, which also locates a truncation and keeps the histories before it.
 """
 
 from __future__ import annotations

@@ -27,12 +27,12 @@ _CALL_TIMEOUT = timedelta(seconds=60)
 
 @dataclass(frozen=True, kw_only=True)
 class Fetched:
-    """What became of one run."""
+    """The result of fetching one run."""
 
     workflow_id: str
     run_id: str
     outcome: Literal["saved", "kept", "gone"]
-    """`kept` was there already, closed and whole. `gone` has left the cluster's retention."""
+    """`kept`: the folder already had the closed run. `gone`: it is past retention."""
     file: Path | None
     is_leftover: bool = False
     """Whether it was fetched only because the folder had it as an open run."""
@@ -47,8 +47,10 @@ async def fetch_histories(
     follow: bool = True,
     page_size: int = 500,
 ) -> AsyncIterator[Fetched]:
-    """Save each run that the query matches, one file a run. Calling it again resumes, and
-    refreshes the runs that were saved while open, whether or not they still match.
+    """Save the history of each run that a visibility query matches, one file per run.
+
+    Calling it again resumes, and refreshes runs that were saved while open, even if they no longer
+    match.
 
     `limit` caps the matches. `follow` adds their earlier and later runs and their children.
     Payloads are saved as the server holds them, so encrypted ones stay encrypted.
@@ -94,10 +96,11 @@ async def fetch_histories(
                 yield replace(fetched, is_leftover=leftovers is not None)
     except RPCError as error:
         if error.status == RPCStatusCode.INVALID_ARGUMENT:
-            raise UsageError(f"the server refused the query: {error.message}") from None
+            raise UsageError(f"the server rejected the query: {error.message}") from None
         raise ServerError(
             f"the server answered {error.status.name} for namespace {client.namespace}: "
-            f"{error.message}\nWhat was saved is whole; run the same command again to resume."
+            f"{error.message}\nThe files saved so far are complete; run the same command again to "
+            "resume."
         ) from None
 
 
@@ -136,7 +139,7 @@ def _saved_while_open(folder: Path, namespace: str) -> Iterator[tuple[str, str]]
 
 
 async def _reset_of(client: Client, history: History) -> list[tuple[str, str]]:
-    """A run's history does not name the run that a reset made of it."""
+    """The run created by resetting this one, which its own history does not name."""
     if status_of(history) == "running":
         return []
     handle = client.get_workflow_handle(history.workflow_id, run_id=history.run_id)

@@ -21,7 +21,7 @@ class History:
     lossy: bool = False
     """Whether the payloads were rebuilt from a "readable" export, and so may differ in form."""
     whole: bool = True
-    """Whether it surely has every event so far. Another tool's export of an open run may not."""
+    """Whether it is known to be complete. Another tool's export of an open run may not be."""
 
     @property
     def workflow_type(self) -> str:

@@ -62,7 +62,7 @@ class EventParser:
 
     def __init__(self) -> None:
         self.lossy = False
-        """Whether some payload had been decoded for people to read."""
+        """Whether any payload was exported in decoded, human-readable form."""
         self.depth = 0
 
     def parse(self, raw: object, position: int) -> HistoryEvent:

@@ -41,7 +41,7 @@ def json_entries(text: str) -> Iterator[Entry | ReadError]:
         yield item
         problems += isinstance(item, ReadError) or not item.events
         if problems == _MAX_PROBLEMS:
-            yield ReadError("malformed", f"the rest was not read after {problems} problems")
+            yield ReadError("malformed", f"stopped reading the file after {problems} problems")
             return
     if held:
         yield held
@@ -149,7 +149,7 @@ def _entries_in(value: Any, about: dict[str, str], depth: int) -> Iterator[Entry
 def _entries_in_each(
     items: list[Any], about: dict[str, str], depth: int
 ) -> Iterator[Entry | ReadError]:
-    """In a list of histories, an item that is none must not go unmentioned."""
+    """The histories in a list, with an error for each item that is not one."""
     barren: list[int] = []
     found = False
     for number, item in enumerate(items, 1):

@@ -1,4 +1,4 @@
-"""Keeping the files that tenantkit writes off those that it reads."""
+"""Preventing tenantkit's output from overwriting its input files."""
 
 from __future__ import annotations
 
@@ -28,8 +28,8 @@ def check_replaceable(output: str | Path, inputs: Iterable[str | Path] = ()) -> 
     else:
         return
     raise UsageError(
-        f"refusing to write over {output}, which looks like {what}. Give the output a file of "
-        "its own, before any pattern such as h/*.json"
+        f"refusing to write over {output}, which looks like {what}. Give the option its own file "
+        "name, before any pattern such as h/*.json"
     )
 
 

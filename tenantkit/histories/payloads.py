@@ -56,7 +56,7 @@ class Decoder:
         return value
 
     def unencrypted(self, role: Role, key: str, payload: Payload) -> Value:
-        """Decode a payload that is already past the codec."""
+        """Decode a payload that the codec has already decoded, or never encoded."""
         encoding = payload.metadata.get("encoding", b"")
         if _is_reference(payload):
             return Value(role, key, unreadable="it is in external storage, and no driver was given")

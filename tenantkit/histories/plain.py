@@ -13,14 +13,16 @@ _MAX_DEPTH = 200
 
 
 def attributes(value: object) -> object:
-    """For what came out of a payload, and so holds only data: an object is its attributes."""
+    """Represent a decoded payload object by its attributes, which hold only data."""
     text = text_or_unread(value)
     return text if isinstance(text, str) else getattr(value, "__dict__", None) or text
 
 
 def text_or_unread(value: object) -> object:
-    """For a live object, whose attributes may lead to every tenant's data: its text, if that
-    shows all the text that it holds."""
+    """Represent a live object by its text, or as unread if that hides any of its strings.
+
+    Its attributes are not followed, since they may lead to every tenant's data.
+    """
     text = str(value)
     held = getattr(value, "__dict__", {}).values()
     is_opaque = text.startswith("<") and text.endswith(">")
@@ -31,7 +33,7 @@ def text_or_unread(value: object) -> object:
 
 
 def plain(data: Any, other: Callable[[object], object] = attributes) -> Any:
-    """Any value as JSON data. `other` says what stands for an object of no known kind."""
+    """Any value as JSON data. `other` converts objects of unknown types."""
     return _plain(data, other, ())
 
 

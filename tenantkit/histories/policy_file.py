@@ -53,7 +53,9 @@ def read_policy(file: str | os.PathLike[str]) -> Policy:
             f"{where} has format {table['format']}; this tenantkit reads 1 to {_FORMAT}"
         )
     if not table.get("tenant"):
-        raise UsageError(f'{where} must say where ids live, as in tenant = ["input:0.tenant_id"]')
+        raise UsageError(
+            f'{where} must say where tenant ids are found, as in tenant = ["input:0.tenant_id"]'
+        )
     for locator in table["tenant"]:
         try:
             Locator.parse(locator)
@@ -155,7 +157,7 @@ def _read_csv(file: Path) -> dict[str, dict[str, Any]]:
         or {*columns} - {"name", *_TENANT_KEYS}
     ):
         raise UsageError(
-            f"{file} must begin with its columns, separated by commas: name, and any of "
+            f"{file} must begin with a header row of comma-separated columns: name, and any of "
             f"{', '.join(_TENANT_KEYS)}. It has: {', '.join(columns)[:200] or 'nothing'}"
         )
     entries: dict[str, dict[str, Any]] = {}
@@ -163,9 +165,7 @@ def _read_csv(file: Path) -> dict[str, dict[str, Any]]:
         entry: dict[str, Any] = {key: cell for key, cell in zip(columns, row, strict=False) if cell}
         name = entry.pop("name", None)
         if len(row) != len(columns) or name is None or name in entries:
-            raise UsageError(
-                f"{file}: row {number} needs {len(columns)} cells, and a name of its own"
-            )
+            raise UsageError(f"{file}: row {number} needs {len(columns)} cells, and a unique name")
         entries[name] = entry | {"ids": entry.get("ids", "").split()}
     if not entries:
         raise UsageError(f"{file} lists no tenant")

@@ -37,18 +37,18 @@ class Unreadable:
     message: str
     event_id: int | None = None
     events: int = 0
-    """How many events it holds, if that could be told."""
+    """The number of events, if known."""
     workflow_id: str = ""
     workflow_type: str = ""
 
     @staticmethod
     def because(error: ReadError, source: str) -> Unreadable:
-        """The problem that an error stands for."""
+        """Build an `Unreadable` from a read error."""
         code = f"history/{error.code}"
         return Unreadable(source=source, code=code, message=str(error), event_id=error.event_id)
 
     def as_result(self) -> HistoryResult:
-        """The same as a result with the status `unreadable`."""
+        """Convert to a `HistoryResult` with the status `unreadable`."""
         finding = Finding(
             self.code,
             self.message,

@@ -37,8 +37,8 @@ def read_histories(
 ) -> Iterator[History | Unreadable]:
     """Each history in the given files and folders (`-` is standard input), sorted by file.
 
-    Bad input never raises: it is yielded as an `Unreadable`, and reading goes on. `on_skip` is
-    told of each note or script in a folder that was passed over.
+    Bad input never raises: it is yielded as an `Unreadable`, and reading continues. `on_skip` is
+    called with the path of each skipped file, such as a note or a script.
     """
     for source in find_sources(paths, on_skip):
         for _, history in read_source(source):

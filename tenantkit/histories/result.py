@@ -56,7 +56,7 @@ class HistoryResult:
 
     @property
     def is_set_aside(self) -> bool:
-        """Whether it was not replayed because no deploy can strand it. That blocks nothing."""
+        """Whether replay skipped it with only a warning, as it does for a pinned run."""
         return self.status == "inconclusive" and not self.exit_status
 
     @property

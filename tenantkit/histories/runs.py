@@ -59,7 +59,7 @@ def status_of(history: History) -> RunStatus:
 
 
 def reset_in(events: Sequence[HistoryEvent]) -> tuple[str, str]:
-    """The ids of the run that was last reset to make this one, and of this one; or empty ones."""
+    """The base and new run ids of the latest reset, or empty strings if there was none."""
     tasks = (event.workflow_task_failed_event_attributes for event in reversed(events))
     return next(((t.base_run_id, t.new_run_id) for t in tasks if t.new_run_id), ("", ""))
 

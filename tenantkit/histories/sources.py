@@ -17,7 +17,7 @@ from pathlib import Path
 from tenantkit.histories.problem import ReadError
 
 MAX_BYTES = 256 * 1024 * 1024
-"""For a file, packed or unpacked. Temporal ends a run at 50 MB, which JSON about triples."""
+"""The limit per file, compressed or not. Temporal's is 50 MB, about triple that as JSON."""
 
 Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
@@ -63,7 +63,7 @@ class Source:
 
 
 def find_sources(paths: Paths, on_skip: Callable[[str], None] | None = None) -> list[Source]:
-    """Each file once, sorted by name. `on_skip` hears of notes, scripts and our own outputs."""
+    """Each file once, sorted by name. `on_skip` gets notes, scripts and our own outputs."""
     found: dict[str, Source] = {}
     outputs: list[str] = []
     for given in [paths] if isinstance(paths, str | os.PathLike) else paths:
@@ -158,7 +158,7 @@ def _stream(path: str) -> Source:
 
 def _read_file(path: str) -> bytes:
     try:
-        # Opening a named pipe that nobody writes to would otherwise wait for ever.
+        # Opening a named pipe with no writer would otherwise block forever.
         flags = getattr(os, "O_NONBLOCK", 0)
         with open(path, "rb", opener=lambda name, mode: os.open(name, mode | flags)) as file:
             status = os.fstat(file.fileno())

@@ -22,8 +22,8 @@ FORMAT = 1
 def record_history(history: History, folder: Path) -> Path | None:
     """Save a history unless the folder has one that took the same path through the workflow.
 
-    Returns the new file, or None. An old history is the regression test, so none is overwritten.
-    A run with no completed workflow task proves nothing on replay, and is not saved.
+    Returns the new file, or None. An old history is the regression test, so it is never
+    overwritten. A run with no completed workflow task proves nothing on replay, and is not saved.
     """
     if not any(e.HasField("workflow_task_completed_event_attributes") for e in history.events):
         return None

@@ -1,4 +1,4 @@
-"""What makes a list of events one whole history. The SDK hangs on most that are not."""
+"""Validating that events form one complete history. The SDK hangs on most that do not."""
 
 from __future__ import annotations
 

@@ -12,11 +12,11 @@ from typing import Any
 from tenantkit.model.trace import Call
 
 SHAPE_ERRORS = (AttributeError, LookupError, TypeError)
-"""What a function that was written for one kind of value raises on another."""
+"""The errors that a function raises when given a value of a shape it does not expect."""
 
 
 def ask(function: Callable[[Call], Any], call: Call) -> bool | float | str:
-    """The function's answer as a truth value or a number. Text is the error that it raised."""
+    """The function's result as a bool or a number, or as a string the error that it raised."""
     if call.answers and (recorded := dict(call.answers).get(_checksum(function))) is not None:
         return recorded  # type: ignore[no-any-return]
     try:
@@ -36,7 +36,7 @@ def answers_of(functions: Iterable[Callable[[Call], Any]], call: Call) -> dict[s
 
 
 def _checksum(function: Any) -> str:
-    """The same in another process, and another once the function is edited."""
+    """A checksum that is stable across processes, and changes when the function is edited."""
     code = getattr(function, "__code__", None)
     if code is None:
         return ""

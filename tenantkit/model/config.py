@@ -1,4 +1,4 @@
-"""Reading `[tool.tenantkit]`, and any TOML file however an editor saved it."""
+"""Reading `[tool.tenantkit]`, and TOML files in any encoding."""
 
 from __future__ import annotations
 
@@ -85,7 +85,7 @@ def load_config(start: Path | None = None) -> dict[str, Any]:
 
 
 def _refuse_misplaced(document: Mapping[str, Any], file: Path) -> None:
-    """Settings under a misspelt heading would be ignored in silence."""
+    """Reject a misspelt heading, whose settings would be silently ignored."""
     tables = {name: value for name, value in document.items() if isinstance(value, dict)}
     for parent in ("tool", "tools"):
         tables |= {f"{parent}.{name}": value for name, value in tables.get(parent, {}).items()}
@@ -97,7 +97,7 @@ def _refuse_misplaced(document: Mapping[str, Any], file: Path) -> None:
 
 
 def checked(table: object, shapes: Mapping[str, Shape], where: str) -> dict[str, Any]:
-    """The table, once each key is known and each value has its shape. One item makes a list."""
+    """Validate a table's keys and types. A single value is accepted in place of a list."""
     if not isinstance(table, dict):
         raise UsageError(f"{where} must be a table")
     result = {}

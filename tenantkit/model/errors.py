@@ -31,7 +31,7 @@ class NeedsTimeSkipping(TenantkitError):
 
 
 class CheckFailed(TenantkitError, AssertionError):
-    """A check was violated, or had too little evidence to hold."""
+    """A check found a violation, or had too little evidence to pass."""
 
     verdicts: tuple[Verdict, ...]
 
@@ -51,7 +51,7 @@ class CheckFailed(TenantkitError, AssertionError):
 
 
 class Inconclusive(CheckFailed):
-    """Nothing was violated, but a check had too little evidence to hold."""
+    """No violation was found, but a check had too little evidence to pass."""
 
 
 class Stuck(CheckFailed):

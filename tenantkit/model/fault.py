@@ -23,7 +23,7 @@ ActivityFaultKind = Literal[
 ]
 TaskFaultKind = Literal["fail-task", "delay-task", "crash-before-task", "crash-after-task"]
 INJECTED = "injected by tenantkit"
-"""In the message of each failure that the harness causes, so that it is not taken for a bug."""
+"""Marks the message of each injected failure, so that it is not mistaken for a bug."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -36,30 +36,30 @@ class Fault:
     _: KW_ONLY
     tenant: str | None = None
     nth: int | None = 1
-    """Which use of the step, or which workflow task of a run. None means each."""
+    """Which use of the step, or which workflow task of a run, from 1. None means all."""
     attempt: int | None = 1
-    """Which attempt of the activity. None means each."""
+    """Which attempt of the activity, from 1. None means all."""
     delay: timedelta | None = None
     """How long a delay lasts, or when a rate limit says to retry."""
     up_to: timedelta | None = None
-    """Makes the delay a seeded amount between `delay` and this."""
+    """If set, the delay is a seeded random duration between `delay` and this."""
     value: Any = None
     """What `malformed` returns. The default fits no declared type."""
 
     def __post_init__(self) -> None:
         kinds = get_args(ActivityFaultKind) + get_args(TaskFaultKind)
         if self.kind not in kinds:
-            raise UsageError(f"{self.kind!r} is no kind of fault; choose from {', '.join(kinds)}")
+            raise UsageError(f"{self.kind!r} is not a fault kind; choose from {', '.join(kinds)}")
         if self.kind.startswith("delay") and self.delay is None and self.up_to is None:
             raise UsageError(f"a {self.kind} fault needs `delay` or `up_to`")
         if not all(isinstance(length, timedelta | None) for length in (self.delay, self.up_to)):
-            raise UsageError("a fault's `delay` and `up_to` are timedeltas")
+            raise UsageError("a fault's `delay` and `up_to` must be timedeltas")
         if any(count is not None and count < 1 for count in (self.nth, self.attempt)):
             raise UsageError("a fault's `nth` and `attempt` count from 1")
 
     @property
     def on_workflow_task(self) -> bool:
-        """Whether it strikes a workflow task rather than an activity."""
+        """Whether it targets a workflow task rather than an activity."""
         return self.kind.endswith("-task")
 
     def __repr__(self) -> str:

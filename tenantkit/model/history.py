@@ -26,9 +26,9 @@ class Value:
     data: Any = None
     """Plain JSON data. Binary payloads are Latin-1 text, so that they can be searched."""
     unreadable: str | None = None
-    """Why it could not be decoded, if so."""
+    """Why the payload could not be decoded, or None."""
     sealed: tuple[tuple[str, str], ...] | None = field(default=None, compare=False)
-    """The stored payload's metadata, if a codec wrote it. Empty if it is in external storage."""
+    """The encoded payload's metadata, if a codec wrote it. Empty for external storage."""
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -42,7 +42,7 @@ class Event:
     name: str = ""
     """The activity, workflow type, signal, update or marker. A step's later events repeat it."""
     task_queue: str = ""
-    """Where the work was sent. A sticky queue shows as the queue that it stands for."""
+    """The task queue. A sticky queue is reported as its normal queue."""
     namespace: str = ""
     """The namespace of the child or external workflow, if the event names one."""
     workflow_id: str = ""
@@ -50,7 +50,7 @@ class Event:
     step_id: str = ""
     """An activity's id, equal to `Call.step_id`."""
     begun_by: int | None = None
-    """The event that scheduled or initiated this one's step."""
+    """The id of the event that scheduled or initiated this event's step."""
     attempt: int = 0
     seconds: float | None = None
     """A timer's duration."""
@@ -58,7 +58,7 @@ class Event:
     """Whether this marker records a local activity, which `name` then names."""
     values: tuple[Value, ...] = ()
     fairness_key: str = ""
-    """The key that a run or a step was given. Without one it inherits that of its run."""
+    """The fairness key set on the run or step. A step without one inherits its run's."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -69,10 +69,10 @@ class Run:
     run_id: str
     workflow_type: str
     namespace: str = ""
-    """Empty where an export does not say."""
+    """Empty if the export does not record it."""
     task_queue: str = ""
     tenant: str | None = None
-    """Whom the scenario started it for. Otherwise the policy's locators find the tenant."""
+    """The tenant that the scenario started it for. If None, the policy's locators decide."""
     parent_workflow_id: str = ""
     parent_run_id: str = ""
     previous_run_id: str = ""

@@ -19,7 +19,7 @@ _PAYLOAD_ROLES = ("header", "input", "memo", "search-attribute")
 
 @dataclass(frozen=True, kw_only=True)
 class Envelope:
-    """What travels with a workflow, activity, signal or update, as plain data."""
+    """The arguments, headers and ids sent with a workflow, activity, signal or update."""
 
     name: str = ""
     values: Sequence[Value] = ()
@@ -61,11 +61,11 @@ class Locator:
             )
         if kind in _PAYLOAD_ROLES and rest:
             return Locator(spec, _in_payload(kind, rest))
-        raise UsageError(f"tenant locator {spec!r} is none of {_FORMS}")
+        raise UsageError(f"tenant locator {spec!r} is not recognised; use one of {_FORMS}")
 
 
 def _tolerant(find: Callable[[Envelope], object]) -> Callable[[Envelope], object]:
-    """Most steps have another shape than the one a function expects: that means "not here"."""
+    """Treat a shape error as "not found": most steps lack the fields that it reads."""
 
     def tolerant(envelope: Envelope) -> object:
         try:
@@ -80,7 +80,9 @@ def _in_workflow_id(pattern: str) -> Callable[[Envelope], object]:
     try:
         regex = re.compile(pattern)
     except re.error as error:
-        raise UsageError(f"tenant locator 'workflow-id:{pattern}' is no regex: {error}") from None
+        raise UsageError(
+            f"tenant locator 'workflow-id:{pattern}' is not a valid regex: {error}"
+        ) from None
 
     def find(envelope: Envelope) -> object:
         match = regex.search(envelope.workflow_id) if envelope.workflow_id else None

@@ -1,4 +1,4 @@
-"""The places outside Temporal that activities call, and what a platform says of them."""
+"""Calls that activities make outside Temporal, and their declared destinations."""
 
 from __future__ import annotations
 
@@ -17,16 +17,16 @@ Write = Literal["", "adds", "replaces"]
 
 @dataclass(frozen=True)
 class Destination:
-    """An endpoint, a database or a folder. With no region, it may get any region's data."""
+    """An endpoint, database or folder. Without a region, it may receive data from any region."""
 
     pattern: str
-    """A glob of a host, of a host and port, or of a URL, which also matches all below it."""
+    """A glob for a host, a host and port, or a URL. A URL also matches the paths below it."""
     _: KW_ONLY
     region: str | None = None
     tenant: str | None = None
-    """The tenant whose own it is, as a webhook is."""
+    """The tenant that owns it, such as the owner of a webhook."""
     shared: bool = False
-    """Whether any tenant's activity may send it any tenant's data, as to a shared outbox."""
+    """Whether it may receive any tenant's data from any activity, like a shared outbox."""
 
     def matches(self, url: str) -> bool:
         """Whether a call to this URL goes here."""
@@ -57,7 +57,7 @@ def _is_host(address: str, glob: str) -> bool:
 
 
 def matching(destinations: Iterable[Destination], call: OutsideCall) -> list[Destination]:
-    """Those that a call goes to, the longest pattern first."""
+    """The destinations that match a call, longest pattern first."""
     test = Destination.is_on if call.kind == "connection" else Destination.matches
     found = (one for one in destinations if test(one, call.destination))
     return sorted(found, key=lambda one: -len(one.pattern))
@@ -66,7 +66,11 @@ def matching(destinations: Iterable[Destination], call: OutsideCall) -> list[Des
 def problems_of(
     destinations: Iterable[Destination], regions: Collection[str | None], ids: Collection[str]
 ) -> Iterator[str]:
-    """A region that no tenant has is fine, unless it looks like a slip, which would accuse."""
+    """Find mistakes in the declared destinations.
+
+    A region that no tenant has is allowed, unless it looks like a typo: that would cause false
+    violations.
+    """
     known = [region for region in regions if region]
     claimed: dict[str, str] = {}
     for one in destinations:
@@ -77,7 +81,7 @@ def problems_of(
         if one.pattern != one.pattern.strip():
             yield f"{name} begins or ends with a space"
         if one.tenant is not None and str(one.tenant) not in ids:
-            yield f"{name} names no tenant: {one.tenant!r}.{did_you_mean(str(one.tenant), ids)}"
+            yield f"{name} has unknown tenant {one.tenant!r}.{did_you_mean(str(one.tenant), ids)}"
         alike = [region for region in known if region.lower() == str(one.region).lower()]
         if alike and one.region not in known:
             yield f"{name} has the region {one.region!r}; did you mean {alike[0]!r}?"
@@ -87,15 +91,15 @@ def problems_of(
 
 @dataclass(frozen=True, kw_only=True)
 class Sealing:
-    """Says that every argument, result and memo must go through the codec."""
+    """Declares that every argument, result and memo must go through the payload codec."""
 
     owner: Callable[[Mapping[str, str]], object] | None = None
-    """From a sealed payload's metadata to the id of the tenant whose key sealed it."""
+    """Maps an encoded payload's metadata to the id of the tenant whose key encrypted it."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class OutsideCall:
-    """A request, a statement, a written file or another connection of an activity's."""
+    """An HTTP request, SQL statement, file write or other connection made by an activity."""
 
     kind: OutsideKind
     destination: str
@@ -112,14 +116,14 @@ class OutsideCall:
     attempt: int = 1
     time: datetime
     values: tuple[Value, ...] = ()
-    """What was sent, less credentials and cut short. The canaries in the rest are listed."""
+    """What was sent, truncated and without credentials, plus any canaries in the cut part."""
     is_read: bool = True
     """False if some or all of what was sent could not be searched."""
     error: str | None = None
     write: Write = ""
-    """Whether doing it again would add to what it did, or replace it. Empty for a read."""
+    """Whether repeating the call would add to its effect or replace it. Empty for a read."""
     took_effect: bool = False
     key: str = ""
     """A digest of its idempotency key, if it has one."""
     digest: str = ""
-    """Equal for two calls that sent the same, apart from headers and the idempotency key."""
+    """A digest of what was sent, without headers and the idempotency key."""

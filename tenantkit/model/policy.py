@@ -15,7 +15,7 @@ from tenantkit.model.tenant import Tenant
 from tenantkit.model.trace import Call, Queue
 
 Step = str | Callable[[Call], bool]
-"""A step's name, or a test on its calls."""
+"""A step's name, or a predicate on its calls."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -60,16 +60,16 @@ class Policy:
     capped_step: Step | None = None
     """A step that a case runs only while it holds a permit."""
     commit_step: Step | None = None
-    """The step after which nothing may be undone."""
+    """The saga's commit step, after which nothing may be compensated."""
     at_least_once: Mapping[str, str] = field(default_factory=dict)
     """For each step that may repeat its effects, a glob of their keys."""
     unlisted: Callable[[str], Tenant | None] | None = None
-    """Gives the tenant of an id that `tenants` lacks, where there are too many to list."""
+    """Looks up a tenant id that is not in `tenants`, for when there are too many to list."""
     destinations: Sequence[Destination] = ()
     """The region, or the tenant, of each endpoint and database that activities call."""
     sealing: Sealing | None = None
     overshoot: float = 0
-    """How far a tenant's spending may pass its budget."""
+    """How much a tenant's spending may exceed its budget."""
     budget_period: timedelta | None = None
     rate: RateRules | None = None
 
@@ -81,7 +81,7 @@ class Policy:
         return self._look_up(text)
 
     def lists(self, any_id: object) -> bool:
-        """Whether a listed tenant, or one's organisation, has this id."""
+        """Whether a listed tenant, or a parent organisation, has this id."""
         return str(any_id) in self._tenants_by_id or str(any_id) in self._organisations_by_id
 
     def hosted_in(self, namespace: str) -> list[str]:
@@ -89,7 +89,7 @@ class Policy:
         return self._names_by_namespace.get(namespace, [])
 
     def organisation(self, any_id: object) -> Tenant | None:
-        """The tenants' parent, at any level, that has this name or id."""
+        """The parent organisation, at any level, that has this name or id."""
         return self._organisations_by_id.get(str(any_id))
 
     def identify(self, envelope: Envelope) -> Iterator[tuple[str, str]]:
@@ -104,13 +104,13 @@ class Policy:
         return next(filter(None, (self.tenant(i) for _, i in self.identify(envelope))), None)
 
     def is_anywhere(self, task_queue: str) -> bool:
-        """Whether the queue belongs to no region. To take it from one needs a narrower glob."""
+        """Whether the queue is in `anywhere`, by a glob narrower than any region's match."""
         free = [glob for glob in self.anywhere if fnmatchcase(task_queue, glob)]
         owned = [g for globs in self.regions.values() for g in globs if fnmatchcase(task_queue, g)]
         return any(all(is_narrower(glob, other) for other in owned) for glob in free)
 
     def with_regions(self, queues: Iterable[Queue]) -> Policy:
-        """This policy, knowing the regions that were recorded for these queues."""
+        """A copy of this policy that uses the regions recorded for these queues."""
         known = {(queue.namespace, queue.name): queue.region for queue in queues if queue.region}
         if not known or self.region_of is not None:
             return self
@@ -120,7 +120,7 @@ class Policy:
         """The region of a queue, or None if the policy does not know it."""
         if self.region_of is not None and (region := self.region_of(namespace, task_queue)):
             if not isinstance(region, str):
-                raise UsageError(f"region_of must give a region's name or None, not {region!r}")
+                raise UsageError(f"region_of must return a region's name or None, not {region!r}")
             return region
         matching = [
             region
@@ -166,5 +166,5 @@ class Policy:
 
 
 def is_narrower(glob: str, other: str) -> bool:
-    """Whether the other glob takes in all that this one does, and more."""
+    """Whether `other` matches everything that `glob` does, and more."""
     return glob != other and fnmatchcase(glob, other)

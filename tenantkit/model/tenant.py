@@ -20,7 +20,7 @@ class Tenant:
     namespace: str | None = None
     """Its own Temporal namespace, where tenants do not share one."""
     budget: float | None = None
-    """The most that it may spend, in the unit of the adapter's costs."""
+    """Its spending limit, in the unit of `Budget.costs`."""
     max_concurrent: int | None = None
     """The most cases that it may have in progress at once."""
     cap_group: str | None = None
@@ -28,9 +28,9 @@ class Tenant:
     pool: str | None = None
     """The reviewer pool that must get its reviews."""
     parent: Tenant | None = None
-    """The organisation that it is part of. A step may carry that one's id instead of its own."""
+    """Its parent organisation. A step may carry the parent's id instead of the tenant's."""
     rate_limit: int | None = None
-    """The most calls that it may make in one period of the adapter's `rate_limit`."""
+    """The most calls that it may make in one `RateLimit.per` period."""
 
     @property
     def ancestors(self) -> list[Tenant]:

@@ -36,7 +36,7 @@ class Call:
     started: datetime
     ended: datetime | None = None
     start_order: int = 0
-    """Its place among all that the scenario recorded. Times can tie; this cannot."""
+    """Its position in the scenario's record. Unlike timestamps, positions never tie."""
     end_order: int | None = None
     status: CallStatus = "running"
     """`handed-off` means left for asynchronous completion."""
@@ -46,23 +46,24 @@ class Call:
     error: str | None = None
     values: tuple[Value, ...] = ()
     args: tuple[Any, ...] = field(default=(), compare=False, metadata={"stored": False})
-    """The arguments as the activity got them. A loaded trace has them as plain data, whose
-    fields can be read as attributes too."""
+    """The arguments that the activity received. In a loaded trace they are plain data, whose fields
+    can also be read as attributes.
+    """
     result: Any = field(default=None, compare=False, metadata={"stored": False})
     answers: tuple[tuple[str, Any], ...] = ()
-    """What the adapter's predicates and prices said of the live call, by each one's checksum."""
+    """Saved results of the adapter's predicates and price functions, by function checksum."""
     turn: int = 0
-    """Where cases are turns, the `start_order` of the one that it belongs to."""
+    """If cases are turns, the `start_order` of the turn that made this call."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Message:
-    """Something said outside the histories: a client's request, or a log line."""
+    """A client request or a log line, recorded outside the workflow histories."""
 
     kind: Literal["start", "signal", "update", "query", "cancel", "terminate", "action", "log"]
     name: str = ""
     tenant: str | None = None
-    """On whose behalf it was sent, or whose work logged it."""
+    """The tenant that it was sent for, or whose work logged it."""
     namespace: str = ""
     workflow_id: str = ""
     run_id: str = ""
@@ -70,7 +71,7 @@ class Message:
     order: int = 0
     error: str | None = None
     probe: bool = False
-    """Whether the test sent it as an outsider, so that its foreign identity is no leak."""
+    """Whether the test sent it as another tenant on purpose, so that it is not a leak."""
     with_start: bool = False
     """Whether it is the update of an update-with-start."""
     values: tuple[Value, ...] = ()
@@ -83,7 +84,7 @@ class Effect:
     tenant: str | int | UUID
     """The tenant's name, or any of its ids."""
     key: str
-    """Equal for the same effect in two runs of one scenario, so free of times and random ids."""
+    """Identifies the effect when a scenario is repeated, so leave out times and random ids."""
     reversible: bool = field(default=False, kw_only=True)
     """Whether the platform must undo it when the case fails or is cancelled."""
     undoes: str | None = field(default=None, kw_only=True)
@@ -105,7 +106,7 @@ class FaultRecord:
     time: datetime
     last_durable_event: int | None = None
     attempted: str = ""
-    """What the step had done when the fault struck."""
+    """What the step had done when the fault fired."""
     recovery: str = ""
     """What the platform did next."""
 
@@ -126,16 +127,18 @@ class CaseRecord:
     outcome: Any = None
     """The business result as plain data, or the error's description."""
     labels: frozenset[str] = frozenset()
-    """`out-of-budget`, `over-cap`, `over-rate`, `failed` and `unknown` as the adapter reads it;
-    `stalled` if no time would end it; `gave-up` if more time might have; `pool-seen` if its
-    reviewer pool was looked up; `mingled` for a turn whose steps cannot be told from another's."""
+    """From the adapter's predicates: `out-of-budget`, `over-cap`, `over-rate`, `failed` and
+    `unknown`. From the harness: `stalled` if it can never finish; `gave-up` if it might have with
+    more time; `pool-seen` if its reviewer pool was looked up; `mingled` for a turn whose steps
+    cannot be told apart from another turn's.
+    """
     pool: str | None = None
     unlabelled: tuple[tuple[str, str], ...] = ()
-    """Each label whose predicate raised rather than answered, with the error."""
+    """Each label whose predicate raised an exception, with the error."""
     is_turn: bool = False
-    """Whether it is a span of work on a workflow that goes on after it."""
+    """Whether the case is one turn of a long-lived workflow."""
     ended: datetime | None = None
-    """When a turn was seen to be done."""
+    """For a turn, when the harness saw it finish."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -151,16 +154,16 @@ class DecisionRecord:
     time: datetime
     order: int = 0
     answer_order: int | None = None
-    """When the platform had accepted or refused it."""
+    """The position in the scenario's record at which the platform accepted or rejected it."""
     early: bool = False
     """Whether the review had not opened yet."""
     error: str | None = None
-    """Why the platform refused it, if it did."""
+    """Why the platform rejected it, if it did."""
     turn: int = 0
-    """As `Call.turn`."""
+    """If cases are turns, the `start_order` of the turn that it was sent to."""
     by_requester: bool = False
     request: int | None = None
-    """The `start_order` of the call that opened the request which the reviewer had seen."""
+    """The `start_order` of the call that opened the request being decided."""
 
     def concerns(self, case: CaseRecord) -> bool:
         """Whether it was sent to this case."""
@@ -170,7 +173,7 @@ class DecisionRecord:
 
 @dataclass(frozen=True, kw_only=True)
 class Checkpoint:
-    """A moment at which nothing could run, with what the platform's ledgers said then."""
+    """A moment when the scenario was idle, with the platform's spending counters then."""
 
     time: datetime
     order: int = 0
@@ -186,12 +189,12 @@ class Queue:
     namespace: str
     name: str
     region: str | None = None
-    """What the adapter's `region_of` said, if that is async and so cannot be asked later."""
+    """The result of an async `region_of`, saved because checks cannot await it."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Trace:
-    """Everything that happened. Checks read it and nothing changes it."""
+    """The immutable record of a scenario, which checks read."""
 
     runs: tuple[Run, ...] = ()
     calls: tuple[Call, ...] = ()
@@ -205,19 +208,19 @@ class Trace:
     """The marker planted in each tenant's data. Exported histories have none."""
     queues: tuple[Queue, ...] = ()
     steps: tuple[str, ...] = ()
-    """The activities and workflows that the scenario's workers and stubs had."""
+    """The names of the activities and workflows registered on workers or stubbed."""
     has_other_steps: bool = False
-    """Whether external or dynamic workers may have had more."""
+    """Whether external or dynamic workers may have steps that `steps` does not list."""
     outside_calls: tuple[OutsideCall, ...] = ()
     is_outside_observed: bool = False
     destinations: tuple[Destination, ...] = ()
-    """Those that the adapter had once its world was made, which is when ports are known."""
+    """The adapter's destinations after `world` ran, when their ports are known."""
     seed: int | None = None
     ended: datetime | None = None
 
     @property
     def stubbed(self) -> tuple[str, ...]:
-        """The steps that a stub answered, whose real code this trace says nothing about."""
+        """The names of the stubbed steps, whose real code did not run."""
         return tuple(sorted({call.name for call in self.calls if call.stubbed}))
 
     def runs_of(self, case: CaseRecord) -> Iterator[Run]:

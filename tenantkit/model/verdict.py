@@ -9,7 +9,7 @@ from typing import Literal
 Severity = Literal["violation", "inconclusive", "warning"]
 Status = Literal["held", "violated", "inconclusive"]
 
-# Each part of a check sees the same ones, so their sum would overstate the evidence.
+# Every part of a check counts the same items here, so a sum would overstate the evidence.
 _NOT_ADDED_UP = {"tenants", "canaries", "caps", "limits", "at most at once"}
 
 
@@ -18,7 +18,7 @@ class Place:
     """A spot in a trace that a finding points at."""
 
     label: str
-    """The place's part in the finding, such as `source` or `found`."""
+    """The place's role in the finding, such as `source` or `found`."""
     workflow_id: str
     run_id: str = ""
     event_id: int | None = None
@@ -40,18 +40,18 @@ class Finding:
     detail: str = field(default="", kw_only=True)
     """Preformatted lines, such as a traceback or a side-by-side comparison."""
     step: str | None = field(default=None, kw_only=True)
-    """The step at which the problem begins. After a fault, the step that the fault struck."""
+    """The step where the problem begins. After a fault, the step where it was injected."""
     tenant: str | None = field(default=None, kw_only=True)
     """The tenant in whose work it was found."""
 
     @property
     def fails(self) -> bool:
-        """Whether this finding stops its check from holding."""
+        """Whether this finding fails its check. Only warnings do not."""
         return self.severity != "warning"
 
     @property
     def event_id(self) -> int | None:
-        """The event at which the problem shows: that of the last place that has one."""
+        """The event where the problem shows: the last event id in `places`."""
         return next((p.event_id for p in reversed(self.places) if p.event_id is not None), None)
 
 
@@ -64,7 +64,7 @@ class Verdict:
     examined: Mapping[str, int] = field(default_factory=dict)
     """How much was looked at, such as `{"tenants": 2, "payloads": 14}`."""
     notes: tuple[str, ...] = ()
-    """What this verdict cannot speak for, such as stubbed activities."""
+    """What the check could not cover, such as stubbed activities."""
 
     @property
     def status(self) -> Status:

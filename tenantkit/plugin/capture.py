@@ -60,7 +60,7 @@ def folder_of(test: str) -> str:
 
 
 def _is_sound(scenario: Local) -> bool:
-    """A run that was made to break is nothing that production would hold."""
+    """Whether the scenario ran normally. A deliberately broken one is unlike production."""
     trace = trace_of(scenario)
     if trace is None or any(fault.kind == "malformed" for fault in trace.faults):
         return False

@@ -65,14 +65,14 @@ def report_outcome(
 
 
 def warnings_in(harnesses: Sequence[Ran]) -> list[str]:
-    """What production would suffer from, as text that is the same in each test that shows it."""
+    """Warnings of problems in production, without places, so that repeats can be merged."""
     verdicts = (v for harness in harnesses for v in harness.verdicts if v.check == "production")
     findings = (f for verdict in verdicts for f in verdict.findings if not f.fails)
     return list(dict.fromkeys(format_finding(replace(f, places=(), step=None)) for f in findings))
 
 
 def raise_cause_of_interruption(harnesses: Sequence[Ran], error: BaseException) -> None:
-    """A harness in a fixture can only cancel the test. Say why it did."""
+    """A harness in a fixture can only cancel the test, so raise the problem behind that."""
     __tracebackhide__ = True
     for harness in harnesses if isinstance(error, asyncio.CancelledError) else ():
         scenario = harness._opened if isinstance(harness, Harness) else None
@@ -83,7 +83,7 @@ def raise_cause_of_interruption(harnesses: Sequence[Ran], error: BaseException) 
 
 def _record(harnesses: Sequence[Ran], folder: Path) -> None:
     for harness in harnesses:
-        # A run that was made to go wrong is no reference for the next deploy.
+        # A scenario with faults or failed checks is not a baseline for the next deploy.
         trace = trace_of(harness)
         held = all(verdict.status == "held" for verdict in harness.verdicts)
         if trace and not trace.faults and harness.verdicts and held:

@@ -50,7 +50,7 @@ class SessionReporter:
             if digest.section:
                 self._sections[report.nodeid] = digest.section
         elif report.failed and self._report:
-            # Or the report of a run that failed in a fixture, or lost a worker, would be all green.
+            # Otherwise a fixture failure or a lost xdist worker would leave the report all green.
             name = f"{report.nodeid} ({report.when})"
             self._sections[name] = section_of(name, (), error=report.longreprtext[-2000:] or "?")
 
@@ -99,11 +99,12 @@ class SessionReporter:
         if graph and production:
             raise UsageError("give --tenantkit-graph or --tenantkit-production, not both")
         if self._fail_under is not None and not 0 <= self._fail_under <= 100:
-            raise UsageError(f"--tenantkit-fail-under is from 0 to 100, not {self._fail_under:g}")
+            raise UsageError(
+                f"--tenantkit-fail-under must be from 0 to 100, not {self._fail_under:g}"
+            )
         if self._fail_under is not None and not (graph or production):
             raise UsageError(
-                "--tenantkit-fail-under needs a whole to measure against: "
-                "give --tenantkit-graph FILE or --tenantkit-production DIR"
+                "--tenantkit-fail-under requires --tenantkit-graph or --tenantkit-production"
             )
         if graph:
             return read_graph(graph)

@@ -1,4 +1,4 @@
-"""What an adapter declares, and no test of the whole run bears out."""
+"""Adapter declarations that matched nothing in any test of the session."""
 
 from __future__ import annotations
 

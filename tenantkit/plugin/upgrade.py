@@ -73,7 +73,7 @@ class _Replayer:
             for folder in self._plan.folders
         }
         self._homeless: list[History] = []
-        """Those whose own test is gone, or no longer has a worker for them."""
+        """Histories whose test is gone, or no longer has a worker for them."""
         self._workers: dict[object, dict[str, Any]] = {}
 
     @pytest.hookimpl(trylast=True)
@@ -134,7 +134,7 @@ class _Replayer:
     def _replay_those_with_a_worker(
         self, histories: list[History], workers: list[dict[str, Any]]
     ) -> list[History]:
-        """Gives the others."""
+        """Replay the histories that have a worker, and return the rest."""
         types = {step_name(flow) for worker in workers for flow in worker["workflows"]}
         by_folder: dict[Path | None, list[History]] = {}
         for history in histories:
@@ -152,7 +152,7 @@ class _Replayer:
     async def _replay(
         self, histories: list[History], workers: list[dict[str, Any]], rules: ReplayRules
     ) -> None:
-        # A restarted worker is a new one, and the newest has the test's last word.
+        # Prefer the newest worker: after a restart it has the test's final configuration.
         async with ReplayGate({"workers": workers[::-1]}, rules) as gate:
             gate.at_every_wait = True
             self._results += [await gate.replay(history) for history in histories]

@@ -23,7 +23,7 @@ from tenantkit.runtime.watching.watch import Watch
 __tracebackhide__ = True
 
 _WATCHES = pytest.StashKey[list[Watch]]()
-# With these the test would hang, so not even a run that only reports lets them pass.
+# The test would hang on these, so they interrupt it even with --tenantkit-report-only.
 _GIVING_UP = ("hang/deadline", "hang/blocked-loop")
 
 
@@ -93,7 +93,7 @@ class Watcher:
         self._reported += [(report.nodeid, text)] * bool(text)
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
-        """A run that saw nothing must not look like one that found nothing."""
+        """Fail a session that watched no workflow, so that it does not look like a pass."""
         if self._saw_nothing(session.config) and session.exitstatus == pytest.ExitCode.OK:
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
 
@@ -117,7 +117,7 @@ class Watcher:
         watches = item.stash[_WATCHES] = self._session.end(judge=judge)
         item.stash[SCENARIOS] = [*item.stash.get(SCENARIOS, ()), *watches]
         for gap in (gap for watch in watches for gap in watch.gaps[:1]):
-            item.user_properties.append((NOT_CHECKED, f"not watched to its end: {gap}"))
+            item.user_properties.append((NOT_CHECKED, f"only partly watched: {gap}"))
         was_interrupted = any(watch.state.alarm.problem for watch in watches)
         if was_interrupted or (self._fails and (error is None or isinstance(error, Exception))):
             verdicts = [v for w in watches for v in w.verdicts] if was_interrupted else []

@@ -39,8 +39,8 @@ async def audit_histories(
 ) -> AsyncIterator[HistoryResult]:
     """Judge each history under the paths against the policy. It needs no workflow code.
 
-    `workflow_id` and `namespace` are for histories that hold none. At the end, `on_unused` is told
-    of each locator, queue glob and shared workflow of the policy that matched no history.
+    `workflow_id` and `namespace` are used for histories that do not record them. At the end,
+    `on_unused` is called for each locator, queue glob and shared workflow that matched no history.
     """
     decoder, unused = Decoder(data_converter), Unused(policy, ("isolation", "residency"))
     for history in read_histories(paths, on_skip=on_skip):

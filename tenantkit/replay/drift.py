@@ -42,13 +42,13 @@ class Drift:
     recorded: Step
     current: Step
     what: str
-    """The change in words that hold no payload's value."""
+    """A description of the change, without payload values."""
     now: str = ""
     """The new value as text. It may come from a payload."""
     values: str = ""
     """The payload values before and after."""
     accepted: AcceptedDrift | None = None
-    """The entry that accepts the field in which it lies."""
+    """The `accept-drift` entry that covers the changed field, if any."""
 
 
 class DriftFinder:

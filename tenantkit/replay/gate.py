@@ -42,7 +42,7 @@ class ReplayGate:
     """
 
     at_every_wait = False
-    """Judge each run as if the deploy came at any of its waits, rather than now."""
+    """If true, check a deploy at every point where the run waited, not only the latest."""
 
     def __init__(self, worker: Mapping[str, Any], rules: ReplayRules | None = None) -> None:
         self._workers: Sequence[Mapping[str, Any]] = worker.get("workers") or [worker]
@@ -58,11 +58,11 @@ class ReplayGate:
 
     @property
     def tainted(self) -> bool:
-        """Whether a replay was given up on, so that its code may still be running."""
+        """Whether a replay timed out and was abandoned, so its code may still be running."""
         return self._stalled
 
     async def replay(self, history: History | WorkflowHistory) -> HistoryResult:
-        """Replay a history. Whatever goes wrong with it is in the result."""
+        """Replay a history. Problems with it are reported in the result, not raised."""
         if isinstance(history, WorkflowHistory):
             try:
                 history = _from_sdk(history)
@@ -75,7 +75,7 @@ class ReplayGate:
         codes = {finding.code for finding in result.findings if finding.fails}
         is_closed = status_of(history) != "running"
         if self.at_every_wait and is_closed and codes == {"replay/nondeterminism"}:
-            # No run waits after its last task, so a change in that task alone strands none.
+            # No run waits after its last task, so a change only in that task breaks no open run.
             waiting = await self._replay(replace(history, events=at_last_wait(history)), True)
             if not waiting.exit_status:
                 note = "the code differs only after the run's last wait"
@@ -132,9 +132,7 @@ class ReplayGate:
         if seen.is_failing and not any(finding.fails for finding in judge.findings):
             judge.notes.append("the workflow task that the run is stuck on no longer fails")
         elif len(events) < len(history.events):
-            judge.notes.append(
-                "events after the last completed workflow task have no code to verify"
-            )
+            judge.notes.append("events after the last completed workflow task were not verified")
         verified = min(judge.verified, len(recorded))
         return HistoryResult.of(
             history, _status(judge.findings), judge.findings, judge.notes, verified=verified

@@ -1,4 +1,4 @@
-"""Stand-ins for the ids that an export lacks, and whether the workflow's code relied on them."""
+"""Placeholders for ids that an export lacks, and whether the workflow code used them."""
 
 from __future__ import annotations
 

@@ -24,7 +24,7 @@ _ENDINGS = {
 
 
 class Handlers:
-    """Put `interceptor` outermost, since the user's own may turn a message away on purpose."""
+    """Tracks handlers. Put `interceptor` outermost: the user's may reject a message on purpose."""
 
     def __init__(self, definition: Any) -> None:
         self.ending = ""
@@ -43,7 +43,7 @@ class Handlers:
         return self._delivered - self._taken
 
     def may_yet_take(self, name: str) -> bool:
-        """Whether the code might still set a handler, which gets the signals kept for it."""
+        """Whether the code might still register a handler, which would get the buffered signals."""
         if self.ending or name in self._defined["signal"]:
             return False
         modules = (sys.modules.get(base.__module__) for base in self._class.__mro__)

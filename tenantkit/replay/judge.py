@@ -1,4 +1,4 @@
-"""From what a replay showed to findings."""
+"""Turning the observations of a replay into findings."""
 
 from __future__ import annotations
 
@@ -107,9 +107,9 @@ class Judge:
                     "warning" if is_unsure else "violation",
                     next((event.event_id for event in events), None),
                     line=line or seen.entry,
-                    likely="runs in flight would forget it: keep a handler under the old name, and "
-                    "give new fields a default. If the old code dropped this signal too, add "
-                    f'[[tool.tenantkit.accept-drift]] with kind = "{DROPPED_SIGNAL}"',
+                    likely="running workflows would lose the message: keep a handler under the "
+                    "old name, and give new fields a default. If the old code dropped this signal "
+                    f'too, add [[tool.tenantkit.accept-drift]] with kind = "{DROPPED_SIGNAL}"',
                 )
             )
         return findings
@@ -145,11 +145,11 @@ class Judge:
         ):
             return self._finding(
                 "refused",
-                "the SDK's replayer could not work through this history",
+                "the SDK's replayer could not process this history",
                 "inconclusive",
                 seen.task or None,
                 likely="export it again; it may be edited, from another language's SDK, or from a "
-                "newer SDK than this one. --show-values gives the SDK's own words",
+                "newer SDK than this one. --show-values prints the SDK's error",
                 detail=refusal[:500] if self._rules.show_values else "",
             )
         return self._nondeterminism(refusal)
@@ -216,9 +216,9 @@ class Judge:
             "violation",
             raised.task,
             line=raised.line or self._seen.entry,
-            likely=f"{decoding}the code must still accept what older runs hold: give new fields a "
-            "default, or use workflow.patched()"
-            + (". --show-values gives the message" if hidden else ""),
+            likely=f"{decoding}the code must still accept the data in older histories: give new "
+            "fields a default, or use workflow.patched()"
+            + (". --show-values prints the exception's message" if hidden else ""),
             detail="" if hidden else raised.message[:1000],
         )
 
@@ -242,7 +242,7 @@ class Judge:
                 found.event_id,
                 line=line,
                 likely="if the file was not cut short, this is nondeterminism: put the new step "
-                "behind workflow.patched(). A history from `tenantkit fetch` settles it",
+                "behind workflow.patched(). To be sure, export the history with `tenantkit fetch`",
                 detail=table,
             )
         return self._finding(
@@ -279,14 +279,14 @@ class Judge:
             "violation" if drift.kind in drift_kinds(self._rules.fail_on_drift) else "warning",
             event_id,
             line=line,
-            likely=f"{cause}runs that have yet to reach this step will {effect}. If that is meant, "
-            f'add [[tool.tenantkit.accept-drift]] with step = "{name}", kind = "{drift.kind}" '
-            "and a reason",
+            likely=f"{cause}runs that have yet to reach this step will {effect}. If that is "
+            f'intended, add [[tool.tenantkit.accept-drift]] with step = "{name}", '
+            f'kind = "{drift.kind}" and a reason',
             detail=drift.values if self._rules.show_values else "",
         )
 
     def _explaining_guess(self, now: str) -> Guess | None:
-        """The stand-in that shows in the mismatch, or that the code may have branched on."""
+        """The placeholder id that is in the mismatch, or that the code may have branched on."""
         for guess in self._seen.guesses:
             if guess.stand_in in now or guess.inspected:
                 return guess

@@ -54,7 +54,7 @@ def is_users(file: str) -> bool:
 
 
 def is_in_the_code(word: str) -> bool:
-    """Whether the project's loaded source has this word. A field's name is there; data is not."""
+    """Whether the project's source has this word, which tells a field name from data."""
     files = (
         getattr(module, "__dict__", {}).get("__file__") for module in list(sys.modules.values())
     )
@@ -72,7 +72,7 @@ def _is_own(file: str) -> bool:
 
 
 def _best(lines: Iterable[Line | None]) -> Line | None:
-    """The first that is the project's own. A framework's line says less."""
+    """The first line in the project's own code, or else the first in a library."""
     known = list(filter(None, lines))
     return next((line for line in known if _is_own(line[0])), known[0] if known else None)
 

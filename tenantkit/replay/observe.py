@@ -38,7 +38,7 @@ class Issued:
 
 @dataclass(frozen=True, kw_only=True)
 class Raised:
-    """An exception that the code let out."""
+    """An exception that escaped from the workflow code."""
 
     type: str
     message: str
@@ -95,7 +95,7 @@ class Observation:
     """Why the SDK's replayer failed the history, if it did."""
     stalled: bool = False
     busy_at: Line | None = None
-    """Where the code was when it was last found taking long."""
+    """Where the code was running when it was last seen to be slow."""
 
 
 class ObservingRunner(WorkflowRunner):
@@ -181,7 +181,7 @@ class _Observer:
         try:
             completion = activate(activation)
         except BaseException as error:
-            # SystemExit would end the event loop, and a failed eviction is retried for ever.
+            # SystemExit would end the event loop, and a failed eviction is retried forever.
             if not evicting:
                 seen.raised = seen.raised or Raised.from_exception(error, task=seen.task)
             return failed_completion()

@@ -1,4 +1,4 @@
-"""Whether today's activities still take the arguments that old runs have given them."""
+"""Whether the current activities still accept the arguments that old runs scheduled."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ async def check_pending_steps(
     at_every_wait: bool,
     show_values: bool,
 ) -> list[Finding]:
-    """For the activities that are pending, or with `at_every_wait` for all: each once was."""
+    """Check pending activities, or with `at_every_wait` all, since each was once pending."""
     findings: dict[str, Finding] = {}
     for event in _scheduled(history, at_every_wait):
         step = event.activity_task_scheduled_event_attributes
@@ -47,12 +47,12 @@ async def check_pending_steps(
             code = getattr(inspect.unwrap(found[1]), "__code__", None)
             findings[name] = Finding(
                 "replay/pending-step",
-                f"activity {name} no longer takes the arguments that a run gave it: "
+                f"activity {name} no longer accepts the arguments that a run scheduled it with: "
                 f"{type(error).__name__}",
                 places=(Place("found", history.workflow_id, history.run_id, event.event_id, name),),
                 location=format_line((code.co_filename, code.co_firstlineno) if code else None),
-                likely="a step that is scheduled before the deploy runs after it: give new fields "
-                "and parameters a default",
+                likely="an activity scheduled before the deploy may run on the new code: give new "
+                "fields and parameters a default",
                 detail=str(error.__cause__ or error)[:1000] if show_values else "",
                 step=name,
             )
@@ -85,7 +85,7 @@ async def _refusal(
     try:
         await converter.decode(payloads)
     except Exception:
-        return None  # Not the activity's doing. The replay reports a missing codec.
+        return None  # Not the activity's fault. The replay reports a missing codec.
     try:
         # As the SDK does, which applies types only when the counts match.
         args = await converter.decode(payloads, types if len(types) == len(payloads) else None)

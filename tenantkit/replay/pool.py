@@ -23,7 +23,7 @@ from tenantkit.replay.process import Share, serve
 from tenantkit.replay.rules import ReplayRules
 from tenantkit.replay.sampling import Skipped, left_out
 
-# A file this large may hold many histories, so its histories are shared out, not the file.
+# A file this large may hold many histories, so it is split among the processes.
 _SPLIT_BYTES = 128 * 1024
 # How far workers may run ahead of a slow file. It bounds the results held back for order.
 _WINDOW = 512
@@ -44,9 +44,9 @@ def replay_histories(
     """Replay every history under the paths in worker processes, and yield one result for each.
 
     `worker` holds keyword arguments for the SDK's `Replayer`. Workflows, the converter,
-    interceptors, plugins and the runner may be given as `MODULE:NAME`, and must be unless they
-    can be pickled. `shard=(2, 5)` takes the second of five parts that cover each history once.
-    `per_path=3` replays three of the histories that have the same events, and marks the rest.
+    interceptors, plugins and the runner may be given as `MODULE:NAME`, and must be if they cannot
+    be pickled. `shard=(2, 5)` replays the second of five disjoint shards. `per_path=3` replays
+    three histories per path through a workflow, and reports the rest as `replay/left-out`.
     """
     if not 1 <= shard[0] <= shard[1]:
         raise UsageError(f"shard {shard[0]}/{shard[1]} must be I/N with I from 1 to N")
@@ -138,7 +138,7 @@ class _Pool:
         source, shards = self._sources[number], shard[1]
         # Counting from the file's number spreads files of one history over the shards too.
         first = (shard[0] - 1 - number) % shards
-        if source.problem:  # No shard may pass on a wrong path.
+        if source.problem:  # Every shard must report a bad path.
             return [Share(number)]
         if source.size < _SPLIT_BYTES:
             return [Share(number, first, shards)]
@@ -151,7 +151,7 @@ class _Pool:
             worker = min(self._workers, key=lambda worker: len(worker.shares), default=None)
             if worker is None or (worker.shares and len(self._workers) < self._jobs):
                 worker = self._start()
-            # A second share in hand saves waiting for this process between files.
+            # Queueing a second share keeps the worker busy between files.
             if len(worker.shares) >= 2:
                 return
             if worker.ready and not worker.shares:
@@ -225,7 +225,8 @@ class _Pool:
         index, result = worker.replaying or (sys.maxsize, unread)
         finding = Finding(
             "replay/timeout" if timed_out else "replay/process-died",
-            f"the process {fate} while it {'replayed' if worker.replaying else 'read'} this",
+            f"the process {fate} while it {'replayed' if worker.replaying else 'read'} this "
+            "history",
             severity="inconclusive",
             likely="workflow, interceptor or codec code that exits, crashes or never yields, or "
             "too little memory",

@@ -1,4 +1,4 @@
-"""A worker process that replays files, and can die without taking the run with it."""
+"""A worker process that replays files, and can crash without ending the whole replay."""
 
 from __future__ import annotations
 
@@ -78,7 +78,7 @@ def serve(
 async def _serve(
     parent: Connection, sources: Sequence[Source], worker: Mapping[str, Any], rules: ReplayRules
 ) -> None:
-    # Each sandbox makes much garbage, and collections need not walk the SDK's modules again.
+    # Each sandbox creates a lot of garbage, so keep the SDK's modules out of collections.
     gc.freeze()
     gc.set_threshold(20_000, 10, 10)
     async with ReplayGate(worker, rules) as gate:

@@ -23,7 +23,7 @@ DRIFT_KINDS = (
     "result",
 )
 DROPPED_SIGNAL = "dropped-signal"
-"""No drift, and it always fails; but a signal that was never taken can be accepted as drift is."""
+"""Not a drift kind: it always fails, unless an `AcceptedDrift` entry accepts it."""
 _GROUPS = {"all": DRIFT_KINDS, "routing": ROUTING, "none": ()}
 _SPELLINGS = {"header": "headers", "timeout": "timeouts", "retry-policy": "retry"}
 # These differ on every run by design.
@@ -52,26 +52,27 @@ def drift_kinds(names: str | Collection[str]) -> frozenset[str]:
         name = _SPELLINGS.get(name, name)
         if name not in _GROUPS and name not in DRIFT_KINDS:
             choices = ", ".join([*_GROUPS, *DRIFT_KINDS])
-            raise UsageError(f"{given!r} is no kind of drift; choose from {choices}")
+            raise UsageError(f"{given!r} is not a drift kind; choose from {choices}")
         kinds.update(_GROUPS.get(name, (name,)))
     return frozenset(kinds)
 
 
 @dataclass(frozen=True, kw_only=True)
 class AcceptedDrift:
-    """An intended change to one step, which replay then notes and does not report."""
+    """An intended change to one step, which replay reports as a note instead of a finding."""
 
     step: str
-    """The step as findings name it: an activity, child type or signal, or such as `timer`.
-    It may be a glob."""
+    """The step's name in findings, or a glob: an activity, a child workflow type, a signal, or a
+    kind of step such as `timer`.
+    """
     kind: str
     reason: str
     workflow: str | None = None
-    """Only in this workflow type."""
+    """If set, accept the change only in this workflow type."""
     to: str | None = None
-    """Only while the new queue, namespace or target matches this glob."""
+    """If set, accept it only if the new queue, namespace or target matches this glob."""
     path: str | None = None
-    """Only in the fields that match this glob, such as `input 0.tags (order only)`."""
+    """If set, accept it only in fields matching this glob, as in `input 0.tags (order only)`."""
 
     def __post_init__(self) -> None:
         self._kinds()
@@ -101,9 +102,9 @@ class ReplayRules:
     ignore_headers: Sequence[str] = ()
     """Globs of headers that differ on every run, besides the usual tracing ones."""
     workflow_id: str = ""
-    """For histories that hold none."""
+    """The value to use for histories that do not record one."""
     namespace: str = ""
-    """For histories that hold none."""
+    """The value to use for histories that do not record one."""
     show_values: bool = False
     """Whether findings may quote payloads and exception messages."""
     timeout: float = 20
@@ -114,7 +115,9 @@ class ReplayRules:
     def __post_init__(self) -> None:
         drift_kinds(self.fail_on_drift)
         if not 0 < self.timeout <= 86_400:
-            raise UsageError(f"the replay timeout must be above 0 and within a day: {self.timeout}")
+            raise UsageError(
+                f"the replay timeout must be above 0 and at most one day: {self.timeout}"
+            )
 
     def accepted(
         self, workflow: str, step: str, kind: str, now: str = "", path: str = ""
@@ -123,6 +126,6 @@ class ReplayRules:
         return next((a for a in self.accept if a.covers(workflow, step, kind, now, path)), None)
 
     def ignores_header(self, name: str) -> bool:
-        """Whether a change in this header means nothing."""
+        """Whether changes to this header are ignored."""
         globs = (*_TRACING_HEADERS, *self.ignore_headers)
         return any(fnmatchcase(name.lower(), glob.lower()) for glob in globs)

@@ -65,10 +65,10 @@ def left_out(
         raise UsageError("a process died while it read the histories' paths") from None
     finding = Finding(
         "replay/left-out",
-        f"left out: {per_path} other histories that took the same path are replayed "
+        f"left out by --per-path: {per_path} other histories that took the same path are replayed "
         f"({len(by_path)} paths in all)",
         severity="warning",
-        likely="a change that depends on a run's data may go unseen: drop --per-path to replay all",
+        likely="a change that depends on a run's data may be missed: drop --per-path to replay all",
     )
     for alike in by_path.values():
         chosen = {n * len(alike) // per_path for n in range(min(per_path, len(alike)))}

@@ -34,12 +34,13 @@ async def replay_scenario(
     findings: list[Finding] = []
     examined = {"histories": 0, "events": 0}
     unstarted = 0
-    # A step's arguments are no news here: the scenario has just run it.
+    # Skip the check of activity arguments: the scenario has just run those activities.
     options = {**worker, "activities": (), "runtime": runtime or worker.get("runtime")}
     async with ReplayGate(options, _RULES) as gate:
         for history in sorted(histories, key=lambda history: history.namespace):
             result = await gate.replay(history)
-            # The same code has just run. A starved machine, too, trips the SDK's deadlock limit.
+            # Retry: this code has just run, and an overloaded machine also trips the deadlock
+            # detector.
             for _ in range(_RETRIES_OF_A_STALL):
                 if any(finding.code == "replay/workflow-stuck" for finding in result.findings):
                     result = await gate.replay(history)
@@ -49,7 +50,7 @@ async def replay_scenario(
             findings += map(_for_unchanged_code, result.findings)
             examined["histories"] += 1
             examined["events"] += result.verified or 0
-    notes = (f"runs left out for having no completed workflow task: {unstarted}",)
+    notes = (f"runs not replayed because they have no completed workflow task: {unstarted}",)
     return Verdict("replay", tuple(findings), examined, notes if unstarted else ())
 
 

@@ -1,4 +1,4 @@
-"""The runs that no deploy can strand, and the task that an open run will get next."""
+"""Which runs replay skips, and the workflow task that an open run will get next."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ _FAILED = (EventType.EVENT_TYPE_WORKFLOW_TASK_FAILED, EventType.EVENT_TYPE_WORKF
 
 
 def why_set_aside(history: History, rules: ReplayRules) -> tuple[str, str, str] | None:
-    """The code, the reason and the remedy, if today's code has nothing to agree with."""
+    """The finding code, reason and remedy if the run is skipped, or None."""
     version = pinned_version(history.events)
     if version is not None and not fnmatchcase(version, rules.worker_version or "\0"):
         return (
@@ -41,7 +41,7 @@ def why_set_aside(history: History, rules: ReplayRules) -> tuple[str, str, str] 
 
 
 def any_replayable(paths: Paths, rules: ReplayRules) -> bool:
-    """Whether any history under the paths is not set aside."""
+    """Whether any history under the paths would be replayed."""
     histories = (one for one in read_histories(paths) if isinstance(one, History))
     return any(why_set_aside(history, rules) is None for history in histories)
 
@@ -93,7 +93,7 @@ def _following(event: HistoryEvent, kind: EventType.ValueType) -> HistoryEvent:
 
 
 def pinned_version(events: Sequence[HistoryEvent]) -> str | None:
-    """An operator's override comes before what the workflow's own code declares."""
+    """The run's pinned version. An operator's override wins over the workflow's own setting."""
     declared: str | None = None
     override: Any = None
     for event in events:

@@ -34,7 +34,7 @@ def _outside_replay(record: logging.LogRecord) -> bool:
 
 
 class WorkflowThread(ThreadPoolExecutor):
-    """Runs workflow code on a thread that can be left behind, and that never delays exit."""
+    """Runs workflow code on a thread that can be abandoned, and that never delays exit."""
 
     def __init__(self) -> None:
         super().__init__(max_workers=1)

@@ -107,8 +107,8 @@ def replayable(events: Sequence[HistoryEvent]) -> list[HistoryEvent]:
     end = len(events)
     while end and not events[end - 1].HasField("workflow_task_completed_event_attributes"):
         end -= 1
-    # The time-skipping server puts the end of a step that is cancelled while no worker has it
-    # among the commands' events.
+    # If a step is cancelled before a worker takes it, the time-skipping server writes its end among
+    # the command events.
     for position in range(end or len(events), len(events)):
         if _is_commanded(events[position]):
             end = position + 1
@@ -208,7 +208,7 @@ def _identify_marker(marker: Any) -> tuple[str, str, tuple[str, ...]] | None:
 
 
 def current_steps(issued: Iterable[Issued]) -> list[Step]:
-    """The steps that today's code asks for, less those that it withdraws in the same task."""
+    """The steps that the current code requests, except those it cancels in the same task."""
     steps: dict[int, Step] = {}
     begun: dict[tuple[str, int], int] = {}
     for position, one in enumerate(issued):

@@ -99,7 +99,7 @@ def test_each_failure_exits_2_with_its_cause(fetch, tmp_path):
         nobody = f"127.0.0.1:{closed.getsockname()[1]}"
         for outcome, words in (
             (fetch("WorkflowType='Nothing'"), "matched no run"),
-            (fetch("Nonsense ="), "refused the query"),
+            (fetch("Nonsense ="), "rejected the query"),
             (fetch(every, TEMPORAL_NAMESPACE="missing"), "namespace missing"),
             (fetch(every, "--address", nobody), f"cannot connect to {nobody}"),
             (fetch(every, "--tls"), "does not speak TLS"),

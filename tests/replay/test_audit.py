@@ -119,7 +119,7 @@ def test_a_policy_reads_the_same_however_it_was_saved(tmp_path, encoding, newlin
         ('us = "us"', "us = 5", "us must be a list of strings"),
         ("[regions]", "[regions", r"not valid TOML.*line 4"),
         ("tenant = ", "format = 3\ntenant = ", "has format 3"),
-        ("tenant = ", "shared = ", "must say where ids live"),
+        ("tenant = ", "shared = ", "must say where tenant ids are found"),
     ],
 )
 def test_a_mistake_in_a_policy_is_named(tmp_path, old, new, words):
@@ -188,7 +188,7 @@ def test_regions_may_come_from_a_csv_file_or_a_function(
 @pytest.mark.parametrize(
     ("text", "said"),
     [
-        ("name;region\nacme;eu", "separated by commas"),
+        ("name;region\nacme;eu", "comma-separated columns"),
         ("name,region", "lists no tenant"),
         ("name,region\nacme,eu\nacme,us", "row 3"),
         ("name,region\nacme", "row 2 needs 2 cells"),
@@ -212,5 +212,5 @@ def test_nexus_headers_are_read_and_where_it_ran_is_not_vouched_for(audit, histo
 
     status, _, result = audit(calling_as("acme"))
 
-    assert (status, "Nexus operation ran was not judged" in result["notes"][-1]) == (0, True)
+    assert (status, "Nexus operations was not checked" in result["notes"][-1]) == (0, True)
     assert audit(calling_as("globex"))[:2] == (1, {"isolation/foreign-identity"})

@@ -276,7 +276,7 @@ async def test_rules_choose_which_drift_fails(histories, edit):
     assert (await replay(histories["order"], fail_on_drift="none")).exit_status == 0
     edit("headers")
     assert (await replay(histories["order"], ignore_headers=["Tenant-*"])).status == "ok"
-    with pytest.raises(UsageError, match="'qeue' is no kind of drift"):
+    with pytest.raises(UsageError, match="'qeue' is not a drift kind"):
         ReplayRules(fail_on_drift="qeue")
 
 

@@ -31,7 +31,7 @@ def test_each_path_is_replayed_and_the_rest_is_counted(folder):
     outcome = run("replay", folder, *CODE, "--per-path", 2)
 
     assert outcome.returncode == 0
-    assert "left out: 2 other histories that took the same path" in outcome.stdout
+    assert "left out by --per-path: 2 other histories that took the same path" in outcome.stdout
     assert "11 histories: 8 not replayed, 3 ok" in outcome.stdout
 
 

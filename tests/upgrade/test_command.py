@@ -145,7 +145,7 @@ def test_an_activity_that_is_no_longer_registered(shop):
         (("test_shop.py", "1 + 1", "1 + 2"), (), "some tests of the base"),
         (None, ("--", "-k", "sum"), "nothing was recorded"),
         (None, ("--test-command", "no-such-program"), "cannot run no-such-program"),
-        (None, ("--base", "v9"), "git knows no commit 'v9'"),
+        (None, ("--base", "v9"), "git cannot find the commit 'v9'"),
     ],
 )
 def test_a_base_that_gives_no_evidence_exits_2(shop, edit, arguments, said):
@@ -166,4 +166,4 @@ def test_code_that_is_imported_from_the_checkout_is_refused(shop):
 
     done = shop.upgrade_check()
 
-    assert (done.returncode, "not its own copy" in done.stderr) == (2, True), done.stderr
+    assert (done.returncode, "that revision's copy" in done.stderr) == (2, True), done.stderr

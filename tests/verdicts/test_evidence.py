@@ -113,7 +113,7 @@ async def test_a_misspelt_step_is_reported_with_the_right_name(tenant_harness):
 
 async def test_a_predicate_that_always_raises_is_an_error(tenant_harness):
     budget = Budget(costs={save: 1}, stopped=lambda result: result["state"] == "broke")
-    with pytest.raises(UsageError, match=r"`budget\.stopped` raised every time.*TypeError"):
+    with pytest.raises(UsageError, match=r"`budget\.stopped` raised on every call.*TypeError"):
         await found_by(tenant_harness(Shop(tenants=PAYING, budget=budget), checks=["budget"]))
 
 
