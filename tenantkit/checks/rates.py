@@ -70,8 +70,10 @@ def check_unslowed(alone: Trace, trace: Trace, policy: Policy, *, tenant: str) -
     assert rules is not None
     case = next(case for case in trace.cases if case.tenant == tenant)
     usual, taken = _time_taken(alone, alone.cases[0], rules), _time_taken(trace, case, rules)
+    # The rest of a fixed window may be short, so a timer that it does not need alone counts too.
+    has_waited = _timers(trace, case) > _timers(alone, alone.cases[0])
     findings = []
-    if "over-rate" in case.labels or taken > usual + rules.per / 2:
+    if "over-rate" in case.labels or taken > usual + rules.per / (20 if has_waited else 2):
         fate = "rejected" if "over-rate" in case.labels else f"{in_seconds(taken - usual)} late"
         findings.append(
             Finding(
@@ -85,6 +87,10 @@ def check_unslowed(alone: Trace, trace: Trace, policy: Policy, *, tenant: str) -
         )
     served = bool(counted_calls(trace.calls_of(case), rules))
     return Verdict("rate", tuple(findings), {"bystanders": served})
+
+
+def _timers(trace: Trace, case: CaseRecord) -> int:
+    return sum(event.kind == "TimerFired" for run in trace.runs_of(case) for event in run.events)
 
 
 def _end(call: Call) -> datetime:
