@@ -44,7 +44,7 @@ class LoanResult:
     dropped_steps: list[str] = field(default_factory=list)
     """Optional steps that the budget did not cover."""
     failed_steps: list[str] = field(default_factory=list)
-    """Steps that failed for good without changing the outcome."""
+    """Steps that failed permanently without changing the outcome."""
 
     @property
     def approved(self) -> bool:

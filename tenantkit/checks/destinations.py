@@ -42,11 +42,11 @@ def flows_of(trace: Trace, policy: Policy) -> Iterator[Flow]:
     if not trace.outside_calls:
         return
     destinations, canaries = declared_destinations(trace, policy), Canaries(trace.canaries)
-    known: dict[str, list[Destination]] = {}
+    known: dict[tuple[str, str], list[Destination]] = {}
     for call in trace.outside_calls:
-        if call.destination not in known:
-            known[call.destination] = matching(destinations, call)
-        declared = known[call.destination]
+        if (key := (call.kind, call.destination)) not in known:
+            known[key] = matching(destinations, call)
+        declared = known[key]
         # A connection shows no path, so it is in a region only if all of that host is.
         regions = [one.region for one in declared if one.region or not one.tenant]
         is_unsure = call.kind == "connection" and len({*regions}) > 1

@@ -16,13 +16,11 @@ import click
 
 from tenantkit.coverage.measure import Tally
 from tenantkit.coverage.transitions import route_of
+from tenantkit.histories.decoding import CodecTimeoutError, decode_in_time, decoder_named
 from tenantkit.histories.history import History
-from tenantkit.histories.imports import load_converter
-from tenantkit.histories.payloads import Decoder
 from tenantkit.histories.policy_file import read_policy
 from tenantkit.histories.reader import read_source
 from tenantkit.histories.result import HistoryResult
-from tenantkit.histories.runs import decode_run
 from tenantkit.histories.sources import MAX_BYTES, Source
 from tenantkit.model.history import Run
 from tenantkit.model.policy import Policy
@@ -30,8 +28,6 @@ from tenantkit.model.trace import Trace
 from tenantkit.model.verdict import Finding, Place, Verdict
 from tenantkit.report.section import section_of
 from tenantkit.report.timeline import MAX_RUNS
-
-_SECONDS_TO_DECODE = 60
 
 report_option = click.option(
     "--report",
@@ -95,8 +91,7 @@ class HistoriesReport:
         write_report(self._settings["report"], [section], title=title, coverage=coverage)
 
     async def _runs(self, results: Sequence[HistoryResult]) -> dict[int, Run]:
-        converter = self._settings.get("data-converter")
-        decoder = Decoder(load_converter(converter) if converter else None)
+        decoder = decoder_named(self._settings.get("data-converter"))
         runs: dict[int, Run] = {}
         for result, history in self._histories(results):
             history = replace(
@@ -105,11 +100,10 @@ class HistoriesReport:
                 namespace=history.namespace or self._settings.get("namespace", ""),
             )
             try:
-                async with asyncio.timeout(_SECONDS_TO_DECODE):
-                    run = await decode_run(history, decoder)
-            except TimeoutError:
-                decoder = Decoder(None)  # The steps can be drawn without their payloads.
-                run = await decode_run(history, decoder)
+                run = await decode_in_time(history, decoder)
+            except CodecTimeoutError:
+                decoder = decoder_named(None)  # The steps can be drawn without their payloads.
+                run = await decode_in_time(history, decoder)
             # Exports may lack a run id or repeat one, and findings must find their own run.
             runs[id(result)] = replace(run, run_id=f"{len(runs)}/{run.run_id}")
         return runs

@@ -15,11 +15,9 @@ import click
 
 from tenantkit.cli._draft import Draft
 from tenantkit.cli._pytest import Tests
-from tenantkit.histories.imports import load_converter
-from tenantkit.histories.payloads import Decoder
+from tenantkit.histories.decoding import decode_in_time, decoder_named
 from tenantkit.histories.problem import Unreadable
 from tenantkit.histories.reader import read_histories
-from tenantkit.histories.runs import decode_run
 from tenantkit.model.config import load_config
 from tenantkit.model.errors import UsageError
 from tenantkit.report.results_text import format_unreadable
@@ -80,11 +78,11 @@ def init(
 
 
 async def _draft(paths: list[str], converter: str | None) -> Draft:
-    draft, decoder = Draft(), Decoder(load_converter(converter) if converter else None)
+    draft, decoder = Draft(), decoder_named(converter)
     for history in read_histories(paths):
         if isinstance(history, Unreadable):
             raise UsageError(format_unreadable(history.as_result()))
-        draft.add(await decode_run(history, decoder))
+        draft.add(await decode_in_time(history, decoder))
     return draft
 
 

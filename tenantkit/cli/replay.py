@@ -19,6 +19,14 @@ from tenantkit.replay.rules import DRIFT_KINDS
 from tenantkit.replay.selection import any_replayable
 
 _NAME = "MODULE:NAME"
+_REPLACED_BY_WORKERS = (
+    "workflows",
+    "interceptors",
+    "plugins",
+    "workflow_runner",
+    "passthrough_modules",
+    "worker_options",
+)
 _Command = TypeVar("_Command", bound=Callable[..., Any])
 
 
@@ -102,7 +110,7 @@ def replay(**options: Any) -> None:
     output, report = Output("replay", settings), HistoriesReport("replay", settings)
     results = replay_histories(
         settings["histories"],
-        _worker(settings),
+        _worker(settings, options),
         rules_from(settings),
         jobs=settings.get("jobs"),
         shard=(int(shard[1]), int(shard[2])),
@@ -120,9 +128,15 @@ def replay(**options: Any) -> None:
     )
 
 
-def _worker(settings: dict[str, Any]) -> dict[str, Any]:
-    if "workers" not in settings:
+def _worker(settings: dict[str, Any], options: dict[str, Any]) -> dict[str, Any]:
+    # An option overrides pyproject.toml, so --workflows wins over `workers` there.
+    if "workers" not in settings or (options["workflows"] and not options["workers"]):
         return worker_from(settings)
+    if any(options[name] for name in _REPLACED_BY_WORKERS):
+        raise UsageError(
+            f"the workers of {settings['workers']} supply their own workflows, interceptors, "
+            "plugins and sandbox settings: remove the options that set those"
+        )
     from tenantkit.runtime.worker_options import workers_of  # The harness is slow to import.
 
     converter = settings.get("data-converter")

@@ -11,9 +11,7 @@ import click
 
 from tenantkit.cli._results import Output, history_options, settings_from
 from tenantkit.histories import HistoryResult, Unreadable, read_histories
-from tenantkit.histories.imports import load_converter
-from tenantkit.histories.payloads import Decoder
-from tenantkit.histories.runs import decode_run
+from tenantkit.histories.decoding import decode_in_time, decoder_named
 from tenantkit.report.history_timeline import timeline_lines
 
 
@@ -35,12 +33,12 @@ def show(**options: Any) -> None:
 async def _show(settings: dict[str, Any], output: Output) -> None:
     show_values = settings["show-values"]
     converter = settings.get("data-converter") if show_values else None
-    decoder = Decoder(load_converter(converter) if converter else None)
+    decoder = decoder_named(converter)
     for history in read_histories(settings["histories"], on_skip=output.skipped):
         if isinstance(history, Unreadable):
             output.add(history.as_result())
             continue
         if output.is_text:
-            run = await decode_run(history, decoder)
+            run = await decode_in_time(history, decoder)
             output.say("\n".join(timeline_lines(run, show_values=show_values)) + "\n")
         output.add(HistoryResult.of(history, "ok"))

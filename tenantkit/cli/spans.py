@@ -5,28 +5,25 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import click
 
 from tenantkit.cli._results import settings_from
 from tenantkit.histories import Unreadable, read_policy
-from tenantkit.histories.imports import load_converter
-from tenantkit.histories.payloads import Decoder
+from tenantkit.histories.decoding import decode_in_time, decoder_named
+from tenantkit.histories.history import History
 from tenantkit.histories.problem import ReadError
 from tenantkit.histories.reader import read_source
-from tenantkit.histories.runs import decode_run
 from tenantkit.histories.sources import Source, find_sources
 from tenantkit.model.config import decode_text
-from tenantkit.model.errors import UsageError
 from tenantkit.model.history import Run
 from tenantkit.model.store import FORMAT, trace_from
 from tenantkit.model.trace import Trace
 from tenantkit.report.otel import send_spans
 from tenantkit.report.results_text import format_unreadable
 
-_SECONDS_TO_DECODE = 60
 # Runs are sent together so that a child finds its parent, and in batches to bound the memory.
 _RUNS_AT_ONCE = 500
 
@@ -43,17 +40,22 @@ def spans(**options: Any) -> None:
     """
     settings, problems = settings_from(options), list[str]()
     policy = read_policy(settings["policy"]) if "policy" in settings else None
-    traces = _traces(find_sources(settings["histories"]), settings, problems)
-    sent = sum(send_spans(trace, policy, show_values=settings["show-values"]) for trace in traces)
+    decoder = decoder_named(settings.get("data-converter"))
+    # One loop for all histories, since a codec may hold connections.
+    with asyncio.Runner() as loop:
+        traces = _traces(
+            find_sources(settings["histories"]),
+            lambda history: loop.run(decode_in_time(history, decoder)),
+            problems,
+        )
+        sent = sum(send_spans(one, policy, show_values=settings["show-values"]) for one in traces)
     click.echo("\n".join([*problems, f"sent {sent} spans"]), err=True)
     sys.exit(2 if problems or not sent else 0)
 
 
 def _traces(
-    sources: Sequence[Source], settings: Mapping[str, Any], problems: list[str]
+    sources: Sequence[Source], decode: Callable[[History], Run], problems: list[str]
 ) -> Iterator[Trace]:
-    converter = settings.get("data-converter")
-    decoder = Decoder(load_converter(converter) if converter else None)
     runs: list[Run] = []
     for source in sources:
         if text := _trace_text(source):
@@ -63,11 +65,7 @@ def _traces(
             if isinstance(history, Unreadable):
                 problems.append(format_unreadable(history.as_result()))
                 continue
-            try:
-                decoding = asyncio.wait_for(decode_run(history, decoder), _SECONDS_TO_DECODE)
-                runs.append(asyncio.run(decoding))
-            except TimeoutError:
-                raise UsageError(f"the codec did not finish decoding {source.name}") from None
+            runs.append(decode(history))
             if len(runs) == _RUNS_AT_ONCE:
                 yield Trace(runs=tuple(runs))
                 runs.clear()

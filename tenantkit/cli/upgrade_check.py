@@ -71,7 +71,8 @@ def upgrade_check(**options: Any) -> None:
             f"the base {commit[:10]}", checkout.copy_commit(commit, scratch / "old"), tests
         )
         new = _Revision("the working tree", checkout.copy_working_tree(scratch / "new"), tests)
-        key = (commit, checkout.prefix, options["arguments"], command, version("tenantkit"))
+        versions = (version("tenantkit"), version("temporalio"), sys.version_info[:2])
+        key = (commit, checkout.prefix, options["arguments"], command, versions)
         cached = (
             cache_folder() / "recordings" / hashlib.sha256(ascii(key).encode()).hexdigest()[:24]
         )

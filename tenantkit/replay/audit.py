@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 from collections.abc import AsyncIterator, Callable
 from dataclasses import replace
 
@@ -11,20 +10,17 @@ from temporalio.converter import DataConverter
 from tenantkit.checks.declarations import Unused
 from tenantkit.checks.isolation import check_isolation
 from tenantkit.checks.residency import check_residency
+from tenantkit.histories.decoding import CodecTimeoutError, decode_in_time
 from tenantkit.histories.history import History
 from tenantkit.histories.payloads import Decoder
 from tenantkit.histories.problem import Unreadable
 from tenantkit.histories.reader import read_histories
 from tenantkit.histories.result import HistoryResult, ResultStatus
-from tenantkit.histories.runs import decode_run
 from tenantkit.histories.sources import Paths
 from tenantkit.model.errors import UsageError
 from tenantkit.model.policy import Policy
 from tenantkit.model.trace import Trace
 from tenantkit.model.verdict import Finding, Verdict, worst_status
-
-_SECONDS_TO_DECODE = 60
-_SECONDS_PER_EVENT = 0.05
 
 
 async def audit_histories(
@@ -61,11 +57,9 @@ async def audit_histories(
 async def _audit(
     history: History, policy: Policy, decoder: Decoder, unused: Unused
 ) -> HistoryResult:
-    allowed = _SECONDS_TO_DECODE + len(history.events) * _SECONDS_PER_EVENT
     try:
-        async with asyncio.timeout(allowed):
-            trace = Trace(runs=(await decode_run(history, decoder),))
-    except TimeoutError:
+        trace = Trace(runs=(await decode_in_time(history, decoder),))
+    except CodecTimeoutError:
         finding = Finding(
             "audit/timeout",
             "the codec did not finish decoding this history",

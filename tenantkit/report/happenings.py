@@ -66,7 +66,7 @@ def happenings_of(run: Run, calls: Sequence[Call]) -> list[Happening]:
 
 
 def fault_happening(fault: FaultRecord) -> Happening:
-    """An injected fault or crash, with what it struck and what followed."""
+    """An injected fault or crash, with what it hit and what followed."""
     facts = [fault.attempted, fault.recovery and f"then: {fault.recovery}"]
     if fault.last_durable_event is not None:
         facts.append(f"last durable event: {fault.last_durable_event}")

@@ -80,7 +80,7 @@ class Timeline:
     ticks: tuple[Span, ...] = ()
     folds: tuple[Span, ...] = ()
     crashes: tuple[Mark, ...] = ()
-    """Those that struck every worker, and so cross every lane."""
+    """Those that hit every worker, and so cross every lane."""
     dense: bool = False
 
     @property

@@ -105,7 +105,7 @@ class CaseHandle:
         return await self.reaches(self._opens_review)
 
     async def query(self, query: Any, *args: Any, **options: Any) -> Any:
-        """Query the workflow as it is now. To see it at rest, `kit.settle()` first."""
+        """Query the workflow as it is now. To see it idle, call `kit.settle()` first."""
         return await self._wait("query()", lambda: self.handle.query(query, args=args, **options))
 
     async def signal(self, signal: Any, *args: Any) -> None:

@@ -122,7 +122,7 @@ class Incident:
             given_headers.reset(token)
 
     async def play(self, run: CaseHandle) -> None:
-        """Deliver each recorded event once the new run has come to rest before it."""
+        """Deliver each recorded event once the new run is idle and ready for it."""
         state, self._workflow_id = self._scenario.state, run.workflow_id
         shift = state.clock.now() - time_of(self._events[0])
         timers: dict[str, datetime] = {}

@@ -242,7 +242,7 @@ def awaited_frames(task: asyncio.Task[Any]) -> list[FrameType]:
 
 
 def wrap_builtin(name: str, wrap: Callable[[Any], Any]) -> None:
-    """Replace a builtin for good. The sandbox remembers the first that it saw, and puts it back."""
+    """Replace a builtin permanently. The sandbox saves the first one it sees, and restores it."""
     slot: Any = _importer._get_thread_local_builtin(name)
     slot.orig = wrap(slot.orig)
     if getattr(builtins, name) is not slot:

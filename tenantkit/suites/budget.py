@@ -99,7 +99,7 @@ class BudgetSuite(Suite):
 
     @rule(sees=[PAID_STEPS, _READINGS, FAULTS])
     async def test_a_failed_step_is_not_charged(self, lab: Lab) -> None:
-        """Each paid step in turn fails for good, after another tenant has paid under the same key.
+        """Each paid step fails permanently, after another tenant has paid under the same key.
 
         A failure means that its reservation is kept, or that the other tenant's charge goes with
         it. Refund on the failure path, by a key that holds the tenant.

@@ -41,7 +41,7 @@ class ChaosSuite(SweepSuite):
     runs: int = 20
     """How many plans to try."""
     steps_per_tenant: int = 2
-    """How many of each tenant's steps a plan strikes, each on one or two attempts in a row."""
+    """How many of each tenant's steps a plan hits, each on one or two attempts in a row."""
 
     def _survey(self) -> Survey:
         return fail_at_each_step

@@ -29,7 +29,7 @@ TWO_TENANTS = Evidence(
     "tenants served",
     "suite/no-clean-run",
     "no scenario had two tenants whose cases did not fail, so they hardly met",
-    "correct the adapter's start(), or say in `concurrency.rejected` how a case is turned away",
+    "correct the adapter's start(), or say in `concurrency.rejected` how a case is rejected",
     least=2,
 )
 CASES = Evidence("cases started", "suite/no-clean-run", "no case was started")
@@ -83,9 +83,9 @@ def _counts(lab: Lab) -> dict[str, int]:
 def _on_faults(lab: Lab, topic: str) -> Verdict:
     traces = [scenario.trace for scenario in lab.scenarios]
     fired = sum(len(trace.faults) for trace in traces)
-    struck = [case for trace in traces for case in _struck(trace)]
-    failed = sum(map(has_failed, struck))
-    notes = [f"{failed} of the {len(struck)} cases that a fault struck failed"] * bool(failed)
+    hit = [case for trace in traces for case in _hit(trace)]
+    failed = sum(map(has_failed, hit))
+    notes = [f"{failed} of the {len(hit)} cases that a fault hit failed"] * bool(failed)
     calm = [case for trace in traces if not trace.faults for case in trace.cases]
     if unprovoked := sum(case.status == "failed" and has_failed(case) for case in calm):
         notes.append(f"{unprovoked} of the {len(calm)} cases with no fault failed")
@@ -100,8 +100,8 @@ def _on_faults(lab: Lab, topic: str) -> Verdict:
     )
 
 
-def _struck(trace: Trace) -> Iterator[CaseRecord]:
-    """A fault that names no run, such as an outage, strikes every case begun by then."""
+def _hit(trace: Trace) -> Iterator[CaseRecord]:
+    """A fault that names no run, such as an outage, hits every case begun by then."""
     for case in trace.cases:
         runs = {run.run_id for run in trace.runs_of(case)}
         if any(f.run_id in runs if f.run_id else case.started <= f.time for f in trace.faults):

@@ -59,7 +59,7 @@ class CaseDriver:
         return await run.ends()
 
     async def finish(self, kit: Harness, run: CaseHandle) -> None:
-        """Call the adapter's `finish` once the case is at rest, unless it has ended by then."""
+        """Call the adapter's `finish` once the case is idle, unless it has ended by then."""
         if not provides(self.adapter, "finish"):
             return
         await kit.settle()

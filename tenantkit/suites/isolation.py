@@ -60,7 +60,7 @@ class IsolationSuite(Suite):
 
     @rule(sees=[FAULTS])
     async def test_no_leak_when_a_step_fails(self, lab: Lab) -> None:
-        """Each step fails for good for one tenant, after another tenant has been through it.
+        """Each step fails permanently for one tenant, after another tenant has been through it.
 
         A failure means that an error path reports someone else's data. Build errors and log
         lines from the case's own arguments only.

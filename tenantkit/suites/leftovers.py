@@ -42,7 +42,7 @@ class Leftovers:
         self._notes: list[str] = []
 
     async def probe(self, kit: Harness, lost_steps: Sequence[str] = ()) -> None:
-        """`lost_steps` failed for good. If they are what gives back, nothing can be asked."""
+        """`lost_steps` failed permanently. If they do the releasing, no release is expected."""
         lab, scenario = self._lab, kit._scenario
         groups = [g for g in cap_groups(lab) if lab.policy.capped_step and {*g} & {*self._tenants}]
         counts_money = bool(lab.policy.costs) and provides(lab.adapter, "spent")

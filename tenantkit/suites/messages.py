@@ -73,7 +73,7 @@ class MessageSuite(Suite):
         """
         turns, steps = await self._rollover(lab)
         for step in (*steps, None):
-            when = f"a message {f'during {step}' if step else 'at rest'}, before continue-as-new"
+            when = f"a message {f'during {step}' if step else 'while idle'}, before continue-as-new"
             async with self._conversation(lab, when, rolls=True) as talk:
                 await _one_by_one(talk, turns - 1)
                 holds = [talk.kit.stub(step).holds(after=True)] if step else []
@@ -201,7 +201,7 @@ class MessageSuite(Suite):
 
 
 async def _burst(talk: Conversation, count: int = _BURST) -> list[str]:
-    """Each is sent once the workflow has come to rest, so that their order is certain."""
+    """Each is sent once the workflow is idle, so that their order is certain."""
     turns = []
     for _ in range(count):
         turns.append(await talk.send())

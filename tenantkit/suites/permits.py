@@ -47,7 +47,7 @@ async def outlast_leases(kit: Harness, cap: Concurrency) -> None:
 
 
 async def take_every_permit(lab: Lab, kit: Harness, group: Sequence[Tenant]) -> int:
-    """Start a full set of cases; if some are kept out, let leases expire and start another.
+    """Start a full set of cases; if some are blocked, let leases expire and start another.
 
     Gives the place in the trace's order after which the last set began.
     """
@@ -79,7 +79,7 @@ async def _reach(lab: Lab, kit: Harness, runs: Sequence[CaseHandle], cap: Concur
 async def _complete_admitted(
     lab: Lab, kit: Harness, runs: Sequence[CaseHandle], cap: Concurrency
 ) -> list[CaseHandle]:
-    """Gives the cases that are still kept out."""
+    """Return the cases that are still blocked."""
     waiting = list(runs)
     while admitted := [run for run in waiting if run.calls(cap.step)]:
         await lab.complete_all(kit, admitted)

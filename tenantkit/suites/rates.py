@@ -135,7 +135,7 @@ class _Load:
     async def start(
         self, kit: Harness, tenant: Tenant | None = None, cases: int | None = None
     ) -> list[CaseHandle]:
-        """Leaves out the cases that a limit which rejects turns away at their start."""
+        """Leaves out the cases that the limit rejects at their start."""
         runs, limit = [], kit.adapter.rate_limit
         for _ in range(cases or self.cases):
             run = await answer_or_refusal(kit.start(tenant or self.tenant))

@@ -96,7 +96,7 @@ class RecoverySuite(SweepSuite):
 
     @rule("effects", sees=[COMPARED, FAULTS])
     async def test_each_step_failing_for_good_is_compensated(self, lab: Lab) -> None:
-        """Each step in turn fails for good, and then each compensation is interrupted too.
+        """Each step in turn fails permanently, and then each compensation is interrupted too.
 
         Exactly the reversible effects that happened must be undone, once each.
         """

@@ -109,7 +109,7 @@ class ResidencySuite(Suite):
                 baseline = await lab.baseline(tenant)
                 for step in baseline.steps:
                     allowed = baseline.attempts_allowed.get(step, _MOST_ATTEMPTS_TO_SIT_OUT + 1)
-                    # On real time, and for ever, back-off cannot be sat out.
+                    # Back-off cannot be waited out on real time, or if it never ends.
                     is_brief = lab.skips_time and allowed <= _MOST_ATTEMPTS_TO_SIT_OUT
                     fault = Fault("fail" if is_brief else "fail-for-good", step, attempt=None)
                     kit.inject(dataclasses.replace(fault, tenant=tenant.name))
@@ -205,7 +205,7 @@ async def _with_endpoints_down(lab: Lab) -> None:
 
 
 async def _why_unserved(lab: Lab, newcomer: Tenant) -> str | None:
-    """How the platform's settings, its start or its workflow turn this tenant away, if they do."""
+    """How the platform's settings, its start or its workflow refuse this tenant, if they do."""
     try:
         async with lab.scenario("residency", tenants=[*lab.tenants, newcomer]) as kit:
             await lab.run_case(kit, lab.tenants[0])

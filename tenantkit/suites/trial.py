@@ -50,17 +50,17 @@ async def trial(
 ) -> AsyncIterator[Harness]:
     """A scenario in which each tenant runs one case, and the first is disturbed at `step`.
 
-    `losing` ones lose a step for good.
+    `losing` ones have a step fail permanently.
     """
     await lab.baseline(tenants[0])
     clean = [await lab.baseline(tenant, review=tenant in reviewed) for tenant in tenants]
-    struck = [t for t in tenants if t is tenants[0] or any(f.tenant == t.name for f in faults)]
+    hit = [t for t in tenants if t is tenants[0] or any(f.tenant == t.name for f in faults)]
     effects = sum(
         len(effects_of(b.trace, lab.policy, t.name))
         if provides(lab.adapter, "effects")
         else sum(write.took_effect for write in writes_of(b.trace, b.trace.cases[0]))
         for t, b in zip(tenants, clean, strict=True)
-        if t in struck
+        if t in hit
     )
     if unseen := require(Verdict("recovery", examined={"effects": effects}), _EFFECTS).findings:
         lab.add(Verdict("recovery", unseen))
@@ -68,7 +68,7 @@ async def trial(
     checks += ["residency"] * all(tenant.region for tenant in tenants)
     checks += [_gate_holds] * bool(reviewed)
     lab.topics |= {"recovery", "review"} if reviewed else {"recovery"}
-    leftovers = Leftovers(lab, struck)
+    leftovers = Leftovers(lab, hit)
     async with lab.scenario(*checks, when=when, reconciles=False, **options) as kit:
         kit.inject(*faults)
         yield kit

@@ -97,7 +97,7 @@ class Walk:
 
     @property
     def is_silent(self) -> bool:
-        """Whether some wait gets nothing, so that the case may rightly wait for good."""
+        """Whether some wait gets nothing, so that the case may correctly wait forever."""
         return SILENCE in self._waits.values()
 
     async def go(self) -> bool:

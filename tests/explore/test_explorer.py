@@ -112,7 +112,7 @@ class Signed(Parcels):
 def test_a_case_may_wait_for_good_when_its_message_never_comes():
     verdict, findings = explore(Signed(), only=["finish"], cases=[{"needs_signature": True}])
     assert findings == []
-    assert verdict.notes[-1].startswith("waits for good when")
+    assert verdict.notes[-1].startswith("waits forever when")
     assert verdict.notes[-1].endswith("finish gets silence")
 
 

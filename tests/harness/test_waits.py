@@ -26,7 +26,7 @@ stalls: list[float] = []
 
 @workflow.defn(sandboxed=False)
 class Ticker:
-    """Sleeps a minute at a time, for ever if `ticks` is negative, and then approves a run."""
+    """Sleeps a minute at a time, forever if `ticks` is negative, and then approves a run."""
 
     @workflow.run
     async def run(self, ticks: int, then_approve: str | None, with_steps: bool) -> None:
@@ -41,7 +41,7 @@ class Ticker:
 
 @workflow.defn(sandboxed=False)
 class Steps:
-    """Runs activities in a row, for ever if `count` is negative."""
+    """Runs activities in a row, forever if `count` is negative."""
 
     @workflow.run
     async def run(self, count: int) -> None:

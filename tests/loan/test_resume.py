@@ -140,7 +140,7 @@ async def test_schema_v2_resume(crashable):
 
 class TestChaos:
     async def test_random_node_failure(self, crashable):
-        """Each step is struck once, on a side that the seed picks."""
+        """Each step is hit once, on a side that the seed picks."""
         async with crashable(Restartable()) as kit:
             side = random.Random(kit.settings.seed).choice
             for step in [*SCREENING, *APPROVAL, *sorted(BOOKKEEPING)]:

@@ -95,9 +95,19 @@ def test_the_unknown_and_the_undecodable_are_no_pass(audit, histories):
 
 
 def test_a_codec_that_never_answers_is_no_pass(audit, histories, monkeypatch):
-    monkeypatch.setattr("tenantkit.replay.audit._SECONDS_TO_DECODE", 0)
+    monkeypatch.setattr("tenantkit.histories.decoding._SECONDS", 0)
     outcome = audit(histories["order-last"], "--data-converter", "tests.replay.wiring:Silent")
     assert outcome[:2] == (2, {"audit/timeout"})
+
+
+@pytest.mark.parametrize("command", [["show", "--show-values"], ["spans"]])
+def test_no_command_hangs_on_a_codec_that_never_answers(command, histories, monkeypatch):
+    monkeypatch.setattr("tenantkit.histories.decoding._SECONDS", 0)
+    codec = ["--data-converter", "tests.replay.wiring:Silent"]
+
+    done = invoke(*command, "-", *codec, stdin=history_json(histories["order-last"]))
+
+    assert (done.exit_code, "the codec did not finish decoding" in done.output) == (2, True)
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-be", "cp1252"])

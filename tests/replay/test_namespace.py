@@ -224,3 +224,9 @@ def test_replay_takes_its_settings_from_a_worker_factory_or_an_adapter(fetch, tm
     assert (done.returncode, "2 ok" in done.stdout) == (0, True), done.stderr
     assert run("replay", tmp_path, "--workers", f"{__name__}:OPEN").returncode == 2
     pytester.runpytest_inprocess().assert_outcomes(passed=4)
+
+
+def test_options_that_the_workers_would_override_are_refused(tmp_path):
+    done = run("replay", tmp_path, "--workers", f"{__name__}:workers", "--passthrough", "yaml")
+
+    assert (done.returncode, "remove the options" in done.stderr) == (2, True)

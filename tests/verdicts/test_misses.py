@@ -267,7 +267,7 @@ def test_a_verdict_says_how_many_cases_failed_under_its_faults():
     verdicts = verdicts_of(RecoverySuite, Shop(Brittle), "failure_before")
     [recovery] = [verdict for verdict in verdicts if verdict.check == "recovery"]
     assert (recovery.status, recovery.examined["cases failed"]) == ("held", 1)
-    assert "1 of the 1 cases that a fault struck failed" in recovery.notes
+    assert "1 of the 1 cases that a fault hit failed" in recovery.notes
 
 
 @activity.defn

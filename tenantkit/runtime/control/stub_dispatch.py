@@ -213,7 +213,7 @@ class StubDispatcher:
             raise Abandoned
 
     def give_up(self, problem: BaseException | Finding) -> BaseException:
-        """End the scenario, and give the error that ends this attempt for good."""
+        """End the scenario, and give the error that fails this attempt with no retry."""
         self._state.alarm.fail(problem)
         return ApplicationError("tenantkit ended the scenario", non_retryable=True)
 

@@ -183,7 +183,7 @@ class ControlledInstance:
         return completion
 
     def _may_continue(self, activation: Activation) -> bool:
-        """Never in a run's first task, nor for ever, or correct code would make no progress."""
+        """Not in a run's first task, and not always, or correct code would make no progress."""
         run = self._run
         alike = (
             r for r in list(self._state.runs.by_id.values()) if r.workflow_id == run.workflow_id
@@ -207,7 +207,7 @@ class ControlledInstance:
             # Left to run, a local activity would retry in real time and delay the shutdown.
             _fail(completion, "the scenario has ended")
         if fault is not None:
-            doomed = self._strike(fault, completion)
+            doomed = self._inject(fault, completion)
         if doomed:
             # Once the connection is cut, the server never hears of this task again.
             self._worker.cut.wait(self._pause_left())
@@ -248,7 +248,7 @@ class ControlledInstance:
     def _pause_left(self) -> float:
         return max(0, self._began + _LONGEST_PAUSE_SECONDS - time.perf_counter())
 
-    def _strike(self, fault: Fault, completion: Completion) -> bool:
+    def _inject(self, fault: Fault, completion: Completion) -> bool:
         """Apply the fault, and say whether the server must never hear of this task."""
         context, run = self._context, self._run
         commands = ", ".join(kind for kind, _ in variants(completion.successful.commands))

@@ -94,7 +94,7 @@ def task_failure(
         location = location or where
         detail += f"{frames}{'caused by ' if detail else ''}{error}\n"
         error = error.__cause__
-    likely = "Temporal retries the task for ever: fix the code, or raise ApplicationError to fail"
+    likely = "Temporal retries the task forever: fix the code, or raise ApplicationError to fail"
     if any(fault.kind == "malformed" for fault in faults):
         likely = "the workflow cannot survive the malformed result that the test injected"
     if "NON_DETERMINISTIC" in cause or NONDETERMINISM in summary:

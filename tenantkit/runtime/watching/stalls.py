@@ -62,7 +62,7 @@ class Stalls:
                 await self._look_for_a_dead_end(*waits[0][:2], now - quiet_since)
 
     async def explain_timeout(self, run: LiveRun) -> None:
-        """The time-skipping server ends a run that waits for ever, by skipping ten years."""
+        """The time-skipping server ends a run that waits forever, by skipping ten years."""
         await self._scenario.poller.refresh(thorough=True)
         start = run.events[0].workflow_execution_started_event_attributes
         timeouts = (start.workflow_run_timeout, start.workflow_execution_timeout)

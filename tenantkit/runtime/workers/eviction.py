@@ -25,7 +25,7 @@ _kept_from_the_collector: set[Cached] = set()
 
 
 async def evict_all(instances: Iterable[Cached], seconds: float) -> None:
-    """Evict them within a deadline. One that resists is kept for ever, so that it never runs."""
+    """Evict them within a deadline. One that resists is kept in memory, so that it never runs."""
     left = list(instances)
     _kept_from_the_collector.update(left)
     done: Future[None] = Future()

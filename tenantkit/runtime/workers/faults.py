@@ -50,7 +50,7 @@ class Faults:
         return [armed.fault for armed in (*self._spent, *self._armed) if not armed.fired_at]
 
     def for_attempt(self, call: Call) -> Fault | None:
-        """The fault that strikes this attempt, if any."""
+        """The fault to inject into this attempt, if any."""
         use = (call.run_id, call.step_id)
         self._arrived.add((*use, call.attempt))
         matching = self._matching(call.name, call.tenant, on_task=False)
@@ -72,12 +72,12 @@ class Faults:
         return None
 
     def for_task(self, run: LiveRun) -> Fault | None:
-        """The fault that strikes the run's newest workflow task, if any."""
+        """The fault to inject into the run's newest workflow task, if any."""
         with self._lock:
             for armed in self._matching(run.workflow_type, run.tenant, on_task=True):
                 spot = (run.run_id, len(run.tasks))
                 if armed.fault.nth is None:
-                    # Sparing the retry of a task that it struck lets the run get on.
+                    # The retry of a task that it hit is spared, so that the run makes progress.
                     due = (run.run_id, len(run.tasks) - 1) not in armed.fired_at
                 else:
                     due = armed.fault.nth == len(run.tasks) and not armed.fired_at
