@@ -144,5 +144,5 @@ def test_a_choice_that_was_never_made_is_no_pass():
 
 
 def test_wrong_settings_are_all_named():
-    with pytest.raises(UsageError, match=r"(?s)max_paths.*max_combinations.*cases"):
+    with pytest.raises(UsageError, match=r"(?s)`cases`.*max_paths.*max_combinations"):
         explore(Parcels(), max_paths=0, max_combinations=-1, cases={"a": 1})

@@ -24,6 +24,7 @@ class Misrouted(Shipping):
 
 class Short(tenantkit.ResidencySuite):
     test_retries_and_compensation_stay_in_region = None
+    test_every_size_stays_in_region = None
     test_cancellation_stays_in_region = None
     test_an_outage_moves_no_work = None
     test_an_unknown_region_is_refused = None
