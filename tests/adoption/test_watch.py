@@ -14,6 +14,8 @@ import pytest
 from tenantkit.histories import read_policy
 from tests.tools import require_tool
 
+pytestmark = pytest.mark.slow
+
 SOURCE = Path(__file__).with_name("sdk_tests.py").read_text()
 SETTINGS = '[tool.pytest.ini_options]\nasyncio_mode = "auto"\n'
 POLICY = """

@@ -116,6 +116,7 @@ def test_a_case_may_wait_for_good_when_its_message_never_comes():
     assert verdict.notes[-1].endswith("finish gets silence")
 
 
+@pytest.mark.slow
 def test_an_ordinary_case_that_never_ends_is_no_pass():
     _, findings = explore(Parcels(), cases=[{"needs_signature": True}])
     assert [finding.code for finding in findings] == ["suite/no-clean-run"]

@@ -38,6 +38,7 @@ async def killed_for_real(client, path, dies):
 
 
 @pytest.mark.parametrize(("side", "payments_made"), [("before", 1), ("after", 2)])
+@pytest.mark.slow
 async def test_a_simulated_crash_equals_sigkill(
     tenant_harness, dev_server, tmp_path, side, payments_made
 ):

@@ -320,6 +320,7 @@ async def test_one_stalled_workflow_task_is_retried(on_each_server):
     assert "WorkflowTaskFailed" in [event.kind for event in kit.trace.runs[0].events]
 
 
+@pytest.mark.slow
 async def test_a_server_that_stops_answering_is_named(on_each_server):
     async def scenario():
         async with on_each_server(workflows=[Approval], timeout=8) as kit:

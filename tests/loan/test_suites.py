@@ -5,6 +5,8 @@ import pytest
 import tenantkit
 from tests.loan.adapter import LoanPlatform
 
+pytestmark = pytest.mark.slow
+
 PLATFORM = LoanPlatform()
 
 
@@ -28,7 +30,6 @@ class TestConcurrency(tenantkit.ConcurrencySuite):
     adapter = PLATFORM
 
 
-@pytest.mark.slow
 class TestRateLimit(tenantkit.RateLimitSuite):
     adapter = PLATFORM
     known_defects = [
@@ -40,12 +41,10 @@ class TestRateLimit(tenantkit.RateLimitSuite):
     ]
 
 
-@pytest.mark.slow
 class TestRecovery(tenantkit.RecoverySuite):
     adapter = PLATFORM
 
 
-@pytest.mark.slow
 class TestChaos(tenantkit.ChaosSuite):
     adapter = PLATFORM
     runs = 10

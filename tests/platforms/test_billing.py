@@ -5,6 +5,8 @@ import pytest
 import tenantkit
 from tests.platforms.billing.full_adapter import Platform
 
+pytestmark = pytest.mark.slow
+
 PLATFORM = Platform()
 
 
@@ -28,6 +30,5 @@ class TestConcurrency(tenantkit.ConcurrencySuite):
     adapter = PLATFORM
 
 
-@pytest.mark.slow
 class TestRecovery(tenantkit.RecoverySuite):
     adapter = PLATFORM

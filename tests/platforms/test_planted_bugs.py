@@ -7,7 +7,7 @@ import pytest
 import tenantkit
 from tenantkit.suites.base import VERDICTS
 from tests.platforms.assistant_bugs import ASSISTANT_BUGS
-from tests.platforms.bugs import AT_ONCE, BUGS, LOST_ACK, NEEDS_TWO_FAULTS, ONE_RELEASE, RECOVERY
+from tests.platforms.bugs import AT_ONCE, BUGS, LOST_ACK, NEEDS_TWO_FAULTS, ONE_RELEASE
 from tests.platforms.correct_designs import (
     NEEDS_A_CONFIRMATION,
     NO_DEADLINE,
@@ -18,8 +18,9 @@ from tests.platforms.correct_designs import (
 )
 from tests.platforms.planting import variant
 
+pytestmark = pytest.mark.slow
+
 ALL_BUGS = BUGS | ASSISTANT_BUGS
-SLOW = {*ASSISTANT_BUGS, *RECOVERY, "fallback-when-retries-run-out", "failover-in-an-outage"}
 
 
 @pytest.fixture
@@ -38,9 +39,7 @@ def findings(verdicts):
     return [finding for verdict in verdicts for finding in verdict.findings]
 
 
-@pytest.mark.parametrize(
-    "name", [pytest.param(name, marks=[pytest.mark.slow] * (name in SLOW)) for name in ALL_BUGS]
-)
+@pytest.mark.parametrize("name", ALL_BUGS)
 def test_the_suite_catches(name, tmp_path, monkeypatch, examine):
     bug = ALL_BUGS[name]
     adapter = variant(bug.platform, bug.edits, tmp_path, monkeypatch)
@@ -103,7 +102,6 @@ def test_a_permit_that_is_kept_for_a_while_is_correct(tmp_path, monkeypatch, exa
     assert {verdict.status for verdict in examine(adapter, ONE_RELEASE)} == {"held"}
 
 
-@pytest.mark.slow
 def test_chaos_finds_and_shrinks_what_single_faults_miss(
     tmp_path, monkeypatch, examine, tenantkit_settings
 ):
@@ -121,7 +119,6 @@ def test_chaos_finds_and_shrinks_what_single_faults_miss(
     assert [(f.code, f.detail) for f in second] == [(f.code, f.detail) for f in first]
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("design", "rule"),
     [

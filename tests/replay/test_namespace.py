@@ -139,6 +139,7 @@ def replay(folder, name, *options):
     return run("replay", folder, "--workflows", f"{__name__}:{name}", "--jobs", 1, *options)
 
 
+@pytest.mark.slow
 def test_the_recipe_passes_unchanged_code_and_blocks_a_breaking_change(fetch, tmp_path):
     assert fetch(OPEN).exit_code == 0
 

@@ -55,6 +55,7 @@ def test_the_demo_shows_the_finding_for(name, tmp_path):
     assert f"\n{BUGS[name].code}  " in done.stdout
 
 
+@pytest.mark.slow
 def test_init_writes_tests_that_pass_with_plain_pytest(tmp_path):
     assert run(tmp_path, "tenantkit", "init").returncode == 0
 

@@ -30,6 +30,7 @@ def is_whole_test_file(block):
     return has_test and re.match(r"(from|import) ", block) and not re.search(r"\b(my)?app\b", block)
 
 
+@pytest.mark.slow
 def test_whole_examples_pass(tmp_path):
     examples = {name: block for name, block in BLOCKS.items() if is_whole_test_file(block)}
     for name, block in examples.items():
@@ -107,6 +108,7 @@ def test_explain_suggests_a_code_for_a_misspelt_one():
     assert "Did you mean 'budget/overspent'?" in done.stderr
 
 
+@pytest.mark.slow
 def test_the_site_builds_without_a_warning(tmp_path):
     command = [sys.executable, "-m", "mkdocs", "build", "--strict", "--site-dir", tmp_path]
 

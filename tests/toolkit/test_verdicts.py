@@ -276,6 +276,7 @@ def test_no_evidence_is_no_pass(code, tenantkit_settings):
 
 
 @pytest.mark.parametrize("platform", [Billing, Shipping])
+@pytest.mark.slow
 def test_the_short_adapter_is_enough_for_isolation_and_residency(platform, tenantkit_settings):
     across = "test_requests_across_tenants_reveal_and_change_nothing"
     ordinary = "test_ordinary_cases_stay_in_region"

@@ -49,6 +49,8 @@ HOOKS = ["workers", "start", "effects", "outcome", "act_as", "decide", "pool_of"
 VALUES = ["tenants", "tenant_of", "regions", "budget.costs", "budget.stopped"]
 VALUES += ["concurrency.step", "concurrency.rejected", "recovery.failed", "recovery.unknown"]
 VALUES += [f"reviews.{part}" for part in ("opened", "gated", "refused", "escalation")]
+# Chaos meets these only in the code that it shares with recovery, which is tried with each.
+OTHER_TOPICS = ("act_as", "decide", "pool_of", "spent", "budget", "concurrency", "reviews")
 EVERY_CASE_FAILS = {
     "settings = self.workspaces[self.sign_in(context)]": (
         "from temporalio.exceptions import ApplicationError\n"
@@ -130,7 +132,16 @@ def test_a_sound_adapter_shows_the_bug(bug, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("how", ["misspelt", "empty", "raising"])
-@pytest.mark.parametrize("part", HOOKS + VALUES)
+@pytest.mark.parametrize(
+    ("bug", "part"),
+    [
+        pytest.param(bug, part, id=f"{suite}-{part}")
+        for suite, bug in PLANTED.items()
+        for part in HOOKS + VALUES
+        if not (suite == "chaos" and part.startswith(OTHER_TOPICS))
+    ],
+    indirect=["bug"],
+)
 def test_a_broken_part(bug, part, how, tmp_path, monkeypatch):
     adapter = variant(bug.platform, bug.edits, tmp_path, monkeypatch)
     assert ending(bug, blind(adapter, part, how)) != "held"
