@@ -20,6 +20,8 @@ from tenantkit import (
 )
 from tests.verdicts.shop import STORE, Shop, codes, has, save, step, verdicts_of, write
 
+pytestmark = pytest.mark.slow
+
 ALONE = "beside_others"
 
 

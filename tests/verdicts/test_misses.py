@@ -24,6 +24,8 @@ from tenantkit import (
 from tenantkit.report.text import format_failures
 from tests.verdicts.shop import STORE, Shop, codes, save, step, verdicts_of, write
 
+pytestmark = pytest.mark.slow
+
 CAPPED = [Tenant("north", max_concurrent=2), Tenant("south", max_concurrent=2)]
 
 
