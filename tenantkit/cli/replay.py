@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import re
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -12,6 +11,7 @@ import click
 
 from tenantkit.cli._report import HistoriesReport, report_option
 from tenantkit.cli._results import Output, history_options, identity_options, settings_from
+from tenantkit.model.config import parse_shard
 from tenantkit.model.errors import UsageError
 from tenantkit.replay import replay_histories
 from tenantkit.replay.loading import rules_from, worker_from
@@ -104,16 +104,14 @@ def replay(**options: Any) -> None:
     A PATH is a file, a folder or - for standard input.
     """
     settings = settings_from(options)
-    shard = re.fullmatch(r"(\d{1,9})/(\d{1,9})", settings.get("shard", "1/1"))
-    if shard is None:
-        raise UsageError(f"--shard takes I/N, such as 2/5, not {settings['shard']!r}")
+    shard = parse_shard(settings.get("shard", "1/1"), "--shard")
     output, report = Output("replay", settings), HistoriesReport("replay", settings)
     results = replay_histories(
         settings["histories"],
         _worker(settings, options),
         rules_from(settings),
         jobs=settings.get("jobs"),
-        shard=(int(shard[1]), int(shard[2])),
+        shard=shard,
         per_path=settings.get("per-path"),
         on_skip=output.skipped,
     )
@@ -122,7 +120,7 @@ def replay(**options: Any) -> None:
             output.add(result)
             report.add(result)
     report.write()
-    is_part = int(shard[2]) > 1 and "-" not in settings["histories"] and output.has_only_set_aside
+    is_part = shard[1] > 1 and "-" not in settings["histories"] and output.has_only_set_aside
     output.finish(
         others_are_replayed=is_part and any_replayable(settings["histories"], rules_from(settings))
     )

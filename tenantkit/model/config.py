@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import difflib
 import json
+import re
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
@@ -136,3 +137,11 @@ def decode_text(data: bytes) -> str:
         legacy = encoding == "utf-8" and not cut_off
         text = data.decode("cp1252" if legacy else encoding, "replace")
     return text.lstrip("\ufeff").rstrip("\x1a")
+
+
+def parse_shard(given: str, option: str) -> tuple[int, int]:
+    """The two numbers of an option's `I/N`."""
+    found = re.fullmatch(r"(\d{1,9})/(\d{1,9})", given)
+    if found is None or not 1 <= int(found[1]) <= int(found[2]):
+        raise UsageError(f"{option} takes I/N with I from 1 to N, such as 2/5, not {given!r}")
+    return int(found[1]), int(found[2])

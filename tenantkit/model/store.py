@@ -44,9 +44,12 @@ def trace_from(text: str | bytes, path: str) -> Trace:
         raise UsageError(f"{path} cannot be read as a trace: {error}") from None
     if not isinstance(document, dict) or document.get("format") != FORMAT:
         raise UsageError(f"{path} is not a tenantkit trace")
-    if document.get("schema") not in _READABLE:
+    schema = document.get("schema")
+    if not isinstance(schema, int | float) or schema % 1:
+        raise UsageError(f"{path} is a damaged trace: `schema` is {schema!r}, not a whole number")
+    if schema not in _READABLE:
         raise UsageError(
-            f"{path} has trace schema {document.get('schema')}, and this tenantkit reads "
+            f"{path} has trace schema {schema}, and this tenantkit reads "
             f"up to {VERSION}: upgrade tenantkit"
         )
     try:

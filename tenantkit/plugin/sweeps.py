@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import functools
-import re
 from collections.abc import Generator
 
 import pytest
 
+from tenantkit.model.config import parse_shard
+from tenantkit.model.errors import UsageError
 from tenantkit.plugin.jobs import Jobs
 from tenantkit.report.text import printable
 from tenantkit.suites.base import PLAN, SweepSuite
@@ -62,7 +63,7 @@ class Sweeps:
 
 
 def _shard(given: str | None) -> tuple[int, int]:
-    found = re.fullmatch(r"(\d{1,9})/(\d{1,9})", given or "1/1")
-    if found is None or not 1 <= int(found[1]) <= int(found[2]):
-        raise pytest.UsageError(f"--tenantkit-shard takes I/N, such as 2/5, not {given!r}")
-    return int(found[1]), int(found[2])
+    try:
+        return parse_shard(given or "1/1", "--tenantkit-shard")
+    except UsageError as error:
+        raise pytest.UsageError(str(error)) from None

@@ -71,7 +71,7 @@ def write_report(
 
 
 def clear_report(path: str | Path) -> None:
-    """Fail early on a wrong path, and let no old report outlive a run that breaks off."""
+    """Fail early on a wrong path, and leave no stale report if the run is interrupted."""
     check_replaceable(path)
     _write(Path(path), "<!doctype html><title>tenantkit</title><p>The run did not finish.</p>\n")
 

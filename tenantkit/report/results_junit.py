@@ -26,7 +26,7 @@ class JunitResults:
         self._command = command
         self._counts: Counter[int] = Counter()
         self._source, self._repeats = "", 0
-        # A wrong path should fail now, and an old report must not outlive a run that breaks off.
+        # A wrong path should fail now, and an interrupted run must leave no stale report.
         self._write(b"<!-- tenantkit: the run did not finish -->\n")
         # The totals come first in the file, so the cases wait on disk.
         self._cases = tempfile.TemporaryFile()  # noqa: SIM115

@@ -32,7 +32,7 @@ _JUMPS_FOR_A_TURN = 300
 
 @dataclass(kw_only=True)
 class Turn:
-    """A case that is one span of work on a workflow, which goes on after it."""
+    """A case that is one piece of work on a long-lived workflow."""
 
     update: WorkflowUpdateHandle[Any] | None = None
     """The update whose answer ends it. Without one, the adapter's `turn_result` says."""
@@ -46,7 +46,7 @@ class Turn:
 
 @dataclass(eq=False, kw_only=True)
 class StartedCase:
-    """A case that was handed to the adapter, whether or not the platform took it."""
+    """A case that was passed to the adapter, whether or not the platform accepted it."""
 
     case: Case
     time: datetime
@@ -112,7 +112,7 @@ class Cases:
         return iter(self.all)
 
     async def run_out(self, started: StartedCase) -> Unreached | None:
-        """Move time until the case has ended, or say why it has not."""
+        """Advance time until the case has ended, or return the reason why it has not."""
         scenario, run = self._scenario, started.run
         assert run is not None
         if started.turn is None:

@@ -174,7 +174,7 @@ def _describe(error: BaseException) -> str:
 
 
 def _without_suffix(scenario: Scenario, data: Any) -> Any:
-    """On a cluster each scenario's business keys differ, yet scenarios are compared."""
+    """Remove the suffix that keys get on a cluster, so that scenarios can be compared."""
     suffix = scenario.server.suffix
     return json.loads(json.dumps(data).replace(suffix, "")) if suffix else data
 

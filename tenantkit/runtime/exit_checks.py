@@ -76,7 +76,7 @@ async def judge(
 def causes_in(
     trace: Trace, policy: Policy, checks: Sequence[str | Check] | None = None
 ) -> list[Verdict]:
-    """The violations in a scenario that broke off. A hang or an error is often their symptom."""
+    """The violations in a scenario that ended early. They often explain its hang or error."""
     names = (name for name in _tenancy_checks(trace, policy) if checks is None or name in checks)
     verdicts = (CHECKS[name](trace, policy) for name in names)
     return [violations_of(verdict) for verdict in verdicts if verdict.status == "violated"]

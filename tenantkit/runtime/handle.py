@@ -66,7 +66,7 @@ class CaseHandle:
 
     @property
     def path(self) -> list[str]:
-        """The steps begun so far by the run, its successors and its children, less retries."""
+        """The steps started so far by the run, its successors and its children, without retries."""
         return list({(call.run_id, call.step_id): call.name for call in self.calls()}.values())
 
     def calls(self, step: StepRef | None = None) -> list[Call]:
@@ -181,7 +181,7 @@ class CaseHandle:
         return refusal
 
     async def pool(self) -> str | None:
-        """Ask the adapter in which pool the open review waits, and record it for the check."""
+        """Ask the adapter which reviewer pool has the open review, and record the answer."""
         scenario, case = self._scenario, self.case
         self._require("pool_of")
         # A shared pool's listing spans tenants, so it is nobody's own.

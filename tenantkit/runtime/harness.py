@@ -272,7 +272,7 @@ class Harness:
             return CaseHandle(scenario, handle, await run_behind(scenario, handle, owner))
 
     async def execute_workflow(self, workflow: Any, /, *args: Any, **options: Any) -> Any:
-        """Start a workflow as `start_workflow` does, and give its result."""
+        """Start a workflow as `start_workflow` does, and return its result."""
         return await (await self.start_workflow(workflow, *args, **options)).result()
 
     async def rerun(
@@ -369,7 +369,7 @@ class Harness:
             await self._scenario.driver.settle()
 
     async def advance(self, duration: timedelta) -> None:
-        """Move virtual time on, running all that falls due on the way."""
+        """Advance virtual time, running every timer and retry that becomes due."""
         if not isinstance(duration, timedelta) or duration < timedelta(0):
             raise UsageError(f"advance() takes a timedelta of zero or more, not {duration!r}")
         async with self._scenario.watchdog.waiting(f"advance({duration})"):

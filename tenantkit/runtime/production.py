@@ -35,7 +35,7 @@ _ROLL_OVER = "continue as new when workflow.info().is_continue_as_new_suggested(
 
 
 def production_verdicts(state: ScenarioState) -> list[Verdict]:
-    """One verdict, or none if there is nothing to say. Each cause is told once."""
+    """One verdict, or none if there are no findings. Each cause is reported once."""
     runs = [run for run in state.runs.by_id.values() if run.events and not run.stubbed]
     findings = list(state.recorder.warnings)
     for run in runs:

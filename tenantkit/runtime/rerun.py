@@ -67,7 +67,7 @@ def read_incident(history: str | Path | History) -> History:
 
 
 class Incident:
-    """Feeds a new run what the recorded one was fed, in the same order and at the same times."""
+    """Sends a new run the recorded run's inputs, in the same order and at the same times."""
 
     _decoded: Run
 
@@ -109,7 +109,7 @@ class Incident:
         return self._history.workflow_type, await self._raw(self._start.input.payloads), options
 
     async def tenant(self) -> Tenant | None:
-        """Whose run it was, if the adapter's locators can tell."""
+        """The recorded run's tenant, if the adapter's locators find one."""
         return self._scenario.policy.named_by(start_envelope(self._decoded))
 
     @contextlib.contextmanager

@@ -210,7 +210,7 @@ class Scenario:
             acting.reset(token)
 
     async def run_out(self, run: LiveRun) -> Unreached | None:
-        """Move time until the run's chain has ended, or say why it has not."""
+        """Advance time until the workflow has ended, or return the reason why it has not."""
         async with self.watchdog.waiting(f"the run of {run.workflow_id}"):
             return await self.driver.run_until(lambda: run.latest.closed, run)
 
@@ -249,7 +249,7 @@ class Scenario:
         return observing(self.state, _LOG_OBSERVERS)
 
     def start_timing(self) -> None:
-        """Put together what follows the histories and moves time. It needs a client."""
+        """Create the history watcher and the time driver, which need a client."""
         timekeeper = self.server.timekeeper(self.state)
         self.poller = HistoryPoller(self.context, timekeeper)
         self.surveyor = Surveyor(self.context, self.poller, timekeeper.timeout_margin)
@@ -263,7 +263,7 @@ class Scenario:
         return await self.server.connect(namespace, options)
 
     async def _connect_for_platform(self, namespace: str, options: Mapping[str, Any]) -> Client:
-        """Production's namespace stands for the test's, unless tenants have their own."""
+        """Map production's namespace to the test's, unless tenants have their own."""
         own = {tenant.namespace for tenant in self.adapter.tenants} - {None}
         if own and namespace not in {*own, self.default_namespace}:
             raise UsageError(
@@ -291,5 +291,5 @@ class Scenario:
 
 
 def _canary(seed: int, tenant: Tenant) -> str:
-    """Letters and digits, to pass validation; all of one length, so that none holds another."""
+    """Alphanumeric, to pass validation, and of one length, so that none contains another."""
     return "canary" + hashlib.sha256(f"{seed}/{tenant.name}".encode()).hexdigest()[:10]

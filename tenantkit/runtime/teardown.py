@@ -19,7 +19,7 @@ __tracebackhide__ = True
 
 
 class Teardown:
-    """Keeps the trace and the verdicts that it got to, also when it raises."""
+    """Ends a scenario, and keeps its trace and verdicts even when that raises."""
 
     def __init__(
         self,
@@ -88,7 +88,7 @@ class Teardown:
             return await collect_trace(scenario, self._cases, ask=True)
 
     async def _salvage(self) -> None:
-        """Keep what trace can be had of a scenario that failed."""
+        """Keep as much as possible of a failed scenario's trace."""
         scenario = self._scenario
         await scenario.watchdog.stop()
         with contextlib.suppress(Exception):

@@ -92,7 +92,7 @@ class CaseDriver:
         return task
 
     async def alongside(self, task: asyncio.Future[Any], work: Any) -> Any:
-        """Do the work, then see the task out."""
+        """Await the work, and then the task. The task is cancelled if the work fails."""
         try:
             result = await work
             await task
@@ -119,7 +119,7 @@ class CaseDriver:
         return runs
 
     async def follow(self, kit: Harness, run: CaseHandle) -> None:
-        """Move time until the case ends or nothing is due. One that never rests is left."""
+        """Advance time until the case ends, no timer is due, or the limit on jumps is reached."""
         scenario, live = kit._scenario, run._run
         progress = scenario.state.progress
         last = progress.jumps + _JUMPS_FOLLOWED
@@ -127,7 +127,7 @@ class CaseDriver:
             await scenario.driver.run_until(lambda: run._has_ended or progress.jumps >= last, live)
 
     async def reconcile(self, kit: Harness) -> None:
-        """Run the adapter's reconciler, and see out the cases that were stuck until then."""
+        """Run the adapter's reconciler, and complete the cases that were stuck until then."""
         if not (self.adapter.recovery and self.adapter.recovery.reconcile):
             return
         scenario = kit._scenario
@@ -145,7 +145,7 @@ class CaseDriver:
 
 
 class Hold:
-    """Holds the calls of a step, which may be given as a test on calls."""
+    """Blocks the calls of a step, which is given by name or by a predicate on calls."""
 
     def __init__(self, kit: Harness, *steps: StepRef) -> None:
         self._kit = kit

@@ -34,7 +34,7 @@ _kept: dict[Hashable, tuple[Lab, Any]] = {}
 
 
 class RuleEnded(Exception):
-    """The rule goes no further, and its verdicts already say why."""
+    """Ends the rule early. Its verdicts already give the reason."""
 
 
 class NotChecked(Exception):
@@ -128,7 +128,7 @@ class Lab(CaseDriver):
         return not unmet(self.adapter, [part])
 
     def only_with(self, *parts: str) -> None:
-        """Leave the rule unchecked unless the adapter has these, so that old subclasses pass."""
+        """Skip the rule unless the adapter has these hooks, so that old subclasses pass."""
         if lacking := unmet(self.adapter, parts):
             raise NotChecked(f"needs {' and '.join(lacking.values())}")
 
@@ -159,7 +159,7 @@ class Lab(CaseDriver):
         reconciles: bool = True,
         **options: Any,
     ) -> AsyncIterator[Harness]:
-        """A harness whose findings are gathered here. If it breaks off, so does the rule."""
+        """A harness whose findings are collected here. If it ends early, so does the rule."""
         if self.stops_early and self.is_violated:
             raise RuleEnded
         # Given as functions, they leave the declarations to be judged over all scenarios.
@@ -207,7 +207,7 @@ class Lab(CaseDriver):
     async def kept(
         self, key: Hashable, work: Callable[[Lab], Awaitable[T]]
     ) -> tuple[Lab, T | None]:
-        """Do work that every rule would repeat once, in a lab of its own. None if it broke off."""
+        """Run work that all rules need once, in a separate lab. None if it ended early."""
         settings = dataclasses.replace(self.settings, rerun="")
         options = tuple(getattr(self._make, "keywords", {}).items())
         # The lab keeps the adapter and the checks alive, so that their ids are never another's.

@@ -19,7 +19,7 @@ _MORE_RUNS = 4
 async def judge_against(
     references: list[Trace], another: Callable[[int], Awaitable[Trace | None]], judge: Judge
 ) -> Verdict:
-    """Add references for as long as the verdict is a violation that they might explain."""
+    """Add reference runs while the verdict is a violation that they might explain."""
     verdict = judge(references)
     for number in range(_MORE_RUNS):
         if verdict.status == "violated" and (trace := await another(number)):
@@ -64,7 +64,7 @@ async def judge_against_alone(
 async def compare_with_alone(
     lab: Lab, trace: Trace, tenant: Tenant, *, code: str, when: str, likely: str
 ) -> Verdict:
-    """Among other tenants, this one's case had the outcome and the effects that it has alone."""
+    """Check that the case has the same outcome and effects among other tenants as alone."""
 
     def judge(references: Sequence[Trace]) -> Verdict:
         return check_unchanged(

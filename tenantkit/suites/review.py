@@ -48,7 +48,7 @@ class ReviewSuite(Suite):
 
     @property
     def _limit(self) -> timedelta:
-        """How long an unanswered review goes before anything happens to it."""
+        """How long a review may stay unanswered before it escalates or expires."""
         return self._reviews.deadline or self._reviews.expiry or _LONG_SILENCE
 
     @rule("pool_of", sees=[REVIEWS])

@@ -110,7 +110,7 @@ def _platform_modules(kit: Harness) -> list[ModuleType]:
 
 
 def _numbers_in(module: ModuleType) -> Iterator[int]:
-    """From compiled code, in which a product such as `64 * 1024` is already one number."""
+    """The constants of compiled code, in which `64 * 1024` is already one number."""
     load = getattr(module.__loader__, "get_code", None)
     waiting = [load(module.__name__)] if load else []
     for item in waiting:

@@ -127,7 +127,7 @@ async def _work_of(lab: RuleContext, tenant: Tenant, *, review: bool = False) ->
 
 
 async def _suspend(lab: RuleContext, kit: Harness, tenant: Tenant) -> set[tuple[str, str]]:
-    """Gives the work that had begun by the time that the suspension must hold."""
+    """Suspend the tenant. Returns the work that started before that had to take effect."""
     suspension = kit.adapter.suspension
     assert suspension is not None
     await kit.settle()

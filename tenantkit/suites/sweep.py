@@ -41,7 +41,7 @@ class Outcome:
 
 
 async def run_unit(lab: Lab, unit: Unit) -> Outcome:
-    """In a lab of its own, so that the outcome is the same in any process."""
+    """Run it in a separate lab, so that the outcome is the same in any process."""
     own, result, ends_rule = lab.fresh(unit.options), None, False
     own.counts_baselines = False
     try:
@@ -114,7 +114,7 @@ async def outcomes(lab: Lab, units: Sequence[Unit]) -> AsyncGenerator[tuple[Unit
 
 
 def gaps_of(lab: Lab) -> list[str]:
-    """What the rule's sweeps did not try. Raises if it was all, or if a name is no step's."""
+    """What the sweeps did not try. Raises if they tried nothing, or a step is unknown."""
     plan, traces = lab.plan, lab.traces
     if plan.elsewhere and not plan.tried:
         raise NotChecked("all its scenarios belong to other shards")

@@ -36,10 +36,10 @@ class SweepPlan:
 
     @property
     def is_out_of_time(self) -> bool:
-        """Never before the first scenario, so that a rule always has some evidence."""
+        """False before the first scenario, so that a rule always has some evidence."""
         elapsed = time.monotonic() - self._began
         return self.seconds is not None and self.tried > 0 and elapsed > self.seconds
 
     def owns(self, name: str) -> bool:
-        """By name and not by position, since parallel steps begin in either order."""
+        """Whether this shard runs it. Decided by name, since parallel steps start in any order."""
         return zlib.crc32(name.encode(errors="replace")) % self.shard[1] == self.shard[0] - 1

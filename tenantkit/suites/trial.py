@@ -101,7 +101,7 @@ async def _judge(lab: Lab, trace: Trace, tenant: Tenant, *, review: bool, lost: 
 
 
 def crashes_workers(faults: Sequence[Fault], baseline: Baseline) -> bool:
-    """Only a crash can lose a local activity's acknowledgement."""
+    """Whether the faults need a crash, as a local activity's lost acknowledgement does."""
     local = {call.name for call in baseline.uses if call.kind == "local-activity"}
     return any(
         f.kind.startswith("crash") or (f.kind == "lose-ack" and f.step in local) for f in faults
@@ -114,5 +114,5 @@ def as_code(faults: Sequence[Fault]) -> str:
 
 
 def _gate_holds(trace: Trace, policy: Policy) -> Verdict:
-    """The review's rules. That a fault kept the review from opening is no lack of evidence."""
+    """Check the reviews. It is not inconclusive if a fault kept the review from opening."""
     return violations_of(check_reviews(trace, policy))

@@ -198,7 +198,7 @@ class Walk:
 
 
 def _sources(trace: Trace) -> dict[tuple[str, str], frozenset[str]]:
-    """For each use of an activity, the steps that ended since its run last began any."""
+    """For each use of an activity, the steps that ended since its run last started a step."""
     sources = {}
     for run in trace.runs:
         ended, is_stale = {run.workflow_type}, False

@@ -4,6 +4,7 @@ import json
 import sys
 from pathlib import Path
 
+import pytest
 from click.testing import CliRunner
 
 import tenantkit
@@ -95,3 +96,14 @@ def test_a_trace_of_version_3_opens_whole(tmp_path):
         json.loads(p.read_text()) for p in (tmp_path / "again.json", STORED / "trace-3.json")
     )
     assert again | {"schema": 3} == stored
+
+
+@pytest.mark.parametrize(
+    ("schema", "said"), [(4, "upgrade tenantkit"), ("3", "not a whole number"), (None, "damaged")]
+)
+def test_only_a_newer_trace_asks_for_an_upgrade(schema, said, tmp_path):
+    document = json.loads((STORED / "trace-3.json").read_text()) | {"schema": schema}
+    (tmp_path / "trace.json").write_text(json.dumps(document))
+
+    with pytest.raises(tenantkit.UsageError, match=said):
+        tenantkit.load_trace(tmp_path / "trace.json")

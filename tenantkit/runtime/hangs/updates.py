@@ -41,7 +41,7 @@ class Updates:
                 since = state.stopwatch.read()
 
     async def see_through(self, task: asyncio.Future[Any]) -> None:
-        """Wait for a task, and move time at once for any update that it waits on."""
+        """Await a task, advancing time at once for any update that it waits on."""
         while not (await asyncio.wait([task], timeout=_POLL_SECONDS))[0]:
             for request in self._waiting():
                 if request.task is task and await self._is_any_blocked():

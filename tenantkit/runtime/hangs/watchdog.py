@@ -75,7 +75,7 @@ class Watchdog:
             await asyncio.wait(self._tasks)
 
     def cause_of(self, error: BaseException) -> BaseException | None:
-        """The problem that this error in the test only echoes, if there is one."""
+        """The underlying problem that caused this error in the test, if there is one."""
         if isinstance(error, asyncio.CancelledError):
             return self._interrupted()
         is_echo = isinstance(error, Exception) and not self.delivered
@@ -120,7 +120,7 @@ class Watchdog:
             return await call()
 
     def _adopt(self, task: asyncio.Task[Any] | None) -> None:
-        """A fixture's task has ended by the time that its test runs."""
+        """Watch the current task, since a fixture's task has ended before its test runs."""
         owner = self._alarm.owner
         if task and (owner is None or owner.done()) and runs_a_test(task):
             self._alarm.owner = task
@@ -171,7 +171,7 @@ class Watchdog:
             task.cancel()
 
     async def _survey(self, surveyor: Surveyor) -> None:
-        """Apart from `_watch`, so that a server that does not answer cannot stop the limits."""
+        """Separate from `_watch`, so that limits still apply when the server does not answer."""
         stopwatch, alarm = self._state.stopwatch, self._alarm
         next_survey, surveyed = stopwatch.read() + _SURVEY_SECONDS, -1
         while alarm.problem is None:

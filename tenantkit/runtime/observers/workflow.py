@@ -134,5 +134,5 @@ class ObservedInstance:
 
 
 def _copy(message: Any) -> Any:
-    """Or the whole completion, payloads and all, would stay in memory for its sake."""
+    """Copy a message, since a reference would keep its whole completion in memory."""
     return type(message).FromString(message.SerializeToString())

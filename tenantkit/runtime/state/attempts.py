@@ -138,7 +138,7 @@ class Attempts:
         state: AttemptState,
         wakes: Callable[[], datetime | None] = lambda: None,
     ) -> Iterator[None]:
-        """Put an attempt in a state for a while. A change from elsewhere meanwhile stands."""
+        """Set an attempt's state temporarily. A change made elsewhere meanwhile is kept."""
         before, attempt.wakes = (attempt.state, attempt.wakes), wakes
         self.move(attempt, state)
         try:

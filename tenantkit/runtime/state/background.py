@@ -72,7 +72,7 @@ def active(candidates: set[Background] | frozenset[Background]) -> set[Backgroun
 
 
 def is_library(work: Background) -> bool:
-    """Whether it is a library's own, such as a connection pool's upkeep, for all that is known."""
+    """Whether it appears to be a library's own, such as a connection pool's maintenance."""
     return not isinstance(work, asyncio.Task) or "-packages" in _file_of(work)
 
 

@@ -32,7 +32,7 @@ _ROUTINE = ("UNHANDLED_COMMAND", "RESET_", "FORCE_CLOSE", "FAILOVER")
 
 
 def users_frames(stack: str) -> tuple[str | None, str]:
-    """The innermost `file:line` of the user's in a printed stack, and just the user's frames."""
+    """From a printed stack: the innermost `file:line` of user code, and all user frames."""
     frames = [match for match in _FRAME.finditer(stack + "\n") if is_users(match["file"])]
     if not frames:
         return None, ""

@@ -57,17 +57,17 @@ class Limits:
 
     @property
     def grace(self) -> float:
-        """The wait for what the harness cannot see, or that no workflow waits for any more."""
+        """How long to wait for work that is not observed, or that no workflow waits for."""
         return self._scaled(1.5)
 
     @property
     def patience(self) -> float:
-        """The wait for what should be quick, but need not ever end."""
+        """How long to wait for something that is usually quick, but may never end."""
         return self._scaled(10)
 
     @property
     def last_work(self) -> float:
-        """What an async activity is given to finish before a crash freezes it."""
+        """How long an async activity may take to finish before a crash freezes it."""
         return self._scaled(0.5)
 
     @property
@@ -77,9 +77,9 @@ class Limits:
 
     @property
     def clean_up(self) -> float:
-        """Each step of stopping workers, and of explaining a failure."""
+        """The limit for each step of stopping workers, and of explaining a failure."""
         return self._scaled(5)
 
     def _scaled(self, amount: float) -> float:
-        """A short timeout asks for quick failures, not for hasty guesses, so it lowers nothing."""
+        """Raise a limit with the timeout. Lowering it would cause false findings."""
         return amount * max(1.0, self.timeout / _DEFAULT_TIMEOUT)

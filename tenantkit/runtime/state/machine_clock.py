@@ -50,7 +50,7 @@ class MachineClock:
     @classmethod
     @contextlib.contextmanager
     def lent(cls) -> Iterator[None]:
-        """Within, an open scenario does without the virtual clock, so that another can have it."""
+        """Temporarily release the virtual clock, so that a nested scenario can use it."""
         if (holder := cls._holder) is None:
             yield
             return

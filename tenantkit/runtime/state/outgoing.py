@@ -52,7 +52,7 @@ class Outgoing:
     """Whether a library below this one has shown the same call, more exactly."""
 
     def add(self, chunk: Any) -> None:
-        """Note a piece of the body as it goes by. What is neither text nor bytes is left alone."""
+        """Record a chunk of the body, if it is text or bytes."""
         data = chunk.encode(errors="replace") if isinstance(chunk, str) else chunk
         if isinstance(data, bytes | bytearray | memoryview):
             room = MOST_SEARCHED - len(self.body)
