@@ -1,6 +1,7 @@
 """Workflows that call Nexus operations."""
 
 import asyncio
+from dataclasses import replace
 from datetime import timedelta
 
 import nexusrpc
@@ -169,6 +170,20 @@ async def test_a_missing_endpoint_is_named(on_each_server):
     finding = only_finding(caught, "hang/unknown-endpoint")
     assert "'pricing', which does not exist. Did you mean 'pricin'" in finding.message
     assert finding.location.endswith(line_of("calls the operation", this_file))
+
+
+@pytest.mark.slow
+async def test_a_server_that_is_slow_to_learn_of_an_endpoint_is_waited_for(tenant_harness, on_dev):
+    lag = (
+        '--dynamic-config-value=matching.listNexusEndpointsLongPollTimeout="10ms"',
+        '--dynamic-config-value=system.refreshNexusEndpointsMinWait="3s"',
+        "--dynamic-config-value=system.forceNexusEndpointRefreshOnRead=false",
+    )
+    async with tenant_harness(**served(), settings=replace(on_dev, dev_server_args=lag)) as kit:
+        assert await kit.execute_workflow(Checkout, "quote", "kettle", None) == 7
+
+        kit.stub(Pricing.quote).returns(3)
+        assert await kit.execute_workflow(Checkout, "quote", "kettle", None) == 3
 
 
 async def test_an_endpoint_that_leads_to_no_worker_is_named(on_each_server):

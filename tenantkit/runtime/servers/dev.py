@@ -26,7 +26,7 @@ _DYNAMIC_CONFIG = (
     # Fairness holds only within a partition.
     "matching.numTaskqueueReadPartitions=1",
     "matching.numTaskqueueWritePartitions=1",
-    # Or an endpoint is unknown for a moment after it is created.
+    # Or an endpoint is unknown for a moment after it is created. Not every version has this.
     "system.forceNexusEndpointRefreshOnRead=true",
 )
 

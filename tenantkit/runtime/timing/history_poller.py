@@ -169,7 +169,8 @@ class HistoryPoller:
     async def _report_failed_tasks(self, run: LiveRun, events: Sequence[HistoryEvent]) -> None:
         state = self._state
         for event in events:
-            if event.HasField("workflow_task_failed_event_attributes"):
+            has_failed = event.HasField("workflow_task_failed_event_attributes")
+            if has_failed and not self._context.nexus.is_server_lag(event):
                 converter = state.converter(run.namespace, run.workflow_id)
                 finding = await failed_task(run, event, converter, state.recorder.faults)
                 # A starved machine looks like a deadlock too, so the server's retry gets its turn.

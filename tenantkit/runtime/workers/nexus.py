@@ -52,6 +52,8 @@ class Nexus:
         self._stubs = stubs
         self._is_redirected: dict[tuple[str, int], bool] = {}
         self._declared: set[str] = set()
+        self._confirmed: set[str] = set()
+        """The server's own names of the endpoints that it has created or listed."""
         self._stub_endpoints: dict[str, asyncio.Task[None]] = {}
 
     async def declare(self, endpoints: Mapping[str, Any], default_namespace: str) -> None:
@@ -87,6 +89,11 @@ class Nexus:
             if endpoint not in self.targets and not endpoint.startswith(SYSTEM_ENDPOINT_PREFIX)
         ]
         return self._find_all(run, unknown) if unknown else None
+
+    def is_server_lag(self, event: HistoryEvent) -> bool:
+        """Whether a task failed only because the server's cache lacked an endpoint that exists."""
+        message = event.workflow_task_failed_event_attributes.failure.message
+        return any(f'endpoint "{name}" not found' in message for name in self._confirmed)
 
     def restore(self, event: HistoryEvent) -> None:
         """Make an event say what the workflow asked for, wherever the call was sent."""
@@ -138,6 +145,7 @@ class Nexus:
             return True
         for endpoint in found.endpoints:
             if endpoint.spec.name == name:
+                self._confirmed.add(name)
                 target = endpoint.spec.target.worker
                 is_ours = target.namespace in self._server.clients and not self._server.suffix
                 self.targets[name] = (target.namespace, target.task_queue) if is_ours else None
@@ -150,6 +158,7 @@ class Nexus:
         except RPCError as error:
             raise UsageError(f"the Nexus endpoint {name!r} cannot be created: {error}") from None
         self._declared.add(name)
+        self._confirmed.add(actual)
         self.targets[name] = (namespace, queue)
 
     async def _serve_stubs(self, endpoint: str, namespace: str) -> None:
