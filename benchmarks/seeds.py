@@ -1,4 +1,4 @@
-"""Runs the five suites and their planted bugs with one seed after another, and compares verdicts.
+"""Runs suites and planted bugs with one seed after another, and compares verdicts.
 
 Exits with 1 if any test fails, or if its verdicts in some run are not those of the first.
 """

@@ -249,7 +249,7 @@ class Scenario:
         return observing(self.state, _LOG_OBSERVERS)
 
     def start_timing(self) -> None:
-        """Create the history watcher and the time driver, which need a client."""
+        """Create the history poller and the time driver, which need a client."""
         timekeeper = self.server.timekeeper(self.state)
         self.poller = HistoryPoller(self.context, timekeeper)
         self.surveyor = Surveyor(self.context, self.poller, timekeeper.timeout_margin)

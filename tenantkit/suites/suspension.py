@@ -127,7 +127,7 @@ async def _work_of(lab: RuleContext, tenant: Tenant, *, review: bool = False) ->
 
 
 async def _suspend(lab: RuleContext, kit: Harness, tenant: Tenant) -> set[tuple[str, str]]:
-    """Suspend the tenant. Returns the work that started before that had to take effect."""
+    """Suspend the tenant. Returns the work that started before the suspension had to hold."""
     suspension = kit.adapter.suspension
     assert suspension is not None
     await kit.settle()
