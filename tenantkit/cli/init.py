@@ -20,6 +20,7 @@ from tenantkit.histories.problem import Unreadable
 from tenantkit.histories.reader import read_histories
 from tenantkit.model.config import load_config
 from tenantkit.model.errors import UsageError
+from tenantkit.model.files import write_file
 from tenantkit.report.results_text import format_unreadable
 from tenantkit.report.text import printable
 
@@ -69,8 +70,7 @@ def init(
                 raise UsageError(f"no passing test ran a workflow:\n{output}")
         draft = asyncio.run(_draft(paths, data_converter or load_config().get("data-converter")))
     try:
-        with file.open("x", encoding="utf-8") as stream:
-            stream.write(draft.text())
+        write_file(file, draft.text(), overwrite=False)
     except OSError as error:
         raise UsageError(f"cannot write {file}: {error.strerror}") from None
     click.echo(printable(str(file)))
@@ -94,7 +94,7 @@ def _write_starter(folder: Path) -> None:
     try:
         package.mkdir(parents=True)
         for name in _FILES:
-            (package / name).write_bytes((starter / f"{name}.txt").read_bytes())
+            write_file(package / name, (starter / f"{name}.txt").read_bytes())
             click.echo(printable(str(package / name)))
     except OSError as error:
         raise UsageError(f"cannot write to {package}: {error.strerror}") from None

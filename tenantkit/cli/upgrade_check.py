@@ -26,6 +26,7 @@ from tenantkit.cli.replay import judging_options
 from tenantkit.coverage.targets import read_graph
 from tenantkit.histories.result import HistoryResult
 from tenantkit.model.errors import UsageError
+from tenantkit.model.files import make_folder, write_file
 from tenantkit.model.verdict import Finding, Place
 from tenantkit.plugin.upgrade import Plan
 from tenantkit.replay.loading import rules_from
@@ -102,7 +103,7 @@ class _Revision:
         if not folder.is_dir():
             click.echo(printable(f"recording the tests of {self.name}"), err=True)
             try:
-                folder.parent.mkdir(parents=True, exist_ok=True)
+                make_folder(folder.parent)
                 partial = Path(tempfile.mkdtemp(dir=folder.parent))
             except OSError as error:
                 raise UsageError(f"cannot write to {folder.parent}: {error.strerror}") from None
@@ -118,7 +119,7 @@ class _Revision:
         """Replay on the workers that its tests build."""
         click.echo(printable(f"replaying on {self.name}"), err=True)
         file = self.copy.with_suffix(".plan")
-        file.write_bytes(pickle.dumps(Plan(list(folders), rules)))
+        write_file(file, pickle.dumps(Plan(list(folders), rules)))
         tests = self._tests(self.copy, hash_seed=_REPLAYING_SEED)
         _, said = tests.run("upgrade", "--tenantkit-watch", f"--tenantkit-plan={file}", _SAME_DATA)
         plan: Plan = pickle.loads(file.read_bytes())

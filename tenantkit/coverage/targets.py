@@ -16,6 +16,7 @@ from tenantkit.histories.reader import read_histories
 from tenantkit.histories.runs import decode_run
 from tenantkit.model.config import checked, read_toml
 from tenantkit.model.errors import UsageError
+from tenantkit.model.files import write_file
 
 VERSION = 1
 _LINE_WIDTH = 100
@@ -54,8 +55,7 @@ def write_graph(coverage: Coverage, file: Path) -> None:
             listed = [f"{_key(step)} = [", *(f"  {_quoted(target)}," for target in targets), "]"]
             lines += [line] if len(line) <= _LINE_WIDTH else listed
     try:
-        file.parent.mkdir(parents=True, exist_ok=True)
-        file.write_text("\n".join(lines) + "\n", encoding="utf-8")
+        write_file(file, "\n".join(lines) + "\n")
     except OSError as error:
         raise UsageError(f"cannot write the graph to {file}: {error.strerror}") from None
 

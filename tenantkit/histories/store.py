@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import json
-import os
 import re
-import uuid
 from pathlib import Path
 
 from google.protobuf.json_format import MessageToDict
@@ -14,6 +12,7 @@ from google.protobuf.json_format import MessageToDict
 from tenantkit.histories.history import History
 from tenantkit.histories.runs import kind_of, step_name
 from tenantkit.model.errors import UsageError
+from tenantkit.model.files import write_file
 
 FORMAT = 1
 """The version of the `tenantkit` block that a saved history has beside its events."""
@@ -33,22 +32,13 @@ def record_history(history: History, folder: Path) -> Path | None:
 
 def write_history(history: History, file: Path, *, overwrite: bool) -> bool:
     """Write the whole file or nothing. False if it exists and may not be overwritten."""
-    partial = file.with_name(f".{uuid.uuid4().hex}.partial")
     try:
-        file.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            with partial.open("w", encoding="utf-8", newline="\n") as stream:
-                stream.write(history_json(history))
-                stream.flush()
-                os.fsync(stream.fileno())
-            if overwrite:
-                partial.replace(file)
-                return True
-            return _publish_once(partial, file)
-        finally:
-            partial.unlink(missing_ok=True)
+        write_file(file, history_json(history), overwrite=overwrite)
     except OSError as error:
+        if isinstance(error, FileExistsError) and file.exists():
+            return False
         raise UsageError(f"cannot write {file}: {error.strerror}") from None
+    return True
 
 
 def history_json(history: History) -> str:
@@ -71,18 +61,6 @@ def history_json(history: History) -> str:
 def safe_name(text: str) -> str:
     """A short piece of a file name that is legal everywhere. Different texts may share one."""
     return re.sub(r"[^A-Za-z0-9_-]+", "_", text)[:80].strip("_-") or "workflow"
-
-
-def _publish_once(partial: Path, file: Path) -> bool:
-    try:
-        os.link(partial, file)  # Unlike a rename, this fails if another process came first.
-    except FileExistsError:
-        return False
-    except OSError:  # Some mounted file systems have no hard links.
-        if file.exists():
-            return False
-        partial.replace(file)
-    return True
 
 
 def _path_digest(history: History) -> str:

@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from tenantkit.histories.store import safe_name, write_history
+from tenantkit.model.files import write_file
 from tenantkit.plugin import SCENARIOS
 from tenantkit.plugin.failures import Local, local, trace_of
 from tenantkit.runtime.workers.catch_all import is_catch_all
@@ -49,7 +50,7 @@ def pytest_runtest_makereport(
                 "registered": sorted({name for one in sound for name in one.registered}),
                 "dropped": sorted({name for one in sound for name in _dropped_signals(one)}),
             }
-            (folder / INDEX).write_text(json.dumps(index), encoding="utf-8")
+            write_file(folder / INDEX, json.dumps(index))
     return report
 
 

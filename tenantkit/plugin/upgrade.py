@@ -21,6 +21,7 @@ import time_machine
 from tenantkit.histories.history import History
 from tenantkit.histories.reader import read_histories
 from tenantkit.histories.result import HistoryResult
+from tenantkit.model.files import write_file
 from tenantkit.plugin import SCENARIOS, settings_for
 from tenantkit.plugin.capture import INDEX, folder_of, sources_of
 from tenantkit.plugin.failures import local
@@ -129,7 +130,7 @@ class _Replayer:
         if exitstatus in (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED) and not self._waiting:
             self._results += (HistoryResult.of(one, "inconclusive") for one in self._homeless)
             self._plan.results = self._results
-            self._file.write_bytes(pickle.dumps(self._plan))
+            write_file(self._file, pickle.dumps(self._plan))
 
     def _replay_those_with_a_worker(
         self, histories: list[History], workers: list[dict[str, Any]]

@@ -17,6 +17,7 @@ from markupsafe import Markup
 from tenantkit.coverage.measure import Coverage
 from tenantkit.histories.outputs import check_replaceable
 from tenantkit.model.errors import UsageError
+from tenantkit.model.files import is_stream, write_file
 from tenantkit.report.coverage_text import gaps, headline
 from tenantkit.report.data_flows import added_up
 from tenantkit.report.graph_drawing import drawings_of
@@ -72,14 +73,15 @@ def write_report(
 
 def clear_report(path: str | Path) -> None:
     """Fail early on a wrong path, and leave no stale report if the run is interrupted."""
+    if is_stream(path):
+        return
     check_replaceable(path)
     _write(Path(path), "<!doctype html><title>tenantkit</title><p>The run did not finish.</p>\n")
 
 
 def _write(path: Path, page: str) -> None:
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(page, encoding="utf-8")
+        write_file(path, page)
     except OSError as error:
         raise UsageError(f"cannot write the report to {path}: {error.strerror}") from None
 

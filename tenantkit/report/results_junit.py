@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-import shutil
 import tempfile
 from collections import Counter
 from pathlib import Path
@@ -11,6 +10,7 @@ from xml.etree.ElementTree import Element, SubElement, tostring
 
 from tenantkit.histories.result import HistoryResult
 from tenantkit.model.errors import UsageError
+from tenantkit.model.files import Part, is_stream, write_file
 from tenantkit.report.results_text import format_result
 from tenantkit.report.text import printable
 
@@ -27,7 +27,8 @@ class JunitResults:
         self._counts: Counter[int] = Counter()
         self._source, self._repeats = "", 0
         # A wrong path should fail now, and an interrupted run must leave no stale report.
-        self._write(b"<!-- tenantkit: the run did not finish -->\n")
+        if not is_stream(file):
+            self._write("<!-- tenantkit: the run did not finish -->\n")
         # The totals come first in the file, so the cases wait on disk.
         self._cases = tempfile.TemporaryFile()  # noqa: SIM115
 
@@ -57,18 +58,16 @@ class JunitResults:
         """Write the file."""
         tests, failures, errors = self._counts.total(), self._counts[1], self._counts[2]
         totals = f'tests="{tests}" failures="{failures}" errors="{errors}"'
-        self._write(
-            f'<?xml version="1.0" encoding="utf-8"?>\n<testsuites {totals}>\n'
-            f'<testsuite name="tenantkit {self._command}" {totals}>\n'.encode()
-        )
-        with self._cases as cases, self._file.open("ab") as stream:
-            cases.seek(0)
-            shutil.copyfileobj(cases, stream)
-            stream.write(b"</testsuite>\n</testsuites>\n")
+        with self._cases as cases:
+            self._write(
+                f'<?xml version="1.0" encoding="utf-8"?>\n<testsuites {totals}>\n'
+                f'<testsuite name="tenantkit {self._command}" {totals}>\n',
+                cases,
+                "</testsuite>\n</testsuites>\n",
+            )
 
-    def _write(self, content: bytes) -> None:
+    def _write(self, *parts: Part) -> None:
         try:
-            self._file.parent.mkdir(parents=True, exist_ok=True)
-            self._file.write_bytes(content)
+            write_file(self._file, *parts)
         except OSError as error:
             raise UsageError(f"cannot write {self._file}: {error.strerror}") from None

@@ -17,6 +17,7 @@ import temporalio
 from temporalio.testing import WorkflowEnvironment
 
 from tenantkit.model.errors import ServerError
+from tenantkit.model.files import make_folder, write_file
 from tenantkit.runtime.state.limits import Limits
 from tenantkit.sdk.private import PARTIAL_DOWNLOAD
 from tenantkit.sdk.runtime import quiet_runtime
@@ -94,7 +95,7 @@ def cache_folder() -> Path:
 
 async def download_test_server(folder: Path) -> None:
     """The SDK downloads only as part of starting a server, so start one and stop it."""
-    folder.mkdir(parents=True, exist_ok=True)  # noqa: ASYNC240
+    make_folder(folder)
     environment = await _start_time_skipping(download_dest_dir=str(folder), runtime=quiet_runtime())
     await environment.shutdown()
 
@@ -115,7 +116,7 @@ async def _download(folder: Path, limits: Limits) -> str:
         error = f"the download took over {limits.download:g} seconds"
     if _downloaded(folder) is None:
         with contextlib.suppress(OSError):
-            (folder / _FAILED_DOWNLOAD).write_text(f"{_session()}\n{error}", encoding="utf-8")
+            write_file(folder / _FAILED_DOWNLOAD, f"{_session()}\n{error}")
     return error
 
 

@@ -18,6 +18,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from tenantkit.model.errors import ServerError
+from tenantkit.model.files import write_file
 from tenantkit.runtime.servers.executable import Binary
 
 # The pipe closes however this process ends, even by SIGKILL; the guard then kills its group.
@@ -120,7 +121,7 @@ def guarded_program(path: str, folder: Path) -> str:
         return path
     script = folder / f"server-{zlib.crc32(os.fsencode(path)):x}"
     if not script.exists():
-        script.write_text(_GUARDED_START.format(shlex.quote(path)), encoding="utf-8")
+        write_file(script, os.fsencode(_GUARDED_START.format(shlex.quote(path))))
         script.chmod(0o700)
     return str(script)
 
