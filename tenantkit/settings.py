@@ -6,7 +6,6 @@ import os
 import random
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from functools import cache
 from typing import Any, Literal
 
 from tenantkit.model.config import Shape, checked
@@ -62,23 +61,14 @@ class Settings:
     server_limits: ServerLimits = ServerLimits()
     """Production's limits. A scenario that exceeds one fails, on any server."""
     observe: bool = True
-    """Whether to record activities' HTTP, SQL and file calls. Needs `tenantkit[observe]`."""
+    """Whether to record activities' HTTP, SQL and file calls."""
+    show_values: bool = False
+    """Whether traces and reports keep bodies, parameters, headers and log text, credentials too."""
 
 
 def observes(settings: Settings) -> bool:
-    """Whether outside calls are observed: `observe` is on, and its extra is installed."""
-    return settings.observe and _has_observe_extra()
-
-
-@cache
-def _has_observe_extra() -> bool:
-    from importlib import metadata  # Slow to import.
-
-    try:
-        version = metadata.version("wrapt")
-    except metadata.PackageNotFoundError:
-        return False
-    return [int(part) for part in version.split(".")[:2]] >= [1, 17]
+    """Whether outside calls are observed."""
+    return settings.observe
 
 
 def server_limits_in(config: Mapping[str, Any]) -> ServerLimits:

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tenantkit.checks.canaries import Canaries
-from tenantkit.model.outside import Destination, OutsideCall, matching
+from tenantkit.model.outside import Destination, OutsideCall, address_of, matching
 from tenantkit.model.policy import Policy
 from tenantkit.model.trace import Trace
 from tenantkit.model.verdict import Finding, Place, Severity, Verdict
+from tenantkit.model.withholding import HIDDEN
 
-_INSTALL = "install tenantkit[observe], and leave `observe` on"
 _NAMED = 5
 
 
@@ -34,7 +34,11 @@ class Flow:
 
 def declared_destinations(trace: Trace, policy: Policy) -> list[Destination]:
     """The policy's destinations, plus those that the adapter set when the scenario began."""
-    return list(dict.fromkeys((*policy.destinations, *trace.destinations)))
+    given = (*policy.destinations, *trace.destinations)
+    by_name: dict[Destination, Destination] = {}
+    for one in given:
+        by_name.setdefault(one.shown(), one)
+    return list(by_name.values())
 
 
 def flows_of(trace: Trace, policy: Policy) -> Iterator[Flow]:
@@ -42,46 +46,67 @@ def flows_of(trace: Trace, policy: Policy) -> Iterator[Flow]:
     if not trace.outside_calls:
         return
     destinations, canaries = declared_destinations(trace, policy), Canaries(trace.canaries)
-    known: dict[tuple[str, str], list[Destination]] = {}
+    known: dict[object, Flow] = {}
     for call in trace.outside_calls:
-        if (key := (call.kind, call.destination)) not in known:
-            known[key] = matching(destinations, call)
-        declared = known[key]
-        # A connection shows no path, so it is in a region only if all of that host is.
-        regions = [one.region for one in declared if one.region or not one.tenant]
-        is_unsure = call.kind == "connection" and len({*regions}) > 1
-        closest = [one for one in declared if one.pattern == declared[0].pattern]
-        owners = (policy.tenant(one.tenant) for one in closest if one.tenant is not None)
-        yield Flow(
-            call,
-            declared,
-            None if is_unsure else next(iter(regions), None),
-            frozenset(owner.name for owner in owners if owner and call.kind != "connection"),
-            dict(reversed(list(canaries.within(call.values)))),
-        )
+        if (key := (call.kind, call.destination, call.matched)) not in known:
+            known[key] = _placed(call, matching(destinations, call), policy)
+        data = dict(reversed(list(canaries.within(call.values))))
+        yield replace(known[key], call=call, data=data)
 
 
-def foreign_destinations(flows: Sequence[Flow]) -> list[Finding]:
-    """Calls to one tenant's own destination, with another's data or on another's behalf."""
+def _placed(call: OutsideCall, declared: Sequence[Destination], policy: Policy) -> Flow:
+    # A connection shows no path, so it may have gone to any of those that are declared there.
+    paths = [one for one in declared if one.folder and _is_pathless(call)]
+    rest = [one for one in declared if one not in paths]
+    closest = [one for one in rest if one.pattern == rest[0].pattern]
+    regional = [one for one in rest if one.region or not one.tenant][:1]
+    regions = {one.region for one in (*paths, *regional) if one.region or not one.tenant}
+    is_owned = closest and all(one.tenant is not None for one in paths)
+    ids = {str(one.tenant) for one in (*closest, *paths) if is_owned and one.tenant is not None}
+    owners = (policy.tenant(one) or policy.organisation(one) for one in ids)
+    return Flow(
+        call,
+        [one.shown() for one in declared],
+        regions.pop() if len(regions) == 1 else None,
+        frozenset(owner.name for owner in owners if owner),
+        {},
+    )
+
+
+def _is_pathless(call: OutsideCall) -> bool:
+    return call.kind == "connection" and bool(address_of(call.destination))
+
+
+def is_foreign(flow: Flow, tenant: str, policy: Policy) -> bool:
+    """Whether the destination is some tenant's, and neither this one's nor its organisation's."""
+    known = policy.tenant(tenant)
+    names = {tenant, *(parent.name for parent in (known.ancestors if known else ()))}
+    return bool(flow.owners) and not flow.owners & names
+
+
+def destination_isolation(trace: Trace, policy: Policy, flows: Sequence[Flow]) -> Verdict:
+    """The part of the isolation check that is about whose endpoints and databases were called."""
     findings: dict[object, Finding] = {}
-    for flow in (flow for flow in flows if flow.owners):
-        owner = " and ".join(sorted(flow.owners))
-        for tenant, did, severity in _senders(flow):
-            if tenant not in flow.owners:
+    for flow in flows:
+        for tenant, did in _senders(flow):
+            if is_foreign(flow, tenant, policy):
+                owner = " and ".join(sorted(flow.owners))
                 message = f"{tenant}'s {did} {flow.call.destination}, which belongs to {owner}"
                 likely = "a URL, client or connection that is cached, or chosen, without the tenant"
-                finding = _finding(
-                    "isolation/foreign-destination", flow, tenant, message, likely, severity
-                )
-                findings.setdefault((tenant, owner, flow.call.step, severity), finding)
-    return list(findings.values())
+                finding = _finding("isolation/foreign-destination", flow, tenant, message, likely)
+                findings.setdefault((tenant, owner, flow.call.step), finding)
+    return Verdict(
+        "isolation", (*findings.values(), *_gaps(trace, policy, flows)), {}, _notes(trace)
+    )
 
 
 def destination_residency(trace: Trace, policy: Policy) -> Verdict:
     """The part of the residency check that is about endpoints and databases."""
+    flows = list(flows_of(trace, policy))
     if not declared_destinations(trace, policy):
         notes = ("only task queues were judged: no outside destinations are declared",)
-        return Verdict("residency", notes=notes if trace.seed is not None else ())
+        gaps = tuple(_gaps(trace, policy, flows))
+        return Verdict("residency", gaps, notes=notes if trace.seed is not None else ())
     if trace.seed is None:
         return Verdict(
             "residency",
@@ -89,25 +114,62 @@ def destination_residency(trace: Trace, policy: Policy) -> Verdict:
         )
     if not trace.is_outside_observed:
         message = "outside destinations are declared, but outside calls were not observed"
-        unseen = Finding("outside/not-observed", message, severity="inconclusive", likely=_INSTALL)
+        likely = "leave `observe` on"
+        unseen = Finding("outside/not-observed", message, severity="inconclusive", likely=likely)
         return Verdict("residency", (unseen,))
-    flows = list(flows_of(trace, policy))
     findings: dict[object, Finding] = {}
     for flow in flows:
         for finding in _out_of_region(flow, policy):
-            key = (finding.code, finding.severity, finding.tenant, finding.step, flow.region)
-            findings.setdefault(key, finding)
+            findings.setdefault((finding.code, finding.tenant, finding.step, flow.region), finding)
     examined = {
         "outside calls": len(flows),
         "calls to a region": sum(flow.region is not None for flow in flows),
     }
-    return Verdict("residency", tuple(findings.values()), examined, blind_spots(trace))
+    found = (*findings.values(), *_gaps(trace, policy, flows))
+    return Verdict("residency", found, examined, _notes(trace))
 
 
-def blind_spots(trace: Trace) -> tuple[str, ...]:
-    """Notes on the outside calls that could not be searched for canaries."""
+def _gaps(trace: Trace, policy: Policy, flows: Sequence[Flow]) -> Iterator[Finding]:
+    """Calls that could have carried anything, to a place that nobody has vouched for."""
+    for_tenants = {(call.run_id, call.step_id) for call in trace.calls if call.tenant}
+    unread = {
+        (flow.call.destination, flow.call.step): flow.call
+        for flow in reversed(flows)
+        if trace.canaries and not flow.declared and _needs_declaring(flow.call)
+        if flow.call.tenant or (flow.call.run_id, flow.call.step_id) in for_tenants
+    }
+    for call in reversed(unread.values()):
+        why = call.unread_because or "tenantkit cannot read this library's traffic"
+        name = address_of(call.destination) or call.destination
+        yield finding_at(
+            call,
+            "outside/not-observed",
+            f"what {call.step} sent to {call.destination} was not searched: {why}",
+            f"add Destination({name!r}) to outside_destinations, with its region or its tenant",
+            "inconclusive",
+        )
+    recorded = {one.shown().pattern for one in trace.destinations}
+    for one in policy.destinations:
+        if one.folder and one.shown().pattern not in recorded:
+            unsure = (f.call for f in flows if HIDDEN in f.call.destination)
+            for call in [call for call in unsure if one.is_on(call.destination)][:1]:
+                yield finding_at(
+                    call,
+                    "outside/not-observed",
+                    f"the trace does not say whether {call.step} called {one.shown().pattern}",
+                    "run the scenario with this destination declared, since paths are not kept",
+                    "inconclusive",
+                )
+
+
+def _needs_declaring(call: OutsideCall) -> bool:
+    """A file that is only partly read stays on the worker, as a log that tenants share does."""
+    return not call.is_read and (call.kind != "file" or bool(call.unread_because))
+
+
+def _notes(trace: Trace) -> tuple[str, ...]:
     if trace.seed is not None and not trace.is_outside_observed:
-        return (f"requests, statements and files were not observed: {_INSTALL}",)
+        return ("requests, statements and files were not observed: `observe` is off",)
     unread = sorted({call.destination for call in trace.outside_calls if not call.is_read})
     more = f" and {len(unread) - _NAMED} more" * (len(unread) > _NAMED)
     return (f"seen and not read: {', '.join(unread[:_NAMED])}{more}",) if unread else ()
@@ -140,22 +202,22 @@ def finding_at(
     )
 
 
-def _senders(flow: Flow) -> Iterator[tuple[str, str, Severity]]:
-    """A canary proves that data was sent. Without one, the call is only a warning."""
+def _senders(flow: Flow) -> Iterator[tuple[str, str]]:
+    """Many platforms keep personal data out of payloads, so a call counts without a canary too."""
     for tenant in flow.data:
-        yield tenant, "data was sent to", "violation"
+        yield tenant, "data was sent to"
     if flow.call.tenant and flow.call.tenant not in flow.data:
-        yield flow.call.tenant, f"{flow.call.step} sent no canary, but called", "warning"
+        yield flow.call.tenant, f"{flow.call.step} called"
 
 
 def _out_of_region(flow: Flow, policy: Policy) -> Iterator[Finding]:
     call = flow.call
-    for name, did, severity in _senders(flow):
+    for name, did in _senders(flow):
         tenant = policy.tenant(name)
         if tenant is None or tenant.region is None:
             continue
         # A file stays on the worker, whose task queue is already checked.
-        if not flow.declared and severity == "violation" and call.kind != "file":
+        if not flow.declared and name in flow.data and call.kind != "file":
             message = f"{name}'s {did} {call.destination}, which is in no known region"
             likely = (
                 "declare it as a Destination with its region, or with no region if any is allowed"
@@ -166,11 +228,14 @@ def _out_of_region(flow: Flow, policy: Policy) -> Iterator[Finding]:
         elif flow.region not in (None, tenant.region):
             message = f"{name} belongs in {tenant.region}, but its {did} {call.destination}"
             message += f" in {flow.region}" + f", on attempt {call.attempt}" * (call.attempt > 1)
-            likely = "a fixed, default or fallback endpoint: choose it by the tenant's region"
-            yield _finding("residency/destination", flow, name, message, likely, severity)
+            likely = (
+                "a fixed, default or fallback endpoint: choose it by the tenant's region. "
+                "If any tenant may call it, declare it with no region"
+            )
+            yield _finding("residency/destination", flow, name, message, likely)
 
 
 def _finding(
-    code: str, flow: Flow, tenant: str, message: str, likely: str, severity: Severity
+    code: str, flow: Flow, tenant: str, message: str, likely: str, severity: Severity = "violation"
 ) -> Finding:
     return finding_at(flow.call, code, message, likely, severity, tenant, flow.data.get(tenant, ""))

@@ -9,8 +9,9 @@ from tenantkit.checks.destinations import Flow, subject_of
 from tenantkit.checks.identity import probed
 from tenantkit.checks.owners import Owners
 from tenantkit.model.history import UNREAD, Value
+from tenantkit.model.outside import OutsideCall
 from tenantkit.model.policy import Policy
-from tenantkit.model.trace import Trace
+from tenantkit.model.trace import Call, CaseRecord, Message, Trace
 from tenantkit.model.verdict import Place
 
 
@@ -25,6 +26,12 @@ class Holding(NamedTuple):
     workflow_id: str
     run_id: str = ""
     event_id: int | None = None
+    namespace: str = ""
+
+    @property
+    def workflow(self) -> tuple[str, str]:
+        """Two namespaces may use one workflow id."""
+        return self.namespace, self.workflow_id
 
     def at(self, label: str, where: str) -> Place:
         """The place of one of its values."""
@@ -56,34 +63,33 @@ def holdings_of(
                     run.workflow_id,
                     run.run_id,
                     event.id,
+                    run.namespace,
                 )
     for call in trace.calls:
         subject = f"attempt {call.attempt} of {call.kind} {call.name}"
-        yield Holding(
-            call.tenant, call.values, "call", call.name, subject, call.workflow_id, call.run_id
-        )
+        yield Holding(call.tenant, call.values, "call", call.name, subject, *_place(call))
     for flow in flows:
         sent, tenant = flow.call, None if flow.is_shared else flow.call.tenant
         subject = subject_of(sent)
-        yield Holding(
-            tenant, sent.values, "outside", sent.step, subject, sent.workflow_id, sent.run_id
-        )
+        yield Holding(tenant, sent.values, "outside", sent.step, subject, *_place(sent))
     for said in trace.messages:
         # The test chose a probe's input, so only the platform's response can be a leak.
         values = [v for v in said.values if not said.probe or v.role in ("result", "failure")]
         subject = f"{said.kind} {said.name}"
-        yield Holding(
-            said.tenant, values, "message", said.name, subject, said.workflow_id, said.run_id
-        )
+        yield Holding(said.tenant, values, "message", said.name, subject, *_place(said))
     for case in trace.cases:
         values = [Value("result", "outcome", case.outcome)]
         subject = f"case {case.key}"
-        yield Holding(case.tenant, values, "case", "", subject, case.workflow_id, case.run_id)
+        yield Holding(case.tenant, values, "case", "", subject, *_place(case))
     for effect in trace.effects:
         owner = policy.tenant(effect.tenant)
         values = [Value("detail", "key", effect.key), Value("detail", "data", effect.data)]
         tenant = owner.name if owner else None
         yield Holding(tenant, values, "effect", effect.key, f"effect {effect.key}", "(outside)")
+
+
+def _place(record: Call | OutsideCall | Message | CaseRecord) -> tuple[str, str, None, str]:
+    return record.workflow_id, record.run_id, None, record.namespace
 
 
 def _unread_objects(data: Any) -> Iterator[str]:

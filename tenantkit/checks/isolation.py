@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Sequence
 
-from tenantkit.checks.destinations import blind_spots, flows_of, foreign_destinations
+from tenantkit.checks.destinations import destination_isolation, flows_of
 from tenantkit.checks.evidence import Evidence, require
 from tenantkit.checks.holdings import Holding, holdings_of
 from tenantkit.checks.identity import identity_findings
@@ -27,6 +27,7 @@ def check_isolation(trace: Trace, policy: Policy) -> Verdict:
     owners = Owners(trace, policy)
     flows = list(flows_of(trace, policy))
     holdings = list(holdings_of(trace, policy, owners, flows))
+    outside = destination_isolation(trace, policy, flows)
     keys = check_keys(holdings, policy)
     unowned = [r for r in trace.runs if not owners.is_shared(r) and owners.of(r) is None]
     unread = [(holding, *found) for holding in holdings for found in holding.unread()]
@@ -34,7 +35,7 @@ def check_isolation(trace: Trace, policy: Policy) -> Verdict:
     findings = [
         *_id_collisions(trace, owners),
         *leaks,
-        *foreign_destinations(flows),
+        *outside.findings,
         *keys.findings,
         *identity_findings(trace, policy, owners),
         *(owners.unknown("isolation", run) for run in unowned),
@@ -51,9 +52,7 @@ def check_isolation(trace: Trace, policy: Policy) -> Verdict:
         **({"outside calls": len(flows)} if flows else {}),
         **keys.examined,
     }
-    verdict = Verdict(
-        "isolation", tuple(findings), examined, (*notes_on(trace), *blind_spots(trace))
-    )
+    verdict = Verdict("isolation", tuple(findings), examined, (*notes_on(trace), *outside.notes))
     return require(verdict, _RUNS, _canaries(active if trace.canaries else (), planted))
 
 
@@ -70,7 +69,7 @@ def _canaries(active: Collection[str], planted: Collection[str]) -> Evidence:
 
 
 def _unread_findings(unread: Sequence[tuple[Holding, Value, str]]) -> Iterator[Finding]:
-    first_in_workflow = {entry[0].workflow_id: entry for entry in reversed(unread)}
+    first_in_workflow = {entry[0].workflow: entry for entry in reversed(unread)}
     for holding, value, why in first_in_workflow.values():
         yield Finding(
             "isolation/unreadable-payload",

@@ -51,21 +51,26 @@ def find_leaks(trace: Trace, holdings: Sequence[Holding]) -> tuple[list[Finding]
 
 def _entries(trace: Trace, sightings: Sequence[_Sighting]) -> Iterator[_Sighting]:
     """The first sighting in each workflow, and each step that brings the canary in by itself."""
-    parents = {run.workflow_id: run.parent_workflow_id for run in trace.runs}
-    reached: set[str] = set()
-    reported: set[tuple[str, str]] = set()
+    workflows = {run.run_id: (run.namespace, run.workflow_id) for run in trace.runs}
+    parents = {
+        (run.namespace, run.workflow_id): workflows.get(
+            run.parent_run_id, (run.namespace, run.parent_workflow_id)
+        )
+        for run in trace.runs
+    }
+    is_passed_on = any(one.holding.kind == "call" and one.was_given for one in sightings)
+    reached: set[tuple[str, str]] = set()
+    reported: set[tuple[tuple[str, str], str]] = set()
     for sighting in sightings:
         holding = sighting.holding
         if holding.kind in ("effect", "outside"):
-            is_new = not any(
-                other.holding.kind == "call" and other.was_given for other in sightings
-            )
+            is_new = not is_passed_on
         elif holding.kind == "call" and not sighting.was_given:
             is_new = True
         else:
-            is_inherited = sighting.was_given and parents.get(holding.workflow_id) in reached
-            is_new = holding.workflow_id not in reached and not is_inherited
-        reached.add(holding.workflow_id)
-        if is_new and (holding.workflow_id, holding.step) not in reported:
-            reported.add((holding.workflow_id, holding.step))
+            is_inherited = sighting.was_given and parents.get(holding.workflow) in reached
+            is_new = holding.workflow not in reached and not is_inherited
+        reached.add(holding.workflow)
+        if is_new and (holding.workflow, holding.step) not in reported:
+            reported.add((holding.workflow, holding.step))
             yield sighting

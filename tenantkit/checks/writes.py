@@ -77,7 +77,9 @@ def _by_use(writes: Sequence[OutsideCall]) -> dict[tuple[_Shape, str, str], list
     uses: dict[tuple[_Shape, str, str], dict[object, OutsideCall]] = {}
     for write in (write for write in writes if write.took_effect):
         use = uses.setdefault((_shape(write), write.run_id, write.step_id), {})
-        use.setdefault((write.key, write.destination) if write.key else id(write), write)
+        use.setdefault(
+            (write.key, write.destination, write.path) if write.key else id(write), write
+        )
     return {use: list(distinct.values()) for use, distinct in uses.items()}
 
 
@@ -88,7 +90,8 @@ def _repeat_among(writes: Sequence[OutsideCall], usual: int) -> OutsideCall | No
     earlier: dict[object, OutsideCall] = {}
     for write in writes:
         # If a step usually writes once, a second write is a repeat even if its body differs.
-        first = earlier.setdefault((write.destination, "" if usual == 1 else write.digest), write)
+        content = "" if usual == 1 else write.digest
+        first = earlier.setdefault((write.destination, write.path, content), write)
         if first is not write and (first.attempt != write.attempt or first.digest == write.digest):
             return write
     return None

@@ -29,6 +29,10 @@ class Value:
     """Why the payload could not be decoded, or None."""
     sealed: tuple[tuple[str, str], ...] | None = field(default=None, compare=False)
     """The encoded payload's metadata, if a codec wrote it. Empty for external storage."""
+    size: int | None = None
+    """Set for what went outside Temporal or into a log. `data` then holds only its canaries."""
+    digest: str = ""
+    """With `size`, a keyed hash. Equal values have equal hashes within one test process."""
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)

@@ -2,17 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
-from dataclasses import KW_ONLY, dataclass
+import hashlib
+import re
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, replace
 from datetime import datetime
 from fnmatch import fnmatchcase
 from typing import Literal
 
 from tenantkit.model.errors import did_you_mean
 from tenantkit.model.history import Value
+from tenantkit.model.withholding import HIDDEN
 
 OutsideKind = Literal["http", "sql", "file", "connection"]
 Write = Literal["", "adds", "replaces"]
+
+_ORDINARY_NAME = re.compile(r"(?:(?:[a-z]{1,16}+|v\d\d?)(?![a-z\d])|[*._-])*+\d{0,3}")
+_RANDOM_NAME = re.compile(r"(?<![^\W_])(?=[^\W_]*\d)[^\W_]{20}")
 
 
 @dataclass(frozen=True)
@@ -42,7 +48,49 @@ class Destination:
 
     def is_on(self, url: str) -> bool:
         """Whether it is on this URL's host and port, whatever the path."""
+        if not address_of(url):
+            return self.matches(url)
         return _is_host(address_of(url), self.pattern.rpartition("://")[2].partition("/")[0])
+
+    @property
+    def folder(self) -> str:
+        """The path in its pattern. Empty if it is a whole host."""
+        return self.pattern.rpartition("://")[2].partition("/")[2].rstrip("/")
+
+    def shown(self) -> Destination:
+        """As it may be printed, since a webhook's credential is a part of its path."""
+        scheme = self.pattern.rpartition("://")[0]
+        if not (folder := self.folder) or HIDDEN in folder:
+            return self
+        names = (
+            name
+            if _is_safe(scheme, name)
+            else HIDDEN + hashlib.sha256(name.encode()).hexdigest()[:8]
+            for name in folder.split("/")
+        )
+        before, _, after = self.pattern.rpartition(folder)
+        return replace(self, pattern=before + "/".join(names) + after)
+
+
+def safe_url(url: str, matched: Sequence[Destination], is_id: Callable[[str], bool]) -> str:
+    """Of an HTTP path, only the tenants' ids and what a destination's pattern shows anyway."""
+    scheme, address = url.partition("://")[0], address_of(url)
+    is_http = scheme.startswith(("http", "ws"))
+    declared = {name for one in matched for name in one.shown().folder.split("/")}
+    names = [
+        name
+        if not name or is_id(name) or (name in declared if is_http else _is_safe(scheme, name))
+        else HIDDEN
+        for name in url.partition("://")[2].split("/")[1:]
+    ]
+    return re.sub(f"(/{HIDDEN})+$", f"/{HIDDEN}", "/".join([f"{scheme}://{address}", *names]))
+
+
+def _is_safe(scheme: str, name: str) -> bool:
+    """A file or a database is named by people, unless its name looks random."""
+    if scheme and not scheme.lower().startswith(("http", "ws", "*")):
+        return not _RANDOM_NAME.search(name)
+    return bool(_ORDINARY_NAME.fullmatch(name))
 
 
 def address_of(url: str) -> str:
@@ -58,8 +106,14 @@ def _is_host(address: str, glob: str) -> bool:
 
 def matching(destinations: Iterable[Destination], call: OutsideCall) -> list[Destination]:
     """The destinations that match a call, longest pattern first."""
-    test = Destination.is_on if call.kind == "connection" else Destination.matches
-    found = (one for one in destinations if test(one, call.destination))
+    if call.kind == "connection":
+        found = [one for one in destinations if one.is_on(call.destination)]
+    else:
+        found = [
+            one
+            for one in destinations
+            if one.matches(call.destination) or one.shown().pattern in call.matched
+        ]
     return sorted(found, key=lambda one: -len(one.pattern))
 
 
@@ -103,7 +157,11 @@ class OutsideCall:
 
     kind: OutsideKind
     destination: str
-    """A URL with its port, and with neither credentials nor a query."""
+    """A URL with its port, and with `…` for each part of its path that may be a credential."""
+    matched: tuple[str, ...] = ()
+    """The patterns that its whole URL matched."""
+    path: str = ""
+    """A digest of its URL, without the query."""
     operation: str = ""
     """Such as `POST`, `INSERT payments` or `append`."""
     tenant: str | None = None
@@ -116,9 +174,10 @@ class OutsideCall:
     attempt: int = 1
     time: datetime
     values: tuple[Value, ...] = ()
-    """What was sent, truncated and without credentials, plus any canaries in the cut part."""
+    """Each part that was sent: its size, a digest and its canaries."""
     is_read: bool = True
     """False if some or all of what was sent could not be searched."""
+    unread_because: str = ""
     error: str | None = None
     write: Write = ""
     """Whether repeating the call would add to its effect or replace it. Empty for a read."""

@@ -13,19 +13,19 @@ from pathlib import Path
 from typing import Any
 
 from tenantkit.model.errors import UsageError
+from tenantkit.model.files import write_file
 from tenantkit.model.trace import Call, Trace
 
 FORMAT = "tenantkit-trace"
-VERSION = 3
+VERSION = 4
 # Each version only added fields, whose defaults are right for the earlier ones.
-_READABLE = (1, 2, 3)
+_READABLE = (1, 2, 3, 4)
 
 
 def save_trace(trace: Trace, path: str | Path) -> None:
     """Write the whole trace, decoded payloads included."""
-    document = {"format": FORMAT, "schema": VERSION, **to_plain(trace)}
-    Path(path).parent.mkdir(parents=True, exist_ok=True)
-    Path(path).write_text(json.dumps(document, indent=1) + "\n", encoding="utf-8")
+    document = {"format": FORMAT, "schema": VERSION, **to_plain(trace.for_showing())}
+    write_file(path, json.dumps(document, indent=1), "\n")
 
 
 def load_trace(path: str | Path) -> Trace:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import cached_property
 from typing import Any, Literal
@@ -11,6 +11,7 @@ from uuid import UUID
 
 from tenantkit.model.history import Run, Value
 from tenantkit.model.outside import Destination, OutsideCall
+from tenantkit.model.withholding import substituted
 
 CallKind = Literal["activity", "local-activity", "child"]
 CallStatus = Literal["running", "completed", "failed", "cancelled", "timed-out", "handed-off"]
@@ -214,7 +215,11 @@ class Trace:
     outside_calls: tuple[OutsideCall, ...] = ()
     is_outside_observed: bool = False
     destinations: tuple[Destination, ...] = ()
-    """The adapter's destinations after `world` ran, when their ports are known."""
+    """The declared destinations after `world` ran, when their ports are known."""
+    withheld: Mapping[str, str] = field(
+        default_factory=dict, compare=False, repr=False, metadata={"stored": False}
+    )
+    """The texts in Temporal's headers that are not to be saved or shown, with their stand-ins."""
     seed: int | None = None
     ended: datetime | None = None
 
@@ -222,6 +227,26 @@ class Trace:
     def stubbed(self) -> tuple[str, ...]:
         """The names of the stubbed steps, whose real code did not run."""
         return tuple(sorted({call.name for call in self.calls if call.stubbed}))
+
+    def for_showing(self) -> Trace:
+        """The trace as it may be saved or drawn."""
+
+        def shown(record: Any) -> Any:
+            values = (
+                replace(v, data=substituted(v.data, self.withheld)) if v.role == "header" else v
+                for v in record.values
+            )
+            return replace(record, values=tuple(values)) if record.values else record
+
+        if not self.withheld:
+            return self
+        return replace(
+            self,
+            runs=tuple(replace(run, events=tuple(map(shown, run.events))) for run in self.runs),
+            calls=tuple(map(shown, self.calls)),
+            messages=tuple(map(shown, self.messages)),
+            withheld={},
+        )
 
     def runs_of(self, case: CaseRecord) -> Iterator[Run]:
         """The case's own run, the runs that continued it, and all their descendants."""

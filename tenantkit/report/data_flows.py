@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
-from tenantkit.checks.destinations import Flow, flows_of
+from tenantkit.checks.destinations import Flow, flows_of, is_foreign
 from tenantkit.model.outside import address_of
 from tenantkit.model.policy import Policy
 from tenantkit.model.trace import Trace
@@ -67,7 +67,7 @@ def _rows(flow: Flow, policy: Policy) -> Iterator[DataFlow]:
             home=home,
             destination=_destination(flow),
             region=flow.region or "",
-            standing=_standing(flow, name, home),
+            standing=_standing(flow, name, home, policy),
             steps=(flow.call.step,),
             calls=1,
             with_data=name in flow.data,
@@ -87,8 +87,8 @@ def _destination(flow: Flow) -> str:
     return url if flow.call.kind == "sql" else f"{scheme}://{address_of(url)}"
 
 
-def _standing(flow: Flow, tenant: str, home: str) -> str:
-    if flow.owners and tenant not in flow.owners:
+def _standing(flow: Flow, tenant: str, home: str, policy: Policy) -> str:
+    if is_foreign(flow, tenant, policy):
         return "another tenant's"
     if flow.region and home and flow.region != home:
         return "out of region"

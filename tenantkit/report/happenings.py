@@ -11,6 +11,7 @@ from tenantkit.checks.destinations import Flow, subject_of
 from tenantkit.coverage.transitions import BEGINNINGS, ENDINGS
 from tenantkit.model.history import Event, Run, Value
 from tenantkit.model.trace import Call, FaultRecord
+from tenantkit.model.withholding import HIDDEN
 from tenantkit.report.axis import describe_seconds
 
 _VALUE_WIDTH = 400
@@ -82,7 +83,7 @@ def fault_happening(fault: FaultRecord) -> Happening:
 def outside_happening(flow: Flow) -> Happening:
     """A request, a statement, a file or a connection of one of the run's activities."""
     call = flow.call
-    name = call.destination.rstrip("/").rpartition("/")[2]
+    name = call.destination.rstrip(f"/{HIDDEN}").rpartition("/")[2]
     facts = [
         f"to {call.destination}" + f" in {flow.region}" * bool(flow.region),
         f"by attempt {call.attempt} of {call.step}",
@@ -107,6 +108,8 @@ def value_lines(values: Iterable[Value]) -> Iterator[str]:
     for value in list(values)[:_VALUES_SHOWN]:
         text = value.unreadable or json.dumps(value.data, ensure_ascii=False, default=str)
         cut = text if len(text) <= _VALUE_WIDTH else f"{text[:_VALUE_WIDTH]}…"
+        if value.size is not None:
+            cut = f"{value.size} bytes, hash {value.digest}" + (f", {cut}" if value.data else "")
         yield f"{value.role} {value.key}: {cut}"
 
 

@@ -100,6 +100,7 @@ def timeline_of(
     trace: Trace, policy: Policy, places: Mapping[str, Place], *, show_values: bool
 ) -> Timeline | None:
     """Lay a trace out, with each of the places under its anchor. None if nothing ran."""
+    trace = trace.for_showing()
     pinned: dict[int, dict[str, Place]] = {}
     for anchor, place in places.items():
         pinned.setdefault(id(run_at(place, trace)), {})[anchor] = place

@@ -14,6 +14,7 @@ from typing import Any, NoReturn
 from temporalio.client import Client
 
 from tenantkit.adapter import Adapter, policy_of
+from tenantkit.checks.canaries import Canaries
 from tenantkit.model.errors import UsageError, did_you_mean
 from tenantkit.model.policy import Policy
 from tenantkit.model.tenant import Tenant
@@ -44,7 +45,7 @@ from tenantkit.runtime.workers.nexus import Nexus
 from tenantkit.runtime.workers.outside import OutsideWorkflows
 from tenantkit.runtime.workers.pool import WorkerPool
 from tenantkit.runtime.workers.stubs import Stubs
-from tenantkit.settings import Settings, observes
+from tenantkit.settings import Settings
 
 __tracebackhide__ = True
 
@@ -79,7 +80,11 @@ class Scenario:
         self.policy = policy or policy_of(adapter)
         self.server = server = server or SERVERS[settings.server](settings)
         self.state = state = ScenarioState(
-            self.policy, server.limits, settings.rerun, settings.server_limits
+            self.policy,
+            server.limits,
+            settings.rerun,
+            settings.server_limits,
+            show_values=settings.show_values,
         )
         stubs = Stubs()
         self.pool = WorkerPool(state, server, stubs, self._connect, adapter.external_queues)
@@ -104,6 +109,7 @@ class Scenario:
         self.padding = ""
         """What follows the canary in each case's data, so as to make that large."""
         self.canaries = {tenant.name: _canary(settings.seed, tenant) for tenant in adapter.tenants}
+        state.recorder.outgoing.backlog.canaries = Canaries(self.canaries)
         self.default_namespace = server.default_namespace(adapter.client_options.get("namespace"))
 
     async def open(self, stack: AsyncExitStack) -> None:
@@ -111,8 +117,8 @@ class Scenario:
         adapter, server, pool = self.adapter, self.server, self.pool
         wanted = [tenant.namespace or self.default_namespace for tenant in adapter.tenants]
         namespaces = list(dict.fromkeys(wanted or [self.default_namespace]))
-        if adapter.refuse_undeclared_hosts and not observes(self.settings):
-            raise UsageError("refuse_undeclared_hosts needs tenantkit[observe], with `observe` on")
+        if adapter.refuse_undeclared_hosts and not self.settings.observe:
+            raise UsageError("refuse_undeclared_hosts needs `observe` to be on")
         stack.callback(server.kill)
         await server.start(namespaces, adapter.search_attributes)
         if adapter.virtual_clock:
@@ -237,7 +243,7 @@ class Scenario:
     def observing(self) -> Iterator[None]:
         """Watch what goes on outside Temporal's own calls, apart from logs."""
         observers: list[Observer] = []
-        if observes(self.settings):
+        if self.settings.observe:
             from tenantkit.runtime.observers.outside.libraries import outside_calls
 
             observers.append(outside_calls)

@@ -122,11 +122,11 @@ def test_destinations_that_no_activity_calls_prove_nothing(eu):
     [
         ("note", None, {("residency/unknown-destination", "inconclusive")}),
         ("key", None, set()),
-        ("key", {"region": "us"}, {("residency/destination", "warning")}),
+        ("key", {"region": "us"}, {("residency/destination", "violation")}),
         ("note", {}, set()),
         ("note", {"tenant": "north"}, set()),
         ("note", {"tenant": "south"}, {("isolation/foreign-destination", "violation")}),
-        ("key", {"tenant": "south"}, {("isolation/foreign-destination", "warning")}),
+        ("key", {"tenant": "south"}, {("isolation/foreign-destination", "violation")}),
     ],
 )
 async def test_what_is_declared_of_a_destination(field, declared, expected, eu, us, tmp_path):
@@ -307,7 +307,7 @@ async def test_the_guard_refuses_and_names_an_undeclared_host(connect, eu):
 
 
 async def test_the_guard_does_not_pretend_to_work_unobserved():
-    with pytest.raises(tenantkit.UsageError, match=r"needs tenantkit\[observe"):
+    with pytest.raises(tenantkit.UsageError, match=r"needs `observe`"):
         await run(
             Sender(print, refuse_undeclared_hosts=True), settings=tenantkit.Settings(observe=False)
         )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 from tenantkit.model.errors import Stuck, UsageError
@@ -14,7 +15,7 @@ from tenantkit.report.text import format_finding
 class Alarm:
     """Any thread may call its methods."""
 
-    def __init__(self, rerun: str) -> None:
+    def __init__(self, rerun: str, quotes: Callable[[], Callable[[Any], Any]]) -> None:
         self.problem: BaseException | None = None
         self.ringing = asyncio.Event()
         """Set once there is a problem."""
@@ -25,10 +26,16 @@ class Alarm:
         """The test's own task, which a problem interrupts wherever it waits."""
         self.lets_pass: Callable[[BaseException | Finding], bool] = lambda problem: False
         """Asked of each problem. One that passes ends nothing."""
-        self._rerun = rerun
+        self._rerun, self._quotes = rerun, quotes
+
+    def safe(self, finding: Finding) -> Finding:
+        """The finding, without the credentials that an error in it may quote."""
+        hide = self._quotes()
+        return replace(finding, message=hide(finding.message), detail=hide(finding.detail))
 
     def stuck(self, finding: Finding) -> Stuck:
         """The error for a scenario that cannot go on."""
+        finding = self.safe(finding)
         return Stuck(format_finding(finding, rerun=self._rerun), [Verdict("progress", (finding,))])
 
     def fail(self, problem: BaseException | Finding) -> None:

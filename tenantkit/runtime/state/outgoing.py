@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, NamedTuple
+from uuid import UUID
 
+from tenantkit.histories.plain import plain
 from tenantkit.model.outside import OutsideKind
 from tenantkit.runtime.state.attempts import Attempt
+from tenantkit.runtime.state.sent import Backlog, Sent
 
-MOST_SEARCHED = 8 * 1024 * 1024
-"""The bytes of one body or file that are searched for canaries."""
+SEPARATOR = "\x1f"
+"""Stands after each of a statement's parameters."""
 
 
 class Origin(NamedTuple):
@@ -40,23 +43,98 @@ class Outgoing:
     """Makes the error that the library raises when it cannot connect."""
     time: datetime | None = None
     headers: list[tuple[str, str]] = field(default_factory=list)
-    body: bytearray = field(default_factory=bytearray)
     statement: str = ""
-    parameters: list[Any] = field(default_factory=list)
-    """Plain data: one entry for each time that the statement is run."""
+    sent: Sent = field(default_factory=lambda: Sent(Backlog()))
+    """The body, or a statement's parameters."""
+    first_row: Any = None
+    """The first set of parameters, by name or by position, with only its short values."""
     is_read: bool = True
+    unread_because: str = ""
+    """Why a library that is normally read was not, such as a hook whose target has moved."""
     status: int | None = None
     rows: int | None = None
     error: str | None = None
     is_superseded: bool = False
     """Whether a library below this one has shown the same call, more exactly."""
 
+    @property
+    def body(self) -> int:
+        return self.size
+
+    @property
+    def parameters(self) -> Any:
+        return _Rows(self)
+
+    @parameters.setter
+    def parameters(self, _: Any) -> None:
+        pass
+
+    @property
+    def size(self) -> int:
+        """How much of the body has been recorded."""
+        return self.sent.size
+
     def add(self, chunk: Any) -> None:
         """Record a chunk of the body, if it is text or bytes."""
-        data = chunk.encode(errors="replace") if isinstance(chunk, str) else chunk
-        if isinstance(data, bytes | bytearray | memoryview):
-            room = MOST_SEARCHED - len(self.body)
-            self.is_read &= len(data) <= room
-            self.body += bytes(data[:room])[:room]
-        elif data is not None:
+        if isinstance(chunk, str | bytes):
+            self.sent.add(chunk)
+        elif isinstance(chunk, bytearray | memoryview):
+            self.sent.add(bytes(chunk))
+        elif chunk is not None:
             self.is_read = False
+
+    def add_row(self, row: Any) -> None:
+        """Record one set of a statement's parameters."""
+        if self.first_row is None and isinstance(row, Mapping):
+            self.first_row = {name: _if_short(value) for name, value in row.items()}
+        elif self.first_row is None and isinstance(row, list | tuple):
+            self.first_row = [_if_short(value) for value in row]
+        for leaf in _leaves(row):
+            self.add(leaf)
+            self.sent.add(SEPARATOR)
+
+
+class _Rows:
+    def __init__(self, outgoing: Outgoing) -> None:
+        self.append = outgoing.add_row
+
+    def __iadd__(self, rows: Any) -> Any:
+        for row in rows:
+            self.append(row)
+        return self
+
+
+def _leaves(data: Any) -> Iterator[object]:
+    """Large values are passed on as they are, and not copied."""
+    if isinstance(data, str | bytes | bytearray | memoryview):
+        yield data
+    elif data is None or isinstance(data, int | float):
+        yield str(data)
+    elif isinstance(data, list | tuple | dict):
+        for item in data.items() if isinstance(data, dict) else data:
+            yield from _leaves(item)
+    else:
+        yield from _leaves(plain(data, _contents))
+
+
+def _contents(value: object) -> object:
+    """The drivers' wrappers for JSON and binary data cut their own text short."""
+    return getattr(value, "obj", None) or getattr(value, "adapted", None) or str(value)
+
+
+def _if_short(value: object) -> object:
+    if isinstance(value, str | bytes):
+        return value if len(value) < 1000 else None
+    return value if isinstance(value, int | UUID) else None
+
+
+class OutgoingCalls(list[Outgoing]):
+    """A scenario's calls, which share one backlog."""
+
+    def __init__(self) -> None:
+        self.backlog = Backlog()
+
+    def append(self, outgoing: Outgoing) -> None:
+        """Take a call, before any of its data."""
+        outgoing.sent.backlog = self.backlog
+        super().append(outgoing)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from tenantkit.model.trace import Checkpoint, DecisionRecord, Effect, FaultRecord, Message
 from tenantkit.model.verdict import Finding
-from tenantkit.runtime.state.outgoing import Origin, Outgoing
+from tenantkit.runtime.state.outgoing import Origin, OutgoingCalls
 
 
 @dataclass
@@ -16,7 +16,7 @@ class Recorder:
     messages: list[Message] = field(default_factory=list)
     logs: list[tuple[Message, Origin | None]] = field(default_factory=list)
     """Each line, with its activity unless workflow code wrote it."""
-    outgoing: list[Outgoing] = field(default_factory=list)
+    outgoing: OutgoingCalls = field(default_factory=OutgoingCalls)
     faults: list[FaultRecord] = field(default_factory=list)
     decisions: list[DecisionRecord] = field(default_factory=list)
     checkpoints: list[Checkpoint] = field(default_factory=list)

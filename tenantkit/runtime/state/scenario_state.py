@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
-from typing import Final
+import json
+from collections.abc import Callable
+from typing import Any, Final
 
 from temporalio.converter import DataConverter, SerializationContext, WorkflowSerializationContext
 
+from tenantkit.checks.canaries import Canaries
 from tenantkit.histories.payloads import Decoder
 from tenantkit.model.policy import Policy
 from tenantkit.runtime.state.alarm import Alarm
@@ -14,6 +17,7 @@ from tenantkit.runtime.state.background import Completers
 from tenantkit.runtime.state.clock import Clock
 from tenantkit.runtime.state.limits import Limits
 from tenantkit.runtime.state.progress import Progress
+from tenantkit.runtime.state.quotes import Quotes
 from tenantkit.runtime.state.recorder import Recorder
 from tenantkit.runtime.state.requests import Request
 from tenantkit.runtime.state.runs import Runs
@@ -30,14 +34,17 @@ class ScenarioState:
         limits: Limits,
         rerun: str = "",
         server_limits: ServerLimits | None = None,
+        *,
+        show_values: bool = False,
     ) -> None:
+        self.show_values: Final = show_values
         self.policy: Final = policy
         self.limits: Final = limits
         self.server_limits: Final = server_limits or ServerLimits()
         self.clock: Final = Clock()
         self.stopwatch: Final = Stopwatch()
         self.progress: Final = Progress()
-        self.alarm: Final = Alarm(rerun)
+        self.alarm: Final = Alarm(rerun, self.quotes)
         self.runs: Final = Runs(policy)
         self.attempts: Final = Attempts(self.clock, self.progress)
         self.completers: Final = Completers()
@@ -47,6 +54,23 @@ class ScenarioState:
         self.recorder: Final = Recorder()
         self.converters: Final[dict[str, DataConverter]] = {}
         """By namespace, what the platform's workers convert payloads with."""
+
+    @property
+    def canaries(self) -> Canaries:
+        """What outside calls are searched for."""
+        return self.recorder.outgoing.backlog.canaries
+
+    def quotes(self) -> Callable[[Any], Any]:
+        """A function that takes out of an error's text what has been sent so far."""
+
+        def public() -> str:
+            calls = [(a.call.name, a.call.workflow_id) for a in self.attempts.all]
+            given = [v.data for a in self.attempts.all for v in a.values if v.role == "input"]
+            return json.dumps([calls, given, [*self.canaries.of.items()]], default=str)
+
+        if self.show_values:
+            return lambda data: data
+        return Quotes(self.recorder.outgoing, public, self.canaries.lost)
 
     def converter(self, namespace: str, workflow_id: str) -> DataConverter:
         """The converter as one workflow has it, since keys may depend on the workflow."""

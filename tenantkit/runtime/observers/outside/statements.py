@@ -19,14 +19,28 @@ _INCREMENT = re.compile(r"""\b(\w+)["`]?\s*=\s*\(?(?:[\w"`]+\.)?["`]?\1["`]?\s*[
 _COLUMNS = re.compile(r"\(([^()]*)\)\s*VALUES\s*\(((?:[^()]|\([^()]*\))*)\)", re.IGNORECASE)
 _PLACEHOLDER = re.compile(r"\$(\d+)|:(\w+)|%\((\w+)\)s|\?|%s")
 _VALUE = re.compile(r"(?:'[^']*'|\([^()]*\)|[^,])+")
-_LITERAL = re.compile(r"'(?:[^']|'')*'")
+_LITERAL = re.compile(r"'(?:[^']++|'')*+'")
+_STATEMENT = re.compile(r"(?:'[^']*+'|--[^\n]*+|[^;'-]++|[^;])++")
 _KEY_COLUMN = re.compile("idempoten|dedup", re.IGNORECASE)
 CONTROL = ("BEGIN", "COMMIT", "ROLLBACK", "SAVEPOINT", "RELEASE", "PRAGMA")
 
 
-def operation_of(statement: str) -> tuple[str, Write]:
-    """Such as `INSERT payments`, and what running it a second time would do."""
-    text = _COMMENTS.sub("", statement, count=1)
+def operation_of(script: str) -> tuple[str, Write]:
+    """Such as `INSERT payments`, and what running it a second time would do.
+
+    Several statements go by the one that a repeat would harm most.
+    """
+    each = _STATEMENT.findall(script) if ";" in script else [script]
+    operations = (_operation_of(statement) for statement in each if statement.strip())
+    return max(operations, key=_weight, default=("", ""))
+
+
+def _weight(operation: tuple[str, Write]) -> tuple[bool, ...]:
+    return operation[1] == "adds", bool(operation[1]), operation[0] not in (*CONTROL, "")
+
+
+def _operation_of(statement: str) -> tuple[str, Write]:
+    text = _COMMENTS.sub("", _LITERAL.sub("''", statement), count=1)
     write = _WRITE.match(text)
     if write is None:
         return "".join(re.findall(r"^\w+", text)).upper(), ""
@@ -35,17 +49,12 @@ def operation_of(statement: str) -> tuple[str, Write]:
     return f"{verb} {table}", "adds" if adds else "replaces"
 
 
-def without_literals(statement: str, stand_in: str) -> str:
-    """The statement with its quoted texts left out."""
-    return _LITERAL.sub(f"'{stand_in}'", statement)
-
-
-def idempotency_key(statement: str, parameters: list[Any]) -> object:
+def idempotency_key(statement: str, row: Any) -> object:
     """What an INSERT's first row puts into a column that is named as such a key."""
     lists = _COLUMNS.search(statement) if _KEY_COLUMN.search(statement) else None
     if lists is None:
         return None
-    row, position = parameters[0] if parameters else [], 0
+    position = 0
     for column, value in zip(lists[1].split(","), _VALUE.findall(lists[2]), strict=False):
         holders = list(_PLACEHOLDER.finditer(_LITERAL.sub("", value)))
         if _KEY_COLUMN.search(column):

@@ -1,0 +1,40 @@
+"""What stands in for text that may be a credential."""
+
+from __future__ import annotations
+
+import hashlib
+import re
+import secrets
+from collections.abc import Mapping
+from typing import Any
+
+HIDDEN = "…"
+# The key is never saved, so a hash cannot be used to try passwords.
+_KEY = secrets.token_bytes(32)
+_ADDRESS = re.compile(r"(?<=://)(?:[^/?#\s]*@)?([^/?#\s'\"<>]*)([/?#][^\s'\"<>]+)?")
+
+
+def keyed_hash() -> hashlib.blake2b:
+    """Equal data has an equal hash within one process, and no further."""
+    return hashlib.blake2b(key=_KEY, digest_size=6)
+
+
+def digest_of(text: str) -> str:
+    """The keyed hash of a text."""
+    digest = keyed_hash()
+    digest.update(text.encode(errors="surrogatepass"))
+    return digest.hexdigest()
+
+
+def with_urls_cut(text: str) -> str:
+    """The text, with each URL in it cut down to its scheme, host and port."""
+    return _ADDRESS.sub(lambda url: f"{url[1]}/{HIDDEN}" if url[2] else url[1], text)
+
+
+def substituted(data: Any, stand_ins: Mapping[str, str]) -> Any:
+    """A copy of plain data, with a stand-in for each text that has one."""
+    if isinstance(data, dict):
+        return {key: substituted(item, stand_ins) for key, item in data.items()}
+    if isinstance(data, list):
+        return [substituted(item, stand_ins) for item in data]
+    return stand_ins.get(data, data) if isinstance(data, str) else data
