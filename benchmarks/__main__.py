@@ -5,7 +5,17 @@ from __future__ import annotations
 import importlib
 import sys
 
-GROUPS = ("sweeps", "replay", "sample", "harness", "startup", "scale", "timers", "observe")
+GROUPS = (
+    "sweeps",
+    "replay",
+    "sample",
+    "harness",
+    "startup",
+    "scale",
+    "timers",
+    "observe",
+    "searching",
+)
 
 for group in sys.argv[1:] or GROUPS:
     if group not in GROUPS:

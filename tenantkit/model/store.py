@@ -89,7 +89,8 @@ def _with_arguments(call: Call) -> Call:
         [as_object(value.data) for value in call.values if value.role == role]
         for role in ("input", "result")
     )
-    return dataclasses.replace(call, args=tuple(args), result=results[0] if results else None)
+    result = results[0] if results else None
+    return dataclasses.replace(call, args=tuple(args), result=result, is_loaded=True)
 
 
 def to_plain(value: Any) -> Any:

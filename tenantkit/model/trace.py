@@ -55,6 +55,8 @@ class Call:
     """Saved results of the adapter's predicates and price functions, by function checksum."""
     turn: int = 0
     """If cases are turns, the `start_order` of the turn that made this call."""
+    is_loaded: bool = field(default=False, compare=False, metadata={"stored": False})
+    """Whether `args` and `result` were rebuilt from plain data, and so have lost their classes."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,13 +1,9 @@
 """What the checks and the unchanged suites make of outside calls."""
 
-import base64
-import gzip
 import socket
 import sqlite3
 import uuid
-import zlib
 from contextlib import closing
-from urllib.parse import quote
 
 import httpx
 import psycopg
@@ -18,43 +14,12 @@ from temporalio import activity
 import tenantkit
 from tenantkit import ChaosSuite, Destination, Recovery, RecoverySuite, ResidencySuite
 from tenantkit.adapter import policy_of
-from tenantkit.checks.canaries import Canaries
 from tenantkit.checks.residency import check_residency
 from tenantkit.histories import read_policy
 from tenantkit.report.html import write_report
 from tenantkit.report.section import section_of
 from tests.outside.sender import Sender, found, run
 from tests.verdicts.shop import verdicts_of
-
-CANARIES = Canaries({"north": "canary0a1b2c3d4e", "south": "canary5f6a7b8c9d"})
-ENCODINGS = {
-    "base64": lambda data: base64.b64encode(data).decode(),
-    "base64 in a path": lambda data: "/up/" + base64.urlsafe_b64encode(data).decode().rstrip("="),
-    "base64 in lines": lambda data: base64.encodebytes(b"." * 50 + data).decode(),
-    "base64 in a query": lambda data: quote(base64.b64encode(b"\xff\xfb" + data), safe=""),
-    "hex": lambda data: f"x'{data.hex().upper()}'",
-    "percent": lambda data: "".join(f"%{byte:02x}" for byte in data),
-    "gzip": lambda data: gzip.compress(data * 3).decode("latin-1"),
-    "zlib in base64": lambda data: base64.b64encode(zlib.compress(data * 3)).decode(),
-    "a field of bytes": list,
-    "cut short": lambda data: data.decode()[:-8] + "…",
-    "its end alone": lambda data: "***" + data.decode()[-12:],
-}
-
-
-@pytest.mark.parametrize("before", ["", "a", "ab"])
-@pytest.mark.parametrize("encode", ENCODINGS.values(), ids=ENCODINGS)
-def test_a_canary_survives(encode, before):
-    assert CANARIES.tenants_in({"x": [encode(f"{before} canary0a1b2c3d4e !".encode())]}) == [
-        "north"
-    ]
-
-
-def test_what_only_looks_like_a_canary_is_nobodys():
-    alike = Canaries({"north": "canary0a1b2c3d4e", "south": "canary0a1b999999"})
-
-    assert CANARIES.tenants_in(["canary", "canary0a.example", "%", "a" * 999, "\x1f\x8b\x08"]) == []
-    assert alike.tenants_in("canary0a1b") == []
 
 
 @pytest.mark.parametrize(

@@ -16,7 +16,7 @@ HIDDEN = "[hidden]"
 _SHORTEST = 6
 _WORD = re.compile(rf"[\w-]{{{_SHORTEST},}}")
 _ORDINARY = re.compile(r"(?:(?:[A-Z]?[a-z]{2,20}+|[A-Z]{2,20}+)(?![a-z])|[ _-])++")
-_VALUE = re.compile(r"""'((?:[^']|'')*+)'|"((?:[^"\\]|\\.)*+)"(?!:)|=([^&\s'"]++)""")
+_VALUE = re.compile(r"""'((?:[^']|'')*+)'|"[^"]*+":|"((?:[^"\\]|\\.)*+)"|=([^&\s'"]++)""")
 _URL = re.compile(r"[^/]*//(?:([^/@]*)@)?([^/?#]*)([^?#]*)(.*)", re.DOTALL)
 _OPENS_A_VALUE = ("'", '"', "=", "(")
 
