@@ -21,8 +21,9 @@ jobs:
       - uses: actions/setup-python@v6
         with:
           python-version: "3.12"
-      # CHANGE: install your project, pytest-xdist and tenantkit.
-      # With tenantkit[offline] nothing is downloaded, and the cache step can go.
+      # CHANGE: install your project, pytest-xdist and tenantkit, which is not on PyPI:
+      # list it as "tenantkit[offline] @ git+URL", or by its path.
+      # With the offline extra nothing is downloaded, and the cache step can go.
       - run: pip install -r requirements-dev.txt
       - uses: actions/cache@v5
         with:

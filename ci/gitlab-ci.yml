@@ -4,8 +4,9 @@ stages: [test, gate, deploy]
 default:
   image: python:3.12
   before_script:
-    # CHANGE: install your project, pytest-xdist and tenantkit.
-    # With tenantkit[offline] nothing is downloaded, and the cache below can go.
+    # CHANGE: install your project, pytest-xdist and tenantkit, which is not on PyPI:
+    # list it as "tenantkit[offline] @ git+URL", or by its path.
+    # With the offline extra nothing is downloaded, and the cache below can go.
     - pip install -r requirements-dev.txt
 
 variables:

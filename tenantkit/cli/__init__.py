@@ -12,7 +12,8 @@ from typing import Any
 import click
 
 from tenantkit.model.errors import TenantkitError
-from tenantkit.report.text import printable
+from tenantkit.model.warnings import EXPOSED, take_warnings
+from tenantkit.report.text import format_finding, printable
 
 _COMMANDS = (
     "audit",
@@ -57,6 +58,9 @@ class _Commands(click.Group):
             os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
             click.echo(f"Error: cannot write the output: {error.strerror}", err=True)
             ctx.exit(2)
+        finally:
+            for warning in [one for one in take_warnings() if one.code == EXPOSED][:1]:
+                click.echo(f"warning: {format_finding(warning)}", err=True)
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import subprocess
 import sys
 from collections.abc import Mapping, Sequence
@@ -9,6 +10,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tenantkit.model.errors import UsageError
+from tenantkit.model.verdict import Finding
+from tenantkit.model.warnings import EXPOSED, keep_warnings
 
 _LINES_QUOTED = 30
 
@@ -38,6 +41,8 @@ class Tests:
             )
         except OSError as error:
             raise UsageError(f"cannot run {self.command[0]}: {error.strerror}") from None
+        exposed = re.findall(rf"^{EXPOSED}  (.*)", done.stdout, re.MULTILINE)
+        keep_warnings(Finding(EXPOSED, message, severity="warning") for message in exposed)
         return done.returncode, "\n".join(done.stdout.splitlines()[-_LINES_QUOTED:])
 
     def capture(self, into: Path, *options: str) -> tuple[int, str]:

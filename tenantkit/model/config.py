@@ -61,7 +61,12 @@ def load_config(start: Path | None = None) -> dict[str, Any]:
     folder = next((f for f in (start, *start.parents) if (f / "pyproject.toml").is_file()), None)
     if folder is None:
         return {}
-    file = folder / "pyproject.toml"
+    return read_config(folder / "pyproject.toml", Path() if folder == Path.cwd() else folder)
+
+
+def read_config(file: Path, base: Path | None = None) -> dict[str, Any]:
+    """This file's `[tool.tenantkit]`, checked. Its paths are joined to `base`, or to its folder."""
+    base = base or file.parent
     document = read_toml(file)
     tools = document.get("tool")
     _refuse_misplaced(document, file)
@@ -77,7 +82,6 @@ def load_config(start: Path | None = None) -> dict[str, Any]:
         checked(accepted, _ACCEPT_KEYS, entry)
         if missing := [key for key in ("step", "kind", "reason") if not accepted.get(key)]:
             raise UsageError(f"{entry} needs {' and '.join(missing)}")
-    base = Path() if folder == Path.cwd() else folder
     if "histories" in config:
         config["histories"] = [str(base / path) for path in config["histories"]]
     if "policy" in config:

@@ -56,3 +56,8 @@ class Inconclusive(CheckFailed):
 
 class Stuck(CheckFailed):
     """The scenario cannot finish. Without the harness it would have hung."""
+
+
+def how_to_install(extra: str) -> str:
+    """By path, since the bare name would fetch whatever package has it on PyPI."""
+    return f'run pip install "path/to/tenantkit[{extra}]", with the path of your checkout'

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 from tenantkit import NOT_CHECKED
+from tenantkit.project import pyprojects, table_of
 
 if TYPE_CHECKING:
     from tenantkit.plugin.failures import Ran
@@ -17,7 +18,6 @@ if TYPE_CHECKING:
     from tenantkit.settings import Settings
 
 _SEED = pytest.StashKey[int]()
-_CONFIG = pytest.StashKey[dict[str, Any]]()
 SCENARIOS = pytest.StashKey[list["Ran"]]()
 """What a test has run: its harnesses, or the servers on which it was watched."""
 _COVERAGE_OPTIONS = ("coverage", "graph", "production", "fail-under", "save-graph")
@@ -143,32 +143,23 @@ def _may_watch(config: pytest.Config) -> bool:
     """Every pytest run comes through here, so the settings are parsed only if they may say so."""
     if config.getoption("--tenantkit-watch") or config.getoption("--tenantkit-report-only"):
         return True
-    files = (folder / "pyproject.toml" for folder in (config.rootpath, *config.rootpath.parents))
-    text = next((file.read_bytes() for file in files if file.is_file()), b"")
-    return b"watch" in text.partition(b"tenantkit")[2]
+    texts = (file.read_bytes() for file in pyprojects(config))
+    return any(b"watch" in text.partition(b"tenantkit")[2] for text in texts)
 
 
 def _watch(config: pytest.Config) -> None:
     from tenantkit.model.errors import UsageError
 
     try:
-        mode = _table(config).get("watch", "off")
+        mode = table_of(config).get("watch", "off")
         mode = "fail" if config.getoption("--tenantkit-watch") else mode
         mode = "report" if config.getoption("--tenantkit-report-only") else mode
         if mode != "off":
             from tenantkit.plugin.watch import Watcher
 
-            config.pluginmanager.register(Watcher(config, _table(config), fails=mode == "fail"))
+            config.pluginmanager.register(Watcher(config, table_of(config), fails=mode == "fail"))
     except UsageError as error:
         raise pytest.UsageError(str(error)) from None
-
-
-def _table(config: pytest.Config) -> dict[str, Any]:
-    from tenantkit.model.config import load_config
-
-    if _CONFIG not in config.stash:
-        config.stash[_CONFIG] = load_config(config.rootpath)
-    return config.stash[_CONFIG]
 
 
 def _wants_coverage(config: pytest.Config) -> bool:
@@ -236,8 +227,8 @@ def settings_for(config: pytest.Config, test: pytest.Item | None = None) -> Sett
         timeout=config.getoption("--tenantkit-timeout"),
         rerun=rerun,
         dev_server_args=dev_server_args,
-        server_limits=server_limits_in(_table(config)),
-        observe=_table(config).get("observe", True),
+        server_limits=server_limits_in(table_of(config)),
+        observe=table_of(config).get("observe", True),
     )
 
 
@@ -307,13 +298,17 @@ def pytest_runtest_makereport(
     if report.failed and call.excinfo and os.getenv("GITHUB_ACTIONS") == "true":
         _attach_annotations(item, call.excinfo.value, report)
     if call.when == "call" and item.stash.get(SCENARIOS, None):
-        from tenantkit.plugin.failures import report_outcome, warnings_in
+        from tenantkit.plugin.failures import report_outcome
         from tenantkit.plugin.unused import unused_in
 
         vars(report)["tenantkit_unused"] = unused_in(item.stash[SCENARIOS], _rule_verdicts(item))
-        vars(report)["tenantkit_warnings"] = warnings_in(item.stash[SCENARIOS])
         report_outcome(item, report, item.stash[SCENARIOS], call.excinfo and call.excinfo.value)
         item.stash[SCENARIOS].clear()
+    if "tenantkit.model.warnings" in sys.modules:
+        from tenantkit.plugin.warnings import warnings_of
+
+        if warnings := warnings_of(item):
+            vars(report)["tenantkit_warnings"] = warnings
     return report
 
 
@@ -354,28 +349,21 @@ def pytest_terminal_summary(terminalreporter: Any) -> None:
     for report in terminalreporter.stats.get("failed", ()):
         for annotation in getattr(report, "tenantkit_annotations", ()):
             terminalreporter.line(annotation)
-    reports = [
-        report
-        for reports in terminalreporter.stats.values()
-        for report in reports
-        if getattr(report, "when", None) == "call"
-    ]
+    everything = [report for reports in terminalreporter.stats.values() for report in reports]
+    reports = [report for report in everything if getattr(report, "when", None) == "call"]
     lines = [
         f"{report.nodeid}: {value}"
         for report in reports
         for name, value in getattr(report, "user_properties", ())
         if name == NOT_CHECKED
     ]
-    warnings: dict[str, list[str]] = {}
-    for report in reports:
-        for warning in getattr(report, "tenantkit_warnings", ()):
-            warnings.setdefault(warning, []).append(report.nodeid)
+    warnings = [(r.nodeid, w) for r in everything for w in getattr(r, "tenantkit_warnings", ())]
     if warnings:
+        from tenantkit.plugin.warnings import format_warnings
+
         terminalreporter.section("tenantkit: warnings")
-    for warning, (first, *more) in warnings.items():
-        terminalreporter.line(
-            f"{warning}\n  in       {first}" + f" and {len(more)} more" * bool(more)
-        )
+        for block in format_warnings(warnings):
+            terminalreporter.line(block)
     if unused := [r.tenantkit_unused for r in reports if getattr(r, "tenantkit_unused", None)]:
         from tenantkit.plugin.unused import unused_by_all
 

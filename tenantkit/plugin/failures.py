@@ -6,7 +6,7 @@ import asyncio
 import contextlib
 import hashlib
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
@@ -19,8 +19,8 @@ from tenantkit.model.policy import Policy
 from tenantkit.model.store import save_trace
 from tenantkit.model.trace import Trace
 from tenantkit.model.verdict import Verdict
+from tenantkit.project import root_of
 from tenantkit.report.recap import format_recap
-from tenantkit.report.text import format_finding
 from tenantkit.runtime.harness import Harness
 from tenantkit.runtime.watching.watch import Watch
 from tenantkit.settings import Settings
@@ -58,17 +58,10 @@ def report_outcome(
             report.sections.append(("tenantkit", _explain(item, culprit, harnesses[-1])))
     elif report.passed and (folder := config.getoption("--tenantkit-record")):
         try:
-            _record(harnesses, config.rootpath / folder)
+            _record(harnesses, root_of(config) / folder)
         except (OSError, UsageError) as problem:
             report.outcome = "failed"
             report.longrepr = f"--tenantkit-record cannot write to {folder}: {problem}"
-
-
-def warnings_in(harnesses: Sequence[Ran]) -> list[str]:
-    """Warnings of problems in production, without places, so that repeats can be merged."""
-    verdicts = (v for harness in harnesses for v in harness.verdicts if v.check == "production")
-    findings = (f for verdict in verdicts for f in verdict.findings if not f.fails)
-    return list(dict.fromkeys(format_finding(replace(f, places=(), step=None)) for f in findings))
 
 
 def raise_cause_of_interruption(harnesses: Sequence[Ran], error: BaseException) -> None:
@@ -125,7 +118,7 @@ def _tail(section: str, text: str) -> str:
 
 def _explain(item: pytest.Item, trace: Trace, harness: Ran) -> str:
     digest = hashlib.sha256(item.nodeid.encode()).hexdigest()[:8]
-    folder: Path = item.config.rootpath / item.config.getoption("--tenantkit-traces")
+    folder: Path = root_of(item.config) / item.config.getoption("--tenantkit-traces")
     path = folder / f"{safe_name(item.name)}-{digest}.json"
     try:
         save_trace(trace, path)

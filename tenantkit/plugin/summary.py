@@ -7,11 +7,12 @@ from typing import Any
 
 import pytest
 
-from tenantkit.coverage.measure import CoverageTarget, Tally, check_coverage
+from tenantkit.coverage.measure import Coverage, CoverageTarget, Tally, check_coverage
 from tenantkit.coverage.targets import read_graph, read_production, write_graph
 from tenantkit.histories.outputs import check_replaceable
 from tenantkit.model.errors import UsageError
 from tenantkit.plugin.results import Digest
+from tenantkit.project import root_of
 from tenantkit.report.coverage_text import format_coverage
 from tenantkit.report.html import clear_report, write_report
 from tenantkit.report.section import Section, section_of
@@ -28,6 +29,7 @@ class SessionReporter:
         self._saved_graph = _path(config, "--tenantkit-save-graph")
         self._tally = Tally()
         self._sections: dict[str, Section] = {}
+        self._has_failures = self._is_interrupted = False
         self._lines: list[tuple[str, bool]] = []
         try:
             self._whole = self._read_whole(config)
@@ -41,6 +43,7 @@ class SessionReporter:
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         """Take the digest off the report, which pytest keeps to the end."""
+        self._has_failures |= report.failed
         if text := vars(report).pop("tenantkit_digest", None):
             digest = Digest.loads(text)
             self._tally.add_routes(digest.routes, report.nodeid)
@@ -56,9 +59,14 @@ class SessionReporter:
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         """Show a file that could not be collected, for the same reason."""
+        self._has_failures |= report.failed
         if report.failed and self._report:
             name = f"{report.nodeid} (collection)"
             self._sections[name] = section_of(name, (), error=report.longreprtext[-2000:] or "?")
+
+    def pytest_keyboard_interrupt(self) -> None:
+        """`pytest.exit()` comes here too, and may give any status."""
+        self._is_interrupted = True
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         """Judge the coverage, and write the files that were asked for."""
@@ -75,10 +83,13 @@ class SessionReporter:
         try:
             if self._report:
                 shown = coverage if coverage.transitions else None
-                title = f"tenantkit: {session.config.rootpath.name}"
+                title = f"tenantkit: {root_of(session.config).name}"
                 write_report(self._report, sections, title=title, coverage=shown)
                 self._lines.append((printable(f"report: {self._report}"), False))
-            if self._saved_graph:
+            if self._saved_graph and (why := self._why_partial(session, coverage)):
+                line = printable(f"graph: {self._saved_graph} is not written, since {why}")
+                self._lines.append((line, True))
+            elif self._saved_graph:
                 write_graph(coverage, self._saved_graph)
                 self._lines.append((printable(f"graph: {self._saved_graph}"), False))
         except UsageError as error:
@@ -92,6 +103,17 @@ class SessionReporter:
             terminalreporter.section("tenantkit" + ": transition coverage" * self._shows_coverage)
         for text, fails in self._lines:
             terminalreporter.line(text, red=fails)
+
+    def _why_partial(self, session: pytest.Session, coverage: Coverage) -> str:
+        """Why the transitions taken may be fewer than the tests would take."""
+        if self._has_failures:
+            return "a test failed or could not be collected"
+        if not any(edge.taken_by is not None for edge in coverage.transitions):
+            return "no test ran a workflow"
+        is_short = any(fails for _, fails in self._lines)
+        if session.exitstatus != pytest.ExitCode.OK or self._is_interrupted or is_short:
+            return "the run failed or did not finish"
+        return ""
 
     def _read_whole(self, config: pytest.Config) -> CoverageTarget | None:
         graph = _path(config, "--tenantkit-graph")

@@ -14,9 +14,12 @@ from tenantkit.histories.policy_file import read_policy
 from tenantkit.model.errors import CheckFailed
 from tenantkit.model.policy import Policy
 from tenantkit.model.verdict import Finding, Verdict
+from tenantkit.model.warnings import keep_warnings
 from tenantkit.plugin import SCENARIOS, settings_for
+from tenantkit.plugin.warnings import allowed_in
 from tenantkit.report.text import format_failures
 from tenantkit.runtime.exit_checks import raise_unless_held
+from tenantkit.runtime.production import production_verdicts
 from tenantkit.runtime.watching.session import WatchedSession
 from tenantkit.runtime.watching.watch import Watch
 
@@ -44,7 +47,7 @@ class Watcher:
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_setup(self, item: pytest.Item) -> Generator[None, None, None]:
         """What fixtures do belongs to the test that they are set up for."""
-        allowed = _allowed(item)
+        allowed = allowed_in(item)
 
         def interrupts(finding: Finding) -> bool:
             return finding.code in _GIVING_UP or (self._fails and finding.code not in allowed)
@@ -116,6 +119,9 @@ class Watcher:
     def _conclude(self, item: pytest.Item, error: BaseException | None, *, judge: bool) -> None:
         watches = item.stash[_WATCHES] = self._session.end(judge=judge)
         item.stash[SCENARIOS] = [*item.stash.get(SCENARIOS, ()), *watches]
+        for watch in watches:
+            found = watch.verdicts if judge else production_verdicts(watch.state)
+            keep_warnings(finding for verdict in found for finding in verdict.findings)
         for gap in (gap for watch in watches for gap in watch.gaps[:1]):
             item.user_properties.append((NOT_CHECKED, f"only partly watched: {gap}"))
         was_interrupted = any(watch.state.alarm.problem for watch in watches)
@@ -128,13 +134,9 @@ class Watcher:
                 raise failure from (None if was_interrupted else error)
 
 
-def _allowed(item: pytest.Item) -> set[str]:
-    return {code for marker in item.iter_markers("tenantkit_allow") for code in marker.args}
-
-
 def _counted(item: pytest.Item, watches: Sequence[Watch]) -> list[Verdict]:
     """The verdicts that do not hold, without the findings that the test's marker allows."""
-    allowed = _allowed(item)
+    allowed = allowed_in(item)
     kept = (
         dataclasses.replace(v, findings=tuple(f for f in v.findings if f.code not in allowed))
         for watch in watches

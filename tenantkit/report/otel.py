@@ -6,7 +6,7 @@ import os
 from importlib.metadata import entry_points
 from typing import Any
 
-from tenantkit.model.errors import UsageError
+from tenantkit.model.errors import UsageError, how_to_install
 from tenantkit.model.policy import Policy
 from tenantkit.model.trace import Trace
 
@@ -29,7 +29,7 @@ def send_spans(trace: Trace, policy: Policy | None = None, *, show_values: bool 
 
         from tenantkit.report.spans import record_spans
     except ImportError:
-        raise UsageError("sending spans needs the extra: pip install 'tenantkit[otel]'") from None
+        raise UsageError(f"sending spans needs an extra: {how_to_install('otel')}") from None
     resource = Resource.create({SERVICE_NAME: "tenantkit"}).merge(OTELResourceDetector().detect())
     provider = TracerProvider(resource=resource, shutdown_on_exit=False)
     # The SDK's batching drops spans, and only logs a failure. Here a failure must be an error.

@@ -21,6 +21,7 @@ from tenantkit.model.errors import CheckFailed, NeedsTimeSkipping, UsageError, d
 from tenantkit.model.tenant import Tenant
 from tenantkit.model.trace import Trace
 from tenantkit.model.verdict import Finding, Verdict
+from tenantkit.model.warnings import keep_warnings
 from tenantkit.report.text import format_verdict
 from tenantkit.runtime.adapters.validation import validate
 from tenantkit.runtime.exit_checks import Check, raise_unless_held
@@ -164,6 +165,7 @@ class Suite:
         finally:
             findings = [finding for verdict in lab.verdicts for finding in verdict.findings]
             _found[self._key(name, lab.settings)] = findings
+            keep_warnings(findings)
         return None
 
     async def _apply_to_each_kind(self, rule: _Rule, lab: Lab) -> None:

@@ -17,9 +17,10 @@ from tenantkit.histories.problem import Unreadable
 from tenantkit.histories.reader import read_source
 from tenantkit.histories.result import HistoryResult
 from tenantkit.histories.sources import Paths, Source, find_sources
-from tenantkit.model.config import load_config
 from tenantkit.model.errors import CheckFailed, Inconclusive, UsageError
 from tenantkit.model.verdict import Verdict, worst_status
+from tenantkit.model.warnings import keep_warnings
+from tenantkit.project import root_of, table_of
 from tenantkit.replay.gate import ReplayGate
 from tenantkit.replay.loading import load_worker, rules_from, worker_from
 from tenantkit.replay.rules import ReplayRules
@@ -51,9 +52,9 @@ class ReplaySuite:
         """Make one test a file. A missing or empty folder makes one that fails."""
         if "history_file" not in metafunc.fixturenames:
             return
-        root = metafunc.config.rootpath
+        root = root_of(metafunc.config)
         unset = "set `histories` on the class, or under [tool.tenantkit] in pyproject.toml"
-        sources = find_sources(self._paths(root)) or [
+        sources = find_sources(self._paths(metafunc.config)) or [
             Source("histories", problem=("none-found", unset))
         ]
         names = [_short_name(Path(source.name), root) for source in sources]
@@ -68,26 +69,30 @@ class ReplaySuite:
         __tracebackhide__ = True
         for problem in misspelt_settings(type(self)):
             raise UsageError(problem)
-        config = load_config(pytestconfig.rootpath)
+        config = table_of(pytestconfig)
         results = asyncio.run(self._replay(history_file, config))
         report = "\n\n".join(format_result(result) for result in results if result.findings)
         verdicts = [
             Verdict("replay", result.findings, {"events": result.verified or 0}, result.notes)
             for result in results
         ]
+        keep_warnings(f for result in results if not result.is_set_aside for f in result.findings)
         if (status := worst_status(verdicts)) != "held":
             raise (CheckFailed if status == "violated" else Inconclusive)(report, verdicts)
         if all(result.is_set_aside for result in results):
-            if not any_replayable(self._paths(pytestconfig.rootpath), self._rules(config)):
+            if not any_replayable(self._paths(pytestconfig), self._rules(config)):
                 raise Inconclusive(f"no history could be replayed\n\n{report}", verdicts)
             pytest.skip(results[0].findings[0].message)
         if report:
-            warnings.warn(report, stacklevel=1)
+            with warnings.catch_warnings(record=True):  # The summary has it; this is for -W error.
+                warnings.warn(report, stacklevel=1)
 
-    def _paths(self, root: Path) -> list[Path]:
-        paths = self.histories or load_config(root).get("histories", ())
+    def _paths(self, config: pytest.Config) -> list[Path]:
+        paths = self.histories or table_of(config).get("histories", ())
+        roots = root_of(config), config.rootpath
         return [
-            root / path for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)
+            next((root / path for root in roots if (root / path).exists()), roots[0] / path)
+            for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)
         ]
 
     def _rules(self, config: Mapping[str, Any]) -> ReplayRules:

@@ -28,3 +28,21 @@ def test_a_recipe_uses_only_options_that_exist(recipe, pytestconfig):
         main.get_command(None, name).make_context(name, arguments)
     for option in re.findall(r"--tenantkit-[a-z-]+", text):
         pytestconfig.getoption(option)
+
+
+def test_nothing_tells_users_to_install_the_bare_name(pytestconfig):
+    """On PyPI that name is not ours."""
+    root = pytestconfig.rootpath
+    by_name = re.compile(
+        r"""(?<![/\w.])tenantkit\[[\w,{}]+\](?! @ )"""
+        r"""|\b(pipx? install|(uv|poetry|pdm) add)( -\S+)* ["']?tenantkit(?![\w./\[-]| @ )"""
+    )
+    folders = ("docs", "ci", "tenantkit", "benchmarks")
+    files = [*root.glob("*.md"), *(file for name in folders for file in (root / name).rglob("*"))]
+    found = [
+        f"{file.relative_to(root)}: {match[0]}"
+        for file in files
+        if file.is_file() and file.suffix not in (".pyc", ".png")
+        for match in by_name.finditer(file.read_text("utf-8"))
+    ]
+    assert found == []

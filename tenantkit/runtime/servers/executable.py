@@ -16,8 +16,9 @@ from pathlib import Path
 import temporalio
 from temporalio.testing import WorkflowEnvironment
 
-from tenantkit.model.errors import ServerError
+from tenantkit.model.errors import ServerError, how_to_install
 from tenantkit.model.files import make_folder, write_file
+from tenantkit.runtime.servers.loopback import confining
 from tenantkit.runtime.state.limits import Limits
 from tenantkit.sdk.private import PARTIAL_DOWNLOAD
 from tenantkit.sdk.runtime import quiet_runtime
@@ -47,6 +48,7 @@ class Binary:
     path: str
     found: str
     remedy: str
+    listens_everywhere: bool = True
 
     def error(self, problem: str, output: str = "") -> ServerError:
         """An error with all that someone needs in order to fix it."""
@@ -62,7 +64,7 @@ class Binary:
 
 async def find_test_server(given: str | None, limits: Limits | None = None) -> Binary:
     """The given path, else beside the interpreter or on PATH, else the SDK's download."""
-    remedy = f"install `tenantkit[offline]`, or {_POINT_AT_IT}" if _has_wheel() else _POINT_AT_IT
+    remedy = f"{how_to_install('offline')}; or {_POINT_AT_IT}" if _has_wheel() else _POINT_AT_IT
     if given:
         path = shutil.which(given) or os.path.expanduser(given)  # noqa: ASYNC240
         return Binary(path, "from the option or TENANTKIT_TEST_SERVER", remedy)
@@ -81,10 +83,11 @@ async def find_test_server(given: str | None, limits: Limits | None = None) -> B
 
 def find_dev_server() -> Binary:
     """Temporal's CLI, which holds the dev server."""
-    if given := os.getenv("TENANTKIT_DEV_SERVER"):
-        return Binary(given, "from TENANTKIT_DEV_SERVER", _DEV_SERVER_REMEDY)
-    path = shutil.which("temporal")
-    return Binary(path or "temporal", "on PATH" if path else "not on PATH", _DEV_SERVER_REMEDY)
+    path, found = os.getenv("TENANTKIT_DEV_SERVER"), "from TENANTKIT_DEV_SERVER"
+    if not path:
+        path = shutil.which("temporal")
+        found = "on PATH" if path else "not on PATH"
+    return Binary(path or "temporal", found, _DEV_SERVER_REMEDY, listens_everywhere=False)
 
 
 def cache_folder() -> Path:
@@ -96,7 +99,10 @@ def cache_folder() -> Path:
 async def download_test_server(folder: Path) -> None:
     """The SDK downloads only as part of starting a server, so start one and stop it."""
     make_folder(folder)
-    environment = await _start_time_skipping(download_dest_dir=str(folder), runtime=quiet_runtime())
+    with confining() as port:
+        environment = await _start_time_skipping(
+            download_dest_dir=str(folder), port=port, runtime=quiet_runtime()
+        )
     await environment.shutdown()
 
 

@@ -10,7 +10,6 @@ import shlex
 import signal
 import socket
 import subprocess
-import sys
 import tempfile
 import time
 import zlib
@@ -20,6 +19,7 @@ from pathlib import Path
 from tenantkit.model.errors import ServerError
 from tenantkit.model.files import write_file
 from tenantkit.runtime.servers.executable import Binary
+from tenantkit.runtime.servers.loopback import Confinement, reserve_port
 
 # The pipe closes however this process ends, even by SIGKILL; the guard then kills its group.
 _GUARD = ["/bin/sh", "-c", "read -r _; kill -9 0"]
@@ -35,10 +35,8 @@ class ServerProcess:
     def __init__(self, binary: Binary, arguments: Callable[[int], Sequence[str]]) -> None:
         self.binary = binary
         self._output = tempfile.TemporaryFile()  # noqa: SIM115
-        self._reservation = _reserve_port()
-        self.port: int = self._reservation.getsockname()[1]
-        if sys.platform != "linux":
-            self._reservation.close()
+        self.port, self._reservation = reserve_port()
+        self._confinement: Confinement | None = None
         self._guard: subprocess.Popen[bytes] | None = None
         self._server: subprocess.Popen[bytes] | None = None
         atexit.register(self.stop)
@@ -61,6 +59,8 @@ class ServerProcess:
         except OSError as error:
             self.stop()
             raise binary.error(f"could not be started: {error.strerror}") from None
+        if binary.listens_everywhere:
+            self._confinement = Confinement(self.port, self._server.pid)
 
     @property
     def address(self) -> str:
@@ -76,6 +76,8 @@ class ServerProcess:
             if time.monotonic() > deadline:
                 raise self.error(f"did not listen within {timeout:g} s: is it the right program?")
             await asyncio.sleep(0.005)
+        if self._confinement:
+            self._confinement.finish()
         self._reservation.close()
 
     def death(self) -> ServerError | None:
@@ -101,6 +103,8 @@ class ServerProcess:
     def stop(self) -> None:
         """Kill it, and wait until it has gone."""
         atexit.unregister(self.stop)
+        if self._confinement:
+            self._confinement.stop()
         self.kill()
         if self._guard is not None and self._guard.returncode is None:
             self._guard.communicate()
@@ -124,11 +128,3 @@ def guarded_program(path: str, folder: Path) -> str:
         write_file(script, os.fsencode(_GUARDED_START.format(shlex.quote(path))))
         script.chmod(0o700)
     return str(script)
-
-
-def _reserve_port() -> socket.socket:
-    """On Linux a bound, silent socket keeps the port from other tests but not from the server."""
-    reservation = socket.socket()
-    reservation.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-    reservation.bind(("127.0.0.1", 0))
-    return reservation

@@ -24,6 +24,7 @@ from tenantkit.model.policy import Policy
 from tenantkit.model.verdict import Finding
 from tenantkit.runtime.observers.plugin import ObservingPlugin
 from tenantkit.runtime.servers.executable import find_dev_server, find_test_server
+from tenantkit.runtime.servers.loopback import confining
 from tenantkit.runtime.servers.process import guarded_program
 from tenantkit.runtime.state.limits import Limits
 from tenantkit.runtime.watching.plugin import WatchingPlugin
@@ -129,7 +130,10 @@ class WatchedSession:
         async def start_watched(cls: type, /, **options: Any) -> WorkflowEnvironment:
             if path := options.get(option) or await self._find(name):
                 options[option] = guarded_program(path, folder)
-            environment: WorkflowEnvironment = await start(cls, **options)
+            with contextlib.ExitStack() as stack:
+                if name == "start_time_skipping":
+                    options["port"] = stack.enter_context(confining(options.get("port")))
+                environment: WorkflowEnvironment = await start(cls, **options)
             self._follow(environment)
             return environment
 
