@@ -48,11 +48,9 @@ def demo(bug: str | None, list_bugs: bool, report: Path | None, seed: int | None
     # These bring in the SDK, which listing the bugs can do without.
     from tenantkit.report.html import clear_report, write_report
     from tenantkit.report.section import section_of
-    from tenantkit.settings import Settings, observes
+    from tenantkit.settings import Settings
 
     settings = Settings() if seed is None else Settings(seed=seed)
-    if bug is not None and bugs[bug].is_outside and not observes(settings):
-        raise UsageError(f"{bug} involves calls outside Temporal: install tenantkit[observe]")
     if report is not None:
         clear_report(report)
     verdicts, scenarios = _run_copy(example, bugs.get(bug), settings)

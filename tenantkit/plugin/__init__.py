@@ -93,6 +93,12 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         metavar="DIR",
         help="save passing tests' histories, one per distinct path (default: tests/histories)",
     )
+    add(
+        "--tenantkit-show-values",
+        action="store_true",
+        help="keep bodies, parameters, headers and log text in traces and reports; they may hold "
+        "credentials",
+    )
     add("--tenantkit-report", metavar="FILE.html", help="write findings and timelines as one page")
     add(
         "--tenantkit-coverage",
@@ -185,10 +191,9 @@ def pytest_collection_finish(session: pytest.Session) -> None:
     is_watched = "tenantkit.plugin.watch" in sys.modules
     if is_watched or any("tenant_harness" in getattr(i, "fixturenames", ()) for i in session.items):
         from tenantkit.model.errors import UsageError
-        from tenantkit.settings import observes
 
         try:
-            is_wanted = observes(settings_for(session.config))
+            is_wanted = settings_for(session.config).observe
         except UsageError:
             return  # Each test reports it.
         if is_wanted:
@@ -229,6 +234,7 @@ def settings_for(config: pytest.Config, test: pytest.Item | None = None) -> Sett
         dev_server_args=dev_server_args,
         server_limits=server_limits_in(table_of(config)),
         observe=table_of(config).get("observe", True),
+        show_values=config.getoption("--tenantkit-show-values"),
     )
 
 
@@ -293,6 +299,11 @@ def pytest_runtest_makereport(
 ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
     """Save a failed test's trace, or a passing test's histories, and then let go of them."""
     report = yield
+    suites = sys.modules.get("tenantkit.suites.base")
+    if suites and isinstance(getattr(item, "instance", None), suites.Suite):
+        from tenantkit.plugin.failures import leave_out_logs
+
+        leave_out_logs(item, report)
     if call.when == "call" and _wants_digests(item.config):
         _attach_digest(item, call, report)
     if report.failed and call.excinfo and os.getenv("GITHUB_ACTIONS") == "true":

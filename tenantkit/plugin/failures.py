@@ -64,6 +64,18 @@ def report_outcome(
             report.longrepr = f"--tenantkit-record cannot write to {folder}: {problem}"
 
 
+def leave_out_logs(item: pytest.Item, report: pytest.TestReport) -> None:
+    """A suite makes steps fail, and the SDK logs each error, with any credential that it quotes."""
+    settings = (getattr(item, "funcargs", None) or {}).get("tenantkit_settings")
+    if settings is None or settings.show_values:
+        return
+    note = "{} lines are left out; --tenantkit-show-values shows them"
+    report.sections[:] = [
+        (name, note.format(len(text.splitlines())) if name.startswith("Captured log") else text)
+        for name, text in report.sections
+    ]
+
+
 def raise_cause_of_interruption(harnesses: Sequence[Ran], error: BaseException) -> None:
     """A harness in a fixture can only cancel the test, so raise the problem behind that."""
     __tracebackhide__ = True

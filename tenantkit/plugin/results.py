@@ -13,7 +13,7 @@ from tenantkit.coverage.transitions import Route, route_of
 from tenantkit.model.errors import CheckFailed
 from tenantkit.model.store import from_plain, to_plain
 from tenantkit.model.verdict import Verdict
-from tenantkit.plugin.failures import Ran, policy_in, trace_of
+from tenantkit.plugin.failures import Ran, local, policy_in, trace_of
 from tenantkit.report.section import Section, section_of
 
 _ERROR_LENGTH = 4000
@@ -59,6 +59,8 @@ def digest_of(
         verdicts = list(overall or own)
         verdicts += [verdict for verdict in raised if verdict not in verdicts]
         said = f"{type(error).__name__}: {error}" if error and not raised else ""
+        for one in local([harness for harness, _ in ran]) if said else ():
+            said = one._scenario.state.quotes()(said)
         section = section_of(
             report.nodeid,
             [(trace, policy_in(harness).with_regions(trace.queues)) for harness, trace in ran],

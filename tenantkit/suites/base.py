@@ -27,7 +27,7 @@ from tenantkit.runtime.adapters.validation import validate
 from tenantkit.runtime.exit_checks import Check, raise_unless_held
 from tenantkit.runtime.harness import Harness
 from tenantkit.sdk.definitions import step_name
-from tenantkit.settings import Settings, observes
+from tenantkit.settings import Settings
 from tenantkit.suites.conclusion import ANY_TOPIC, Survey, conclude
 from tenantkit.suites.defects import KnownDefect, covers, describe, problems_of
 from tenantkit.suites.lab import Lab, NotChecked, RuleEnded
@@ -306,7 +306,7 @@ class Suite:
 
     def _uses_writes(self, settings: Settings) -> bool:
         """Whether observed writes stand in for `effects`. A reason to skip those still holds."""
-        return observes(settings) and "effects" not in (self.skip or ())
+        return settings.observe and "effects" not in (self.skip or ())
 
     def _excuse(self, name: str, settings: Settings) -> str | None:
         """The reason given for this test, or for a part of the adapter that it lacks."""

@@ -9,8 +9,11 @@ from tenantkit.model.store import to_plain
 from tenantkit.plugin.warnings import format_warnings
 
 FLOW = """
+import logging
+from datetime import timedelta
+
 import pytest
-from temporalio import workflow
+from temporalio import activity, workflow
 from temporalio.testing import WorkflowEnvironment
 from temporalio.worker import Worker
 
@@ -67,15 +70,26 @@ async def test_watched():
             await run.result()
 
 
+@activity.defn
+async def pack(tenant: str) -> None: ...
+
+
+@workflow.defn(sandboxed=False)
+class Ship:
+    @workflow.run
+    async def run(self, tenant: str) -> None:
+        await workflow.execute_activity(pack, tenant, start_to_close_timeout=timedelta(hours=1))
+
+
 class Platform(tenantkit.Adapter):
     tenants = [tenantkit.Tenant("a"), tenantkit.Tenant("b")]
     tenant_of = ["input:0"]
 
     def workers(self, client):
-        return Worker(client, task_queue="q", workflows=[Echo])
+        return Worker(client, task_queue="q", workflows=[Ship], activities=[pack])
 
     async def start(self, client, case):
-        return await client.start_workflow(Echo.run, case.tenant.name, id=case.key, task_queue="q")
+        return await client.start_workflow(Ship.run, case.tenant.name, id=case.key, task_queue="q")
 
 
 class TestOwn(tenantkit.Suite):
@@ -86,6 +100,7 @@ class TestOwn(tenantkit.Suite):
         async with lab.scenario() as kit:
             await lab.run_case(kit, lab.tenants[0])
         lab.add(warns("own/rule")())
+        logging.warning("token=" + "hunter" + "2")
 """
 
 
@@ -93,9 +108,11 @@ class TestOwn(tenantkit.Suite):
 def test_each_warning_is_listed_once(pytester, options):
     pytester.makepyfile(test_it=FLOW + WARNING_TESTS)
     result = pytester.runpytest_subprocess(
-        "-q", "--disable-warnings", "--asyncio-mode=auto", "--tenantkit-watch", *options
+        "-qrP", "--disable-warnings", "--asyncio-mode=auto", "--tenantkit-watch", *options
     )
     result.assert_outcomes(passed=6, failed=1)
+    assert "hunter2" not in result.stdout.str()
+    assert "lines are left out; --tenantkit-show-values" in result.stdout.str()
     summary = result.stdout.str().partition("tenantkit: warnings")[2].partition("\n=")[0]
     codes = [line.split()[0] for line in summary.splitlines()[1:] if not line.startswith(" ")]
     assert sorted(codes) == [

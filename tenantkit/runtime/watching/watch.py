@@ -135,14 +135,14 @@ class Watch:
         if isinstance(problem, CheckFailed):
             return all(map(self._lets_pass, problem.findings))
         if not isinstance(problem, Finding):
-            self.gaps.append(f"{type(problem).__name__}: {problem}")
+            self.gaps.append(self.state.quotes()(f"{type(problem).__name__}: {problem}"))
             return True
         key = (problem.code, *((place.run_id, place.event_id) for place in problem.places))
         is_old = key in self.server.reported and problem.event_id is not None
         if is_old and cause_of(problem) not in self._found:
             return True
         self.server.reported.add(key)
-        self._found.setdefault(cause_of(problem), problem)
+        self._found.setdefault(cause_of(problem), self.state.alarm.safe(problem))
         return not self._interrupts(problem)
 
     def _run(self, work: Coroutine[Any, Any, None]) -> None:
