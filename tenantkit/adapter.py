@@ -347,7 +347,7 @@ def policy_of(adapter: Adapter) -> Policy:
         sealing=adapter.sealing,
         overshoot=adapter.budget.overshoot if adapter.budget else 0,
         budget_period=adapter.budget.period if adapter.budget else None,
-        rate=_rate_rules(adapter.rate_limit) if isinstance(adapter.rate_limit, RateLimit) else None,
+        rate=_rate_rules(adapter.rate_limit) if adapter.rate_limit else None,
     )
 
 

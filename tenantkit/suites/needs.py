@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
 
-from tenantkit.adapter import Adapter, RateLimit, Size, Suspension, provides
+from tenantkit.adapter import Adapter, Size, provides
 from tenantkit.model.tenant import Tenant
-from tenantkit.runtime.adapters.validation import fits_hook, hook_outline
+from tenantkit.runtime.adapters.validation import hook_outline
 
 Need = tuple[Callable[[Adapter], object], str]
 
@@ -16,15 +16,7 @@ def _part(name: str, what: str) -> Need:
 
 
 def _hook(name: str) -> Need:
-    return (
-        lambda adapter: provides(adapter, name) and fits_hook(adapter, name)
-    ), f"`{hook_outline(name)}`"
-
-
-def _topic(name: str, kind: type) -> Need:
-    return (
-        lambda adapter: isinstance(getattr(adapter, name), kind)
-    ), f"`{name} = {kind.__name__}(...)`"
+    return _part(name, f"`{hook_outline(name)}`")
 
 
 def _own(name: str) -> Need:
@@ -34,8 +26,7 @@ def _own(name: str) -> Need:
 
 def sizes_of(adapter: Adapter) -> list[Size]:
     """The sizes that the adapter declares."""
-    listed = adapter.sizes if isinstance(adapter.sizes, list | tuple) else ()
-    return [size for size in listed if isinstance(size, Size)]
+    return list(adapter.sizes)
 
 
 def _tenants(adapter: Adapter) -> list[Tenant]:
@@ -59,9 +50,9 @@ NEEDS: Mapping[str, Need] = {
         lambda adapter: adapter.concurrency and any(t.max_concurrent for t in _tenants(adapter)),
         "`concurrency = Concurrency(...)`, and tenants with `max_concurrent`",
     ),
-    "rate_limit": _topic("rate_limit", RateLimit),
-    "suspension": _topic("suspension", Suspension),
-    "sizes": (sizes_of, "`sizes = [Size(...)]`"),
+    "rate_limit": _part("rate_limit", "`rate_limit = RateLimit(...)`"),
+    "suspension": _part("suspension", "`suspension = Suspension(...)`"),
+    "sizes": _part("sizes", "`sizes = [Size(...)]`"),
     **{name: _hook(name) for name in ("act_as", "decide", "effects", "pool_of", "spent")},
     **{name: _hook(name) for name in ("amend", "handled_turns", "send_turn", "suspend")},
 }

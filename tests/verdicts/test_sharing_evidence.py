@@ -159,6 +159,14 @@ def test_a_review_whose_content_is_never_found():
         ({"rate_limit": RateLimit(steps=[save], per=MINUTE, burst=0)}, "rate_limit.burst"),
         ({"suspension": Suspension(stops="save")}, "suspension.stops"),
         ({"sizes": tenantkit.Size("amount", up_to=5)}, "`sizes` must be a list"),
+        ({"sizes": ["S", "M"]}, "`sizes` must be a list of Size"),
+        ({"sizes": [tenantkit.Size("amount", up_to="5")]}, "`up_to` in `sizes`"),
+        ({"rate_limit": 100}, "`rate_limit` must be a tenantkit.RateLimit"),
+        ({"suspension": "coil"}, "`suspension` must be a tenantkit.Suspension"),
+        *(
+            ({hook: lambda: None}, f"`{hook}` must be a method like")
+            for hook in ("amend", "handled_turns", "send_turn", "suspend")
+        ),
     ],
 )
 def test_a_wrong_declaration_is_named(parts, problem):
@@ -166,10 +174,10 @@ def test_a_wrong_declaration_is_named(parts, problem):
         validate(Shop(**parts))
 
 
-def test_an_older_adapter_may_use_the_new_names_for_something_else():
-    adapter = Shop(rate_limit=100, suspension="coil", sizes=["S", "M"], amend=True)
-
-    assert codes(tenantkit.IsolationSuite, adapter, "one_after_another") == set()
+@pytest.mark.parametrize(("name", "meant"), [("send_turns", "send_turn"), ("suspennd", "suspend")])
+def test_a_misspelt_hook_is_named(name, meant):
+    with pytest.raises(UsageError, match=f"did you mean `{meant}`"):
+        validate(type("Misspelt", (Shop,), {name: print})())
 
 
 @pytest.mark.parametrize(

@@ -29,11 +29,7 @@ from tenantkit.sdk.definitions import step_name
 from tenantkit.sdk.runtime import connect
 
 _PARTS = [name for name in vars(Adapter) if not name.startswith("_")]
-# Adapters that are older than these parts may use their names for something else. So such an
-# attribute counts only if it has the right form, and a rule that needs it says when it has not.
-_OPTIONAL = {"amend", "handled_turns", "rate_limit", "send_turn", "sizes", "suspend", "suspension"}
-_STRICT = [name for name in _PARTS if name not in _OPTIONAL]
-_HOOKS = [name for name in _STRICT if inspect.isfunction(getattr(Adapter, name))]
+_HOOKS = [name for name in _PARTS if inspect.isfunction(getattr(Adapter, name))]
 _KINDS = {
     "reviews": Reviews,
     "budget": Budget,
@@ -98,18 +94,18 @@ def _hook_problems(adapter: Adapter) -> Iterator[str]:
         if not provides(adapter, hook):
             yield f"add `{hook_outline(hook)}`"
     for hook in _HOOKS:
-        if not fits_hook(adapter, hook):
+        if not _fits_hook(adapter, hook):
             yield f"`{hook}` must be a method like `{hook_outline(hook)}`"
     for name in dir(type(adapter)):
         if name not in _PARTS and not name.startswith("_"):
             value = inspect.getattr_static(adapter, name)
             meant = [part for part, kind in _KINDS.items() if isinstance(value, kind)]
-            for part in meant or difflib.get_close_matches(name, _STRICT, n=1, cutoff=0.88):
+            for part in meant or difflib.get_close_matches(name, _PARTS, n=1, cutoff=0.88):
                 if not provides(adapter, part):
                     yield f"`{name}` is not part of an adapter: did you mean `{part}`?"
 
 
-def fits_hook(adapter: Adapter, hook: str) -> bool:
+def _fits_hook(adapter: Adapter, hook: str) -> bool:
     """Whether the adapter's attribute can be called as this hook is."""
     expected = list(inspect.signature(getattr(Adapter, hook)).parameters)[1:]
     try:
@@ -152,7 +148,7 @@ def _setting_problems(adapter: Adapter) -> Iterator[str]:
 
 def _rule_problems(adapter: Adapter) -> Iterator[str]:
     for name, kind in _KINDS.items():
-        if name not in _OPTIONAL and not isinstance(getattr(adapter, name), kind | None):
+        if not isinstance(getattr(adapter, name), kind | None):
             yield f"`{name}` must be a tenantkit.{kind.__name__}"
     if isinstance(adapter.sealing, Sealing) and not callable(adapter.sealing.owner or dict):
         yield "`sealing.owner` must be a function, such as lambda metadata: metadata['key-id']"
@@ -195,8 +191,10 @@ def _limit_problems(adapter: Adapter) -> Iterator[str]:
     for name, length in lengths.items():
         if length is not None and not (isinstance(length, timedelta) and length > timedelta(0)):
             yield f"`{name}` must be a timedelta above zero"
-    if isinstance(adapter.sizes, Size):
-        yield f"`sizes` must be a list, such as [{adapter.sizes!r}]"
+    if not _is_list(adapter.sizes) or not all(isinstance(size, Size) for size in adapter.sizes):
+        yield "`sizes` must be a list of Size, such as [Size('amount', up_to=10_000)]"
+    elif not all(isinstance(size.up_to, int) and size.up_to > 0 for size in adapter.sizes):
+        yield "each `up_to` in `sizes` must be a whole number above zero"
 
 
 def _recovery_problems(recovery: Recovery) -> Iterator[str]:
@@ -221,7 +219,9 @@ def destination_problems(adapter: Adapter) -> Iterator[str]:
         yield "`outside_destinations` must be a list, such as [Destination('*.eu', region='eu')]"
         return
     tenants = adapter.tenants if _is_list(adapter.tenants) else ()
-    ids = {str(i) for t in tenants if isinstance(t, Tenant) for i in (t.name, *_listed(t.ids))}
+    owners = [tenant for tenant in tenants if isinstance(tenant, Tenant)]
+    owners += [parent for t in owners if isinstance(t.parent, Tenant) for parent in t.ancestors]
+    ids = {str(i) for owner in owners for i in (owner.name, *_listed(owner.ids))}
     yield from problems_of(listed, {t.region for t in tenants if isinstance(t, Tenant)}, ids)
 
 
