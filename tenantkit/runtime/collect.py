@@ -9,18 +9,18 @@ from typing import Any
 
 from temporalio.exceptions import ApplicationError
 
-from tenantkit.adapter import Adapter, RateLimit, provides
+from tenantkit.adapter import Adapter, provides
 from tenantkit.histories.plain import plain, text_or_unread
 from tenantkit.histories.runs import decode_run
 from tenantkit.model.answers import SHAPE_ERRORS, answers_of
 from tenantkit.model.errors import UsageError
 from tenantkit.model.history import Run
 from tenantkit.model.policy import Policy
+from tenantkit.model.store import with_arguments
 from tenantkit.model.trace import Call, CaseRecord, Effect, FaultRecord, Trace
 from tenantkit.runtime.cases import Cases, StartedCase
-from tenantkit.runtime.observers.outside.records import with_observations
+from tenantkit.runtime.observers.withholding import with_observations
 from tenantkit.runtime.scenario import Scenario
-from tenantkit.settings import observes
 
 
 async def collect_trace(scenario: Scenario, cases: Cases, *, ask: bool) -> Trace:
@@ -38,10 +38,8 @@ async def collect_trace(scenario: Scenario, cases: Cases, *, ask: bool) -> Trace
         for live in list(state.runs.by_id.values())
         if live.events and (live.namespace, live.workflow_id) not in callers
     }
-    calls = [
-        dataclasses.replace(a.call, values=tuple(a.values), answers=_answers(a.call, state.policy))
-        for a in state.attempts.all
-    ]
+    calls = [dataclasses.replace(a.call, values=tuple(a.values)) for a in state.attempts.all]
+    calls = [dataclasses.replace(call, answers=_answers(call, state.policy)) for call in calls]
     has_turns = any(started.turn for started in cases)
     for position, call in enumerate(calls):
         if has_turns and (turn := cases.turn_of(call.run_id, call.step_id)):
@@ -69,7 +67,7 @@ async def collect_trace(scenario: Scenario, cases: Cases, *, ask: bool) -> Trace
         has_other_steps=scenario.has_other_steps,
         seed=scenario.settings.seed,
         ended=state.clock.now(),
-        is_outside_observed=observes(scenario.settings),
+        is_outside_observed=scenario.settings.observe,
         destinations=tuple(scenario.network.destinations),
     )
     return with_observations(trace, state)
@@ -81,7 +79,10 @@ def _answers(call: Call, policy: Policy) -> tuple[tuple[str, Any], ...]:
         asked += [reviews.opened, reviews.escalation, *reviews.gated, *reviews.refused]
     if call.status == "completed":
         asked.append(policy.costs.get(call.name))
-    return tuple(answers_of(filter(callable, asked), call).items())
+    if not (functions := list(filter(callable, asked))):
+        return ()
+    [loaded] = with_arguments(Trace(calls=(call,))).calls
+    return tuple(answers_of(functions, call, loaded).items())
 
 
 async def read_effects(scenario: Scenario) -> tuple[Effect, ...]:
@@ -98,7 +99,7 @@ async def read_effects(scenario: Scenario) -> tuple[Effect, ...]:
             tenant=plain(effect.tenant, str),
             key=_without_suffix(scenario, str(effect.key)),
             undoes=_without_suffix(scenario, effect.undoes),
-            data=plain(effect.data, text_or_unread),
+            data=_without_suffix(scenario, plain(effect.data, text_or_unread)),
         )
         for effect in effects
     )
@@ -139,8 +140,7 @@ async def _case_record(scenario: Scenario, started: StartedCase, ask: bool) -> C
 def _label_tests(adapter: Adapter) -> Iterator[tuple[str, Callable[[Any], bool] | None]]:
     yield "out-of-budget", adapter.budget.stopped if adapter.budget else None
     yield "over-cap", adapter.concurrency.rejected if adapter.concurrency else None
-    if isinstance(adapter.rate_limit, RateLimit):
-        yield "over-rate", adapter.rate_limit.rejected
+    yield "over-rate", adapter.rate_limit.rejected if adapter.rate_limit else None
     if adapter.recovery:
         yield from (("failed", adapter.recovery.failed), ("unknown", adapter.recovery.unknown))
 
