@@ -11,6 +11,7 @@ from datetime import datetime, timedelta
 
 from tenantkit.checks.evidence import Evidence, require
 from tenantkit.checks.owners import notes_on
+from tenantkit.checks.periods import MONTHS_DIFFER, numberings
 from tenantkit.checks.steps import at_call, at_case, in_seconds, severity_of_ending
 from tenantkit.model.answers import ask
 from tenantkit.model.errors import UsageError
@@ -22,7 +23,6 @@ from tenantkit.model.verdict import Finding, Place, Verdict
 
 Charge = tuple[Call, float]
 _ROUNDING = 1e-9
-_MONTHS_DIFFER = 0.08
 PAID_STEPS = Evidence(
     "paid steps",
     "budget/no-evidence",
@@ -71,8 +71,7 @@ def check_budget(trace: Trace, policy: Policy) -> Verdict:
     findings = [
         finding
         for tenant in limited
-        for charged in _by_period(trace, policy, paid.get(tenant.name, []))
-        for finding in _overspending(tenant, charged, policy)
+        for finding in _overspending(tenant, _dearest_period(trace, policy, tenant, paid), policy)
     ]
     findings += _miscounts(trace, policy, paid)
     stops = sum("out-of-budget" in case.labels for case in trace.cases)
@@ -157,17 +156,41 @@ def check_graceful(trace: Trace) -> Verdict:
     return Verdict("budget", tuple(findings), {"cases": len(trace.cases)})
 
 
-def _period_of(moment: datetime, trace: Trace, policy: Policy) -> tuple[int, int]:
-    """Equal for moments in one period, whether periods begin at midnight UTC or at first use."""
-    if (period := policy.budget_period) is None or not trace.cases:
-        return 0, 0
-    by_calendar = moment.timestamp() // min(period, timedelta(days=1)).total_seconds()
-    return int(by_calendar), (moment - trace.cases[0].started) // period
+def _first_uses(trace: Trace, tenant: str, paid: Sequence[Charge]) -> list[datetime]:
+    own = [case for case in trace.cases if case.tenant == tenant]
+    starts = [case.started for case in (*trace.cases[:1], *own[:1])]
+    return [*starts, *(call.started for call, _ in paid[:1])]
 
 
-def _by_period(trace: Trace, policy: Policy, paid: Sequence[Charge]) -> list[list[Charge]]:
-    grouped = itertools.groupby(paid, lambda charge: _period_of(charge[0].started, trace, policy))
-    return [list(charged) for _, charged in grouped]
+def _dearest_period(
+    trace: Trace, policy: Policy, tenant: Tenant, paid: Mapping[str, Sequence[Charge]]
+) -> Sequence[Charge]:
+    """The charges of its dearest period, where periods lie as best suits the platform."""
+    own = sorted(paid.get(tenant.name, ()), key=lambda charge: charge[0].started)
+    if policy.budget_period is None or not own:
+        return paid.get(tenant.name, ())
+
+    def dearest(numbers: Sequence[int]) -> list[Charge]:
+        periods = itertools.groupby(zip(numbers, own, strict=True), lambda pair: pair[0])
+        return max(([charge for _, charge in pairs] for _, pairs in periods), key=_peak)
+
+    moments, first_uses = [call.started for call, _ in own], _first_uses(trace, tenant.name, own)
+    return min(map(dearest, numberings(moments, policy.budget_period, first_uses)), key=_peak)
+
+
+def _peak(paid: Sequence[Charge]) -> float:
+    return max(itertools.accumulate(price for _, price in paid))
+
+
+def _may_be_refilled(trace: Trace, policy: Policy, paid: Mapping[str, Sequence[Charge]]) -> int:
+    """The position of the first checkpoint at which a new period may have begun."""
+    starts = [case.started for case in trace.cases[:1]]
+    starts += (charged[0][0].started for charged in paid.values())
+    if policy.budget_period is None or not starts:
+        return len(trace.checkpoints)
+    moments = [min(starts), *(checkpoint.time for checkpoint in trace.checkpoints)]
+    ways = numberings(moments, policy.budget_period, moments[:1])
+    return min(sum(number <= first for number in later) for first, *later in ways)
 
 
 def _overspending(tenant: Tenant, paid: Sequence[Charge], policy: Policy) -> Iterator[Finding]:
@@ -206,10 +229,8 @@ def _miscounts(
     trace: Trace, policy: Policy, paid: Mapping[str, Sequence[Charge]]
 ) -> Iterator[Finding]:
     reported = set()
-    first = _period_of(trace.cases[0].started, trace, policy) if trace.cases else (0, 0)
-    for checkpoint in trace.checkpoints:
-        if _period_of(checkpoint.time, trace, policy) != first:
-            break
+    refilled = _may_be_refilled(trace, policy, paid)
+    for position, checkpoint in enumerate(trace.checkpoints):
         real = {
             tenant: sum(
                 p for call, p in charged if (call.end_order or call.start_order) < checkpoint.order
@@ -220,7 +241,8 @@ def _miscounts(
             own = real.get(tenant, 0)
             # A counter may run ahead while a case holds a reservation.
             spare = math.inf if tenant in checkpoint.active else _unreported(trace, policy, tenant)
-            is_fair = own - _ROUNDING < counted < own + spare + _ROUNDING
+            least = own if position < refilled else -math.inf
+            is_fair = least - _ROUNDING < counted < own + spare + _ROUNDING
             if is_fair or tenant in reported:
                 continue
             reported.add(tenant)
@@ -275,7 +297,7 @@ def check_refills(
             refills.append((before, moment))
         elif was_served and not is_served:
             empty_since = moment
-        elif not is_served and moment - empty_since > period * (1 + _MONTHS_DIFFER):
+        elif not is_served and moment - empty_since > period * (1 + MONTHS_DIFFER):
             findings.append(
                 Finding(
                     "budget/never-refilled",
@@ -288,7 +310,7 @@ def check_refills(
             )
             break
     for (earliest, _), (_, latest) in itertools.pairwise(refills):
-        if latest - earliest < period * (1 - _MONTHS_DIFFER):
+        if latest - earliest < period * (1 - MONTHS_DIFFER):
             findings.append(
                 Finding(
                     "budget/refilled-early",
