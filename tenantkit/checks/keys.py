@@ -70,7 +70,7 @@ def _problem(value: Value, owner: Tenant | None, policy: Policy) -> _Problem | N
             likely,
         )
         return unsealed if policy.sealing else None
-    if owner is None or not value.sealed:
+    if owner is None:
         return None
     metadata, key = dict(value.sealed), None
     if policy.sealing and policy.sealing.owner:
@@ -79,7 +79,8 @@ def _problem(value: Value, owner: Tenant | None, policy: Policy) -> _Problem | N
         except SHAPE_ERRORS:
             key = None
         if key is None:
-            what = f"have metadata in which `sealing.owner` finds no owner: {', '.join(metadata)}"
+            fields = ", ".join(metadata) or "none at all, or it is in storage that was not read"
+            what = f"have metadata in which `sealing.owner` finds no owner: {fields}"
             return (
                 "adapter/unmatched",
                 "inconclusive",

@@ -36,7 +36,7 @@ class Decoder:
     async def value(self, role: Role, key: str, payload: Payload) -> Value:
         """Decode one payload."""
         if _is_reference(payload):
-            return dataclasses.replace(await self._stored(role, key, payload), sealed=())
+            return await self._stored(role, key, payload)
         codec_error = None
         decoded = payload
         # The server indexes search attributes, so a codec never sees them.
@@ -100,15 +100,18 @@ class Decoder:
         return values + (await self.failure(failure.cause) if failure.HasField("cause") else [])
 
     async def _stored(self, role: Role, key: str, reference: Payload) -> Value:
+        """The payload is fetched as it was stored, since its metadata says whose key sealed it."""
         if getattr(self._base, "external_storage", None) is None:
-            return self.unencrypted(role, key, reference)
-        raw = dataclasses.replace(self._converter, payload_converter_class=DefaultPayloadConverter)
+            return dataclasses.replace(self.unencrypted(role, key, reference), sealed=())
+        raw = dataclasses.replace(
+            self._converter, payload_converter_class=DefaultPayloadConverter, payload_codec=None
+        )
         try:
             [stored] = await raw.decode([reference], [RawValue])
         except Exception as error:
-            why = f"external storage, or the codec behind it, raised {type(error).__name__}"
-            return Value(role, key, unreadable=why)
-        return self.unencrypted(role, key, stored.payload)
+            why = f"external storage raised {type(error).__name__}"
+            return Value(role, key, unreadable=why, sealed=())
+        return await self.value(role, key, stored.payload)
 
     @property
     def _converter(self) -> DataConverter:

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import pytest
+from temporalio import converter as sdk
 from temporalio.api.common.v1 import Payload
 from temporalio.converter import DataConverter, PayloadCodec, WithSerializationContext
 
@@ -47,9 +48,27 @@ CASES = {
 }
 
 
+def storing_everything():
+    if not hasattr(sdk, "ExternalStorage"):
+        pytest.skip("the SDK is too old")
+
+    class Shelf(sdk.StorageDriver):
+        def name(self):
+            return "shelf"
+
+        async def store(self, context, payloads):
+            return [sdk.StorageDriverClaim({"hex": p.SerializeToString().hex()}) for p in payloads]
+
+        async def retrieve(self, context, claims):
+            return [Payload.FromString(bytes.fromhex(c.claim_data["hex"])) for c in claims]
+
+    return {"external_storage": sdk.ExternalStorage(drivers=[Shelf()], payload_size_threshold=1)}
+
+
+@pytest.mark.parametrize("storage", [dict, storing_everything], ids=["inline", "stored"])
 @pytest.mark.parametrize(("key_of", "sealing", "codes"), CASES.values(), ids=CASES)
-async def test_keys(key_of, sealing, codes):
-    converter = replace(DataConverter.default, payload_codec=Codec(key_of))
+async def test_keys(key_of, sealing, codes, storage):
+    converter = replace(DataConverter.default, payload_codec=Codec(key_of), **storage())
     adapter = Sender(
         lambda order: None,
         client_options={"data_converter": converter},
