@@ -203,7 +203,7 @@ def _destination(destination: Destination) -> Declaration:
         is_exported = trace.seed is None  # An export has no outside calls, as its verdict notes.
         return is_exported or any(matching([destination], call) for call in trace.outside_calls)
 
-    return Declaration(f"the destination {destination.pattern!r}", matches)
+    return Declaration(f"the destination {destination.shown().pattern!r}", matches)
 
 
 def _has_effect(step: str, glob: str, trace: Trace) -> bool:

@@ -208,14 +208,15 @@ class _LostIdentities:
     def _at_starts(self) -> Iterator[Finding]:
         # The time-skipping server drops a signal-with-start's headers, so the sender counts too.
         starts = (said for said in self._trace.messages if said.kind == "start")
-        sent_named = {said.workflow_id for said in starts if self._labels(message_envelope(said))}
+        named = (said for said in starts if self._labels(message_envelope(said)))
+        sent_named = {(said.namespace, said.workflow_id) for said in named}
         cases = {case.run_id for case in self._trace.cases}
         for run in self._owned:
             origin = self._owners.origin(run)
             if self._labels(start_envelope(run)):
                 continue
             if origin is None:
-                if run.run_id in cases and run.workflow_id not in sent_named:
+                if run.run_id in cases and (run.namespace, run.workflow_id) not in sent_named:
                     yield self._lost("at the start", run, run.events[0], run.workflow_type)
             elif run.previous_run_id and self._labels(start_envelope(origin)):
                 yield self._lost("at continue-as-new", run, run.events[0], run.workflow_type)

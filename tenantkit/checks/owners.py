@@ -149,9 +149,15 @@ def notes_on(trace: Trace) -> tuple[str, ...]:
         return ()
     notes = []
     events = [event for run in trace.runs for event in run.events]
-    present = {run.workflow_id for run in trace.runs}
-    children = [e for e in events if e.kind == "ChildWorkflowExecutionStarted"]
-    if absent := sum(child.workflow_id not in present for child in children):
+    present = {(run.namespace, run.workflow_id) for run in trace.runs}
+    children = (
+        (event.namespace or run.namespace, event.workflow_id)
+        for run in trace.runs
+        for event in run.events
+        if event.kind == "ChildWorkflowExecutionStarted"
+    )
+    # An export may not say which namespace it is from.
+    if absent := sum(not {child, ("", child[1])} & present for child in children):
         notes.append(f"{absent} child workflows have histories of their own, not examined here")
     if local := sum(event.local for event in events):
         notes.append(f"{local} local activities: a history does not hold their arguments")

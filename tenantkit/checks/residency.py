@@ -51,6 +51,11 @@ class _Work(NamedTuple):
     where: Place
 
 
+def has_residency(policy: Policy) -> bool:
+    """Whether any tenant is promised a region, so that scenarios are judged for residency."""
+    return any(t.region for t in policy.tenants) or bool(policy.unlisted and policy.regions)
+
+
 def check_residency(trace: Trace, policy: Policy) -> Verdict:
     """Check that each tenant's work stayed on its region's task queues and destinations.
 
@@ -60,7 +65,8 @@ def check_residency(trace: Trace, policy: Policy) -> Verdict:
     owners = Owners(trace, policy)
     work = list(_work(trace, policy, owners))
     distinct = {
-        (w.kind, w.name, w.queue, w.where.run_id or w.where.workflow_id): w for w in work[::-1]
+        (w.kind, w.name, w.namespace, w.queue, w.where.run_id or w.where.workflow_id): w
+        for w in work[::-1]
     }
     findings = [f for item in reversed(distinct.values()) if (f := _judge(item, policy))]
     findings += _data_out_of_region(trace, policy, owners)
@@ -164,7 +170,7 @@ def _data_out_of_region(trace: Trace, policy: Policy, owners: Owners) -> Iterato
         for name, path in canaries.within(values):
             tenant = policy.tenant(name)
             anywhere = policy.is_anywhere(queue)
-            if tenant is None or (kind, name, where.run_id, step) in reported:
+            if tenant is None or not tenant.region or (kind, name, where.run_id, step) in reported:
                 continue
             if anywhere or policy.region(namespace, queue) != tenant.region:
                 reported.add((kind, name, where.run_id, step))

@@ -9,8 +9,13 @@ from typing import Literal
 Severity = Literal["violation", "inconclusive", "warning"]
 Status = Literal["held", "violated", "inconclusive"]
 
-# Every part of a check counts the same items here, so a sum would overstate the evidence.
-_NOT_ADDED_UP = {"tenants", "canaries", "caps", "limits", "at most at once"}
+# Every part of these built-in checks counts the same items, so a sum would overstate the evidence.
+_NOT_ADDED_UP = {
+    "isolation": ("tenants", "canaries"),
+    "residency": ("tenants",),
+    "budget": ("limits",),
+    "concurrency": ("caps", "at most at once"),
+}
 
 
 @dataclass(frozen=True)
@@ -80,12 +85,15 @@ class Verdict:
         findings: dict[Finding, None] = {}
         notes: dict[str, None] = {}
         examined: dict[str, int] = {}
+        highest: dict[str, int] = {}
         for part in parts:
             findings |= dict.fromkeys(part.findings)
             notes |= dict.fromkeys(part.notes)
             for what, count in part.examined.items():
-                so_far = examined.get(what, 0)
-                examined[what] = max(so_far, count) if what in _NOT_ADDED_UP else so_far + count
+                if what in _NOT_ADDED_UP.get(part.check, ()):
+                    count = max(count - highest.get(what, 0), 0)
+                    highest[what] = highest.get(what, 0) + count
+                examined[what] = examined.get(what, 0) + count
         return Verdict(check, tuple(findings), examined, tuple(notes))
 
 

@@ -12,7 +12,7 @@ from tenantkit.checks.declarations import always_raising, check_declarations
 from tenantkit.checks.isolation import check_isolation
 from tenantkit.checks.owners import involves_tenants
 from tenantkit.checks.rates import check_rate_limits
-from tenantkit.checks.residency import check_residency
+from tenantkit.checks.residency import check_residency, has_residency
 from tenantkit.checks.review import check_reviews
 from tenantkit.histories.history import History
 from tenantkit.model.errors import CheckFailed, Inconclusive, UsageError, did_you_mean
@@ -154,8 +154,7 @@ async def _judge_by_default(scenario: Scenario, trace: Trace) -> list[Verdict]:
 def _tenancy_checks(trace: Trace, policy: Policy) -> list[str]:
     if not involves_tenants(trace, policy):
         return []
-    has_regions = any(t.region for t in policy.tenants) or bool(policy.unlisted and policy.regions)
-    return ["isolation"] + ["residency"] * has_regions
+    return ["isolation", "residency"] if has_residency(policy) else ["isolation"]
 
 
 def _named_check(name: str, trace: Trace, policy: Policy) -> Verdict:

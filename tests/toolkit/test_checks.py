@@ -5,13 +5,13 @@ from datetime import UTC, datetime
 
 import pytest
 
-from tenantkit import Effect, Policy, Tenant, Trace
+from tenantkit import Effect, Policy, Tenant, Trace, Verdict, checks
 from tenantkit.checks.budget import check_budget
 from tenantkit.checks.effects import check_recovery
 from tenantkit.checks.isolation import check_isolation
 from tenantkit.checks.residency import check_residency
 from tenantkit.model.history import Event, Run, Value
-from tenantkit.model.trace import CaseRecord
+from tenantkit.model.trace import CaseRecord, Message
 from tenantkit.report.text import format_failures
 
 NOW = datetime(2030, 1, 1, tzinfo=UTC)
@@ -141,3 +141,44 @@ def case_trace(status="completed", outcome="paid", effects=("pay",), steps=1):
 )
 def test_recovery_is_judged_against_the_clean_run(after_the_fault, expected):
     assert codes(check_recovery(case_trace(), after_the_fault, POLICY, tenant="acme")) == expected
+
+
+@pytest.mark.parametrize("policy", [Policy(), POLICY], ids=["no policy", "a policy"])
+@pytest.mark.parametrize("name", [name for name in checks.__all__ if name.startswith("check_")])
+def test_no_check_holds_on_an_empty_trace(name, policy):
+    assert getattr(checks, name)(Trace(), policy).status == "inconclusive"
+
+
+def test_only_a_built_in_checks_own_count_is_not_added_up():
+    built_in, house = (Verdict(check, examined={"tenants": 2}) for check in ("isolation", "house"))
+
+    assert Verdict.merged("house", [house, house]).examined == {"tenants": 4}
+    assert Verdict.merged("suite", [house, built_in, house, built_in]).examined == {"tenants": 6}
+
+
+@pytest.mark.parametrize(("namespace", "lost"), [("one", False), ("two", True)])
+def test_a_start_names_the_tenant_only_of_the_run_in_its_namespace(namespace, lost):
+    bare = dataclasses.replace(run(None), tenant="acme", namespace="one")
+    case = CaseRecord(tenant="acme", key="k", run_id="r", started=NOW)
+    values = (Value("input", "0", {"tenant": "acme"}),)
+    start = Message(kind="start", namespace=namespace, workflow_id="order", time=NOW, values=values)
+
+    verdict = check_isolation(Trace(runs=(bare,), cases=(case,), messages=(start,)), POLICY)
+
+    assert ("isolation/identity-lost" in codes(verdict)) is lost
+
+
+def test_one_queue_name_is_judged_in_each_namespace():
+    policy = dataclasses.replace(POLICY, region_of=lambda namespace, queue: namespace)
+    runs = (dataclasses.replace(run("acme"), run_id="", namespace=name) for name in ("eu", "us"))
+
+    assert codes(check_residency(Trace(runs=tuple(runs)), policy)) == ["residency/workflow"]
+
+
+@pytest.mark.parametrize(("namespace", "notes"), [("one", 0), ("two", 1)])
+def test_a_namesake_in_another_namespace_is_not_the_child(namespace, notes):
+    parent = run("acme", event(7, "ChildWorkflowExecutionStarted", workflow_id="part"))
+    child = dataclasses.replace(run("acme", workflow_id="part"), run_id="c", namespace=namespace)
+    trace = Trace(runs=(dataclasses.replace(parent, namespace="one"), child))
+
+    assert sum("not examined here" in n for n in check_residency(trace, POLICY).notes) == notes

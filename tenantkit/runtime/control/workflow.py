@@ -185,9 +185,8 @@ class ControlledInstance:
     def _may_continue(self, activation: Activation) -> bool:
         """Not in a run's first task, and not always, or correct code would make no progress."""
         run = self._run
-        alike = (
-            r for r in list(self._state.runs.by_id.values()) if r.workflow_id == run.workflow_id
-        )
+        runs, own = list(self._state.runs.by_id.values()), (run.namespace, run.workflow_id)
+        alike = (other for other in runs if (other.namespace, other.workflow_id) == own)
         is_early = run in itertools.islice(alike, _SUGGESTED_RUNS)
         return is_early and bool(run.tasks) and activation.history_length > run.tasks[0]
 
