@@ -8,12 +8,14 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from tenantkit.checks.effect_data import UsualData
 from tenantkit.checks.evidence import Evidence, require
 from tenantkit.checks.steps import at_case, ending, severity_of_ending
 from tenantkit.model.policy import Policy
 from tenantkit.model.trace import CaseRecord, Effect, Trace
 from tenantkit.model.verdict import Finding, Verdict
 
+_PATHS_NAMED = 5
 OUTCOMES = Evidence(
     "outcomes",
     "suite/no-clean-run",
@@ -28,9 +30,20 @@ def effects_of(trace: Trace, policy: Policy, tenant: str) -> list[Effect]:
 
 
 class Usual:
-    """The outcomes and effects that a tenant's cases have in every reference scenario."""
+    """The outcomes and effects that a tenant's cases have in every reference scenario.
 
-    def __init__(self, references: Sequence[Trace], policy: Policy, tenant: str) -> None:
+    Scenarios `among_others` have other cases too, so they only show what data varies anyway.
+    """
+
+    def __init__(
+        self,
+        references: Sequence[Trace],
+        policy: Policy,
+        tenant: str,
+        among_others: Sequence[Trace] = (),
+    ) -> None:
+        traces = (*references, *among_others)
+        self.data = UsualData([(trace, effects_of(trace, policy, tenant)) for trace in traces])
         self.cases: dict[str, list[CaseRecord]] = {}
         for case in (case for trace in references for case in trace.cases if case.tenant == tenant):
             self.cases.setdefault(case.key, []).append(case)
@@ -47,7 +60,7 @@ class Usual:
         """What was left out."""
         varies = {
             "outcome": any(c.outcome != cs[0].outcome for cs in self.cases.values() for c in cs),
-            "effects": self._loose != {0},
+            "effects": self._loose != {0} or self.data.varies,
         }
         return tuple(
             f"left out: the part of the {what} that also varies between clean runs"
@@ -82,6 +95,12 @@ class Usual:
         return [] if is_within else list(surplus.elements())
 
 
+def some_of(paths: Sequence[str]) -> str:
+    """The first few fields' paths, for a message."""
+    more = len(paths) - _PATHS_NAMED
+    return ", ".join(paths[:_PATHS_NAMED]) + (f" and {more} more" if more > 0 else "")
+
+
 def _agrees(now: Any, seen: Sequence[Any]) -> bool:
     """Whether a value equals the references wherever those equal each other."""
     if all(other == seen[0] for other in seen):
@@ -103,9 +122,11 @@ def check_unchanged(
     code: str,
     when: str,
     likely: str,
+    among_others: Sequence[Trace] = (),
 ) -> Verdict:
     """The tenant's cases ended as in the references, with the same effects, each as often."""
-    usual = Usual(references, policy, tenant)
+    usual = Usual(references, policy, tenant, among_others)
+    effects = effects_of(trace, policy, tenant)
     cases = [case for case in trace.cases if case.tenant == tenant and case.key in usual.cases]
     findings = [
         Finding(
@@ -117,7 +138,7 @@ def check_unchanged(
             detail=detail,
             tenant=tenant,
         )
-        for case, message, detail in _differences(usual, cases, effects_of(trace, policy, tenant))
+        for case, message, detail in _differences(usual, trace, cases, effects)
     ]
     examined = {"outcomes": len(cases), "effects": usual.effects}
     verdict = Verdict(code.partition("/")[0], tuple(findings), examined, usual.notes)
@@ -125,7 +146,7 @@ def check_unchanged(
 
 
 def _differences(
-    usual: Usual, cases: Sequence[CaseRecord], effects: Sequence[Effect]
+    usual: Usual, trace: Trace, cases: Sequence[CaseRecord], effects: Sequence[Effect]
 ) -> Iterator[tuple[CaseRecord, str, str]]:
     for case in cases:
         if not usual.ends_alike(case):
@@ -133,5 +154,7 @@ def _differences(
             yield case, "outcome changed", f"usually  {before}\nnow      {ending(case)}"
     lines = [f"missing  {key}" for key in usual.missing(effects)]
     lines += [f"extra    {key}" for key in usual.extra(effects)]
+    for key, paths in usual.data.changes(trace, effects).items():
+        lines.append(f"changed  {key}: {some_of(paths)}")
     if lines and cases:
         yield cases[0], "effects changed", "\n".join(lines)

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from fnmatch import fnmatchcase
 
 from tenantkit.checks.canaries import Canaries
-from tenantkit.checks.comparison import Usual, effects_of
+from tenantkit.checks.comparison import Usual, effects_of, some_of
 from tenantkit.checks.repeats import repeated_steps
 from tenantkit.checks.steps import at_case, ending, is_step, severity_of_ending
 from tenantkit.checks.writes import missing_writes, repeated_writes, writes_of
@@ -24,13 +24,15 @@ def check_recovery(
     tenant: str,
     step_was_lost: bool = False,
     again: Sequence[Trace] = (),
+    among_others: Sequence[Trace] = (),
 ) -> Verdict:
     """Judge a tenant's first case against its clean run, and any that were run `again`.
 
     With `step_was_lost`, a step failed permanently or the run was cancelled, so the case may also
-    complete with an outcome that reports partial work.
+    complete with an outcome that reports partial work. Clean runs `among_others` show what
+    data varies anyway.
     """
-    judged = _Case([clean, *again], trace, policy, tenant)
+    judged = _Case([clean, *again], trace, policy, tenant, among_others)
     examined = {
         "runs": 1,
         "effects": len(judged.effects),
@@ -41,8 +43,15 @@ def check_recovery(
 
 
 class _Case:
-    def __init__(self, clean: Sequence[Trace], trace: Trace, policy: Policy, tenant: str) -> None:
-        self.usual = Usual(clean, policy, tenant)
+    def __init__(
+        self,
+        clean: Sequence[Trace],
+        trace: Trace,
+        policy: Policy,
+        tenant: str,
+        among_others: Sequence[Trace],
+    ) -> None:
+        self.usual = Usual(clean, policy, tenant, among_others)
         self.effects = effects_of(trace, policy, tenant)
         self._clean, self._trace, self._policy = clean[0], trace, policy
         self._case = next(case for case in trace.cases if case.tenant == tenant)
@@ -155,6 +164,13 @@ class _Case:
                     f"{effect.key} happened, which a clean run does not do",
                     "a retry under a new key; or an Effect.key that holds a time or a random id",
                 )
+        for key, paths in self.usual.data.changes(self._trace, self.effects).items():
+            yield self._finding(
+                "recovery/unexpected-effect",
+                f"{key} differs from a clean run's in {some_of(paths)}",
+                "a retry that repeats an increment, or works from state that the first attempt "
+                "changed; if the field may differ, leave it out of Effect.data",
+            )
 
     def _repeated_steps(self) -> Iterator[Finding]:
         repeated = repeated_steps(self._clean, self._reference, self._trace, self._case)

@@ -1,0 +1,154 @@
+"""Comparing what effects hold with what they hold in reference runs."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from datetime import timedelta
+from typing import Any
+
+from tenantkit.model.trace import Effect, Trace
+
+_Path = tuple[str | int | None, ...]
+"""Field names and list positions. None stands for any position."""
+_Fields = dict[_Path, Counter[object]]
+
+_VARIES = "…"
+_UUID_OR_TIME = re.compile(
+    r"[0-9a-f]{8}(-?[0-9a-f]{4}){3}-?[0-9a-f]{12}"
+    r"|\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d+)?)?(Z|[+-]\d\d:?\d\d)?)?"
+    r"|\d\d:\d\d:\d\d(\.\d+)?",
+    re.IGNORECASE,
+)
+# These can be the same in all clean runs, and still differ rightly once a step is retried.
+_NAMES_AN_ID = re.compile(r"(^|_)(ids?|uuid|guid|pk|rowid|ref|reference|seq|sequence|serial|etag)$")
+_NAMES_A_TIME_OR_TRY = re.compile(
+    r"(^|_)(at|time|timestamp|ts|date|created|updated|modified|expires|expiry|elapsed|latency"
+    r"|duration|attempts?|retry|retries|tries|worker|pid)(_(ms|s|seconds|utc|count|number))?$"
+)
+_WORD_BREAK = re.compile(r"(?<=[a-z])(?=[A-Z])|[- ]")
+_FIELD_NAME = re.compile(r"[A-Za-z][a-z]{0,15}([_ -]?[A-Za-z][a-z]{1,15}){0,4}_?\d{0,2}")
+_NEAR = timedelta(days=400).total_seconds()
+_TICKS_A_SECOND = (1, 10**3, 10**6, 10**9)
+
+
+class UsualData:
+    """What the effects under each key hold in all the reference runs that have that key."""
+
+    def __init__(self, references: Sequence[tuple[Trace, Sequence[Effect]]]) -> None:
+        self._seen: dict[str, list[_Held]] = defaultdict(list)
+        for trace, effects in references:
+            for key, held in _by_key(trace, effects).items():
+                self._seen[key].append(held)
+
+    @property
+    def varies(self) -> bool:
+        """Whether the references differ among themselves."""
+        return any(one.fields != seen[0].fields for seen in self._seen.values() for one in seen)
+
+    def changes(self, trace: Trace, effects: Sequence[Effect]) -> dict[str, list[str]]:
+        """By key, the paths of the fields that differ. Values may be secret, so none is given."""
+        changes = {}
+        for key, now in _by_key(trace, effects).items():
+            if paths := list(dict.fromkeys(map(_shown, _changed(now, self._seen.get(key, []))))):
+                changes[key] = paths
+        return changes
+
+
+class _Held:
+    """The values in the data of one scenario's effects under one key."""
+
+    def __init__(self) -> None:
+        self.effects = 0
+        self.fields: _Fields = defaultdict(Counter)
+        """Each value is here twice if it is in a list: at its position, and at any."""
+
+    def agrees(self, usual: _Held, path: _Path) -> bool:
+        """Whether it has the usual values. An effect that is doubled or lost is judged as that."""
+        own, others = (held.fields.get(path, Counter()) for held in (self, usual))
+        if self.effects == usual.effects:
+            return own == others
+        return own.keys() <= others.keys() and bool(own) == bool(others)
+
+
+def _by_key(trace: Trace, effects: Sequence[Effect]) -> dict[str, _Held]:
+    by_key: dict[str, _Held] = defaultdict(_Held)
+    for effect in effects:
+        held = by_key[effect.key]
+        held.effects += 1
+        for path, value in _leaves(effect.data, (), trace):
+            for place in dict.fromkeys((path, _unordered(path))):
+                held.fields[place][value] += 1
+    return by_key
+
+
+def _changed(now: _Held, seen: Sequence[_Held]) -> Iterator[_Path]:
+    if not seen:
+        return
+    first = seen[0]
+    has_one_shape = all(one.fields.keys() == first.fields.keys() for one in seen)
+
+    named = set()
+    paths = dict.fromkeys([*first.fields, *(now.fields if has_one_shape else ())])
+    for path in sorted(paths, key=lambda path: None in path):
+        anywhere = _unordered(path)
+        is_steady = all(one.agrees(first, path) for one in seen)
+        if is_steady and anywhere not in named and not now.agrees(first, path):
+            named.add(anywhere)
+            # Parallel steps may fill a list in either order.
+            if not any(now.agrees(one, anywhere) for one in seen):
+                yield path
+
+
+def _unordered(path: _Path) -> _Path:
+    return tuple(None if isinstance(part, int) else part for part in path)
+
+
+def _leaves(data: Any, path: _Path, trace: Trace) -> Iterator[tuple[_Path, object]]:
+    if isinstance(data, str) and data.startswith(("{", "[")):
+        with contextlib.suppress(ValueError):
+            data = json.loads(data)
+    if isinstance(data, dict) and data:
+        for name, item in data.items():
+            yield from _leaves(item, (*path, _masked(str(name), trace)), trace)
+    elif isinstance(data, list | tuple) and data:
+        for position, item in enumerate(data):
+            yield from _leaves(item, (*path, position), trace)
+    else:
+        name = next((part for part in reversed(path) if isinstance(part, str)), "")
+        yield path, _steady_part(data, _WORD_BREAK.sub("_", name).lower(), trace)
+
+
+def _steady_part(value: Any, name: str, trace: Trace) -> object:
+    is_generated = _NAMES_AN_ID.search(name) and re.search(r"\d", str(value))
+    if is_generated or _NAMES_A_TIME_OR_TRY.search(name):
+        return _VARIES
+    if not isinstance(value, int | float):
+        return _masked(value if isinstance(value, str) else repr(value), trace)
+    starts = (case.started.timestamp() for case in trace.cases[:1])
+    is_time = any(
+        (start - _NEAR) * ticks < value < (start + _NEAR) * ticks
+        for start in starts
+        for ticks in _TICKS_A_SECOND
+    )
+    return _VARIES if is_time or value != value else value
+
+
+def _masked(text: str, trace: Trace) -> str:
+    for canary in trace.canaries.values():
+        text = text.replace(canary, _VARIES)
+    return _UUID_OR_TIME.sub(_VARIES, text)
+
+
+def _shown(path: _Path) -> str:
+    """A key that does not read as a field's name is data itself, and may be a token."""
+    parts = (
+        f".{part if _FIELD_NAME.fullmatch(part) else '*'}"
+        if isinstance(part, str)
+        else f"[{'*' if part is None else part}]"
+        for part in path
+    )
+    return "data" + "".join(parts)
