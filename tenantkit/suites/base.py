@@ -184,7 +184,7 @@ class Suite:
         lab.evidence += rule.sees
         with contextlib.suppress(RuleEnded):
             try:
-                await rule.body(self, lab)
+                await lab.apply(functools.partial(rule.body, self))
             except RPCError:
                 await self._confirm_clean_run(lab)  # A case that dies at once takes no message.
                 raise

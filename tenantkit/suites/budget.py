@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from datetime import datetime
 
 from tenantkit.checks.budget import PAID_STEPS, check_graceful, check_refills
@@ -18,6 +18,7 @@ from tenantkit.suites.base import Suite, rule
 from tenantkit.suites.bills import Bill, bill_of, budget_scenario
 from tenantkit.suites.conclusion import FAULTS, Survey
 from tenantkit.suites.lab import Lab, NotChecked, RuleEnded
+from tenantkit.suites.probes import fire_each
 from tenantkit.suites.references import compare_with_alone
 
 _READINGS = Evidence("counter readings", "budget/no-evidence", "spent() was never read")
@@ -105,14 +106,22 @@ class BudgetSuite(Suite):
         it. Refund on the failure path, by a key that holds the tenant.
         """
         bill = await _bill(lab)
-        async with bill.scenario(bill.limit_for(100)) as kit:
-            await lab.run_case(kit, bill.tenant)
-            for number, step in enumerate(dict.fromkeys(bill.steps), 1):
-                key = f"fails-{number}"
-                for other in lab.tenants[1:2]:
-                    await lab.complete(kit, await kit.start(other, key))
-                kit.inject(Fault("fail-for-good", step, tenant=bill.tenant.name))
-                await lab.complete(kit, await kit.start(bill.tenant, key))
+        faults = [Fault("fail-for-good", step, tenant=bill.tenant.name) for step in bill.steps]
+
+        async def fail_in_turn(left: Sequence[Fault]) -> None:
+            async with bill.scenario(bill.limit_for(100)) as kit:
+                # What is left after the first scenario may be paid for in a first case alone.
+                if not lab.scenarios:
+                    await lab.run_case(kit, bill.tenant)
+                for number, fault in enumerate(left, 1):
+                    key = f"fails-{number}"
+                    for other in lab.tenants[1:2]:
+                        await lab.complete(kit, await kit.start(other, key))
+                    kit.inject(fault)
+                    await lab.complete(kit, await kit.start(bill.tenant, key))
+
+        await fail_in_turn(list(dict.fromkeys(faults)))
+        await fire_each(lab, faults, fail_in_turn)
 
     @rule(sees=[PAID_STEPS, _READINGS])
     async def test_the_counter_survives_continue_as_new(self, lab: Lab) -> None:
@@ -130,7 +139,7 @@ class BudgetSuite(Suite):
                 await lab.run_case(kit, bill.tenant)
                 cases += 1
         if not has_rolled_over:
-            which = " or ".join(sorted(counters))
+            which = " or ".join(sorted(workflow_id for _, workflow_id in counters))
             lab.lacks(
                 "budget/no-rollover",
                 f"{which}, which spent() asks, never continued as new in {most} cases"
@@ -159,6 +168,12 @@ class BudgetSuite(Suite):
             for tenant in (bill.tenant, bill.tenant, other.tenant):
                 await kit.checkpoint()
                 await lab.run_case(kit, tenant)
+        # An effect may record what is left of the budget, which the clean runs have plenty of.
+        as_limited = []
+        if any(effect.data is not None for effect in kit.trace.effects):
+            async with budget_scenario(lab, limits) as alone:
+                await lab.run_case(alone, other.tenant)
+            as_limited.append(alone.trace)
         unchanged = await compare_with_alone(
             lab,
             kit.trace,
@@ -166,6 +181,7 @@ class BudgetSuite(Suite):
             code="budget/shared-counter",
             when=f"after {bill.tenant.name} ran out",
             likely="the counter's key, or its workflow's id, lacks the tenant",
+            among_others=as_limited,
         )
         lab.add(unchanged, other.affordable(kit.trace, other.limit_for(1)))
 
@@ -251,19 +267,19 @@ async def _run_out(lab: Lab) -> None:
         await _run_within(lab, bill, max(total - bill.unit, 0), "")
 
 
-async def _asked_for_spent(kit: Harness, tenant: Tenant) -> set[str]:
-    """The ids of the workflows that the adapter asks for the tenant's counter."""
+async def _asked_for_spent(kit: Harness, tenant: Tenant) -> set[tuple[str, str]]:
+    """The namespaces and ids of the workflows that the adapter asks for the tenant's counter."""
     messages = kit._scenario.state.recorder.messages
     await kit.settle()
     before = len(messages)
     await kit.checkpoint()
     asked = (said for said in messages[before:] if said.kind in ("query", "update"))
-    return {said.workflow_id for said in asked if said.tenant == tenant.name}
+    return {(said.namespace, said.workflow_id) for said in asked if said.tenant == tenant.name}
 
 
-def _has_continued(kit: Harness, counters: Collection[str]) -> bool:
+def _has_continued(kit: Harness, counters: Collection[tuple[str, str]]) -> bool:
     return any(
         history.events[-1].HasField("workflow_execution_continued_as_new_event_attributes")
         for history in kit.histories
-        if history.workflow_id in counters or not counters
+        if (history.namespace, history.workflow_id) in counters or not counters
     )

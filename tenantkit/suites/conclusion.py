@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterator
 
 from tenantkit.checks.declarations import always_raising, check_declarations, is_in_doubt
 from tenantkit.checks.evidence import Evidence, require
 from tenantkit.checks.steps import has_failed
 from tenantkit.model.errors import NeedsTimeSkipping, UsageError
 from tenantkit.model.trace import CaseRecord, Trace
-from tenantkit.model.verdict import Finding, Verdict, worst_status
-from tenantkit.suites.lab import Attempted, Lab
+from tenantkit.model.verdict import Verdict, worst_status
+from tenantkit.suites.lab import Lab
 
 __tracebackhide__ = True
 
@@ -39,6 +39,7 @@ async def conclude(lab: Lab, topic: str, survey: Survey | None) -> None:
     """Add the rule's counts, and whatever its declarations and its evidence leave in doubt."""
     for name in sorted(lab.topics):
         lab.add(*await _on_declarations(lab, name, survey if name == topic else None))
+    lab.name_unfired_faults()
     lab.add(_on_faults(lab, topic))
     if worst_status(lab.verdicts) == "held":
         own = [verdict for verdict in lab.verdicts if topic in (verdict.check, ANY_TOPIC)]
@@ -94,7 +95,7 @@ def _on_faults(lab: Lab, topic: str) -> Verdict:
         notes.append(f"{len(unfired)} faults never fired, such as {unfired[0]!r}")
     return Verdict(
         topic,
-        tuple(finding for scenario in lab.scenarios for finding in _undisturbed(lab, scenario)),
+        (),
         {"faults": fired, "cases failed": failed} if fired else {},
         tuple(notes),
     )
@@ -106,18 +107,3 @@ def _hit(trace: Trace) -> Iterator[CaseRecord]:
         runs = {run.run_id for run in trace.runs_of(case)}
         if any(f.run_id in runs if f.run_id else case.started <= f.time for f in trace.faults):
             yield case
-
-
-def _undisturbed(lab: Lab, scenario: Attempted) -> Sequence[Finding]:
-    """Workflow tasks merge, and polls vary, as timing has it. A step's first use does not."""
-    usual = {step for baseline in lab.baselines.values() for step in baseline.steps}
-    due = [f for f in scenario.unfired if f.step in usual and f.nth in (1, None)]
-    return [
-        Finding(
-            "fault/never-fired",
-            f"{fault!r} never fired, though the clean run took that step",
-            severity="inconclusive",
-            likely="the platform takes different steps from run to run",
-        )
-        for fault in ([] if scenario.trace.faults else due[:1])
-    ]

@@ -42,7 +42,10 @@ class RuleContext(Protocol):
         """The tenants, with other settings for some, as in `{"acme": {"budget": 5}}`."""
 
     async def clean_run(self, tenant: Tenant, *, review: bool = False) -> Trace:
-        """The trace of the tenant's case run alone. If that fails, the rule is inconclusive."""
+        """The trace of the tenant's case run alone. If that fails, the rule is inconclusive.
+
+        Ask before a scenario. Inside one, the rule may be stopped and run again from its start.
+        """
 
     async def run_case(self, kit: Harness, tenant: Tenant, *, review: bool = False) -> CaseHandle:
         """Start a case and take it to its end."""

@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import functools
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from temporalio.api.common.v1 import Payload
 
 from tenantkit.checks.identity import steps_run_as_others
+from tenantkit.checks.steps import ending
 from tenantkit.model.locator import Envelope
 from tenantkit.model.verdict import Finding, Verdict
 from tenantkit.runtime.adapters.calling import answer_or_refusal
 from tenantkit.runtime.control.dry_calls import headers_of_each_kind
 from tenantkit.runtime.harness import Harness
 from tenantkit.suites.lab import Lab
+from tenantkit.suites.probes import reach_each, went_through
 
 __tracebackhide__ = True
 
@@ -26,8 +29,13 @@ async def when_told_to_continue(lab: Lab) -> None:
             kit._scenario.context.hops.suggests_continuing = True
             for tenant in own.tenants[:2]:
                 await own.run_case(kit, tenant, review=own.can_review)
+        for case in (case for case in kit.trace.cases if not went_through(case)):
+            own.missed(
+                f"{case.tenant}'s case was not followed to its end, since it is {ending(case)}",
+                "state, or a message, that is lost when the workflow continues as new",
+            )
 
-    await lab.provoke("isolation", "with continue-as-new suggested at each workflow task", run)
+    await lab.probe("isolation", "with continue-as-new suggested at each workflow task", run)
 
 
 async def with_each_kind_of_call(lab: Lab, kit: Harness) -> None:
@@ -70,23 +78,38 @@ async def under_another_header(lab: Lab, headers: Mapping[str, Payload]) -> None
     """An API in front may stop such a message, so a handler that trusts it only warns."""
     owner, review = lab.tenants[0], lab.can_review
     clean = (await lab.baseline(owner, review=review)).trace
-    if not headers or not any(said.kind in ("signal", "update") for said in clean.messages):
-        return
+    names = [said.name for said in clean.messages if said.kind in ("signal", "update")]
 
-    async def run(own: Lab) -> None:
+    async def send(own: Lab, left: Sequence[str]) -> set[str]:
+        forged: set[str] = set()
+
+        def forge(tenant: str | None, name: str) -> Mapping[str, Payload]:
+            if tenant != owner.name or (name in names and name not in left):
+                return {}
+            forged.add(name)
+            return headers
+
         # The checks would take the forged message itself for a leak, so their verdicts stay apart.
         apart = own.fresh()
         try:
             async with apart.scenario(reconciles=False) as kit:
-                kit._scenario.context.hops.forged[owner.name] = headers
-                await answer_or_refusal(_send_messages(apart, kit))
+                kit._scenario.context.hops.forge = forge
+                error = await answer_or_refusal(_send_messages(apart, kit))
+                if error and not forged:
+                    raise error
         finally:
             own.scenarios += apart.scenarios
             found = (f for s in apart.scenarios for f in steps_run_as_others(s.trace, own.policy))
             own.add(Verdict("isolation", tuple(map(_as_warning, found))))
+        return forged
 
-    what = f"with {owner.name}'s messages sent under {lab.tenants[1].name}'s header"
-    await lab.provoke("isolation", what, run)
+    async def run(own: Lab) -> None:
+        # What is left over is no target: an activity sends it, or it goes to a shared workflow.
+        await reach_each(names, functools.partial(send, own))
+
+    if headers:
+        when = f"with {owner.name}'s messages sent under {lab.tenants[1].name}'s header"
+        await lab.probe("isolation", when, run)
 
 
 async def _send_messages(lab: Lab, kit: Harness) -> None:

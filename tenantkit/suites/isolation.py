@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-import contextlib
+import functools
 import itertools
 import re
+from collections.abc import Sequence
 
 from tenantkit.checks.access import REQUESTS
 from tenantkit.checks.comparison import OUTCOMES
@@ -13,11 +14,13 @@ from tenantkit.model.tenant import Tenant
 from tenantkit.model.trace import Trace
 from tenantkit.model.verdict import Finding, Verdict
 from tenantkit.runtime.adapters.calling import answer_or_refusal
+from tenantkit.runtime.harness import Harness
 from tenantkit.suites import hops
 from tenantkit.suites.base import Suite, rule
 from tenantkit.suites.conclusion import FAULTS, TWO_TENANTS, Survey
-from tenantkit.suites.lab import Lab, RuleEnded
+from tenantkit.suites.lab import Lab
 from tenantkit.suites.outsiders import try_entry_points
+from tenantkit.suites.probes import fire_each
 from tenantkit.suites.references import compare_with_alone
 
 
@@ -43,7 +46,8 @@ class IsolationSuite(Suite):
                     await lab.run_case(kit, tenant)
         for short, long in itertools.permutations(lab.tenants, 2):
             if re.fullmatch(rf"{re.escape(short.name)}[\W_].+", long.name):
-                await _with_keys_that_join_alike(lab, short, long)
+                work = functools.partial(_with_keys_that_join_alike, short, long)
+                await lab.probe("isolation", "with keys that join alike", work)
 
     @rule(sees=[TWO_TENANTS])
     async def test_no_leak_at_once(self, lab: Lab) -> None:
@@ -67,13 +71,18 @@ class IsolationSuite(Suite):
         """
         first, second = lab.tenants[:2]
         steps = (await lab.baseline(second)).steps
-        async with lab.scenario("isolation") as kit:
-            for step in steps:
-                await lab.run_case(kit, first)
-                kit.inject(Fault("fail-for-good", step, tenant=second.name))
+
+        async def fail_in_turn(faults: Sequence[Fault]) -> None:
+            async with lab.scenario("isolation") as kit:
+                for fault in faults:
+                    await lab.run_case(kit, first)
+                    kit.inject(fault)
+                    await lab.run_case(kit, second)
+                # Where steps carry only ids, its canary shows only once a case has gone through.
                 await lab.run_case(kit, second)
-            # Where steps carry only ids, its canary shows only once a case has gone through.
-            await lab.run_case(kit, second)
+
+        faults = [Fault("fail-for-good", step, tenant=second.name) for step in steps]
+        await fire_each(lab, faults, fail_in_turn)
 
     @rule("tenant_of", sees=[TWO_TENANTS])
     async def test_identity_survives_every_hop(self, lab: Lab) -> None:
@@ -84,12 +93,22 @@ class IsolationSuite(Suite):
         A failure means that a hop drops or swaps the tenant. Make the propagating interceptor
         cover that kind of call.
         """
-        steps = (await lab.baseline(lab.tenants[0])).retried_steps
-        async with lab.scenario("isolation") as kit:
+        steps = {t.name: (await lab.baseline(t)).retried_steps for t in lab.tenants[:2]}
+        faults = [Fault("fail", step, tenant=name) for name in steps for step in steps[name]]
+
+        async def retry(faults: Sequence[Fault], kit: Harness) -> None:
             for review, tenant in itertools.product({False, lab.can_review}, lab.tenants[:2]):
-                kit.inject(*(Fault("fail", step, tenant=tenant.name) for step in steps))
+                kit.inject(*(fault for fault in faults if fault.tenant == tenant.name))
                 await lab.run_case(kit, tenant, review=review)
+
+        async def retry_the_rest(faults: Sequence[Fault]) -> None:
+            async with lab.scenario("isolation") as kit:
+                await retry(faults, kit)
+
+        async with lab.scenario("isolation") as kit:
+            await retry(faults, kit)
             await hops.with_each_kind_of_call(lab, kit)
+        await fire_each(lab, faults, retry_the_rest)
         lab.add(_hops_taken(kit.trace))
         await hops.when_told_to_continue(lab)
         if other := kit._scenario.context.hops.starts.get(lab.tenants[1].name):
@@ -129,17 +148,14 @@ class IsolationSuite(Suite):
         await try_entry_points(lab)
 
 
-async def _with_keys_that_join_alike(lab: Lab, short: Tenant, long: Tenant) -> None:
+async def _with_keys_that_join_alike(short: Tenant, long: Tenant, lab: Lab) -> None:
     """`acme` with `labs-1` meets `acme-labs` with `1`. Real keys may never look so, so it warns."""
     separator, rest = long.name[len(short.name)], long.name[len(short.name) + 1 :]
     ids = []
     for tenant, key in ((short, f"{rest}{separator}case-1"), (long, "case-1")):
-        with contextlib.suppress(RuleEnded):
-            async with lab.fresh().scenario(reconciles=False) as kit:
-                if not isinstance(
-                    run := await answer_or_refusal(kit.start(tenant, key)), Exception
-                ):
-                    ids.append((tenant.namespace, run.workflow_id))
+        async with lab.scenario(reconciles=False) as kit:
+            if not isinstance(run := await answer_or_refusal(kit.start(tenant, key)), Exception):
+                ids.append((tenant.namespace, run.workflow_id))
     if len(ids) == 2 and ids[0] == ids[1]:
         finding = Finding(
             "isolation/id-collision",

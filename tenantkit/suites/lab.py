@@ -14,20 +14,23 @@ from tenantkit.model.errors import CheckFailed, NeedsTimeSkipping, Stuck, UsageE
 from tenantkit.model.fault import Fault
 from tenantkit.model.tenant import Tenant
 from tenantkit.model.trace import Trace
-from tenantkit.model.verdict import Finding, Verdict
+from tenantkit.model.verdict import Finding, Verdict, worst_status
+from tenantkit.model.withholding import with_urls_cut
 from tenantkit.runtime.exit_checks import CHECKS, Check, causes_in
+from tenantkit.runtime.handle import CaseHandle
 from tenantkit.runtime.harness import Harness
 from tenantkit.runtime.servers.kinds import SERVERS
-from tenantkit.runtime.state.machine_clock import MachineClock
 from tenantkit.settings import Settings
 from tenantkit.suites.baseline import Baseline, baseline_of, why_unclean
 from tenantkit.suites.driving import CaseDriver
 from tenantkit.suites.needs import unmet
 from tenantkit.suites.sweep_plan import SweepPlan
+from tenantkit.suites.worlds import Worlds
 
 __tracebackhide__ = True
 
 T = TypeVar("T")
+NOT_TRIED = "suite/not-tried"
 _PLENTY = 10_000
 _MOST_KEPT = 200
 _kept: dict[Hashable, tuple[Lab, Any]] = {}
@@ -48,6 +51,11 @@ class Attempted:
     trace: Trace
     when: str
     unfired: Sequence[Fault]
+
+
+def is_for(fault: Fault, tenant: str | None, step: str | None) -> bool:
+    """Whether the fault is meant for this step of this tenant's."""
+    return fault.step == step and fault.tenant in (None, tenant)
 
 
 class Lab(CaseDriver):
@@ -80,6 +88,7 @@ class Lab(CaseDriver):
         self._make = make
         self._extra_checks = extra_checks
         self._parts: list[Verdict] = []
+        self._worlds = Worlds()
         # Only the suites of these limits are about reaching them, and they set their own.
         self.tenants = [
             dataclasses.replace(
@@ -115,7 +124,24 @@ class Lab(CaseDriver):
     def fresh(self, options: Mapping[str, Any] | None = None) -> Lab:
         """A lab like this one, with no verdicts yet. Options make it start another kind of case."""
         options = self.options if options is None else options
-        return Lab(self.adapter, self._make, self.settings, self._extra_checks, options)
+        lab = Lab(self.adapter, self._make, self.settings, self._extra_checks, options)
+        lab._worlds = self._worlds
+        return lab
+
+    async def apply(self, rule: Callable[[Lab], Awaitable[None]]) -> None:
+        """Run a rule's body. It cannot end early and hold."""
+        evidence = list(self.evidence)
+
+        def forget() -> None:
+            self.scenarios, self.baselines, self.topics, self._parts = [], {}, set(), []
+            self.evidence = list(evidence)
+
+        try:
+            await self._worlds.run(lambda: rule(self), forget)
+        except RuleEnded as error:
+            if worst_status(self._parts) == "held":
+                self.broke_off("the rule", error)
+            raise
 
     def absorb(self, other: Lab, when: str = "") -> None:
         """Take over what another lab has run and found."""
@@ -146,6 +172,24 @@ class Lab(CaseDriver):
         finding = Finding(code, message, severity="inconclusive", likely=likely)
         self.add(Verdict(code.partition("/")[0], (finding,)))
 
+    def missed(self, message: str, likely: str, detail: str = "") -> None:
+        """Record that something which the rule set out to try was not tried."""
+        gap = Finding(NOT_TRIED, message, severity="inconclusive", likely=likely, detail=detail)
+        self.add(Verdict("suite", (gap,)))
+
+    def broke_off(self, what: str, error: BaseException) -> None:
+        """Record that an error or a hang kept this from being tried to its end."""
+        cause = error.__cause__ or error if isinstance(error, RuleEnded) else error
+        self.missed(
+            f"{what} broke off",
+            "a hook that raises, or a case that gets stuck, in this situation: correct that",
+            self.quote(cause),
+        )
+
+    def quote(self, error: BaseException) -> str:
+        """An error's text, without the credentials that it may hold."""
+        return with_urls_cut(self._worlds.hide(f"{type(error).__name__}: {error}"))
+
     def changed(self, changes: Mapping[str, Mapping[str, Any]]) -> list[Tenant]:
         """The tenants, with other settings for those that are named."""
         return [dataclasses.replace(t, **changes.get(t.name, {})) for t in self.tenants]
@@ -173,7 +217,7 @@ class Lab(CaseDriver):
         )
         kit._case_options = self.options
         try:
-            async with kit:
+            async with self._worlds.one(), kit:
                 yield kit
                 if reconciles:
                     await self.reconcile(kit)
@@ -189,20 +233,53 @@ class Lab(CaseDriver):
         self.add(*kit.verdicts, when=when)
         self.scenarios.append(Attempted(kit.trace, when, kit._scenario.context.faults.unfired()))
 
-    async def provoke(self, check: str, what: str, work: Callable[[Lab], Awaitable[None]]) -> None:
-        """Try something that a correct platform may fail or refuse. Only violations count."""
+    async def probe(self, check: str, when: str, work: Callable[[Lab], Awaitable[None]]) -> None:
+        """Try a situation that the adapter's case does not bring about, and go on whatever comes.
+
+        The findings of `check` count. So does work that breaks off or misses its target, as a gap.
+        """
         if self.stops_early and self.is_violated:
             return
-        own, note = self.fresh(), ""
+        own = self.fresh()
         try:
             await work(own)
+        except NeedsTimeSkipping:
+            raise
         except Exception as error:
-            cause = str(error.__cause__ or error).partition("\n")[0]
-            note = f"{what}, a case broke off: {cause}"
-        found = [f for v in own.verdicts if v.check == check for f in v.findings]
-        kept = tuple(finding for finding in found if finding.severity != "inconclusive")
-        self.add(Verdict(check, kept, notes=(note,) * bool(note)), when=what)
-        self.scenarios += own.scenarios if kept else []
+            own.broke_off(f"the scenario {when}", error)
+        else:
+            own.name_unfired_faults()
+        finally:
+            found = [v for v in own.verdicts if v.check in (check, "suite") and v.findings]
+            self.add(*(Verdict(v.check, v.findings) for v in found), when=when)
+            self.scenarios += own.scenarios if found else []
+
+    def name_unfired_faults(self) -> None:
+        """Record a gap for each step that a fault was meant for, and that no scenario disturbed.
+
+        Workflow tasks merge, and polls vary, as timing has it. A step's first use does not.
+        """
+        usual = {(t, step) for (t, _), clean in self.baselines.items() for step in clean.steps}
+        hit = {(f.tenant, f.step) for scenario in self.scenarios for f in scenario.trace.faults}
+        for scenario in self.scenarios:
+            for fault in scenario.unfired:
+                is_due = fault.nth in (1, None) and any(is_for(fault, *spot) for spot in usual)
+                is_met = scenario.trace.faults and any(is_for(fault, *spot) for spot in hit)
+                if is_due and not is_met:
+                    self.lacks(
+                        "fault/never-fired",
+                        f"{fault!r} never fired, though the clean run took that step",
+                        "the platform takes different steps from run to run",
+                    )
+
+    async def lead_to(self, kit: Harness, run: CaseHandle, step: str) -> None:
+        """Take a case as far as a step. If it never gets there, that is a gap."""
+        await super().lead_to(kit, run, step)
+        if not run.calls(step):
+            self.missed(
+                f"{run.case.tenant.name}'s case never came to {step}, so nothing was tried there",
+                "a path that depends on chance or on an earlier case",
+            )
 
     async def kept(
         self, key: Hashable, work: Callable[[Lab], Awaitable[T]]
@@ -213,18 +290,19 @@ class Lab(CaseDriver):
         # The lab keeps the adapter and the checks alive, so that their ids are never another's.
         checks = tuple(map(id, self._extra_checks))
         key = (id(self.adapter), settings, options, checks, repr(self.options), key)
-        if key not in _kept:
+
+        async def run() -> tuple[Lab, T | None]:
             # An adapter that is a fixture is new in each test, and old ones are of no more use.
             for old in list(_kept)[:-_MOST_KEPT]:
                 del _kept[old]
             own, result = self.fresh(), None
-            # A rule may ask for it in the midst of a scenario.
-            with MachineClock.lent(), contextlib.suppress(RuleEnded):
+            with contextlib.suppress(RuleEnded):
                 result = await work(own)
-            if result is None:
-                return own, None
-            _kept[key] = (own, result)
-        return _kept[key]
+            if result is not None:
+                _kept[key] = (own, result)
+            return own, result
+
+        return _kept.get(key) or await self._worlds.outside(key, run)
 
     async def baseline(self, tenant: Tenant, *, review: bool = False) -> Baseline:
         """The tenant's case run alone. If that is not clean, the rule ends."""
@@ -263,6 +341,7 @@ class Lab(CaseDriver):
             trace = kit.trace
         except UsageError:
             return
+        self._worlds.hide = kit._scenario.state.quotes()
         self.scenarios.append(Attempted(trace, when, ()))
         causes = causes_in(trace, policy_of(kit.adapter))
         self.add(*(error.verdicts if isinstance(error, Stuck) else ()), *causes, when=when)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 from collections.abc import Sequence
 
@@ -15,9 +16,11 @@ from tenantkit.model.verdict import Verdict
 from tenantkit.runtime.collect import read_effects
 from tenantkit.runtime.harness import Harness
 from tenantkit.suites.lab import Lab
-from tenantkit.suites.permits import cap_groups, take_every_permit
+from tenantkit.suites.permits import POLLS, cap_groups, fill, take_every_permit
 
-_LARGEST_CAP = 20
+_SMALL_CAP = 3
+_LARGEST_CAP_KEPT = 20
+_LARGEST_CAP_FILLED = 100
 _UNPROVEN = {
     "concurrency/permit-leak": (
         "concurrency/cap-never-reached",
@@ -39,12 +42,35 @@ class Leftovers:
         self._lab = lab
         self._tenants = tenants
         self._refills: list[tuple[list[Tenant], int]] = []
-        self._notes: list[str] = []
+        self._everyone = lab.tenants
+
+    async def tenants(self) -> list[Tenant]:
+        """All tenants, for the scenario. A large cap is slow to fill, so it is made small."""
+        lab = self._lab
+        large = [g for g in self._groups() if (g[0].max_concurrent or 0) > _LARGEST_CAP_KEPT]
+        caps = {t.name: {"max_concurrent": max(_SMALL_CAP, len(g))} for g in large for t in g}
+        changed = lab.changed(caps)
+
+        async def is_obeyed(own: Lab) -> bool:
+            cap = own.adapter.concurrency
+            assert cap is not None
+            group = [tenant for tenant in changed if tenant.name in {t.name for t in large[0]}]
+            async with own.scenario(tenants=changed, reconciles=False, max_attempts=POLLS) as kit:
+                kit.stub(cap.step).holds()
+                runs = await fill(kit, group, over=1)
+                await kit.advance(cap.admit_within)
+                return sum(bool(run.calls(cap.step)) for run in runs) == group[0].max_concurrent
+
+        if large:
+            with contextlib.suppress(NeedsTimeSkipping):
+                if (await lab.kept(("small caps", *caps), is_obeyed))[1]:
+                    self._everyone = changed
+        return self._everyone
 
     async def probe(self, kit: Harness, lost_steps: Sequence[str] = ()) -> None:
         """`lost_steps` failed permanently. If they do the releasing, no release is expected."""
         lab, scenario = self._lab, kit._scenario
-        groups = [g for g in cap_groups(lab) if lab.policy.capped_step and {*g} & {*self._tenants}]
+        groups = self._groups()
         counts_money = bool(lab.policy.costs) and provides(lab.adapter, "spent")
         if not (groups or counts_money):
             return
@@ -84,17 +110,28 @@ class Leftovers:
         findings += (f for f in verdict.findings if _UNPROVEN[f.code][0] not in unproven)
         return dataclasses.replace(verdict, findings=tuple(findings))
 
+    def _groups(self) -> list[list[Tenant]]:
+        """Those of the disturbed tenants, with the caps that they have in the scenario."""
+        lab, now = self._lab, {tenant.name: tenant for tenant in self._everyone}
+        groups = (g for g in cap_groups(lab) if lab.policy.capped_step and {*g} & {*self._tenants})
+        return [[now[tenant.name] for tenant in group] for group in groups]
+
     async def _refill(self, kit: Harness, group: list[Tenant]) -> None:
-        if (group[0].max_concurrent or 0) > _LARGEST_CAP:
-            self._notes.append(
-                f"permits were not counted: that needs a cap of {_LARGEST_CAP} or less"
+        lab, uncounted = self._lab, f"{group[0].name}'s permits were not counted after the fault"
+        if (group[0].max_concurrent or 0) > _LARGEST_CAP_FILLED:
+            lab.missed(
+                f"{uncounted}: its cap is over {_LARGEST_CAP_FILLED}, and could not be lowered",
+                "have the platform take each cap from `self.tenants`, or use a smaller one",
             )
             return
-        self._lab.topics.add("concurrency")
+        lab.topics.add("concurrency")
         try:
-            self._refills.append((group, await take_every_permit(self._lab, kit, group)))
+            self._refills.append((group, await take_every_permit(lab, kit, group)))
         except NeedsTimeSkipping:
-            self._notes.append("some permits were not counted: that needs time skipping")
+            lab.missed(
+                f"{uncounted}: some are still taken, and this server cannot skip time",
+                "run it on the time-skipping server",
+            )
 
     def _may_give_back(self, lost_steps: Sequence[str], guarded: Sequence[object]) -> bool:
         """Whether a step that was lost comes after one that needs a permit or a reservation."""
@@ -103,18 +140,18 @@ class Leftovers:
         return any(step not in (*steps[:first], *guarded) for step in lost_steps)
 
     def _judge(self, trace: Trace) -> Verdict:
-        policy = self._lab.policy
+        policy = dataclasses.replace(self._lab.policy, tenants=self._everyone)
         parts = [check_reservations(trace, policy)] if trace.checkpoints else []
         parts += (
             check_refill(trace, policy, tenants=[t.name for t in group], after=began)
             for group, began in self._refills
         )
-        return Verdict.merged("recovery", [*parts, Verdict("", notes=tuple(self._notes))])
+        return Verdict.merged("recovery", parts)
 
     async def _after_clean_cases(self, lab: Lab) -> Verdict:
         control = Leftovers(lab, self._tenants)
         await lab.baseline(self._tenants[0])
-        async with lab.scenario(reconciles=False) as kit:
+        async with lab.scenario(tenants=await control.tenants(), reconciles=False) as kit:
             for tenant in self._tenants:
                 await lab.run_case(kit, tenant)
             await lab.reconcile(kit)

@@ -6,6 +6,7 @@ import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from tenantkit.checks.residency import has_residency
 from tenantkit.checks.steps import at_call, at_case, ending, severity_of_ending
 from tenantkit.model.errors import NeedsTimeSkipping, TenantkitError
 from tenantkit.model.tenant import Tenant
@@ -37,7 +38,7 @@ class Taken:
 async def take_path(path: Path, ground: frozenset[object], lab: Lab) -> Taken:
     """Take one tenant along the path, and a second if it leaves the known ground."""
     when, taken, walks = f"on the path: {path}", Taken({*ground}), list[Walk]()
-    checks = ["isolation"] + ["residency"] * any(tenant.region for tenant in lab.tenants)
+    checks = ["isolation", "residency"] if has_residency(lab.policy) else ["isolation"]
     lab.adapter = Steering(path).installed_in(lab.adapter)
     try:
         async with lab.scenario(*checks, when=when) as kit:
@@ -58,7 +59,7 @@ async def take_path(path: Path, ground: frozenset[object], lab: Lab) -> Taken:
     except Exception as error:
         if not path.choices:
             raise
-        lab.add(Verdict("explorer", (_adapter_error(error),)), when=when)
+        lab.add(Verdict("explorer", (_adapter_error(lab.quote(error)),)), when=when)
         return taken
     else:
         lab.add(Verdict("explorer", tuple(_findings(path, kit, walks[0]))), when=when)
@@ -143,10 +144,10 @@ def _unrepeatable(choice: Choice) -> Finding:
     )
 
 
-def _adapter_error(error: Exception) -> Finding:
+def _adapter_error(error: str) -> Finding:
     return Finding(
         "explorer/adapter-error",
-        f"the adapter cannot cope with this path: {type(error).__name__}: {error}",
+        f"the adapter cannot cope with this path: {error}",
         severity="inconclusive",
         likely="finish(), outcome() or effects() expects the usual result",
     )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from contextlib import AbstractAsyncContextManager
+from dataclasses import replace
 
 from tenantkit.checks.evidence import Evidence
 from tenantkit.checks.rates import RATE_REACHED, check_unslowed, counted_calls
@@ -53,10 +54,14 @@ class RateLimitSuite(Suite):
                 hold.remove()
             await lab.complete_all(kit, runs)
         own = lab.fresh()
-        async with load.scenario("one after another", own) as kit:
-            await load.run_in_turn(kit, load.cases)
-        # Slow cases never reach the limit in this way, and the first scenario has.
-        lab.add(*(verdict for verdict in own.verdicts if verdict.status != "inconclusive"))
+        try:
+            async with load.scenario("one after another", own) as kit:
+                await load.run_in_turn(kit, load.cases)
+        finally:
+            # Slow cases never reach the limit in this way, and the first scenario has.
+            for verdict in own.verdicts:
+                findings = (f for f in verdict.findings if f.code != RATE_REACHED.code)
+                lab.add(replace(verdict, findings=tuple(findings)))
 
     @rule(sees=[RATE_REACHED, FAULTS])
     async def test_retries_count(self, lab: Lab) -> None:

@@ -270,7 +270,10 @@ async def _cancelled_while_waiting(what: str, lab: Lab) -> None:
     reviewed = [victim] if review else []
     async with trial(lab, [victim, *others], when=when, reviewed=reviewed, losing=[victim]) as kit:
         run = await kit.start(victim, **lab.case_options(review=review))
-        await (run.reaches_review() if review else kit.settle())
+        if not review:
+            await kit.settle()
+        elif not await run.reaches_review():
+            lab.lacks(REVIEWS.code, REVIEWS.lack, REVIEWS.likely)
         with contextlib.suppress(RPCError):  # It may have needed no message after all.
             await run.cancel()
         await run.ends()

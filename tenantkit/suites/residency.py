@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import uuid
+from collections.abc import Awaitable, Callable, Sequence
 from datetime import timedelta
 
 from tenantkit.checks.evidence import Evidence
@@ -15,16 +17,16 @@ from tenantkit.model.tenant import Tenant
 from tenantkit.model.trace import Trace
 from tenantkit.model.verdict import Verdict
 from tenantkit.runtime.adapters.calling import PROGRAMMING_ERRORS, answer_or_refusal
-from tenantkit.runtime.harness import Harness
+from tenantkit.suites import endpoints
 from tenantkit.suites.base import Suite, rule
 from tenantkit.suites.conclusion import FAULTS, TWO_TENANTS
 from tenantkit.suites.lab import Lab, RuleEnded
 from tenantkit.suites.needs import sizes_of
+from tenantkit.suites.probes import fire_each
 from tenantkit.suites.sizes import SIZES, values_of, violations_at
 
 _OUTAGE = timedelta(hours=1)
 _MOST_ATTEMPTS_TO_SIT_OUT = 20
-_PADDING = " lorem" * 20_000
 _TO_A_REGION = Evidence(
     "calls to a region",
     "residency/no-evidence",
@@ -56,9 +58,9 @@ class ResidencySuite(Suite):
         async with lab.scenario("residency") as kit:
             for tenant in lab.tenants * 2:
                 await lab.run_case(kit, tenant)
-        if _has_regional_destinations(kit):
+        if _has_regional_destinations(lab):
             lab.evidence.append(_TO_A_REGION)
-            await lab.provoke("residency", "with a large input", _with_a_large_input)
+            await _probe(lab, "with a large input", endpoints.with_a_large_input)
 
     @rule(sees=[SIZES])
     async def test_every_size_stays_in_region(self, lab: Lab) -> None:
@@ -104,19 +106,26 @@ class ResidencySuite(Suite):
         A failure is a fallback to another region, or a compensation on a default queue. Fail
         the case instead, or fall back within the region.
         """
-        async with lab.scenario("residency") as kit:
-            for tenant in _one_per_region(lab):
-                baseline = await lab.baseline(tenant)
-                for step in baseline.steps:
-                    allowed = baseline.attempts_allowed.get(step, _MOST_ATTEMPTS_TO_SIT_OUT + 1)
-                    # Back-off cannot be waited out on real time, or if it never ends.
-                    is_brief = lab.skips_time and allowed <= _MOST_ATTEMPTS_TO_SIT_OUT
-                    fault = Fault("fail" if is_brief else "fail-for-good", step, attempt=None)
-                    kit.inject(dataclasses.replace(fault, tenant=tenant.name))
-                    await lab.run_case(kit, tenant)
-        if _has_regional_destinations(kit):
-            await lab.provoke("residency", "with each step retried", _with_each_step_retried)
-            await lab.provoke("residency", "with the region's endpoints down", _with_endpoints_down)
+        faults = []
+        for tenant in _one_per_region(lab):
+            baseline = await lab.baseline(tenant)
+            for step in baseline.steps:
+                allowed = baseline.attempts_allowed.get(step, _MOST_ATTEMPTS_TO_SIT_OUT + 1)
+                # Back-off cannot be waited out on real time, or if it never ends.
+                is_brief = lab.skips_time and allowed <= _MOST_ATTEMPTS_TO_SIT_OUT
+                fault = Fault("fail" if is_brief else "fail-for-good", step, attempt=None)
+                faults.append(dataclasses.replace(fault, tenant=tenant.name))
+
+        async def fail_in_turn(left: Sequence[Fault]) -> None:
+            async with lab.scenario("residency") as kit:
+                for fault in left:
+                    kit.inject(fault)
+                    await lab.run_case(kit, kit._scenario.tenant(str(fault.tenant)))
+
+        await fire_each(lab, faults, fail_in_turn)
+        if _has_regional_destinations(lab):
+            await _probe(lab, "with each step retried", endpoints.with_each_step_retried)
+            await _probe(lab, "with the region's endpoints down", endpoints.with_endpoints_down)
 
     @rule(sees=[_IN_A_REGION])
     async def test_cancellation_stays_in_region(self, lab: Lab) -> None:
@@ -124,9 +133,9 @@ class ResidencySuite(Suite):
 
         A failure is a clean-up step that kept a default task_queue.
         """
+        last = {tenant: (await lab.baseline(tenant)).steps[-1] for tenant in _one_per_region(lab)}
         async with lab.scenario("residency") as kit:
-            for tenant in _one_per_region(lab):
-                step = (await lab.baseline(tenant)).steps[-1]
+            for tenant, step in last.items():
                 hold = kit.stub(step, tenant=tenant).holds()
                 run = await kit.start(tenant)
                 await lab.lead_to(kit, run, step)
@@ -178,30 +187,14 @@ class ResidencySuite(Suite):
             )
 
 
-def _has_regional_destinations(kit: Harness) -> bool:
-    return any(destination.region for destination in kit.trace.destinations)
+def _has_regional_destinations(lab: Lab) -> bool:
+    return any(one.region for trace in lab.traces for one in trace.destinations)
 
 
-async def _with_a_large_input(lab: Lab) -> None:
-    async with lab.scenario("residency") as kit:
-        kit._scenario.padding = _PADDING
-        for tenant in _one_per_region(lab):
-            await lab.run_case(kit, tenant)
-
-
-async def _with_each_step_retried(lab: Lab) -> None:
-    steps = {t: (await lab.baseline(t)).retried_steps for t in _one_per_region(lab)}
-    async with lab.scenario("residency") as kit:
-        for tenant, retried in steps.items():
-            kit.inject(*(Fault("fail", step, tenant=tenant.name) for step in retried))
-            await lab.run_case(kit, tenant)
-
-
-async def _with_endpoints_down(lab: Lab) -> None:
-    async with lab.scenario("residency") as kit:
-        for tenant in _one_per_region(lab):
-            kit._scenario.network.down = tenant.region
-            await lab.run_case(kit, tenant)
+async def _probe(
+    lab: Lab, when: str, work: Callable[[Sequence[Tenant], Lab], Awaitable[None]]
+) -> None:
+    await lab.probe("residency", when, functools.partial(work, _one_per_region(lab)))
 
 
 async def _why_unserved(lab: Lab, newcomer: Tenant) -> str | None:
@@ -215,7 +208,7 @@ async def _why_unserved(lab: Lab, newcomer: Tenant) -> str | None:
     except (*PROGRAMMING_ERRORS, RuleEnded):
         raise
     except Exception as error:
-        return f"{type(error).__name__}: {error}"
+        return lab.quote(error)
     case = kit.trace.cases[-1]
     return None if case.status == "completed" else ending(case)
 

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import contextlib
 import inspect
 import math
 import sys
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from types import CodeType, ModuleType
 
 from tenantkit.adapter import Size
@@ -15,7 +15,6 @@ from tenantkit.model.tenant import Tenant
 from tenantkit.model.trace import CaseRecord, Trace
 from tenantkit.model.verdict import Verdict
 from tenantkit.runtime.adapters.calling import answer_or_refusal
-from tenantkit.runtime.exit_checks import violations_of
 from tenantkit.runtime.harness import Harness
 from tenantkit.suites.lab import Lab, RuleEnded
 
@@ -28,7 +27,7 @@ SIZES = Evidence(
     "no case ran an activity at any of the sizes",
     "start() cannot use the value that it finds in `case.options`",
 )
-_MOST_CONSTANTS = 30
+_MOST_CONSTANTS = 200
 
 
 async def values_of(lab: Lab, size: Size, topic: str) -> list[int]:
@@ -39,11 +38,18 @@ async def values_of(lab: Lab, size: Size, topic: str) -> list[int]:
             modules = _platform_modules(kit)
         return {number for module in modules for number in _numbers_in(module)}
 
-    found = sorted((await lab.kept("constants", read))[1] or (), reverse=True)
-    constants = [number for number in found if 1 < number <= size.up_to]
-    if left_out := constants[_MOST_CONSTANTS:]:
-        note = f"{size.option} was not tried around {len(left_out)} constants up to {left_out[0]}"
-        lab.add(Verdict(topic, notes=(note,)))
+    own, found = await lab.kept("constants", read)
+    if found is None:
+        lab.absorb(own)
+        raise RuleEnded
+    constants = sorted((number for number in found if 1 < number <= size.up_to), reverse=True)
+    left_out = constants[_MOST_CONSTANTS:]
+    smaller = (other.up_to for other in lab.adapter.sizes if other.option == size.option)
+    if left_out and not any(left_out[0] <= up_to < size.up_to for up_to in smaller):
+        lab.missed(
+            f"{size.option} was not tried around {len(left_out)} constants up to {left_out[0]}",
+            f"only the largest {_MOST_CONSTANTS} are: add a Size whose `up_to` is {left_out[0]}",
+        )
     marks = [*constants[:_MOST_CONSTANTS], math.floor(size.review_above or 0)]
     around = (mark + step for mark in marks for step in (-1, 0, 1))
     return sorted({0, size.up_to, *(value for value in around if 0 <= value <= size.up_to)})
@@ -52,34 +58,38 @@ async def values_of(lab: Lab, size: Size, topic: str) -> list[int]:
 async def violations_at(
     lab: Lab, tenant: Tenant, size: Size, values: Sequence[int], judge: Judge, *, review: bool
 ) -> None:
-    """Run a case with each value. A platform may refuse or fail one, so only violations count.
+    """Run a case with each value. A platform may refuse or fail one, but not get stuck on it.
 
     With `review` each case asks for one, which is denied. Any other review is approved.
     """
 
     async def run(some: Sequence[int]) -> tuple[Trace, Verdict]:
-        own = lab.fresh()
-        with contextlib.suppress(RuleEnded):
+        own, value = lab.fresh(), some[0]
+        try:
             async with own.scenario(reconciles=False) as kit:
                 for value in some:
                     options = {**own.case_options(review=review), size.option: value}
                     await _run_case(own, kit, tenant, options, approve=not review)
+        except RuleEnded as error:
+            lab.broke_off(f"{tenant.name}'s case with {size.option}={value}", error)
         lab.scenarios += own.scenarios
-        return kit.trace, violations_of(judge(kit.trace))
+        verdict = judge(kit.trace)
+        return kit.trace, replace(verdict, findings=tuple(f for f in verdict.findings if f.fails))
 
     while values:
         trace, verdict = await run(values)
         tried, values = values[: len(trace.cases) or 1], values[len(trace.cases) or 1 :]
         lab.add(Verdict(verdict.check, examined={"sizes tried": len(_served(trace))}))
-        if not verdict.findings:
+        if (status := verdict.status) == "held":
             continue
         while len(tried) > 1:  # Halve them, to name the first value at which it goes wrong.
             first, rest = tried[: len(tried) // 2], tried[len(tried) // 2 :]
             found = (await run(first))[1]
-            tried, verdict = (first, found) if found.findings else (rest, verdict)
+            tried, verdict = (first, found) if found.status == status else (rest, verdict)
         alone = (await run(tried))[1]
-        lab.add(alone if alone.findings else verdict, when=f"with {size.option}={tried[0]}")
-        return
+        lab.add(alone if alone.status == status else verdict, when=f"with {size.option}={tried[0]}")
+        if status == "violated":
+            return
 
 
 def _served(trace: Trace) -> list[CaseRecord]:

@@ -11,6 +11,7 @@ from tenantkit.adapter import provides
 from tenantkit.checks.comparison import effects_of
 from tenantkit.checks.effects import check_recovery
 from tenantkit.checks.evidence import Evidence, require
+from tenantkit.checks.residency import check_residency, has_residency
 from tenantkit.checks.review import check_reviews
 from tenantkit.checks.writes import writes_of
 from tenantkit.model.fault import Fault
@@ -23,7 +24,7 @@ from tenantkit.runtime.harness import Harness
 from tenantkit.suites.baseline import Baseline
 from tenantkit.suites.lab import Lab
 from tenantkit.suites.leftovers import Leftovers
-from tenantkit.suites.references import judge_against_alone
+from tenantkit.suites.references import after_another_tenant, judge_against_alone
 
 _EFFECTS = Evidence(
     "effects",
@@ -65,10 +66,13 @@ async def trial(
     if unseen := require(Verdict("recovery", examined={"effects": effects}), _EFFECTS).findings:
         lab.add(Verdict("recovery", unseen))
     checks: list[str | Check] = ["isolation"]
-    checks += ["residency"] * all(tenant.region for tenant in tenants)
+    if has_residency(lab.policy):
+        checks.append(_stays_in_region)
+        lab.topics.add("residency")
     checks += [_gate_holds] * bool(reviewed)
     lab.topics |= {"recovery", "review"} if reviewed else {"recovery"}
     leftovers = Leftovers(lab, hit)
+    options["tenants"] = await leftovers.tenants()
     async with lab.scenario(*checks, when=when, reconciles=False, **options) as kit:
         kit.inject(*faults)
         yield kit
@@ -89,13 +93,23 @@ async def trial(
 
 
 async def _judge(lab: Lab, trace: Trace, tenant: Tenant, *, review: bool, lost: bool) -> Verdict:
+    others: list[Trace] = []
+
     def judge(clean: Sequence[Trace]) -> Verdict:
         return check_recovery(
-            clean[0], trace, lab.policy, tenant=tenant.name, step_was_lost=lost, again=clean[1:]
+            clean[0],
+            trace,
+            lab.policy,
+            tenant=tenant.name,
+            step_was_lost=lost,
+            again=clean[1:],
+            among_others=others,
         )
 
     verdict = judge([(await lab.baseline(tenant, review=review)).trace])
     if any(finding.code.endswith(_BY_COMPARISON) for finding in verdict.findings):
+        if any(effect.data is not None for effect in trace.effects):
+            others += await after_another_tenant(lab, tenant, review=review)
         return await judge_against_alone(lab, tenant, judge, review=review)
     return verdict
 
@@ -111,6 +125,13 @@ def crashes_workers(faults: Sequence[Fault], baseline: Baseline) -> bool:
 def as_code(faults: Sequence[Fault]) -> str:
     """The line that injects these faults, to paste into a test."""
     return f"kit.inject({', '.join(map(repr, faults))})"
+
+
+def _stays_in_region(trace: Trace, policy: Policy) -> Verdict:
+    """Check residency. A tenant that is promised no region has none to leave."""
+    verdict = check_residency(trace, policy)
+    findings = (finding for finding in verdict.findings if finding.code != "residency/no-region")
+    return replace(verdict, findings=tuple(findings))
 
 
 def _gate_holds(trace: Trace, policy: Policy) -> Verdict:

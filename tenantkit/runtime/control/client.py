@@ -139,9 +139,9 @@ class ClientControl(OutboundInterceptor):
 
     async def _sending(self, message: Any) -> Any:
         target = self._state.runs.newest.get((self._namespace, message.id))
-        forged = target and self._context.hops.forged.get(target.tenant or "")
-        if forged and current_attempt() is None:
-            message.headers = {**message.headers, **forged}
+        if target and current_attempt() is None:
+            name = message.signal if isinstance(message, SignalWorkflowInput) else message.update
+            message.headers = {**message.headers, **self._context.hops.forge(target.tenant, name)}
         return await self._prepared(message)
 
     async def _prepared(self, input: Any) -> Any:

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from tenantkit.model.fault import INJECTED
 from tenantkit.model.outside import Destination, address_of
+from tenantkit.model.trace import Call
 from tenantkit.model.verdict import Finding, Place
 from tenantkit.runtime.observers.outside.records import destination_of
 from tenantkit.runtime.state.outgoing import Outgoing
@@ -17,18 +18,17 @@ class Network:
 
     def __init__(self, state: ScenarioState, *, refuses_undeclared: bool) -> None:
         self.destinations: Sequence[Destination] = ()
-        self.down: str | None = None
-        """The region whose HTTP endpoints refuse each step's first attempt."""
+        self.is_down: Callable[[Call, str], bool] | None = None
+        """Whether the HTTP endpoint at a URL refuses this attempt."""
         self._state = state
         self._refuses_undeclared = refuses_undeclared
 
     def __call__(self, outgoing: Outgoing) -> None:
         """Raise the library's own error for a call that may not be made."""
         call = outgoing.origin.attempt.call
-        if outgoing.kind == "http" and self.down and call.attempt == 1:
-            url = destination_of(outgoing)
-            if any(one.region == self.down and one.matches(url) for one in self.destinations):
-                raise outgoing.refusal(f"{self.down} is down {INJECTED}")
+        is_down = self.is_down if outgoing.kind == "http" else None
+        if is_down and is_down(call, destination_of(outgoing)):
+            raise outgoing.refusal(f"the endpoint is down {INJECTED}")
         if outgoing.kind == "connection" and self._refuses_undeclared:
             url = destination_of(outgoing)
             if not any(one.is_on(url) for one in self.destinations):

@@ -6,15 +6,13 @@ import contextlib
 import time
 from collections.abc import Callable, Iterator
 from datetime import UTC, datetime
-from typing import Any, ClassVar
+from typing import Any
 
 from tenantkit.model.errors import UsageError
 
 
 class MachineClock:
     """Tells the real time, whatever the rest of the process is shown."""
-
-    _holder: ClassVar[MachineClock | None] = None
 
     def __init__(self) -> None:
         self._now: Callable[[Any], datetime] = datetime.now
@@ -47,28 +45,13 @@ class MachineClock:
         finally:
             self._come_back()
 
-    @classmethod
-    @contextlib.contextmanager
-    def lent(cls) -> Iterator[None]:
-        """Temporarily release the virtual clock, so that a nested scenario can use it."""
-        if (holder := cls._holder) is None:
-            yield
-            return
-        ahead = time.time() - holder.real_now().timestamp()
-        holder._come_back()
-        try:
-            yield
-        finally:
-            holder._travel(time.time() + ahead)
-
     def _travel(self, timestamp: float) -> None:
         import time_machine
 
         self._trip = time_machine.travel(timestamp)
         self._traveller = self._trip.start()
         self._now = time_machine.escape_hatch.datetime.datetime.now
-        MachineClock._holder = self
 
     def _come_back(self) -> None:
-        self._now, self._traveller, MachineClock._holder = datetime.now, None, None
+        self._now, self._traveller = datetime.now, None
         self._trip.stop()

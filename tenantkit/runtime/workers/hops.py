@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextvars import Context
 from dataclasses import dataclass, field
 from typing import Any
@@ -30,5 +30,5 @@ class Hops:
     suggests_continuing: bool = False
     starts: dict[str, Start] = field(default_factory=dict)
     """Each tenant's first start."""
-    forged: dict[str, Mapping[str, Payload]] = field(default_factory=dict)
-    """By tenant, the headers that the test's signals and updates to its runs get instead."""
+    forge: Callable[[str | None, str], Mapping[str, Payload]] = lambda tenant, name: {}
+    """Given a run's tenant and a signal's or update's name, the headers that the test's gets."""
