@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import csv
 import inspect
-import io
 import os
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from tenantkit.histories.imports import import_named
-from tenantkit.model.config import Shape, checked, decode_text, read_toml
+from tenantkit.histories.tenants_csv import read_tenants
+from tenantkit.model.config import Shape, checked, read_toml
 from tenantkit.model.errors import UsageError
 from tenantkit.model.locator import Locator
 from tenantkit.model.outside import Destination, problems_of
@@ -68,7 +67,9 @@ def read_policy(file: str | os.PathLike[str]) -> Policy:
         for name, entry in table.get("tenants", {}).items()
     }
     if "tenants-csv" in table:
-        entries = _read_csv(Path(file).parent / table["tenants-csv"]) | entries
+        needs_regions = bool(regions) and "region-of-tenant" not in table
+        listed = read_tenants(Path(file).parent / table["tenants-csv"], needs_regions=needs_regions)
+        entries = listed | {name: listed.get(name, {}) | entry for name, entry in entries.items()}
     if regions and not entries and "region-of-tenant" not in table:
         raise UsageError(
             f"{where} must list the tenants, each as [tenants.NAME], or give their regions by "
@@ -80,7 +81,8 @@ def read_policy(file: str | os.PathLike[str]) -> Policy:
     for tenant in tenants:
         if tenant.region is not None and tenant.region not in regions:
             raise UsageError(
-                f"{where}: {tenant.name}'s region {tenant.region!r} is not under [regions]"
+                f"{where}: {tenant.name}'s region {tenant.region!r} is not under [regions]: "
+                + (f"add it, or use one of {', '.join(regions)}" if regions else "add that table")
             )
         for any_id in map(str, (tenant.name, *tenant.ids)):
             if (owner := owners.setdefault(any_id, tenant.name)) != tenant.name:
@@ -141,32 +143,3 @@ def _unlisted(
         return region and Tenant(any_id, region=region)
 
     return tenant
-
-
-def _read_csv(file: Path) -> dict[str, dict[str, Any]]:
-    try:
-        text = decode_text(file.read_bytes())
-        rows = list(csv.reader(io.StringIO(text, newline=""), strict=True))
-    except (OSError, csv.Error) as error:
-        raise UsageError(f"cannot read {file}: {getattr(error, 'strerror', error)}") from None
-    rows = [[cell.strip() for cell in row] for row in rows]
-    columns = [cell.lower() for cell in next(filter(any, rows), [])]
-    if (
-        "name" not in columns
-        or len({*columns}) < len(columns)
-        or {*columns} - {"name", *_TENANT_KEYS}
-    ):
-        raise UsageError(
-            f"{file} must begin with a header row of comma-separated columns: name, and any of "
-            f"{', '.join(_TENANT_KEYS)}. It has: {', '.join(columns)[:200] or 'nothing'}"
-        )
-    entries: dict[str, dict[str, Any]] = {}
-    for number, row in [(n, row) for n, row in enumerate(rows, 1) if any(row)][1:]:
-        entry: dict[str, Any] = {key: cell for key, cell in zip(columns, row, strict=False) if cell}
-        name = entry.pop("name", None)
-        if len(row) != len(columns) or name is None or name in entries:
-            raise UsageError(f"{file}: row {number} needs {len(columns)} cells, and a unique name")
-        entries[name] = entry | {"ids": entry.get("ids", "").split()}
-    if not entries:
-        raise UsageError(f"{file} lists no tenant")
-    return entries

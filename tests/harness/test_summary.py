@@ -1,6 +1,7 @@
 """Warnings in pytest's summary, and the graph that a run saves."""
 
 import json
+import re
 
 import pytest
 
@@ -113,8 +114,8 @@ def test_each_warning_is_listed_once(pytester, options):
     result.assert_outcomes(passed=6, failed=1)
     assert "hunter2" not in result.stdout.str()
     assert "lines are left out; --tenantkit-show-values" in result.stdout.str()
-    summary = result.stdout.str().partition("tenantkit: warnings")[2].partition("\n=")[0]
-    codes = [line.split()[0] for line in summary.splitlines()[1:] if not line.startswith(" ")]
+    summary = result.stdout.str().partition("tenantkit: warnings")[2]
+    codes = re.findall(r"^([a-z]+/[a-z-]+)  ", summary, re.MULTILINE)
     assert sorted(codes) == [
         "limit/payload",
         "message/dropped-signal",

@@ -198,10 +198,10 @@ def test_regions_may_come_from_a_csv_file_or_a_function(
 @pytest.mark.parametrize(
     ("text", "said"),
     [
-        ("name;region\nacme;eu", "comma-separated columns"),
+        ("tenant,region\nacme,eu", "needs a header row"),
         ("name,region", "lists no tenant"),
-        ("name,region\nacme,eu\nacme,us", "row 3"),
-        ("name,region\nacme", "row 2 needs 2 cells"),
+        ("name,region\nacme,eu\nacme,us", "line 3"),
+        ("name,region\nacme", "line 2 needs 2 cells"),
         ("name,region\nacme,europe", "not under"),
     ],
 )
