@@ -17,9 +17,11 @@ from activities.directory import TenantDirectory
 from activities.errors import Refused
 from activities.lending import LendingActivities
 from activities.limits import LimitActivities
+from activities.rates import RateLimitedRetries
 from activities.reviews import ReviewActivities
 from activities.screening import ScreeningActivities
 from activities.services import Services
+from activities.tenancy_client import TenancyClient
 from workflows.loan import LoanApproval
 from workflows.routing import REGIONS, loan_queue, model_queue
 from workflows.tenancy.limits import TenantLimits
@@ -59,6 +61,8 @@ def build_workers(
         limits.release_permit,
         limits.confirm_permits,
     ]
+    retries = RateLimitedRetries(TenancyClient(client, directory), directory)
+    worker_options["interceptors"] = [*worker_options.get("interceptors", ()), retries]
     workers = []
     for region in regions:
         workers += [

@@ -32,13 +32,6 @@ class TestConcurrency(tenantkit.ConcurrencySuite):
 
 class TestRateLimit(tenantkit.RateLimitSuite):
     adapter = PLATFORM
-    known_defects = [
-        tenantkit.KnownDefect(
-            "rate/exceeded",
-            "a slot is booked for a step, not an attempt",
-            rule="test_retries_count",
-        )
-    ]
 
 
 class TestRecovery(tenantkit.RecoverySuite):

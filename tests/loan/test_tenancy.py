@@ -4,6 +4,7 @@ import pytest
 
 from activities.api import LoanApi
 from activities.errors import LoanNotFound
+from tenantkit import Fault
 from tests.loan.adapter import LoanPlatform
 from workflows.loan import LoanApproval
 
@@ -83,3 +84,14 @@ async def test_reviewer_queue(tenant_harness):
 
         assert (await enterprise.result()).outcome == "approved"
         assert (await standard.result()).outcome == "denied"
+
+
+async def test_a_retry_waits_for_a_slot_of_the_rate_limit(tenant_harness):
+    async with tenant_harness(LoanPlatform(calls_per_minute=1), checks=["rate"]) as kit:
+        kit.inject(Fault("fail-after", "verify_identity"))
+        loan = await kit.start("acme")
+
+        assert (await loan.result()).approved
+        first, put_off, retry = loan.calls("verify_identity")
+        assert (put_off.status, retry.status) == ("failed", "completed")
+        assert 60 < (retry.started - first.started).total_seconds() < 70

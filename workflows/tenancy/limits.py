@@ -15,6 +15,7 @@ with workflow.unsafe.imports_passed_through():
         Permit,
         PermitHolders,
         PermitSteps,
+        Retry,
     )
     from workflows.tenancy.state import LimitsState
 
@@ -65,6 +66,12 @@ class TenantLimits:
         return Allowance(not_before={step: at for step, at in slots.items() if at > now})
 
     @workflow.update
+    def book_retry(self, retry: Retry, limits: Limits) -> float:
+        self._begin_operation(retry)
+        rate, now = self._state.rate, workflow.time()
+        return rate.book_retry(retry.call, retry.attempt, now, limits.calls_per_minute)
+
+    @workflow.update
     def release(self, completed: PermitSteps) -> None:
         self._begin_operation(completed.permit)
         self._state.ledger.settle(completed.permit.key, completed.steps)
@@ -74,7 +81,7 @@ class TenantLimits:
     def spent(self) -> int:
         return self._state.ledger.spent
 
-    def _begin_operation(self, permit: Permit) -> None:
+    def _begin_operation(self, permit: Permit | Retry) -> None:
         self._operations += 1
         if permit.tenant_id != self._state.tenant_id:
             raise ApplicationError("another tenant's permit", type=REFUSAL)

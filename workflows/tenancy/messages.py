@@ -29,6 +29,15 @@ class PermitSteps:
 
 
 @dataclass(frozen=True)
+class Retry:
+    """A later attempt of a paid step."""
+
+    tenant_id: str
+    call: str
+    attempt: int
+
+
+@dataclass(frozen=True)
 class PermitHolders:
     tenant_id: str
     permits: list[Permit]
