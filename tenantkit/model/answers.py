@@ -32,9 +32,13 @@ def ask(function: Callable[[Call], Any], call: Call) -> _Answer:
     saved: dict[str, _Answer] = dict(call.answers)
     if (key := _fingerprint(function)) in saved:
         return saved[key]
-    answer = _answer(function, call)
-    # Traces up to version 3 know a function by its code alone.
-    return saved.get(_checksum(_code_of(function)), answer) if isinstance(answer, str) else answer
+    # Traces up to version 3 know a function by its code alone, so a price is asked for first.
+    if (old := saved.get(_checksum(_code_of(function)))) is None:
+        return _answer(function, call)
+    with contextlib.suppress(Exception):
+        if not isinstance(old, bool) and not isinstance(answer := _answer(function, call), str):
+            return answer
+    return old
 
 
 def answers_of(

@@ -90,8 +90,7 @@ def _on_faults(lab: Lab, topic: str) -> Verdict:
     calm = [case for trace in traces if not trace.faults for case in trace.cases]
     if unprovoked := sum(case.status == "failed" and has_failed(case) for case in calm):
         notes.append(f"{unprovoked} of the {len(calm)} cases with no fault failed")
-    unfired = [fault for s in lab.scenarios for fault in s.unfired if not fault.on_workflow_task]
-    if unfired:
+    if unfired := lab.never_fired():
         notes.append(f"{len(unfired)} faults never fired, such as {unfired[0]!r}")
     return Verdict(
         topic,

@@ -15,7 +15,7 @@ from tenantkit.model.verdict import Finding, Verdict
 from tenantkit.runtime.adapters.calling import answer_or_refusal
 from tenantkit.runtime.control.dry_calls import headers_of_each_kind
 from tenantkit.runtime.harness import Harness
-from tenantkit.suites.lab import Lab
+from tenantkit.suites.lab import Lab, RuleEnded
 from tenantkit.suites.probes import reach_each, went_through
 
 __tracebackhide__ = True
@@ -97,6 +97,11 @@ async def under_another_header(lab: Lab, headers: Mapping[str, Payload]) -> None
                 error = await answer_or_refusal(_send_messages(apart, kit))
                 if error and not forged:
                     raise error
+        except RuleEnded:
+            # A later request may wait for what a message that was rightly ignored would have done.
+            failing = {f.code for v in apart.verdicts for f in v.findings if f.fails}
+            if not forged or "hang/waits-forever" not in failing:
+                raise
         finally:
             own.scenarios += apart.scenarios
             found = (f for s in apart.scenarios for f in steps_run_as_others(s.trace, own.policy))

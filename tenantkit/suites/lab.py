@@ -260,17 +260,26 @@ class Lab(CaseDriver):
         Workflow tasks merge, and polls vary, as timing has it. A step's first use does not.
         """
         usual = {(t, step) for (t, _), clean in self.baselines.items() for step in clean.steps}
+        known = {tenant for tenant, _ in usual}
+        usual |= {(t.name, step) for t in self.tenants if t.name not in known for _, step in usual}
+        for fault in self.never_fired():
+            if fault.nth in (1, None) and any(is_for(fault, *spot) for spot in usual):
+                self.lacks(
+                    "fault/never-fired",
+                    f"{fault!r} never fired, though the clean run took that step",
+                    "the platform takes different steps from run to run",
+                )
+
+    def never_fired(self) -> list[Fault]:
+        """The faults at activities that fired in none of the scenarios."""
         hit = {(f.tenant, f.step) for scenario in self.scenarios for f in scenario.trace.faults}
-        for scenario in self.scenarios:
-            for fault in scenario.unfired:
-                is_due = fault.nth in (1, None) and any(is_for(fault, *spot) for spot in usual)
-                is_met = scenario.trace.faults and any(is_for(fault, *spot) for spot in hit)
-                if is_due and not is_met:
-                    self.lacks(
-                        "fault/never-fired",
-                        f"{fault!r} never fired, though the clean run took that step",
-                        "the platform takes different steps from run to run",
-                    )
+        return [
+            fault
+            for scenario in self.scenarios
+            for fault in scenario.unfired
+            if not fault.on_workflow_task
+            if fault.nth not in (1, None) or not any(is_for(fault, *spot) for spot in hit)
+        ]
 
     async def lead_to(self, kit: Harness, run: CaseHandle, step: str) -> None:
         """Take a case as far as a step. If it never gets there, that is a gap."""

@@ -85,6 +85,25 @@ class SavesWhenTold:
         self.is_done = True
 
 
+@workflow.defn
+class IgnoresStrangers:
+    is_done = False
+
+    @workflow.run
+    async def run(self, order: dict) -> None:
+        self.order = order
+        await step(save, order)
+        await workflow.wait_condition(lambda: self.is_done and workflow.all_handlers_finished())
+
+    @workflow.signal
+    def close(self) -> None:
+        self.is_done = ORG.get() == self.order["org"]
+
+    @workflow.update
+    async def receipt(self) -> None:
+        await workflow.wait_condition(lambda: self.is_done)
+
+
 class ByHeader(Shop):
     tenant_of = ["header:org"]
 
@@ -95,6 +114,20 @@ class ByHeader(Shop):
 
     async def finish(self, run):
         await run.signal("close")
+
+
+def test_waiting_on_a_forged_message_that_was_ignored_is_no_gap():
+    class AwaitsReceipt(ByHeader):
+        async def finish(self, run):
+            stages = client.WorkflowUpdateStage
+            receipt = await run.handle.start_update("receipt", wait_for_stage=stages.ACCEPTED)
+            await run.signal("close")
+            await receipt.result()
+
+    options = {"interceptors": [tenancy(trusts_signals=True)]}
+    adapter = AwaitsReceipt(IgnoresStrangers, client_options=options)
+
+    assert found(verdicts_of(IsolationSuite, adapter, "every_hop")) == set()
 
 
 LOST = "isolation/identity-lost"
