@@ -8,9 +8,11 @@ import resource
 import sqlite3
 import subprocess
 import sys
+import threading
 import time
 from collections.abc import Callable
 from datetime import timedelta
+from http.server import BaseHTTPRequestHandler, HTTPServer
 from typing import Any
 
 import httpx
@@ -19,7 +21,6 @@ from temporalio import activity, workflow
 from temporalio.client import Client
 from temporalio.worker import Worker
 
-from activities.local_endpoints import local_endpoint
 from benchmarks.timing import ROOT, Row
 from tenantkit import Adapter, Case, CheckFailed, Harness, Settings, Tenant
 
@@ -69,8 +70,19 @@ def _blob(megabytes: int, canary: str) -> None:
     sqlite3.connect(":memory:").execute("SELECT length(?)", [_data(megabytes, canary)])
 
 
+class _Sink(BaseHTTPRequestHandler):
+    def do_POST(self) -> None:
+        left = int(self.headers["Content-Length"])
+        while left:
+            left -= len(self.rfile.read(min(left, _MEGABYTE)))
+        self.send_response_only(204)
+        self.end_headers()
+
+
 def _upload(megabytes: int, canary: str) -> None:
-    requests.post(local_endpoint("eu"), _data(megabytes, canary))
+    with HTTPServer(("127.0.0.1", 0), _Sink) as server:
+        threading.Thread(target=server.handle_request).start()
+        requests.post(f"http://127.0.0.1:{server.server_port}", _data(megabytes, canary))
 
 
 _WORK = {"calls": _calls, "blob": _blob, "upload": _upload}
@@ -79,7 +91,9 @@ _WORK = {"calls": _calls, "blob": _blob, "upload": _upload}
 async def _scenario(work: str, size: int, observe: bool) -> None:
     """Another tenant's canary comes last, so finding the leak shows that all was searched."""
     platform = Platform(lambda: _WORK[work](size, kit.canary("south")))
-    kit = Harness(platform, checks=["isolation"], settings=Settings(observe=observe, timeout=600))
+    kit = Harness(
+        platform, checks=["isolation"], settings=Settings(observe=observe), max_attempts=1
+    )
     try:
         async with kit:
             await (await kit.start("north")).result()
