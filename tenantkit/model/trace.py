@@ -52,7 +52,7 @@ class Call:
     """
     result: Any = field(default=None, compare=False, metadata={"stored": False})
     answers: tuple[tuple[str, Any], ...] = ()
-    """Saved results of the adapter's predicates and price functions, by function checksum."""
+    """Saved results of the adapter's predicates and prices that need the arguments' classes."""
     turn: int = 0
     """If cases are turns, the `start_order` of the turn that made this call."""
     is_loaded: bool = field(default=False, compare=False, metadata={"stored": False})
@@ -93,7 +93,7 @@ class Effect:
     undoes: str | None = field(default=None, kw_only=True)
     """For a compensation, the key of the effect that it reverses."""
     data: Any = field(default=None, kw_only=True)
-    """What was written or sent. It is searched for other tenants' canaries."""
+    """What was written or sent. It is searched for canaries, and compared with a clean run's."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -24,6 +24,7 @@ _HTTP_WRITES: Mapping[str, Write] = {
     "PUT": "replaces",
     "DELETE": "replaces",
 }
+_FILE_WRITES: Mapping[str, Write] = {"append": "adds", "log": ""}
 _KEY_NAME = re.compile(r"idempoten|^client_?(request_?)?token$|^paypal-request-id$", re.IGNORECASE)
 _URL = re.compile(r"([^:]*)://(?:[^/?#]*@)?([^/?#]*)([^?#]*)")
 
@@ -44,26 +45,10 @@ def records_of(
     calls: Sequence[Outgoing], declared: Sequence[Destination], policy: Policy, summaries: Summaries
 ) -> Iterator[OutsideCall]:
     """One for each call that sent something."""
-    for outgoing in _without_repeats([one for one in calls if not one.is_superseded]):
+    for outgoing in (one for one in calls if not one.is_superseded):
         call = _record(outgoing, declared, policy, summaries)
         if call.operation not in statements.CONTROL or summaries.hold_canaries(call.values):
             yield call
-
-
-def _without_repeats(seen: Sequence[Outgoing]) -> Iterator[Outgoing]:
-    """A connection is listed once for its attempt, and not at all if what it carried was read."""
-
-    def place(one: Outgoing) -> tuple[int, str]:
-        url = destination_of(one)
-        return id(one.origin.attempt), address_of(url) or url
-
-    listed = {place(one) for one in seen if one.kind != "connection"}
-    for one in seen:
-        if one.kind != "connection":
-            yield one
-        elif place(one) not in listed:
-            listed.add(place(one))
-            yield one
 
 
 class _Meaning(NamedTuple):
@@ -99,7 +84,7 @@ def _statement(outgoing: Outgoing, _: Any) -> _Meaning:
     # An attempt that failed may have rolled its rows back.
     has_result = any(value.role == "result" for value in outgoing.origin.attempt.values)
     return _Meaning(
-        operation,
+        operation or outgoing.operation,
         {"statement": outgoing.statement},
         body="parameters",
         write=write,
@@ -109,7 +94,7 @@ def _statement(outgoing: Outgoing, _: Any) -> _Meaning:
 
 
 def _file(outgoing: Outgoing, _: Any) -> _Meaning:
-    write: Write = "adds" if outgoing.operation == "append" else "replaces"
+    write = _FILE_WRITES.get(outgoing.operation, "replaces")
     return _Meaning(outgoing.operation, {"path": outgoing.url}, write=write)
 
 
@@ -160,7 +145,3 @@ def _record(
     )
 
 
-def with_observations(trace: Any, state: Any) -> Any:
-    from tenantkit.runtime.observers import withholding
-
-    return withholding.with_observations(trace, state)
