@@ -7,7 +7,7 @@ WORKERS ?= 4
 # Temporal's sandbox imports a workflow's module for every run, and would recompile it each time.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-slow lint docs bench seeds stress
+.PHONY: demo test test-slow test-all lint docs bench seeds stress
 
 demo: $(INSTALLED)
 	$(BIN)/tenantkit demo
@@ -17,6 +17,9 @@ test: $(INSTALLED)
 
 test-slow: $(INSTALLED)
 	$(BIN)/pytest -n $(WORKERS) --dist worksteal -m slow $(ARGS)
+
+test-all: $(INSTALLED)
+	$(BIN)/pytest -n $(WORKERS) --dist worksteal --durations 25 $(ARGS)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -1,10 +1,14 @@
 """`upgrade-check` on edits of the loan platform, with the explorer supplying the branches."""
 
+import fcntl
+import json
 import shutil
+import subprocess
+import sys
 
 import pytest
 
-from tests.replay.command import ROOT, results_of
+from tests.replay.command import ROOT, environment, results_of
 from tests.upgrade.repository import Repository
 
 pytestmark = pytest.mark.slow
@@ -92,7 +96,6 @@ BREAKING = {
     ),
 }
 SAFE = {
-    "nothing": (LOAN, SCREENING, SCREENING),
     "a new timer behind a patch": (
         LOAN,
         SCREENING,
@@ -116,13 +119,38 @@ SAFE = {
     ),
     "an activity's body": ("activities/local_services.py", "bool(applicant.employer)", "True"),
 }
+WHOLE_RUNS = ("a step on another region's queue", "the workflow renamed")
+"""These go through the command. The other edits only need its gate."""
 
 
 @pytest.fixture(scope="module")
-def loans(tmp_path_factory):
-    repository = Repository(tmp_path_factory.mktemp("loans"))
-    for folder in ("workflows", "activities"):
-        shutil.copytree(ROOT / folder, repository.root / folder)
+def recorded(tmp_path_factory, worker_id):
+    """The unchanged platform and the command's result on it, once for all of xdist's workers."""
+    own = tmp_path_factory.getbasetemp()
+    folder = (own if worker_id == "master" else own.parent) / "recorded-loans"
+    with folder.with_suffix(".lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not (folder / "result.json").exists():
+            shutil.rmtree(folder, ignore_errors=True)
+            folder.mkdir()
+            (folder / "result.json").write_text(json.dumps(whole_run(committed_loans(folder))))
+    return folder
+
+
+@pytest.fixture
+def loans(recorded, tmp_path):
+    """A copy to edit, at the commit that was recorded."""
+    repository = Repository(tmp_path)
+    shutil.rmtree(repository.root)
+    shutil.copytree(recorded / "project", repository.root)
+    repository.cache = recorded / "cache"
+    return repository
+
+
+def committed_loans(folder):
+    repository = Repository(folder)
+    for name in ("workflows", "activities"):
+        shutil.copytree(ROOT / name, repository.root / name)
     (repository.root / "tests/loan").mkdir(parents=True)
     for file in (
         "tests/__init__.py",
@@ -136,23 +164,50 @@ def loans(tmp_path_factory):
     return repository
 
 
-def check(loans, *edit):
-    loans.git("checkout", "--", ".")
-    loans.edit(*edit)
+def whole_run(loans):
     done = loans.upgrade_check("--format", "json")
     assert done.stdout, done.stderr
     findings = [finding for result in results_of(done) for finding in result["findings"]]
-    return done.returncode, {f["code"] for f in findings if f["severity"] != "warning"}
+    return done.returncode, sorted({f["code"] for f in findings if f["severity"] != "warning"})
 
 
-@pytest.mark.parametrize("name", BREAKING)
-def test_a_breaking_edit_fails(loans, name):
+def gate(loans, wanted=""):
+    [recording] = loans.cache.glob("*/recordings/*")
+    done = subprocess.run(
+        [sys.executable, ROOT / "tests/upgrade/gate.py", recording, wanted],
+        cwd=loans.root,
+        env=environment(PYTHONPATH=str(loans.root)),
+        capture_output=True,
+        text=True,
+        timeout=600,
+    )
+    assert done.returncode == 0, done.stderr
+    return done.stdout.split()
+
+
+def test_no_edit_passes_the_command(recorded):
+    assert json.loads((recorded / "result.json").read_text()) == [0, []]
+
+
+@pytest.mark.parametrize("name", WHOLE_RUNS)
+def test_a_breaking_edit_fails_the_command(loans, name):
     code, *edit = BREAKING[name]
-    status, codes = check(loans, *edit)
+    loans.edit(*edit)
+    status, codes = whole_run(loans)
 
     assert (status, f"replay/{code}" in codes) == (1, True), codes
 
 
+@pytest.mark.parametrize("name", [name for name in BREAKING if name not in WHOLE_RUNS])
+def test_a_breaking_edit_fails_the_gate(loans, name):
+    code, *edit = BREAKING[name]
+    loans.edit(*edit)
+
+    assert f"replay/{code}" in gate(loans, f"replay/{code}")
+
+
 @pytest.mark.parametrize("name", SAFE)
-def test_a_safe_edit_passes(loans, name):
-    assert check(loans, *SAFE[name]) == (0, set())
+def test_a_safe_edit_passes_the_gate(loans, name):
+    loans.edit(*SAFE[name])
+
+    assert gate(loans) == []

@@ -49,8 +49,23 @@ HOOKS = ["workers", "start", "effects", "outcome", "act_as", "decide", "pool_of"
 VALUES = ["tenants", "tenant_of", "regions", "budget.costs", "budget.stopped"]
 VALUES += ["concurrency.step", "concurrency.rejected", "recovery.failed", "recovery.unknown"]
 VALUES += [f"reviews.{part}" for part in ("opened", "gated", "refused", "escalation")]
-# Chaos meets these only in the code that it shares with recovery, which is tried with each.
-OTHER_TOPICS = ("act_as", "decide", "pool_of", "spent", "budget", "concurrency", "reviews")
+WAYS = ["misspelt", "empty", "raising"]
+# Refused before any scenario, whatever the suite.
+INVALID = [(hook, "misspelt") for hook in HOOKS]
+INVALID += [("tenants", "misspelt"), ("tenants", "raising"), ("regions", "raising")]
+INVALID += [("budget.costs", "empty"), ("reviews.gated", "empty")]
+INVALID += [("concurrency.step", "empty"), ("concurrency.step", "raising")]
+# What each rule reads. All of them use `workers` and `start` through the same code.
+OWN_PARTS = {
+    "isolation": ("workers", "start", "tenants", "tenant_of", "outcome", "effects", "act_as"),
+    "residency": ("tenants", "tenant_of", "regions"),
+    "budget": ("tenants", "tenant_of", "outcome", "spent", "budget."),
+    "review": ("tenants", "tenant_of", "outcome", "effects", "decide", "pool_of", "reviews."),
+    "concurrency": ("tenants", "tenant_of", "outcome", "concurrency."),
+    "recovery": ("tenants", "tenant_of", "outcome", "effects", "recovery."),
+    "chaos": ("tenants", "outcome", "effects"),  # It reads `recovery` through that suite's code.
+    "explorer": ("tenants", "tenant_of", "regions"),
+}
 EVERY_CASE_FAILS = {
     "settings = self.workspaces[self.sign_in(context)]": (
         "from temporalio.exceptions import ApplicationError\n"
@@ -131,14 +146,22 @@ def test_a_sound_adapter_shows_the_bug(bug, tmp_path, monkeypatch):
     assert bug.code in {finding.code for verdict in verdicts for finding in verdict.findings}
 
 
-@pytest.mark.parametrize("how", ["misspelt", "empty", "raising"])
+@pytest.mark.parametrize(("part", "how"), INVALID)
+def test_an_invalid_part_is_refused_with_no_server(part, how, tmp_path, monkeypatch):
+    adapter = blind(variant("shipping", {}, tmp_path, monkeypatch), part, how)
+    monkeypatch.setattr(tenantkit.Harness, "__aenter__", raising)
+    with pytest.raises(tenantkit.UsageError, match="is not a usable adapter"):
+        examine(PLANTED["isolation"], adapter)
+
+
 @pytest.mark.parametrize(
-    ("bug", "part"),
+    ("bug", "part", "how"),
     [
-        pytest.param(bug, part, id=f"{suite}-{part}")
+        pytest.param(bug, part, how, id=f"{suite}-{part}-{how}")
         for suite, bug in PLANTED.items()
         for part in HOOKS + VALUES
-        if not (suite == "chaos" and part.startswith(OTHER_TOPICS))
+        for how in WAYS
+        if part.startswith(OWN_PARTS[suite]) and (part, how) not in INVALID
     ],
     indirect=["bug"],
 )
