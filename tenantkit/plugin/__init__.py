@@ -183,23 +183,17 @@ def pytest_configure_node(node: Any) -> None:
 
 
 def pytest_collection_finish(session: pytest.Session) -> None:
-    """Hook libraries before any fixture opens a database, or puts a mock over them."""
+    """Plan the suites' sweeps, if the run has any."""
     if "tenantkit.suites.base" in sys.modules or session.config.getoption("--tenantkit-shard"):
         from tenantkit.plugin.sweeps import Sweeps
 
         session.config.pluginmanager.register(Sweeps(session.config, session.config.stash[_SEED]))
-    is_watched = "tenantkit.plugin.watch" in sys.modules
-    if is_watched or any("tenant_harness" in getattr(i, "fixturenames", ()) for i in session.items):
-        from tenantkit.model.errors import UsageError
 
-        try:
-            is_wanted = settings_for(session.config).observe
-        except UsageError:
-            return  # Each test reports it.
-        if is_wanted:
-            from tenantkit.runtime.observers.outside.libraries import install
 
-            install()
+def pytest_runtest_logfinish() -> None:
+    """Take off the hooks that a test's mocks have put back since their scenario ended."""
+    if patches := sys.modules.get("tenantkit.runtime.observers.patches"):
+        patches.remove_leftovers()
 
 
 @pytest.fixture

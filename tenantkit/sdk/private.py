@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import builtins
 import functools
 from collections.abc import Awaitable, Callable, Iterable, Iterator
 from types import FrameType
@@ -17,7 +16,6 @@ from temporalio.bridge.proto.workflow_completion import WorkflowActivationComple
 from temporalio.client import WorkflowHistoryEventAsyncIterator
 from temporalio.service import ServiceClient
 from temporalio.worker import Plugin, Worker
-from temporalio.worker.workflow_sandbox import _importer
 
 __all__ = ["Activation", "Command", "Completion"]
 
@@ -239,11 +237,3 @@ def awaited_frames(task: asyncio.Task[Any]) -> list[FrameType]:
             frames.append(frame)
         awaited = getattr(awaited, "cr_await", None)
     return frames
-
-
-def wrap_builtin(name: str, wrap: Callable[[Any], Any]) -> None:
-    """Replace a builtin permanently. The sandbox saves the first one it sees, and restores it."""
-    slot: Any = _importer._get_thread_local_builtin(name)
-    slot.orig = wrap(slot.orig)
-    if getattr(builtins, name) is not slot:
-        setattr(builtins, name, slot.orig)

@@ -19,6 +19,7 @@ from tenantkit.runtime.state.limits import Limits
 from tenantkit.runtime.state.scenario_state import ScenarioState
 from tenantkit.sdk.compat import active_config
 from tenantkit.sdk.runtime import quiet_runtime
+from tenantkit.settings import Settings
 
 hooks = []
 
@@ -80,7 +81,8 @@ async def test_the_observing_plugin_records_a_worker_and_changes_nothing(tenantk
 async def test_scenarios_that_overlap_leave_the_process_as_it_was(tenant_harness, caplog):
     caplog.set_level(logging.WARNING)
     before = (signal.getsignal(signal.SIGUSR2), logging.getLogger().level)
-    first, second = (tenant_harness(workflows=[Shouter], activities=[shout]) for _ in range(2))
+    parts = {"workflows": [Shouter], "activities": [shout], "settings": Settings(show_values=True)}
+    first, second = (tenant_harness(**parts) for _ in range(2))
     await first.__aenter__()
     async with second:
         await first.execute_workflow(Shouter, "ada")

@@ -3,7 +3,6 @@
 from contextlib import closing
 from dataclasses import replace
 from datetime import timedelta
-from importlib.util import find_spec
 
 from activities.api import LoanApi
 from activities.directory import PlatformSettings, TenantDirectory, TenantSettings
@@ -65,12 +64,11 @@ class LoanPlatform(Adapter):
         served = [tenant for tenant in self.tenants if tenant.region in REGIONS]
         hooks = {t.name: f"{local_endpoint(t.region)}/hooks/{t.name}" for t in served}
         self.services = Services.local(folder / "loans.sqlite3", hooks)
-        if find_spec("wrapt"):  # The demo also runs without the `observe` extra.
-            self.outside_destinations = [
-                *(Destination(local_endpoint(region), region=region) for region in REGIONS),
-                *(Destination(url, tenant=name) for name, url in hooks.items()),
-                Destination("sqlite:///*/loans.sqlite3"),
-            ]
+        self.outside_destinations = [
+            *(Destination(local_endpoint(region), region=region) for region in REGIONS),
+            *(Destination(url, tenant=name) for name, url in hooks.items()),
+            Destination("sqlite:///*/loans.sqlite3"),
+        ]
         with closing(self.services.store):
             yield
 

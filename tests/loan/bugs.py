@@ -14,7 +14,7 @@ class Bug:
     right: str
     wrong: str
     is_outside: bool = False
-    """Whether only the `observe` extra can see it."""
+    """Whether it shows only in calls outside Temporal."""
 
     def plant(self, root):
         path = Path(root, self.file)

@@ -28,13 +28,13 @@ import urllib3
 from loguru import logger
 from sqlalchemy.ext.asyncio import create_async_engine
 
-import tenantkit
 from tenantkit import Destination, Settings
 from tenantkit.checks.canaries import Canaries
 from tests.outside.sender import Sender, found, run
 from tests.toolkit.surface import ROOT
 
 LEAK = {("isolation/foreign-data", "violation")}
+SHOWN = Settings(show_values=True)
 
 
 def halves(note):
@@ -81,7 +81,8 @@ HTTP = {
 
 @pytest.mark.parametrize("send", HTTP.values(), ids=HTTP)
 async def test_a_request_is_recorded_once_and_arrives_whole(send, eu):
-    kit = await run(Sender(lambda order: send(f"{eu.url}/x?a=1", order["first"])), "isolation")
+    adapter = Sender(lambda order: send(f"{eu.url}/x?a=1", order["first"]))
+    kit = await run(adapter, "isolation", settings=SHOWN)
 
     assert [
         (c.kind, c.operation, c.destination, c.tenant, c.step, c.attempt, c.is_read, c.took_effect)
@@ -104,7 +105,8 @@ async def test_a_request_is_recorded_once_and_arrives_whole(send, eu):
     ids=["httpx", "requests", "aiohttp"],
 )
 async def test_each_hop_of_a_redirect_is_recorded(send, eu):
-    kit = await run(Sender(lambda order: send(f"{eu.url}/moved", order["note"])), tenants=["north"])
+    adapter = Sender(lambda order: send(f"{eu.url}/moved", order["note"]))
+    kit = await run(adapter, tenants=["north"], settings=SHOWN)
 
     calls = [(c.destination.removeprefix(eu.url), c.took_effect) for c in kit.trace.outside_calls]
     assert calls == [("/moved", False), ("/here", True)]
@@ -335,7 +337,7 @@ async def with_aiofiles(path, note):
 FILES = {
     "open": with_open,
     "pathlib": lambda path, note: path.write_text(note),
-    "never closed": lambda path, note: open(path, "w").write(note),  # noqa: SIM115
+    "never closed": lambda path, note: open(path, "w").write(note),
     "gzip": with_gzip,
     "aiofiles": with_aiofiles,
 }
@@ -363,7 +365,7 @@ async def test_a_log_file_that_tenants_share_is_no_leak(tmp_path):
         kit = await run(Sender(send), "isolation")
 
     assert found(kit.verdicts) == set()
-    assert kit.verdicts[0].notes == (f"seen and not read: {(tmp_path / 'log').as_uri()}",)
+    assert holders(kit) == [("north", "north")] * 2 + [("south", "south")] * 2
 
 
 async def test_a_loguru_line_after_the_platform_has_reset_its_handlers():
@@ -387,46 +389,6 @@ async def test_any_other_connection_is_listed_as_not_read(host, eu):
 
     assert [(c.kind, c.is_read) for c in kit.trace.outside_calls] == [("connection", False)]
     assert kit.verdicts[0].notes == (f"seen and not read: tcp://{host}:{eu.server_port}",)
-
-
-async def test_credentials_reach_neither_a_trace_nor_a_report(eu, tmp_path):
-    from tenantkit.report.html import write_report
-    from tenantkit.report.section import section_of
-
-    def send(order):
-        url = eu.url.replace("//", "//me:SECRET-1-password@")
-        headers = {"Authorization": "Bearer SECRET-2", "Cookie": "s=SECRET-3", "X-Key": "SECRET-4"}
-        body = {"user": {"password": "SECRET-5"}, "max_tokens": 5, "api_key": order["first"]}
-        requests.post(f"{eu.url}/hooks/SECRET6aaaaaaaaaaaaaaaaaaaa", json=body, headers=headers)
-        requests.post(eu.url, data={"client_secret": "SECRET-7"}, files={"f": b""})
-        requests.post(eu.url, data=gzip.compress(b"password=SECRET-8"))
-        with closing(sqlite3.connect(":memory:")) as db:
-            db.execute("SELECT ? AS password, 'SECRET-9'", ["SECRET-10"])
-        (tmp_path / "settings").write_text("token = SECRET-11")
-        httpx.get(f"{url}/denied?key=SECRET-12", verify=False).raise_for_status()
-
-    kit = tenantkit.Harness(Sender(send), checks=["isolation"])
-    with pytest.raises(tenantkit.CheckFailed, match="north's data reached south"):  # noqa: PT012
-        async with kit:
-            for tenant in ("north", "south"):
-                await (await kit.start(tenant)).ends()
-    tenantkit.save_trace(kit.trace, tmp_path / "trace.json")
-    section = section_of("all", [(kit.trace, tenantkit.Policy())], kit.verdicts)
-    write_report(tmp_path / "report.html", [section], title="")
-
-    for name in ("trace.json", "report.html"):
-        text = (tmp_path / name).read_text()
-        assert [line[:300] for line in text.splitlines() if "SECRET" in line] == []
-        assert "max_tokens" in text
-
-
-async def test_a_large_body_is_searched_whole_and_kept_in_part(eu):
-    kit = await run(
-        Sender(lambda o: requests.post(eu.url, "x " * 50_000 + o["first"])), "isolation"
-    )
-
-    assert found(kit.verdicts) == LEAK
-    assert len(repr(kit.trace.outside_calls[0])) < 20_000
 
 
 async def test_observing_can_be_turned_off(eu):

@@ -182,18 +182,3 @@ def test_reports_and_patches_still_pass_where_we_look():
     assert "self._bridge_worker =" in sdk_source("worker._worker"), "before_reports has no worker"
     assert "deprecated" in inspect.signature(instance.workflow_patch).parameters, "no `unpatched`"
     assert private.UNREGISTERED_ACTIVITY in sdk_source("worker._activity"), "watch would miss it"
-
-
-def test_the_sandbox_puts_back_the_builtin_that_we_gave_it(monkeypatch):
-    import builtins
-
-    from temporalio.worker.workflow_sandbox import _importer
-
-    monkeypatch.setattr(builtins, "tenantkit_probe", len, raising=False)
-    slot = _importer._get_thread_local_builtin("tenantkit_probe")
-
-    private.wrap_builtin("tenantkit_probe", lambda original: lambda text: original(text) + 1)
-    with slot.applied(builtins, "tenantkit_probe", len):
-        pass
-
-    assert builtins.tenantkit_probe("ab") == 3

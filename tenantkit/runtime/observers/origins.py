@@ -5,7 +5,8 @@ from __future__ import annotations
 import asyncio
 import threading
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
@@ -41,6 +42,16 @@ def _helped_by(attempt: Attempt, helper: object) -> Origin:
     return Origin(attempt, helper)
 
 
+@contextmanager
+def working_for(origin: Origin) -> Iterator[None]:
+    """Attribute what a thread that serves many does within."""
+    token = _submitted.set(origin)
+    try:
+        yield
+    finally:
+        _submitted.reset(token)
+
+
 def around_submit(submit: Callable[..., Any], _: object, args: Any, options: Any) -> Any:
     """Have a thread pool's job work for whoever submitted it."""
     origin = current_origin()
@@ -48,11 +59,8 @@ def around_submit(submit: Callable[..., Any], _: object, args: Any, options: Any
         return submit(*args, **options)
 
     def job(*job_args: Any, **job_options: Any) -> Any:
-        token = _submitted.set(origin)
-        try:
+        with working_for(origin):
             return args[0](*job_args, **job_options)
-        finally:
-            _submitted.reset(token)
 
     _submitting.now = True  # The pool's own threads are nobody's.
     try:

@@ -1,78 +1,253 @@
-"""What each library's hook uses to tell the running scenarios of a call."""
+"""How a hook records a call: the library's work goes on unchanged, whatever befalls the record."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from typing import Any
 
 from tenantkit.model.outside import OutsideKind
 from tenantkit.runtime.observers.origins import current_origin
+from tenantkit.runtime.observers.patches import Hook, Hooks, Patches, Wrapped
 from tenantkit.runtime.observers.protocol import Report
-from tenantkit.runtime.state.outgoing import Outgoing
+from tenantkit.runtime.state.outgoing import Origin, Outgoing
 
-Wrapped = Callable[..., Any]
-Hook = Callable[[Wrapped, Any, tuple[Any, ...], dict[str, Any]], Any]
-"""Stands around a function, and gets it, its object, and its arguments."""
-Hooks = dict[str, dict[str, Hook]]
-"""By module, and then by the function's name in it."""
+__tracebackhide__ = True
 
+HOOKS: Hooks = {}
+"""Filled by `hook`, as each library's file is imported."""
+patches = Patches(HOOKS)
 listeners: list[Report] = []
-_above: ContextVar[Outgoing | None] = ContextVar("tenantkit_call_above", default=None)
+current: ContextVar[Call | None] = ContextVar("tenantkit_call", default=None)
+"""The innermost hooked call that the running code is in."""
 
 
-def is_observed() -> bool:
-    """Whether a call made now is an activity's, in a scenario that observes."""
-    return bool(listeners) and current_origin() is not None
+class _Refused(Exception):
+    """A scenario does not allow the call."""
 
 
-def begin(
-    kind: OutsideKind,
-    url: str,
-    operation: str = "",
-    refusal: Callable[[str], Exception] = ConnectionRefusedError,
+class Call:
+    """One call of a hooked function. A recorder reads it, and says what is to follow."""
+
+    outgoing: Outgoing | None = None
+    is_layer = False
+    """Whether its record gives way to that of a library below, and stands for a mock."""
+    covers = False
+    """Whether what is sent meanwhile, on a socket or to a file, is accounted for."""
+    succeeded: Callable[[Any], object] | None = None
+    """Gets the result."""
+    failed: Callable[[], object] | None = None
+    refusal: Callable[[str], Exception] = ConnectionRefusedError
+    """Makes the error that the library raises when it cannot connect."""
+    _fault = ""
+
+    def __init__(self, library: str, origin: Origin, target: Any, args: Any, options: Any) -> None:
+        self.library, self.origin, self.above = library, origin, current.get()
+        self.target, self.args, self.options = target, args, options
+
+    def argument(self, position: int, *names: str) -> Any:
+        """An argument that may be given by position or by name. None if it is not given."""
+        if position < len(self.args):
+            return self.args[position]
+        return next((self.options[name] for name in names if name in self.options), None)
+
+    def replace(self, position: int, name: str, value: Any) -> None:
+        """Pass on another value for an argument, if that one was given."""
+        if position < len(self.args):
+            self.args = (*self.args[:position], value, *self.args[position + 1 :])
+        elif name in self.options:
+            self.options = self.options | {name: value}
+
+    def begin(self, kind: OutsideKind, url: str, operation: str = "") -> Outgoing:
+        """Report what is about to be sent. It raises if a scenario refuses that."""
+        outgoing = self.outgoing = Outgoing(kind, url, operation, self.origin, _Refused)
+        if layer := self.layer_above(kind):
+            layer.is_superseded = True
+        if self.library in patches.moved:
+            mark_unread(outgoing, moved_hooks(self.library))
+        self._report(outgoing)
+        return outgoing
+
+    def ask_to_connect(self, url: str) -> None:
+        """Let a scenario refuse a connection, which is not recorded unless it does."""
+        outgoing = Outgoing("connection", url, "connect", self.origin, _Refused)
+        self._report(outgoing)
+        outgoing.is_superseded = True
+
+    def connecting(self, kind: OutsideKind, url: str) -> None:
+        """For a library whose calls are read. Its connection is recorded only if it fails."""
+        self.covers = True
+        is_recorded = self.above and (self.above.covers or self.layer_above(kind))
+        if not is_recorded:
+            self.failed = lambda: self.begin(kind, url, "CONNECT")
+
+    def layer_above(self, kind: OutsideKind) -> Outgoing | None:
+        """The record that a layer over this library has made of the same call."""
+        call = self.above
+        while call and not call.is_layer:
+            call = call.above
+        return call.outgoing if call and call.outgoing and call.outgoing.kind == kind else None
+
+    def _report(self, outgoing: Outgoing) -> None:
+        try:
+            for listener in list(listeners):
+                listener.call(outgoing)
+        except _Refused as refused:
+            error = self.refusal(str(refused))
+            outgoing.error = type(error).__name__
+            raise _Refused(error) from None
+
+    def start(self, recorder: Recorder) -> None:
+        """Run the recorder. Only a refusal comes out of it."""
+        try:
+            recorder(self)
+        except _Refused as refused:
+            raise refused.args[0] from None
+        except Exception as error:
+            self._fault = _fault(error)
+
+    def end(self, result: Any = None, error: BaseException | None = None) -> None:
+        """Note how it ended. An error's text is left out, since it may quote a URL."""
+        try:
+            if error is None and self.succeeded:
+                self.succeeded(result)
+            elif error is not None and self.failed:
+                self.failed()
+        except _Refused:
+            pass
+        except Exception as own:
+            self._fault = _fault(own)
+        # Arguments that the library rejects too have sent nothing.
+        if self._fault and error is None and self.outgoing is None:
+            with suppress(Exception):
+                self.begin("connection", f"unknown://{self.library}", "send")
+        if self.outgoing and self._fault:
+            mark_unread(self.outgoing, self._fault)
+        if self.outgoing and error is not None:
+            self.outgoing.error = type(error).__name__
+        # A task or a transport may hold on to this call, through its context.
+        self.target = self.args = self.options = self.succeeded = self.failed = None
+
+
+Recorder = Callable[[Call], object]
+
+
+def observed_origin() -> Origin | None:
+    """Whose a call made now is, if it is an activity's in a scenario that observes."""
+    return current_origin() if listeners else None
+
+
+def hook(
+    library: str,
+    recorders: Mapping[str, Recorder] | None = None,
     *,
-    is_exact: bool = True,
-) -> Outgoing:
-    """Report a call, once `is_observed` has said yes. It raises if a scenario refuses the call."""
-    origin = current_origin()
-    assert origin is not None
-    outgoing = Outgoing(kind, url, operation, origin, refusal)
-    if is_exact and (above := _above.get()) and above.kind == kind:
-        above.is_superseded = True
-    with watching(outgoing):
-        for listener in list(listeners):
-            listener.call(outgoing)
-    return outgoing
+    awaited: Mapping[str, Recorder] | None = None,
+) -> None:
+    """Have these functions of a module recorded. Those that are `awaited` return a coroutine."""
+    hooks = HOOKS.setdefault(library, {})
+    hooks |= {name: around(library, one) for name, one in (recorders or {}).items()}
+    hooks |= {name: _around_async(library, one) for name, one in (awaited or {}).items()}
+
+
+def around(library: str, recorder: Recorder) -> Hook:
+    """The hook that runs a recorder for each call of an activity's."""
+
+    def observe(wrapped: Wrapped, target: Any, args: Any, options: Any) -> Any:
+        origin = observed_origin()
+        if origin is None:
+            return wrapped(*args, **options)
+        call = Call(library, origin, target, args, options)
+        call.start(recorder)
+        token = current.set(call)
+        try:
+            result = wrapped(*call.args, **call.options)
+        except BaseException as error:
+            call.end(error=error)
+            raise
+        finally:
+            current.reset(token)
+        call.end(result)
+        return result
+
+    return observe
+
+
+def _around_async(library: str, recorder: Recorder) -> Hook:
+    def observe(wrapped: Wrapped, target: Any, args: Any, options: Any) -> Any:
+        if observed_origin() is None:
+            return wrapped(*args, **options)
+        return awaiting(library, recorder, wrapped, target, args, options)
+
+    return observe
+
+
+async def awaiting(
+    library: str, recorder: Recorder, wrapped: Wrapped, target: Any, args: Any, options: Any
+) -> Any:
+    """Await a call and record it, as whoever awaits it."""
+    origin = observed_origin()
+    if origin is None:
+        return await wrapped(*args, **options)
+    call = Call(library, origin, target, args, options)
+    call.start(recorder)
+    try:
+        with inside(call):
+            result = await wrapped(*call.args, **call.options)
+    except BaseException as error:
+        call.end(error=error)
+        raise
+    call.end(result)
+    return result
 
 
 @contextmanager
-def watching(outgoing: Outgoing) -> Iterator[None]:
-    """Note the error that a call ends with. Its text is left out, since it may quote a URL."""
+def inside(call: Call | None) -> Iterator[None]:
+    """Run code as a part of this call, or of none."""
+    token = current.set(call)
     try:
         yield
-    except BaseException as error:
-        outgoing.error = type(error).__name__
-        raise
-
-
-@contextmanager
-def unless_seen_below(outgoing: Outgoing) -> Iterator[None]:
-    """For a layer over other libraries: its record stands where a mock or a driver has no hook."""
-    token = _above.set(outgoing)
-    try:
-        with watching(outgoing):
-            yield
     finally:
-        _above.reset(token)
+        with suppress(ValueError):  # A coroutine that is collected ends in another context.
+            current.reset(token)
 
 
-def argument(args: tuple[Any, ...], options: dict[str, Any], position: int, *names: str) -> Any:
-    """An argument that may be given by position or by name. None if it is not given."""
-    if position < len(args):
-        return args[position]
-    return next((options[name] for name in names if name in options), None)
+def cover(call: Call) -> None:
+    """The recorder for a library's housekeeping, which sends nothing of the caller's."""
+    call.covers = True
+
+
+def if_moved(kind: OutsideKind, url_of: Callable[[Any], str]) -> Recorder:
+    """For a public way into a library that has no Python socket below it to show its traffic."""
+
+    def record(call: Call) -> None:
+        if call.library in patches.moved:
+            call.begin(kind, url_of(call.target))
+
+    return record
+
+
+def feed(outgoing: Outgoing, data: Any, *, is_row: bool = False) -> None:
+    """Record data from within the library's own work, where no error of ours may come out."""
+    try:
+        (outgoing.add_row if is_row else outgoing.add)(data)
+    except Exception as error:
+        mark_unread(outgoing, _fault(error))
+
+
+def mark_unread(outgoing: Outgoing, because: str) -> None:
+    """Note that some of what was sent was not searched."""
+    outgoing.is_read, outgoing.unread_because = False, outgoing.unread_because or because
+
+
+def moved_hooks(*libraries: str) -> str:
+    """Why these libraries, or any, cannot be read. Empty if every hook is in place."""
+    names = ", ".join(patches.moved[library] for library in libraries or list(patches.moved))
+    return names and f"tenantkit hooks {names}, which the installed version does not have"
+
+
+def _fault(error: Exception) -> str:
+    return f"recording it failed with {type(error).__name__}"
 
 
 def host_and_port(host: object, port: object) -> str:

@@ -1,47 +1,244 @@
-"""The hook for files that an activity opens for writing."""
+"""Hooks for what is written to files, however and whenever they were opened.
+
+A write is heard at the layer that the caller uses. Further down, a buffer has mixed the writers.
+"""
 
 from __future__ import annotations
 
+import functools
 import io
 import os
 import stat
+import sys
+import threading
+import weakref
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from contextlib import suppress
 from typing import Any
 
-from tenantkit.runtime.observers.origins import current_origin
-from tenantkit.runtime.observers.outside.calls import Hooks, Wrapped, begin, is_observed
+from tenantkit.runtime.observers.outside.calls import HOOKS, Call, Recorder, around, hook
+from tenantkit.runtime.observers.outside.sockets import sending_on_descriptor
+from tenantkit.runtime.observers.outside.tees import as_buffer
+from tenantkit.runtime.observers.patches import Wrapped, caller, package_of
+from tenantkit.runtime.state.outgoing import Origin, Outgoing
+
+if sys.platform != "win32":
+    import fcntl
+
+__tracebackhide__ = True
+
+_CHUNK = 1024 * 1024
+LOGGERS = ("logging", "loguru", "structlog")
+TOOLS = ("importlib", "_frozen_importlib_external", "_pytest")
+_by_file: weakref.WeakKeyDictionary[Any, dict[Origin, Outgoing | None]] = (
+    weakref.WeakKeyDictionary()
+)
+_by_descriptor: dict[tuple[Origin, int, str], Outgoing | None] = {}
+_holds_heard_text: weakref.WeakSet[Any] = weakref.WeakSet()
+_passing_down = threading.local()
 
 
-def around_open(opening: Wrapped, _: Any, args: Any, options: Any) -> Any:
-    """The hook goes on the file's lowest layer. On the top one, it would keep the file open."""
-    __tracebackhide__ = True
-    file = opening(*args, **options)
-    if not is_observed():
-        return file
-    buffer = getattr(file, "buffer", file)
-    raw: Any = getattr(buffer, "raw", buffer)
-    is_new = isinstance(raw, io.FileIO) and "write" not in vars(raw)
-    if is_new and raw.writable() and stat.S_ISREG(os.fstat(raw.fileno()).st_mode):
-        _watch(raw)
-    return file
+def forget() -> None:
+    """Drop what was kept for the scenarios that have ended."""
+    _by_file.clear()
+    _by_descriptor.clear()
 
 
-def _watch(raw: Any) -> None:
-    name = "(unnamed)" if isinstance(raw.name, int) else os.path.abspath(os.fsdecode(raw.name))
-    url = f"file:///{name.replace(os.sep, '/').lstrip('/')}"
-    outgoing, write = begin("file", url, "append" if "a" in raw.mode else "write"), raw.write
+def begin_file(call: Call, path: str, operation: str = "write") -> Outgoing:
+    """Report a write to an absolute path."""
+    return call.begin("file", f"file:///{path.replace(os.sep, '/').lstrip('/')}", operation)
 
-    def write_and_note(data: Any) -> Any:
-        count = write(data)
-        origin = current_origin()
-        if origin is None or origin.attempt is not outgoing.origin.attempt:
-            # The file is shared, and its buffer does not say who wrote what.
-            outgoing.is_read = False
-            del raw.write
+
+def add_contents(outgoing: Outgoing, *paths: Any) -> None:
+    """Record all that regular files hold. Reading a pipe would take its data away."""
+    for path in filter(os.path.isfile, paths):
+        with open(path, "rb", buffering=0) as file:
+            while chunk := file.read(_CHUNK):
+                outgoing.add(chunk)
+
+
+def path_of(descriptor: int, name: Any = None) -> str:
+    """The name that a file was opened by, if that still leads to it, or else the system's."""
+    with suppress(OSError, TypeError):
+        if os.path.samestat(os.stat(os.fspath(name)), os.fstat(descriptor)):
+            return os.path.abspath(os.fsdecode(name))
+    if sys.platform == "darwin":
+        return os.fsdecode(fcntl.fcntl(descriptor, fcntl.F_GETPATH, bytes(1024)).rstrip(b"\0"))
+    try:
+        path = os.readlink(f"/proc/self/fd/{descriptor}")
+    except OSError:
+        return "(unnamed)"
+    is_deleted = os.fstat(descriptor).st_nlink == 0
+    return os.path.join(os.path.dirname(path), "(unnamed)") if is_deleted else path
+
+
+def _flags(descriptor: int) -> int:
+    return os.O_RDWR if sys.platform == "win32" else fcntl.fcntl(descriptor, fcntl.F_GETFL)
+
+
+def is_writable(descriptor: int) -> bool:
+    """Whether it was opened for writing."""
+    return bool(_flags(descriptor) & (os.O_WRONLY | os.O_RDWR))
+
+
+def _is_console(status: os.stat_result) -> bool:
+    """pytest captures the standard streams in files."""
+    with suppress(OSError):
+        return any(os.path.samestat(status, os.fstat(standard)) for standard in (1, 2))
+    return False
+
+
+def _begin_writes(call: Call, descriptor: int, name: Any = None) -> Outgoing | None:
+    status, frame = os.fstat(descriptor), caller()
+    if stat.S_ISSOCK(status.st_mode):
+        return sending_on_descriptor(call, descriptor)
+    writer = package_of(frame)
+    is_log = writer in LOGGERS
+    if is_log:
+        writer = type(frame.f_locals.get("self")).__module__.partition(".")[0]
+    if not stat.S_ISREG(status.st_mode) or writer in TOOLS or _is_console(status):
+        return None
+    appends = _flags(descriptor) & os.O_APPEND
+    operation = "log" if is_log else "append" if appends else "write"
+    return begin_file(call, path_of(descriptor, name), operation)
+
+
+def is_copying(call: Call) -> bool:
+    """Whether it is a part of a copy, which is recorded whole."""
+    return call.above is not None and call.above.library == "shutil"
+
+
+# File objects
+
+
+def _write(call: Call) -> None:
+    raw = getattr(call.target, "buffer", call.target)
+    raw = getattr(raw, "raw", raw)
+    if not isinstance(raw, io.FileIO) or raw.closed or not raw.writable() or is_copying(call):
+        return
+    records = _by_file.setdefault(raw, {})
+    if call.origin not in records:
+        records[call.origin] = _begin_writes(call, raw.fileno(), getattr(raw, "name", None))
+    if outgoing := records[call.origin]:
+        call.outgoing, data = outgoing, call.argument(0)
+        call.succeeded = lambda count: outgoing.add(_first(data, count or 0))
+
+
+def _first(data: Any, count: int) -> Any:
+    buffer = as_buffer(data)
+    return (bytes(buffer) if isinstance(buffer, memoryview) else buffer or b"")[:count]
+
+
+_observe_write = around("io", _write)
+
+
+def _binary_write(write: Wrapped, file: Any, args: Any, options: Any) -> Any:
+    # A buffer passes its contents down as a view of no object.
+    is_from_buffer = args and type(args[0]) is memoryview and args[0].obj is None
+    if is_from_buffer or getattr(_passing_down, "now", False):
+        return write(*args, **options)
+    return _observe_write(write, file, args, options)
+
+
+def _passed_down(method: Wrapped, *args: Any, **options: Any) -> Any:
+    before, _passing_down.now = getattr(_passing_down, "now", False), True
+    try:
+        return method(*args, **options)
+    finally:
+        _passing_down.now = before
+
+
+def _text_write(write: Wrapped, file: Any, args: Any, options: Any) -> Any:
+    try:
+        is_heard = isinstance(getattr(file.buffer, "raw", file.buffer), io.FileIO)
+        if is_heard:
+            _holds_heard_text.add(file)
+    except Exception:
+        is_heard = False
+    if not is_heard:  # It is over something else, such as gzip, which writes to a file itself.
+        return write(*args, **options)
+    return _observe_write(functools.partial(_passed_down, write), file, args, options)
+
+
+def _text_flush(flush: Wrapped, file: Any, args: Any, options: Any) -> Any:
+    """Text is still unheard if its writer took the `write` method before the hook was on."""
+    if not isinstance(file, Hashable) or file not in _holds_heard_text:
+        return flush(*args, **options)
+    _holds_heard_text.discard(file)
+    return _passed_down(flush, *args, **options)
+
+
+def _close(call: Call) -> None:
+    """A file that was created or emptied, and never written to."""
+    raw = call.target
+    if not raw.closed and raw.writable() and raw not in _by_file and not is_copying(call):
+        with suppress(OSError):  # Someone has closed its descriptor.
+            status = os.fstat(raw.fileno())
+            if stat.S_ISREG(status.st_mode) and not status.st_size:
+                _begin_writes(call, raw.fileno(), getattr(raw, "name", None))
+
+
+# Descriptors
+
+
+def _add_all(outgoing: Outgoing, chunks: Iterable[Any]) -> None:
+    for chunk in chunks:
+        outgoing.add(chunk)
+
+
+def _to_descriptor(position: int, name: str, sent: Callable[[Call, int], Any]) -> Recorder:
+    """`sent` gives the chunks that a call has written, from how many bytes those were."""
+
+    def record(call: Call) -> None:
+        descriptor = call.argument(position, name)
+        if is_copying(call):
+            return
+        status = os.fstat(descriptor)
+        if stat.S_ISREG(status.st_mode):
+            key = (call.origin, status.st_ino, path_of(descriptor))
+            if key not in _by_descriptor:
+                _by_descriptor[key] = _begin_writes(call, descriptor)
+            outgoing = call.outgoing = _by_descriptor[key]
         else:
-            outgoing.add(memoryview(data).cast("B")[:count])
-        return count
+            outgoing = _begin_writes(call, descriptor)
+        if outgoing:
+            call.succeeded = lambda count: _add_all(outgoing, sent(call, count))
 
-    raw.write = write_and_note
+    return record
 
 
-HOOKS: Hooks = {"io": {"open": around_open}, "aiofiles.threadpool": {"sync_open": around_open}}
+def _from_descriptor(position: int, name: str, offset_at: int, offset_name: str) -> Any:
+    def sent(call: Call, count: int) -> Iterator[bytes]:
+        source, offset = call.argument(position, name), call.argument(offset_at, offset_name)
+        start = os.lseek(source, 0, os.SEEK_CUR) - count if offset is None else offset
+        for at in range(start, start + count, _CHUNK):
+            yield os.pread(source, min(_CHUNK, start + count - at), at)
+
+    return sent
+
+
+_write_one = _to_descriptor(0, "", lambda call, count: [_first(call.args[1], count)])
+_write_many = _to_descriptor(0, "", lambda call, count: [b"".join(call.args[1])[:count]])
+
+
+hook("io", {"FileIO.close": _close})
+HOOKS["io"] |= {
+    "TextIOWrapper.write": _text_write,
+    "TextIOWrapper.flush": _text_flush,
+    "TextIOWrapper.tell": _text_flush,
+    "BufferedWriter.write": _binary_write,
+    "BufferedRandom.write": _binary_write,
+    "FileIO.write": _binary_write,
+}
+hook(
+    "os",
+    {
+        "write": _write_one,
+        "pwrite?": _write_one,
+        "writev?": _write_many,
+        "pwritev?": _write_many,
+        "sendfile?": _to_descriptor(0, "out_fd", _from_descriptor(1, "in_fd", 2, "offset")),
+        "copy_file_range?": _to_descriptor(1, "dst", _from_descriptor(0, "src", 3, "offset_src")),
+        "splice?": _to_descriptor(1, "dst", _from_descriptor(0, "src", 3, "offset_src")),
+    },
+)

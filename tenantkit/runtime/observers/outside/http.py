@@ -7,25 +7,45 @@ import json
 import re
 import sys
 import weakref
-from collections.abc import AsyncIterator, Awaitable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import Any
 from urllib.parse import urlencode
 
-import wrapt
-
 from tenantkit.histories.plain import plain
 from tenantkit.runtime.observers.outside.calls import (
-    Hooks,
-    Wrapped,
-    argument,
-    begin,
+    HOOKS,
+    Call,
+    awaiting,
+    hook,
     host_and_port,
-    is_observed,
-    unless_seen_below,
-    watching,
+    observed_origin,
 )
+from tenantkit.runtime.observers.outside.tees import as_buffer, teed
+from tenantkit.runtime.observers.patches import Wrapped
 from tenantkit.runtime.state.outgoing import Outgoing
+
+__tracebackhide__ = True
+
+
+def _note_status(call: Call, outgoing: Outgoing, name: str) -> None:
+    call.succeeded = lambda response: setattr(outgoing, "status", getattr(response, name))
+
+
+def _layer(call: Call, url: str, method: str, status: str, parts: Callable[[], Any]) -> None:
+    """`parts` gives the headers and the body, which matter only if nothing below has read them."""
+    call.is_layer = True
+    outgoing = call.begin("http", url, method)
+
+    def read(response: Any = None) -> None:
+        if not outgoing.is_superseded:
+            headers, body = parts()
+            outgoing.headers = list(plain(headers, str).items())
+            outgoing.add(as_buffer(body) if response is None else body)
+            outgoing.status = getattr(response, status, None)
+
+    call.succeeded = call.failed = read
+
 
 # http.client, which urllib, urllib3, requests and botocore all send through.
 
@@ -38,203 +58,205 @@ class _Request:
         self.has_head = False
         self.is_chunked = False
 
-    def add(self, data: Any) -> None:
+    def unframed(self, data: Any) -> Any:
         if isinstance(data, bytes) and not self.has_head:
             head, _, data = data.partition(b"\r\n\r\n")
             lines = (line.partition(":") for line in head.decode("latin-1").split("\r\n")[1:])
             self.outgoing.headers = [(name, value.strip()) for name, _, value in lines]
             self.has_head, self.is_chunked = True, b"transfer-encoding: chunked" in head.lower()
         chunk = _CHUNK.fullmatch(data) if self.is_chunked and isinstance(data, bytes) else None
-        self.outgoing.add(chunk[1] if chunk else data)
+        return chunk[1] if chunk else data
 
 
 _requests: weakref.WeakKeyDictionary[Any, _Request] = weakref.WeakKeyDictionary()
 
 
-def _putrequest(put: Wrapped, connection: Any, args: Any, options: Any) -> Any:
-    _requests.pop(connection, None)
-    if is_observed():
-        url = str(argument(args, options, 1, "url") or "/")
-        if url.startswith("/") or "://" not in url:  # For a proxy it is the whole URL.
-            host, port = connection._tunnel_host, connection._tunnel_port
-            address = host_and_port(host or connection.host, port or connection.port)
-            url = f"{'https' if connection.default_port == 443 else 'http'}://{address}{url}"
-        _requests[connection] = _Request(begin("http", url, argument(args, options, 0, "method")))
-    return put(*args, **options)
+def _site(connection: Any) -> str:
+    host, port = connection._tunnel_host, connection._tunnel_port
+    address = host_and_port(host or connection.host, port or connection.port)
+    return f"{'https' if connection.default_port == 443 else 'http'}://{address}"
 
 
-def _send(send: Wrapped, connection: Any, args: Any, options: Any) -> Any:
-    # It is out of the table meanwhile, since connecting may send a proxy's CONNECT.
-    request = _requests.pop(connection, None)
-    if request is None:
-        return send(*args, **options)
-    request.add(argument(args, options, 0, "data"))
-    try:
-        with watching(request.outgoing):
-            return send(*args, **options)
-    finally:
-        _requests[connection] = request
+def _connect(call: Call) -> None:
+    call.connecting("http", f"{_site(call.target)}/")
 
 
-def _getresponse(get: Wrapped, connection: Any, args: Any, options: Any) -> Any:
-    request = _requests.pop(connection, None)
-    if request is None:
-        return get(*args, **options)
-    with watching(request.outgoing):
-        response = get(*args, **options)
-    request.outgoing.status = response.status
-    return response
+def _putrequest(call: Call) -> None:
+    _requests.pop(call.target, None)
+    url = str(call.argument(1, "url") or "/")
+    if url.startswith("/") or "://" not in url:  # For a proxy it is the whole URL.
+        url = f"{_site(call.target)}/{url.removeprefix('/')}"
+    _requests[call.target] = _Request(call.begin("http", url, str(call.argument(0, "method"))))
 
 
-# requests, for the mocks that answer in place of http.client.
+def _send(call: Call) -> None:
+    request = _requests.get(call.target)
+    # While it connects, it may send a proxy's CONNECT.
+    if request and not (call.above and call.above.covers and call.above.target is call.target):
+        call.outgoing, call.covers = request.outgoing, True
+        data = call.argument(0, "data")
+        if isinstance(data, bytes):
+            request.outgoing.add(request.unframed(data))
+        else:
+            call.replace(0, "data", teed(data, request.outgoing))
 
 
-def _requests_send(send: Wrapped, _: Any, args: Any, options: Any) -> Any:
-    if not is_observed():
-        return send(*args, **options)
-    request, refusal = (
-        argument(args, options, 0, "request"),
-        sys.modules["requests"].ConnectionError,
+def _getresponse(call: Call) -> None:
+    if request := _requests.pop(call.target, None):
+        call.outgoing = request.outgoing
+        _note_status(call, request.outgoing, "status")
+
+
+def _requests_send(call: Call) -> None:
+    request = call.argument(0, "request")
+    call.refusal = sys.modules["requests"].ConnectionError
+    _layer(
+        call, request.url, request.method, "status_code", lambda: (request.headers, request.body)
     )
-    outgoing = begin("http", request.url, request.method, refusal, is_exact=False)
-    outgoing.headers = list(plain(request.headers, str).items())
-    outgoing.add(request.body)
-    with unless_seen_below(outgoing):
-        response = send(*args, **options)
-    outgoing.status = response.status_code
-    return response
 
 
-# httpx, above its transports and so above its mocks, and once for each redirect.
-
-
-class _Tee(wrapt.ObjectProxy):  # type: ignore[misc,type-arg,unused-ignore]
-    def __init__(self, stream: Any, outgoing: Outgoing) -> None:
-        super().__init__(stream)
-        self._self_outgoing = outgoing
-
-    def __iter__(self) -> Iterator[bytes]:
-        for chunk in self.__wrapped__:
-            self._self_outgoing.add(chunk)
-            yield chunk
-
-    async def __aiter__(self) -> AsyncIterator[bytes]:
-        async for chunk in self.__wrapped__:
-            self._self_outgoing.add(chunk)
-            yield chunk
-
-
-@contextmanager
-def _httpx_request(request: Any) -> Iterator[Outgoing]:
-    httpx = sys.modules["httpx"]
-    refusal = functools.partial(httpx.ConnectError, request=request)
-    outgoing, stream = begin("http", str(request.url), request.method, refusal), request.stream
-    outgoing.headers = request.headers.multi_items()
-    if isinstance(stream, httpx.ByteStream):
-        outgoing.add(b"".join(stream))
-    else:
-        request.stream = _Tee(stream, outgoing)
-    try:
-        with watching(outgoing):
-            yield outgoing
-    finally:
-        if type(request.stream) is _Tee:
-            request.stream = stream
-        if not outgoing.body and not isinstance(stream, httpx.ByteStream):
-            outgoing.is_read = False
-
-
-def _httpx_send(send: Wrapped, _: Any, args: Any, options: Any) -> Any:
-    if not is_observed():
-        return send(*args, **options)
-    with _httpx_request(argument(args, options, 0, "request")) as outgoing:
-        response = send(*args, **options)
-    outgoing.status = response.status_code
-    return response
-
-
-def _httpx_send_async(send: Wrapped, _: Any, args: Any, options: Any) -> Any:
-    async def observed() -> Any:
-        with _httpx_request(argument(args, options, 0, "request")) as outgoing:
-            response = await send(*args, **options)
-        outgoing.status = response.status_code
-        return response
-
-    return observed() if is_observed() else send(*args, **options)
-
-
-# aiohttp: its tracing shows what is really sent, and its methods what a mock is asked.
-
-
-@functools.cache
-def _aiohttp_tracing() -> Any:
-    aiohttp = sys.modules["aiohttp"]
-
-    async def headers_sent(_: Any, context: Any, sent: Any) -> None:
-        if is_observed():
-            context.outgoing = begin("http", str(sent.url), sent.method, aiohttp.ClientOSError)
-            context.outgoing.headers = [(str(k), str(v)) for k, v in sent.headers.items()]
-
-    async def chunk_sent(_: Any, context: Any, sent: Any) -> None:
-        if hasattr(context, "outgoing"):
-            context.outgoing.add(sent.chunk)
-
-    async def answered(_: Any, context: Any, answer: Any) -> None:
-        if hasattr(context, "outgoing"):
-            context.outgoing.status = answer.response.status
-
-    tracing = aiohttp.TraceConfig()
-    tracing.on_request_headers_sent.append(headers_sent)
-    tracing.on_request_chunk_sent.append(chunk_sent)
-    tracing.on_request_redirect.append(answered)
-    tracing.on_request_end.append(answered)
-    tracing.freeze()
-    return tracing
-
-
-def _aiohttp_method(method: str, make: Wrapped, session: Any, args: Any, options: Any) -> Any:
-    async def observed(request: Awaitable[Any]) -> Any:
-        name = method or argument(args, options, 0, "method")
-        url = session._build_url(argument(args, options, 0 if method else 1, "url"))
-        url = url.update_query(options["params"]) if options.get("params") else url
-        refusal = sys.modules["aiohttp"].ClientOSError
-        try:
-            outgoing = begin("http", str(url), name.upper(), refusal, is_exact=False)
-        except Exception:
-            request.close()  # type: ignore[attr-defined]
-            raise
-        headers = {**session.headers, **dict(options.get("headers") or {})}
-        outgoing.headers = list(plain(headers, str).items())
-        data = options.get("data")
-        outgoing.add(urlencode(data) if isinstance(data, dict) else data)
-        if options.get("json") is not None:
-            outgoing.add(json.dumps(plain(options["json"], str)))
-        with unless_seen_below(outgoing):
-            response = await request
-        outgoing.status = response.status
-        return response
-
-    manager = make(*args, **options)
-    if is_observed():
-        if _aiohttp_tracing() not in session._trace_configs:
-            session._trace_configs = [*session._trace_configs, _aiohttp_tracing()]
-        manager._coro = observed(manager._coro)
-    return manager
-
-
-HOOKS: Hooks = {
-    "http.client": {
+hook(
+    "http.client",
+    {
+        "HTTPConnection.connect": _connect,
         "HTTPConnection.putrequest": _putrequest,
         "HTTPConnection.send": _send,
         "HTTPConnection.getresponse": _getresponse,
     },
-    "requests": {"Session.send": _requests_send},
-    "httpx": {
-        "Client._send_single_request": _httpx_send,
-        "AsyncClient._send_single_request": _httpx_send_async,
+)
+hook("urllib3.connection", {f"{c}Connection.connect": _connect for c in ("HTTP", "HTTPS")})
+hook("requests", {"Session.send": _requests_send})
+
+
+# httpx and httpx2: above the transports, and so above the mocks, and once for each redirect.
+
+
+def _httpx_request(call: Call) -> None:
+    httpx, request = sys.modules[call.library], call.argument(0, "request")
+    call.refusal = functools.partial(httpx.ConnectError, request=request)
+    outgoing, stream = call.begin("http", str(request.url), request.method), request.stream
+    outgoing.headers = request.headers.multi_items()
+    if isinstance(stream, httpx.ByteStream):
+        for chunk in stream:
+            outgoing.add(chunk)
+        _note_status(call, outgoing, "status_code")
+        return
+    tee = request.stream = teed(stream, outgoing)
+
+    def end(response: Any = None) -> None:
+        if request.stream is tee:
+            request.stream = stream
+            if response is not None and not outgoing.size and not call.covers:
+                outgoing.is_read = False  # A mock has answered without taking the body.
+        outgoing.status = response and response.status_code
+
+    call.succeeded = call.failed = end
+
+
+def _httpx_transport(call: Call) -> None:
+    """A transport may be used with no client, or be given another URL by a transport over it."""
+    above, url = call.above, str(call.argument(0, "request").url)
+    call.covers = True
+    if above and above.outgoing and above.outgoing.url == url:
+        call.outgoing = above.outgoing
+        call.succeeded = lambda _: setattr(above, "covers", True)
+    else:
+        _httpx_request(call)
+
+
+for _library in ("httpx", "httpx2"):
+    hook(
+        _library,
+        {
+            "Client._send_single_request": _httpx_request,
+            "HTTPTransport.handle_request": _httpx_transport,
+        },
+        awaited={
+            "AsyncClient._send_single_request": _httpx_request,
+            "AsyncHTTPTransport.handle_async_request": _httpx_transport,
+        },
+    )
+
+
+# aiohttp: its requests show what is really sent, and its public functions what a mock is asked.
+
+_responses: weakref.WeakKeyDictionary[Any, Outgoing] = weakref.WeakKeyDictionary()
+
+
+def _aiohttp_connect(call: Call) -> None:
+    call.connecting("http", str(call.argument(0, "req").url))
+
+
+def _aiohttp_send(call: Call) -> None:
+    request, call.covers = call.target, True
+    if request.method == "CONNECT" and call.above and call.above.covers:
+        return
+    call.refusal = sys.modules["aiohttp"].ClientOSError
+    outgoing = call.begin("http", str(request.url), request.method)
+    outgoing.headers = [(str(name), str(value)) for name, value in request.headers.items()]
+    call.succeeded = lambda response: _responses.setdefault(response, outgoing)
+
+
+def _aiohttp_write(call: Call) -> None:
+    """The task that writes a body has the context of the request's `send`."""
+    above = call.above
+    if above and above.library == "aiohttp" and above.covers and above.outgoing:
+        above.outgoing.add(call.argument(0, "chunk"))
+
+
+def _aiohttp_response(call: Call) -> None:
+    if outgoing := _responses.pop(call.target, None):
+        call.outgoing = outgoing
+        _note_status(call, outgoing, "status")
+
+
+def _aiohttp_asked(method: str, call: Call) -> None:
+    session, options = call.target, call.options
+    url = call.argument(0 if method else 1, "url")
+    url = session._build_url(url) if session else sys.modules["yarl"].URL(url)
+    url = url.update_query(options["params"]) if options.get("params") else url
+    call.refusal = sys.modules["aiohttp"].ClientOSError
+
+    def parts() -> Any:
+        body = options.get("data")
+        if options.get("json") is not None:
+            body = json.dumps(plain(options["json"], str))
+        headers = {**(session.headers if session else {}), **dict(options.get("headers") or {})}
+        return headers, urlencode(body) if isinstance(body, Mapping) else body
+
+    _layer(call, str(url), (method or call.argument(0, "method")).upper(), "status", parts)
+
+
+def _aiohttp_method(method: str, make: Wrapped, session: Any, args: Any, options: Any) -> Any:
+    async def observed(request: Any) -> Any:
+        recorder = functools.partial(_aiohttp_asked, method)
+        try:
+            return await awaiting("aiohttp", recorder, lambda *_, **__: request, *given)
+        finally:
+            request.close()  # If it was refused, it has not been awaited.
+
+    manager, given = make(*args, **options), (session, args, options)
+    if observed_origin():
+        with suppress(AttributeError):  # What is really sent is still heard below.
+            manager._coro = observed(manager._coro)
+    return manager
+
+
+hook(
+    "aiohttp",
+    awaited={
+        "BaseConnector.connect": _aiohttp_connect,
+        "ClientRequest.send": _aiohttp_send,
+        "http_writer.StreamWriter.write": _aiohttp_write,
+        "http_writer.StreamWriter.write_eof": _aiohttp_write,
+        "ClientResponse.start": _aiohttp_response,
     },
-    "aiohttp": {
-        f"ClientSession.{method or 'request'}": functools.partial(_aiohttp_method, method)
-        for method in ("", "get", "head", "options", "post", "put", "patch", "delete")
-    },
+)
+HOOKS["aiohttp"] |= {
+    name: functools.partial(_aiohttp_method, name.rpartition(".")[2].removesuffix("request"))
+    for name in (
+        "request",
+        *(f"ClientSession.{m}" for m in ("request", "get", "head", "options")),
+        *(f"ClientSession.{m}" for m in ("post", "put", "patch", "delete")),
+    )
 }

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 from urllib.parse import parse_qsl
 
-from tenantkit.model.outside import Destination, OutsideCall, Write, address_of, safe_url
+from tenantkit.model.outside import Destination, OutsideCall, Write, safe_url
 from tenantkit.model.policy import Policy
 from tenantkit.model.withholding import digest_of
 from tenantkit.runtime.observers.outside import statements
@@ -143,5 +143,3 @@ def _record(
         key=digest_of(key) if key else "",
         digest=digest_of(" ".join(content).replace(key, "")) if meaning.write else "",
     )
-
-

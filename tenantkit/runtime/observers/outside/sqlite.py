@@ -1,112 +1,161 @@
-"""Hooks for sqlite3, whose classes are written in C and cannot be patched."""
+"""Hooks for sqlite3 and aiosqlite. They are on the classes, so any connection is heard."""
 
 from __future__ import annotations
 
-import contextlib
 import functools
-import gc
+import hashlib
+import itertools
+import os
+import re
 import sys
+import weakref
+from collections.abc import Iterator
 from typing import Any
 
-from tenantkit.runtime.observers.outside.calls import (
-    Hooks,
-    Wrapped,
-    argument,
-    is_observed,
-    watching,
+from tenantkit.runtime.observers.origins import working_for
+from tenantkit.runtime.observers.outside.calls import Call, current, hook, if_moved, inside
+from tenantkit.runtime.observers.outside.files import add_contents
+from tenantkit.runtime.observers.outside.sql import begin_statement, database_url, note_parameters
+from tenantkit.runtime.state.outgoing import Outgoing
+
+__tracebackhide__ = True
+
+_SCHEMA = re.compile(r"""\b(?:INTO|UPDATE|DELETE\s+FROM)\s+["`\[]?(\w+)["`\]]?\.""", re.IGNORECASE)
+_VACUUM_INTO = re.compile(r"\s*VACUUM\b[^;']*\bINTO\s+(?:'([^']*)')?", re.IGNORECASE)
+_RETURNING = re.compile(r"\bRETURNING\b", re.IGNORECASE)
+_TO_SEMICOLON = re.compile(r"""(?:[^;'"/-]++|'[^']*+'|"[^"]*+"|--.*+|/\*(?s:.*?)\*/|[^;])*+;?""")
+_numbers = itertools.count()
+_blobs: weakref.WeakKeyDictionary[Any, tuple[Outgoing, bytes]] = weakref.WeakKeyDictionary()
+
+
+def _url(connection: Any, schema: str = "main") -> str:
+    """SQLite shows no trace callback a statement that is only explained."""
+    sqlite3 = sys.modules["sqlite3"]
+    # A statement that is cached does not know of databases that were attached since.
+    query = "EXPLAIN PRAGMA database_list" + f" -- {next(_numbers)}" * (schema != "main")
+    factory, cursor = connection.text_factory, sqlite3.Cursor(connection)
+    try:
+        if factory is not bytes:
+            connection.text_factory = str
+        program = list(sqlite3.Cursor.execute.__wrapped__(cursor, query))
+    finally:
+        connection.text_factory = factory
+    texts = [os.fsdecode(row[5]) for row in program if os.fsdecode(row[1]).startswith("String")]
+    paths = dict(zip(map(str.lower, texts[::2]), texts[1::2], strict=True))
+    return database_url("sqlite", "", "", paths.get(schema.lower(), paths["main"]))
+
+
+def _begin(call: Call, text: str) -> Outgoing:
+    schema, connection = _SCHEMA.search(text, 0, 500), _connection_of(call.target)
+    try:
+        url = _url(connection, schema[1] if schema else "main")
+    except sys.modules["sqlite3"].DatabaseError as error:
+        if getattr(error, "sqlite_errorname", "") != "SQLITE_AUTH":
+            raise
+        url = "sqlite:///(unnamed)"  # The platform's authorizer allows no PRAGMA.
+    return begin_statement(call, url, text)
+
+
+def _connection_of(target: Any) -> Any:
+    return target.connection if isinstance(target, sys.modules["sqlite3"].Cursor) else target
+
+
+def _execute(call: Call, *, many: bool = False) -> None:
+    above = call.above
+    if above and above.library == "sqlite3" and above.args and above.args[0] is call.args[0]:
+        return  # In some versions of Python, a connection's method calls its cursor's.
+    if vacuum := _VACUUM_INTO.match(call.args[0]):
+        path = vacuum[1] or call.args[1][0]
+        outgoing = begin_statement(call, database_url("sqlite", "", "", path), "VACUUM")
+        call.succeeded = lambda _: add_contents(outgoing, path)
+    else:
+        outgoing = _begin(call, call.args[0])
+        note_parameters(call, 1, "", many=many)
+        if not _RETURNING.search(outgoing.statement):  # Else rows are counted as they are fetched.
+            call.succeeded = lambda cursor: setattr(outgoing, "rows", cursor.rowcount)
+
+
+def _statements(script: str) -> Iterator[str]:
+    statement = ""
+    for part in _TO_SEMICOLON.finditer(script):
+        statement += part[0]
+        # A trigger has semicolons of its own.
+        if not part[0] or sys.modules["sqlite3"].complete_statement(statement):
+            if statement.strip():
+                yield statement.strip()
+            statement = ""
+
+
+def _executescript(call: Call) -> None:
+    for statement in _statements(call.args[0]):
+        _begin(call, statement)
+
+
+def _backup(call: Call) -> None:
+    target = call.argument(0, "target")
+    outgoing = begin_statement(call, _url(target), "BACKUP")
+    path = outgoing.url.removeprefix("sqlite://")
+    call.succeeded = lambda _: add_contents(outgoing, path, f"{path}-wal")
+
+
+def _open_blob(call: Call) -> None:
+    """Assigning to a slice cannot be hooked, so a blob is read as it is closed."""
+
+    def opened(blob: Any) -> None:
+        url = _url(call.target, call.options.get("name", "main"))
+        outgoing = begin_statement(call, url, f"UPDATE {call.args[0]} SET {call.args[1]} = ?")
+        outgoing.is_read = False
+        _blobs[blob] = outgoing, hashlib.sha256(blob[:]).digest()
+
+    if not call.options.get("readonly"):
+        call.succeeded = opened
+
+
+def _close_blob(call: Call) -> None:
+    if call.target in _blobs:
+        outgoing, before = _blobs.pop(call.target)
+        contents = call.target[:]
+        outgoing.is_read = not outgoing.unread_because
+        if hashlib.sha256(contents).digest() == before:
+            outgoing.statement = "SELECT"
+        else:
+            outgoing.add(contents)
+
+
+hook(
+    "sqlite3",
+    {
+        "Connection.execute": _execute,
+        "Connection.executemany": functools.partial(_execute, many=True),
+        "Cursor.execute": _execute,
+        "Cursor.executemany": functools.partial(_execute, many=True),
+        "Cursor.executescript": _executescript,
+        "Connection.backup": _backup,
+        "Connection.blobopen": _open_blob,
+        "Blob.close": _close_blob,
+        "Blob.__exit__": _close_blob,
+    },
 )
-from tenantkit.runtime.observers.outside.sql import (
-    begin_statement,
-    database_url,
-    replaced,
-    with_parameters,
+
+
+def _hand_to_thread(call: Call) -> None:
+    """An aiosqlite connection has one thread, which works for whoever awaits it."""
+    work, origin, above = call.args[0], call.origin, current.get()
+
+    @functools.wraps(work)
+    def job(*args: Any, **options: Any) -> Any:
+        with working_for(origin), inside(above):
+            return work(*args, **options)
+
+    call.replace(0, "", job)
+
+
+_aiosqlite_if_moved = if_moved("sql", lambda _: "sqlite:///(unnamed)")
+hook(
+    "aiosqlite",
+    {
+        f"Connection.{name}": _aiosqlite_if_moved
+        for name in ("cursor", "execute", "executemany", "executescript")
+    },
+    awaited={"Connection._execute": _hand_to_thread},
 )
-
-_METHODS = ("execute", "executemany", "executescript")
-_FACTORY_POSITION = 5
-
-
-def _connect(connect: Wrapped, _: Any, args: Any, options: Any) -> Any:
-    base = argument(args, options, _FACTORY_POSITION, "factory") or _plain_connection()
-    if not isinstance(base, type) or hasattr(base, "_tenantkit_url"):
-        return connect(*args, **options)
-    options = options if len(args) > _FACTORY_POSITION else options | {"factory": base}
-    args, options = replaced(args, options, _FACTORY_POSITION, "factory", _connection_class(base))
-    connection = connect(*args, **options)
-    connection._tenantkit_url = database_url(
-        "sqlite", "", "", argument(args, options, 0, "database")
-    )
-    return connection
-
-
-def _plain_connection() -> Any:
-    return sys.modules["_sqlite3"].Connection
-
-
-def _statement_method(base: Any, name: str) -> Wrapped:
-    def method(self: Any, *args: Any, **options: Any) -> Any:
-        run = getattr(base, name)
-        if not args or not is_observed():
-            return run(self, *args, **options)
-        connection = self if hasattr(self, "_tenantkit_url") else self.connection
-        outgoing = begin_statement(connection._tenantkit_url, args[0])
-        if len(args) > 1:
-            given = with_parameters(outgoing, args[1], many=name == "executemany")
-            args = (args[0], given, *args[2:])
-        with watching(outgoing):
-            cursor = run(self, *args, **options)
-        # With RETURNING, rows are counted only as they are fetched.
-        if "RETURNING" not in outgoing.statement.upper():
-            outgoing.rows = getattr(cursor, "rowcount", None)
-        return cursor
-
-    return method
-
-
-def _subclass(base: type, **members: Any) -> type:
-    methods = {name: _statement_method(base, name) for name in _METHODS}
-    return type(base.__name__, (base,), {"__module__": base.__module__, **methods, **members})
-
-
-_cursor_class = functools.cache(_subclass)
-
-
-@functools.cache
-def _connection_class(base: Any) -> type:
-    def cursor(self: Any, factory: Any = None) -> Any:
-        if factory is None and base.cursor is not _plain_connection().cursor:
-            return base.cursor(self)  # The platform's own class chooses its cursors.
-        factory = factory or sys.modules["_sqlite3"].Cursor
-        return base.cursor(self, _cursor_class(factory) if isinstance(factory, type) else factory)
-
-    def on_a_new_cursor(name: str) -> Wrapped:
-        kind = _cursor_class(sys.modules["_sqlite3"].Cursor)
-        return lambda self, *args: getattr(_plain_connection().cursor(self, kind), name)(*args)
-
-    # These give back their cursor, on which more statements may be run.
-    inherited = [n for n in _METHODS if getattr(base, n) is getattr(_plain_connection(), n)]
-    shortcuts = {name: on_a_new_cursor(name) for name in inherited}
-    return _subclass(base, cursor=cursor, _tenantkit_url="", **shortcuts)
-
-
-def trace_open_connections() -> None:
-    """Those opened before the hook only show their statements, and not what came of them."""
-    if "_sqlite3" not in sys.modules:
-        return
-    kind = _plain_connection()
-    for connection in [one for one in gc.get_referrers(kind) if type(one) is kind]:
-        with contextlib.suppress(sys.modules["_sqlite3"].Error):  # Closed, or another thread's.
-            cursor = connection.cursor()
-            cursor.row_factory = None
-            url = database_url(
-                "sqlite", "", "", cursor.execute("PRAGMA database_list").fetchall()[0][2]
-            )
-            connection.set_trace_callback(functools.partial(_traced, url))
-
-
-def _traced(url: str, statement: str) -> None:
-    if is_observed():
-        begin_statement(url, statement, is_exact=False)
-
-
-HOOKS: Hooks = {"sqlite3": {"connect": _connect}, "sqlite3.dbapi2": {"connect": _connect}}
