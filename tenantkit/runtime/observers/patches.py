@@ -185,7 +185,8 @@ def _wrapper(target: Any, hook: Hook, public_name: str) -> Any:
     # wrapt does not find the object in `Class.method(object)` for a method written in C.
     @functools.wraps(target)
     def method(self: Any, /, *args: Any, **options: Any) -> Any:
-        return hook(target.__get__(self), self, args, options)
+        # Python 3.12 and 3.13 crash if `__get__` is not given the type.
+        return hook(target.__get__(self, type(self)), self, args, options)
 
     return method
 
