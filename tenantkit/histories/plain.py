@@ -32,12 +32,22 @@ def text_or_unread(value: object) -> object:
     return {UNREAD: f"{type(value).__module__}.{type(value).__qualname__}"}
 
 
-def plain(data: Any, other: Callable[[object], object] = attributes) -> Any:
-    """Any value as JSON data. `other` converts objects of unknown types."""
-    return _plain(data, other, ())
+def plain(
+    data: Any,
+    other: Callable[[object], object] = attributes,
+    first: Callable[[object], object] = lambda value: value,
+) -> Any:
+    """Any value as JSON data. `first` sees each value, and `other` those of unknown types."""
+    return _plain(data, other, first, ())
 
 
-def _plain(data: Any, other: Callable[[object], object], within: tuple[int, ...]) -> Any:
+def _plain(
+    data: Any,
+    other: Callable[[object], object],
+    first: Callable[[object], object],
+    within: tuple[int, ...],
+) -> Any:
+    data = first(data)
     if isinstance(data, enum.Enum):
         data = data.value
     if data is None or isinstance(data, str | int | float):
@@ -58,9 +68,12 @@ def _plain(data: Any, other: Callable[[object], object], within: tuple[int, ...]
     elif isinstance(data, Collection) and hasattr(data, "keys"):
         data = data if isinstance(data, Mapping) else dict(data)
     if isinstance(data, Mapping):
-        return {str(_plain(k, str, within)): _plain(v, other, within) for k, v in data.items()}
+        return {
+            str(_plain(k, str, first, within)): _plain(v, other, first, within)
+            for k, v in data.items()
+        }
     if isinstance(data, set | frozenset):
-        return sorted((_plain(item, other, within) for item in data), key=repr)
+        return sorted((_plain(item, other, first, within) for item in data), key=repr)
     if isinstance(data, list | tuple):
-        return [_plain(item, other, within) for item in data]
-    return _plain(other(data), other, within)
+        return [_plain(item, other, first, within) for item in data]
+    return _plain(other(data), other, first, within)

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import asyncio
 import inspect
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from temporalio.client import WorkflowHandle
 
 from tenantkit.adapter import Case, Decision, StepRef, as_step, provides
 from tenantkit.checks.steps import is_step
-from tenantkit.histories.plain import plain, text_or_unread
+from tenantkit.histories.sdk_objects import read_answer
 from tenantkit.model.errors import UsageError
 from tenantkit.model.history import Value
 from tenantkit.model.tenant import Tenant
@@ -42,6 +44,9 @@ class CaseHandle:
         self._cases = Cases(scenario)
         self._started: StartedCase | None = None
         self._action_names: list[str] | None = None
+        self._deciding: asyncio.Future[Any] | None = None
+        """A suite's decision, whose answer may come as late as the case's end."""
+        self._was_told_to_finish = False
 
     @classmethod
     async def _of_case(cls, scenario: Scenario, cases: Cases, started: StartedCase) -> CaseHandle:
@@ -85,6 +90,8 @@ class CaseHandle:
         unreached = await self._run_out()
         if unreached is not None and self._started is not None:
             self._started.labels.add("gave-up" if unreached.gave_up else "stalled")
+        if unreached is None and self._deciding is not None:
+            await self._deciding
         return unreached is None
 
     async def reaches(self, step: StepRef) -> bool:
@@ -221,9 +228,10 @@ class CaseHandle:
         try:
             with scenario.acting_as(actor, probe=request.probe):
                 answer = await self._wait(f"the action {action}", lambda: scenario.hooks.call(send))
-            request = replace(
-                request, values=(Value("result", "0", plain(answer, text_or_unread)),)
-            )
+                decoder = scenario.state.decoder(self._run.namespace)
+                read = partial(read_answer, answer, decoder, request.namespace, self.workflow_id)
+                data = await self._wait(f"the answer to {action}", read)
+            request = replace(request, values=(Value("result", "0", data),))
             return answer
         except Exception as error:
             text = f"{type(error).__name__}: {error}"
