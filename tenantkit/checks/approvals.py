@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+import json
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from tenantkit.checks.steps import at_call, uses_of
 from tenantkit.model.answers import SHAPE_ERRORS
 from tenantkit.model.errors import UsageError
-from tenantkit.model.policy import ReviewRules
+from tenantkit.model.policy import ReviewRules, Step
 from tenantkit.model.trace import Call, CaseRecord, Trace
 from tenantkit.model.verdict import Finding, Verdict
 
@@ -58,6 +60,43 @@ def check_gate(trace: Trace, rules: ReviewRules) -> Verdict:
         if not _approved(trace, case, act)
     ]
     return Verdict("review", tuple(findings[:1]))
+
+
+def repeats(
+    step: Step, case: CaseRecord, calls: Sequence[Call], clean: Trace | None, *, provoked: bool
+) -> list[Call]:
+    """The uses of a gated step that show it to have acted twice, and not once for each item.
+
+    A case is `provoked` if a second decision or an escalation could have made it act again.
+    """
+    uses = _kept_uses(calls, step)
+    if not provoked:
+        return _most_alike(uses, "input", "result")
+    usual = {
+        (one.tenant, one.key): _kept_uses(clean.calls_of(one), step)
+        for one in (clean.cases if clean else ())
+        if clean
+    }
+    # Only the same tenant's case of the same key is sure to have as many items.
+    if len(uses) > len(usual.get((case.tenant, case.key)) or uses):
+        return uses
+    has_alike_items = any(_most_alike(own, "input") for own in usual.values())
+    return _most_alike(uses, "input", *["result"] * has_alike_items)
+
+
+def _kept_uses(calls: Sequence[Call], step: Step) -> list[Call]:
+    """The last attempt of each use, unless it failed, since a workflow may then try again."""
+    last = {(call.run_id, call.step_id): call for call in calls}
+    uses = (last[use.run_id, use.step_id] for use in uses_of(calls, step))
+    return [use for use in uses if use.status not in ("failed", "timed-out")]
+
+
+def _most_alike(uses: Sequence[Call], *roles: str) -> list[Call]:
+    alike: dict[tuple[str, str], list[Call]] = defaultdict(list)
+    for use in uses:
+        data = [value.data for value in use.values if value.role in roles]
+        alike[use.name, json.dumps(data, sort_keys=True, default=str)].append(use)
+    return max((own for own in alike.values() if len(own) > 1), key=len, default=[])
 
 
 def _gated(trace: Trace, rules: ReviewRules, case: CaseRecord) -> Iterator[Call]:

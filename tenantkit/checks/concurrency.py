@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import bisect
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from datetime import datetime, timedelta
 
 from tenantkit.checks.evidence import Evidence, require
 from tenantkit.checks.owners import notes_on
 from tenantkit.checks.steps import at_case, ending, is_step, severity_of_ending
 from tenantkit.model.policy import Policy
-from tenantkit.model.trace import CaseRecord, Checkpoint, Trace
+from tenantkit.model.trace import CaseRecord, Checkpoint, Message, Trace
 from tenantkit.model.verdict import Finding, Verdict
 
 _ENDED_BADLY = ("failed", "cancelled", "terminated", "timed-out")
@@ -32,15 +34,17 @@ class _Stay:
     group: str
     entered: float
     left: float
+    since: datetime | None = None
 
     def covers(self, order: float) -> bool:
         return self.entered <= order < self.left
 
 
-def check_concurrency(trace: Trace, policy: Policy) -> Verdict:
+def check_concurrency(trace: Trace, policy: Policy, *, timeout: timedelta | None = None) -> Verdict:
     """Check that no tenant exceeds its cap, and no case waits while a permit is free.
 
     It counts the cases that are in the capped step, and looks for waiting cases at checkpoints.
+    A case that was kept there for longer than `timeout` may rightly have lost its permit.
     """
     capped = [t for t in policy.tenants if t.max_concurrent is not None]
     groups = {t.name: t.cap_group or t.name for t in capped}
@@ -59,8 +63,8 @@ def check_concurrency(trace: Trace, policy: Policy) -> Verdict:
             "release that frees another case's permit",
             tenant=by_group[group][0].case.tenant,
         )
-        for group, peak in peaks.items()
-        if peak > caps[group]
+        for group, own in by_group.items()
+        if (peak := _peak(_cut_short(own, timeout))) > caps[group]
     ]
     for checkpoint in trace.checkpoints:
         findings += (
@@ -78,10 +82,18 @@ def check_concurrency(trace: Trace, policy: Policy) -> Verdict:
     return require(verdict, replace(CAP_REACHED, lack=lack))
 
 
-def check_admitted_finish(trace: Trace, policy: Policy) -> Verdict:
-    """The cases that held the permits at the first checkpoint went on to complete."""
-    stays = (_stay(trace, policy, case, "") for case in trace.cases)
+def check_deadlock(trace: Trace, policy: Policy) -> Verdict:
+    """Check that cases which complete alone also do when they all ask for a permit at once.
+
+    At the first checkpoint, those that got one are held in the capped step.
+    """
+    stays = [_stay(trace, policy, case, "") for case in trace.cases]
     admitted = [stay.case for stay in stays if stay.covers(trace.checkpoints[0].order)]
+    stuck = [c for c in admitted if c.status != "completed" or c.labels & {"failed", "over-cap"}]
+    tenant = policy.tenant(trace.cases[0].tenant)
+    # Permits that are taken short of the capped step, before any case has ended, have not leaked.
+    if tenant and len(admitted) < (tenant.max_concurrent or 0):
+        stuck += (case for case in trace.cases if _fails_for_its_child(trace, case))
     findings = [
         Finding(
             "concurrency/deadlock",
@@ -92,20 +104,23 @@ def check_admitted_finish(trace: Trace, policy: Policy) -> Verdict:
             likely="it keeps its permit while a child or a later step waits for a second permit",
             tenant=case.tenant,
         )
-        for case in admitted
-        if case.status != "completed" or case.labels & {"failed", "over-cap"}
+        for case in stuck[:1]
     ]
     return Verdict("concurrency", tuple(findings), {"admitted cases": len(admitted)})
+
+
+def _fails_for_its_child(trace: Trace, case: CaseRecord) -> bool:
+    runs = list(trace.runs_of(case))
+    has_begun = any(run.parent_run_id for run in runs)
+    return "stalled" in case.labels or (has_begun and case.status == "failed" and not case.labels)
 
 
 def check_refill(trace: Trace, policy: Policy, *, tenants: Sequence[str], after: int) -> Verdict:
     """Check that a cap's worth of cases, started after position `after`, were all admitted."""
     cases = (case for case in trace.cases if case.tenant in tenants and case.start_order > after)
     stays, tenant = [_stay(trace, policy, case, "") for case in cases], tenants[0]
-    busy = {
-        stay.case.workflow_id for stay in stays if stay.case.is_turn and stay.entered < math.inf
-    }
-    kept_out = [s.case for s in stays if s.entered == math.inf and s.case.workflow_id not in busy]
+    busy = {_target(stay.case) for stay in stays if stay.case.is_turn and stay.entered < math.inf}
+    kept_out = [s.case for s in stays if s.entered == math.inf and _target(s.case) not in busy]
     findings = [
         Finding(
             "concurrency/permit-leak",
@@ -131,11 +146,29 @@ def _stay(trace: Trace, policy: Policy, case: CaseRecord, group: str) -> _Stay:
     stopped = [
         said.order
         for said in trace.messages
-        if said.kind in ("cancel", "terminate") and said.workflow_id == case.workflow_id
+        if said.kind in ("cancel", "terminate") and _target(said) == _target(case)
         if said.order > case.start_order
     ]
     left = min([first_use[-1].end_order or math.inf, *stopped])
-    return _Stay(case, group, first_use[0].start_order, max(left, first_use[0].start_order))
+    entered = first_use[0].start_order
+    return _Stay(case, group, entered, max(left, entered), first_use[-1].started)
+
+
+def _target(record: CaseRecord | Message) -> tuple[str, str]:
+    return record.namespace, record.workflow_id
+
+
+def _cut_short(stays: Sequence[_Stay], timeout: timedelta | None) -> Sequence[_Stay]:
+    """Each stay ends before the first that began more than `timeout` after it."""
+    if timeout is None:
+        return stays
+    entries = sorted((stay.since, stay.entered) for stay in stays if stay.since)
+
+    def end_of(since: datetime) -> float:
+        later = bisect.bisect(entries, (since + timeout, math.inf))
+        return entries[later][1] - 0.5 if later < len(entries) else math.inf
+
+    return [replace(s, left=min(s.left, end_of(s.since))) for s in stays if s.since]
 
 
 def _peak(stays: Sequence[_Stay]) -> int:
@@ -161,7 +194,7 @@ def _kept_out(
         for stay in own
         if stay.entered > now
         # A turn may be waiting for an earlier turn of its workflow, and not for a permit.
-        and not any(o.case.is_turn and o.case.workflow_id == stay.case.workflow_id for o in inside)
+        and not any(o.case.is_turn and _target(o.case) == _target(stay.case) for o in inside)
         and "mingled" not in stay.case.labels
         # A rejection while the cap really was full is not evidence of a leak.
         and not ("over-cap" in stay.case.labels and stay.case.start_order < last_exit)

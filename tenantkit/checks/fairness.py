@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
+from tenantkit.checks.evidence import Evidence, require
 from tenantkit.checks.steps import at_call
 from tenantkit.model.history import Event, Run
 from tenantkit.model.policy import Policy
@@ -17,6 +18,12 @@ from tenantkit.model.verdict import Finding, Place, Verdict
 _MOST_OF_A_BACKLOG = 0.75
 _REMEDY = (
     "pass priority=Priority(fairness_key=tenant_id) when starting the workflow, or on each step"
+)
+SHARED_TASKS = Evidence(
+    "tasks on shared queues",
+    "fairness/no-shared-queue",
+    "no two tenants' activities ran on one task queue",
+    "list two tenants that share a queue, such as two of one region, or correct `queues`",
 )
 
 
@@ -47,7 +54,7 @@ def check_fairness_keys(trace: Trace, policy: Policy, *, queues: Sequence[str] =
     shared = [tasks for tasks in by_queue.values() if len({task.tenant for task in tasks}) > 1]
     findings = {(f.code, f.step): f for tasks in shared for f in _key_findings(tasks, policy)}
     examined = {"tasks on shared queues": sum(map(len, shared))}
-    return Verdict("fairness", tuple(findings.values()), examined)
+    return require(Verdict("fairness", tuple(findings.values()), examined), SHARED_TASKS)
 
 
 def check_dispatch(backlog: Sequence[Call], quiet: Sequence[Call]) -> Verdict:

@@ -7,6 +7,7 @@ from dataclasses import replace
 from datetime import datetime, timedelta
 from math import inf
 
+from tenantkit.checks.approvals import repeats
 from tenantkit.checks.evidence import Evidence, require
 from tenantkit.checks.owners import notes_on
 from tenantkit.checks.steps import at_call, at_case, in_seconds, is_step, uses_of
@@ -34,11 +35,14 @@ def tolerance(deadline: timedelta) -> timedelta:
     return min(_LATENESS, deadline / 4)
 
 
-def check_reviews(trace: Trace, policy: Policy) -> Verdict:
-    """Check the pool, gate, deadline and outcome of each review against the decisions sent."""
+def check_reviews(trace: Trace, policy: Policy, *, clean: Trace | None = None) -> Verdict:
+    """Check the pool, gate, deadline and outcome of each review against the decisions sent.
+
+    `clean` has a case that was approved once, and shows how often that runs each gated step.
+    """
     rules = policy.reviews
     cases = [case for case in trace.cases if "mingled" not in case.labels]
-    reviews = [_Review(trace, policy, rules, case) for case in cases] if rules else []
+    reviews = [_Review(trace, policy, rules, case, clean) for case in cases] if rules else []
     reviews = [review for review in reviews if review.opened]
     findings = [
         replace(finding, tenant=review.case.tenant, step=finding.step or review.opened[0].name)
@@ -61,7 +65,14 @@ def check_reviews(trace: Trace, policy: Policy) -> Verdict:
 
 
 class _Review:
-    def __init__(self, trace: Trace, policy: Policy, rules: ReviewRules, case: CaseRecord) -> None:
+    def __init__(
+        self,
+        trace: Trace,
+        policy: Policy,
+        rules: ReviewRules,
+        case: CaseRecord,
+        clean: Trace | None,
+    ) -> None:
         calls = trace.calls_of(case)
         tenant = policy.tenant(case.tenant)
         self.case = case
@@ -71,7 +82,12 @@ class _Review:
         self.gated = [uses_of(calls, step) for step in rules.gated]
         self.refusals = [use for step in rules.refused for use in uses_of(calls, step)]
         self.escalations = uses_of(calls, rules.escalation) if rules.escalation else []
-        self.decisions = [decision for decision in trace.decisions if decision.concerns(case)]
+        # A decision is recorded when it is answered, and a later one may be answered first.
+        self.decisions = sorted(
+            (decision for decision in trace.decisions if decision.concerns(case)),
+            key=lambda decision: decision.order,
+        )
+        self.clean = clean
         self.rightful = [d for d in self.decisions if self._is_rightful(d) and d.error is None]
         runs = list(trace.runs_of(case))
         ends = [run.events[-1].time for run in runs if run.events]
@@ -168,7 +184,12 @@ class _Review:
 
     def _outcomes(self) -> Iterator[Finding]:
         approved = [uses[0] for uses in self.gated if uses]
-        repeated = [uses for uses in self.gated if len(uses) > 1]
+        may_act_again = len(self.decisions) > 1 or bool(self.escalations)
+        repeated = [
+            uses
+            for step in self.rules.gated
+            if (uses := repeats(step, self.case, self.calls, self.clean, provoked=may_act_again))
+        ]
         if approved and self.refusals:
             yield Finding(
                 "review/two-outcomes",
@@ -195,7 +216,14 @@ class _Review:
                 "`reviews.refused`",
             )
         own = [d for d in self.decisions if self._is_rightful(d) and (not d.early or not d.error)]
-        if own and own[0].error and self.undisturbed and not self._expired_by(own[0].time):
+        # Of decisions that are in flight together, any one may be the first to arrive.
+        rivals = [d for d in own if d is own[0] or d.order < (own[0].answer_order or 0)]
+        if (
+            own
+            and all(d.error for d in rivals)
+            and self.undisturbed
+            and not self._expired_by(own[0].time)
+        ):
             yield Finding(
                 "review/decision-refused",
                 f"an authorised reviewer's decision on an open review was rejected: {own[0].error}",

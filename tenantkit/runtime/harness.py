@@ -125,6 +125,7 @@ class Harness:
         self._stack = contextlib.AsyncExitStack()
         self._trace: Trace | None = None
         self._case_options: Mapping[str, Any] = {}
+        self._is_for_suite = False
         self._started: Counter[str] = Counter()
         self._workflow_numbers = itertools.count(1)
         self._setting_defaults = False
@@ -142,6 +143,7 @@ class Harness:
             activity_slots=self._activity_slots,
             unpatched=self._unpatched,
         )
+        self._opened.context.stubs.holds_give_way = self._is_for_suite
         self._cases = Cases(self._opened)
         try:
             await self._opened.open(self._stack)

@@ -32,6 +32,7 @@ from tenantkit.suites.conclusion import ANY_TOPIC, Survey, conclude
 from tenantkit.suites.defects import KnownDefect, covers, describe, problems_of
 from tenantkit.suites.lab import Lab, NotChecked, RuleEnded
 from tenantkit.suites.needs import NEEDS, unmet
+from tenantkit.suites.refusals import refused
 from tenantkit.suites.spelling import misspelt_settings
 from tenantkit.suites.sweep import Outcome, Unit, gaps_of, run_unit
 from tenantkit.suites.sweep_plan import SweepPlan
@@ -185,9 +186,9 @@ class Suite:
         with contextlib.suppress(RuleEnded):
             try:
                 await lab.apply(functools.partial(rule.body, self))
-            except RPCError:
+            except RPCError as error:
                 await self._confirm_clean_run(lab)  # A case that dies at once takes no message.
-                raise
+                lab.add(refused(error))
             if not lab.is_violated:
                 await self._confirm_clean_run(lab)
         lab.plan.gaps = gaps_of(lab)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from datetime import timedelta
 
 from tenantkit.checks.steps import at_case, ending
 from tenantkit.histories.history import History
@@ -28,6 +29,17 @@ class Baseline:
     """The first attempt of each activity that the case ran, in order."""
     attempts_allowed: Mapping[str, int]
     """Each activity's maximum attempts, where its retry policy sets any."""
+    timeouts: Mapping[str, timedelta]
+    """How long an attempt at each activity may take."""
+    fairness_weight: float
+    """The highest that the case's runs and activities have."""
+
+    @property
+    def length(self) -> timedelta:
+        """The time from the case's start to its last event."""
+        case = self.trace.cases[0]
+        ends = [run.events[-1].time for run in self.trace.runs_of(case) if run.events]
+        return max((case.ended or max(ends, default=case.started)) - case.started, timedelta(0))
 
     @property
     def steps(self) -> list[str]:
@@ -45,13 +57,23 @@ def baseline_of(trace: Trace, histories: Sequence[History]) -> Baseline:
     """From a scenario in which one case ran."""
     calls = [call for call in trace.calls_of(trace.cases[0]) if call.kind != "child"]
     uses = {(call.run_id, call.step_id): call for call in reversed(calls)}
-    scheduled = (e.activity_task_scheduled_event_attributes for h in histories for e in h.events)
+    events = [event for history in histories for event in history.events]
+    scheduled = [event.activity_task_scheduled_event_attributes for event in events]
+    starts = [event.workflow_execution_started_event_attributes for event in events]
     allowed = {
         step.activity_type.name: step.retry_policy.maximum_attempts
         for step in scheduled
         if step.retry_policy.maximum_attempts
     }
-    return Baseline(trace, sorted(uses.values(), key=lambda call: call.start_order), allowed)
+    timeouts = {
+        step.activity_type.name: step.start_to_close_timeout.ToTimedelta()
+        or step.schedule_to_close_timeout.ToTimedelta()
+        for step in scheduled
+    }
+    weights = [step.priority.fairness_weight for step in scheduled]
+    weights += [start.priority.fairness_weight for start in starts]
+    in_order = sorted(uses.values(), key=lambda call: call.start_order)
+    return Baseline(trace, in_order, allowed, timeouts, max(weights, default=0) or 1)
 
 
 def why_unclean(baseline: Baseline) -> Finding | None:

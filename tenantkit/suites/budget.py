@@ -78,8 +78,7 @@ class BudgetSuite(Suite):
         first = bill.running_totals[0]
         for limit in (first, bill.total + first, *[bill.headroom] * bill.is_metered):
             async with bill.scenario(limit) as kit:
-                for run in await lab.in_lockstep(kit, steps, [bill.tenant] * 3):
-                    await lab.complete(kit, run)
+                await lab.complete_all(kit, await lab.in_lockstep(kit, steps, [bill.tenant] * 3))
 
     @rule(sees=[PAID_STEPS, _READINGS])
     async def test_a_retry_is_charged_once(self, lab: Lab) -> None:

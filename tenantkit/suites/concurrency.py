@@ -2,27 +2,25 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Awaitable, Callable, Sequence
-from contextlib import AbstractAsyncContextManager
 from datetime import timedelta
 
 from temporalio import activity
 from temporalio.exceptions import ApplicationError
 
 from tenantkit.adapter import Concurrency, StepRef
-from tenantkit.checks.concurrency import CAP_REACHED, check_admitted_finish
+from tenantkit.checks.concurrency import CAP_REACHED
 from tenantkit.checks.evidence import Evidence
 from tenantkit.model.tenant import Tenant
 from tenantkit.runtime.handle import CaseHandle
 from tenantkit.runtime.harness import Harness
-from tenantkit.sdk.definitions import step_name
 from tenantkit.suites.base import Suite, rule
 from tenantkit.suites.conclusion import Survey
+from tenantkit.suites.contention import OVER, contend, counting, rule_out_deadlock
 from tenantkit.suites.lab import Lab, RuleEnded
-from tenantkit.suites.permits import POLLS, cap_groups, fill, outlast_leases
+from tenantkit.suites.permits import Permits, cap_groups, fill, outlast_leases
+from tenantkit.suites.polling import has_begun
 
-_OVER = 2
 _ADMITTED = Evidence("admitted cases", CAP_REACHED.code, "no case got a permit", CAP_REACHED.likely)
 
 
@@ -48,20 +46,13 @@ class ConcurrencySuite(Suite):
         A failure is an off-by-one, an await between counting the permits and taking one, or a
         case that needs a second permit while it keeps its first.
         """
-        group = cap_groups(lab)[0]
-        steps = (await lab.baseline(group[0])).steps
-        earlier = itertools.takewhile(lambda step: step != step_name(self._cap.step), steps)
-        async with _scenario(lab) as kit:
-            hold = kit.stub(self._cap.step).holds()
-            gates = [kit.stub(step).holds() for step in earlier]
-            runs = await fill(kit, group, _OVER)
-            for gate in gates:
-                await kit.settle()
-                gate.remove()
-            await self._count(kit)
-            hold.remove()
-            await lab.complete_all(kit, runs)
-        lab.add(check_admitted_finish(kit.trace, lab.policy))
+        group, clean = cap_groups(lab)[0], await rule_out_deadlock(lab)
+        lab.add(*await contend(lab, clean))
+        if self._cap.admit_within:
+            async with counting(lab, clean) as (kit, permits):
+                permits.hold()
+                await permits.admit(await fill(kit, group, OVER))
+                await kit.advance(self._cap.admit_within)  # Those that were refused ask again.
 
     @rule(sees=[CAP_REACHED])
     async def test_a_release_frees_one_permit(self, lab: Lab) -> None:
@@ -72,33 +63,40 @@ class ConcurrencySuite(Suite):
         or the tenant.
         """
         group, *others = cap_groups(lab)
-        step, uses = self._cap.step, (await lab.baseline(group[0])).uses
-        case_length = uses[-1].started - uses[0].started
-        async with _scenario(lab) as kit:
-            gate = kit.stub(step, tenant=group[0]).holds()
+        step, clean = self._cap.step, await rule_out_deadlock(lab)
+        async with counting(lab, clean) as (kit, permits):
+            gate = permits.hold()
             first = await kit.start(group[0])
-            await first.reaches(step)
+            await permits.admit([first])
+            gate._rule.when = lambda *_: _is_step_of(first)
             for tenant in group:
-                kit.stub(step, tenant=tenant, when=lambda *_: not _is_step_of(first)).holds()
+                hold = kit.stub(step, tenant=tenant, when=lambda *_: not _is_step_of(first))
+                hold.holds()._rule.extra_time = permits.longest_hold
             holders = [first, *await fill(kit, group, -1)]
-            await self._admit(kit)
+            await permits.admit(holders)
             for other in others[:1]:
                 neighbour = await kit.start(other[0], holders[-1].case.key)
-                await self._admit(kit)
+                await permits.admit([neighbour])
+                if lab.awaits_decision(neighbour):
+                    await lab.send_decision(kit, neighbour)
                 await lab.finish(kit, neighbour)
             newcomers: list[CaseHandle] = []
 
             async def any_gets_in() -> bool:
                 await kit.settle()
-                newcomers.extend(await fill(kit, group, _OVER - (group[0].max_concurrent or 0)))
-                await self._admit(kit)
+                newcomers.extend(await fill(kit, group, OVER - (group[0].max_concurrent or 0)))
+                await permits.admit([*holders, *newcomers])
                 return any(run.calls(step) for run in newcomers)
 
             await any_gets_in()
             gate.remove()
             # The other holders' leases are running, so time moves little further than it must.
             pause = timedelta(seconds=1)
-            while not (handed_on := await any_gets_in()) and pause < case_length:
+            while (
+                not (handed_on := await any_gets_in())
+                and pause < clean.length
+                and not lab.awaits_decision(first)
+            ):
                 await kit.advance(pause)
                 pause *= 2
             if not handed_on:
@@ -113,22 +111,26 @@ class ConcurrencySuite(Suite):
         A failure means that the permit is not released on the error path.
         """
 
-        async def fail(kit: Harness, group: Sequence[Tenant]) -> None:
-            async def failing_at(step: StepRef) -> CaseHandle:
+        async def fail(kit: Harness, permits: Permits, group: Sequence[Tenant]) -> None:
+            async def failing_at(step: StepRef) -> list[str] | None:
+                """The case's path, or None if it got no permit."""
                 error = ApplicationError("failed by tenantkit", non_retryable=True)
                 failing = kit.stub(step).raises(error)
-                run = await kit.start(group[0])
-                await lab.complete(kit, run)
+                runs = await fill(kit, group[:1], 1 - (group[0].max_concurrent or 0))
+                await permits.admit(runs)
+                if admitted := [run for run in runs if has_begun(run, self._cap.step)]:
+                    await lab.complete_all(kit, admitted)
+                    await lab.reconcile(kit)
                 failing.remove()
-                return run
+                return admitted[0].path if admitted else None
 
             # What also runs before or after that failure may be what gives the permit back.
-            spared = (await failing_at(self._cap.step)).path
-            for step in steps:
-                if step not in spared:
-                    await failing_at(step)
+            spared = await failing_at(self._cap.step)
+            for step in clean.steps if spared else ():
+                if step not in (spared or ()) and await failing_at(step) is None:
+                    return
 
-        steps = (await lab.baseline(cap_groups(lab)[0][0])).steps
+        clean = await rule_out_deadlock(lab)
         await self._refill_after(lab, fail)
 
     @rule(sees=[CAP_REACHED])
@@ -138,12 +140,12 @@ class ConcurrencySuite(Suite):
         In Python a cancellation is not an `Exception`: release in `finally`, or catch it too.
         """
 
-        async def cancel(kit: Harness, group: Sequence[Tenant]) -> None:
-            hold = kit.stub(self._cap.step).holds()
+        async def cancel(kit: Harness, permits: Permits, group: Sequence[Tenant]) -> None:
+            hold = permits.hold()
             runs = await fill(kit, group)
-            await self._admit(kit)
+            await permits.admit(runs)
             for run in runs:
-                await run.cancel()
+                await lab.cancel(run)
             await kit.settle()
             hold.remove()
             for run in runs:
@@ -158,16 +160,16 @@ class ConcurrencySuite(Suite):
         A terminated run cannot clean up, so whatever hands out permits must take them back.
         """
 
-        async def terminate(kit: Harness, group: Sequence[Tenant]) -> None:
-            hold = kit.stub(self._cap.step).holds()
+        async def terminate(kit: Harness, permits: Permits, group: Sequence[Tenant]) -> None:
+            hold = permits.hold()
             runs = await fill(kit, group)
-            await self._admit(kit)
+            await permits.admit(runs)
             # Some platforms look for dead holders only while somebody waits. Polling does that.
             waiters = 0 if self._cap.admit_within else 1
             waiter = await fill(kit, group[:1], waiters - (group[0].max_concurrent or 0))
             await kit.settle()
             for run in runs:
-                await run.terminate()
+                await lab.cancel(run, terminate=True)
             hold.remove()
             await outlast_leases(kit, self._cap)
             await lab.complete_all(kit, [run for run in waiter if run.calls(self._cap.step)])
@@ -188,48 +190,31 @@ class ConcurrencySuite(Suite):
                 "add a tenant that has a cap of its own",
             )
             raise RuleEnded
-        async with _scenario(lab) as kit:
-            hold = kit.stub(self._cap.step).holds()
-            runs = await fill(kit, first, _OVER)
-            await kit.settle()
+        async with counting(lab, await rule_out_deadlock(lab)) as (kit, permits):
+            hold = permits.hold()
+            runs = await fill(kit, first, OVER)
+            await permits.admit(runs)
             for group in others:
-                runs += await fill(kit, group)
-            await self._count(kit)
+                runs += (own := await fill(kit, group))
+                await permits.admit(own)
+            await kit.checkpoint()
             hold.remove()
             await lab.complete_all(kit, runs)
 
     async def _refill_after(
-        self, lab: Lab, upset: Callable[[Harness, Sequence[Tenant]], Awaitable[None]]
+        self, lab: Lab, upset: Callable[[Harness, Permits, Sequence[Tenant]], Awaitable[None]]
     ) -> None:
         group = cap_groups(lab)[0]
-        async with _scenario(lab) as kit:
-            await upset(kit, group)
+        async with counting(lab, await rule_out_deadlock(lab)) as (kit, permits):
+            await upset(kit, permits, group)
             await lab.reconcile(kit)
-            kit.stub(self._cap.step).holds()
-            await fill(kit, group)
-            await self._count(kit)
-
-    async def _admit(self, kit: Harness) -> None:
-        await kit.advance(self._cap.admit_within)
-
-    async def _count(self, kit: Harness) -> None:
-        await self._admit(kit)
-        await kit.checkpoint()
-
-
-def _scenario(lab: Lab) -> AbstractAsyncContextManager[Harness]:
-    """Cases are still held as it ends, and a reconciler would disturb them."""
-    return lab.scenario("concurrency", max_attempts=POLLS, reconciles=False)
+            permits.hold()
+            await permits.admit(await fill(kit, group))
+            await kit.checkpoint()
 
 
 async def _overfill(lab: Lab) -> None:
-    assert lab.adapter.concurrency is not None
-    async with _scenario(lab) as kit:
-        hold = kit.stub(lab.adapter.concurrency.step).holds()
-        runs = await fill(kit, cap_groups(lab)[0], _OVER)
-        await kit.settle()
-        hold.remove()
-        await lab.complete_all(kit, runs)
+    await contend(lab, await lab.baseline(cap_groups(lab)[0][0]))
 
 
 def _is_step_of(run: CaseHandle) -> bool:

@@ -4,15 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
+from datetime import timedelta
 from typing import Any, Protocol
 
-from tenantkit.adapter import Adapter
+from tenantkit.adapter import Adapter, StepRef
 from tenantkit.model.policy import Policy
 from tenantkit.model.tenant import Tenant
 from tenantkit.model.trace import Trace
 from tenantkit.model.verdict import Verdict
 from tenantkit.runtime.handle import CaseHandle
 from tenantkit.runtime.harness import Harness
+from tenantkit.runtime.workers.stubs import Stub
 
 
 class RuleContext(Protocol):
@@ -55,6 +57,12 @@ class RuleContext(Protocol):
 
     async def complete(self, kit: Harness, run: CaseHandle, *, approve: bool = True) -> bool:
         """Take a case to its end, deciding its review if it has one. False if it never ends."""
+
+    async def complete_all(self, kit: Harness, runs: Sequence[CaseHandle]) -> None:
+        """Take the cases to their ends. None waits for a message while time passes for another."""
+
+    def hold(self, kit: Harness, step: StepRef, length: timedelta, *, after: bool = False) -> Stub:
+        """Hold a step's calls while time passes. Their timeouts are lengthened by `length`."""
 
     async def follow(self, kit: Harness, run: CaseHandle) -> None:
         """Move time for as long as the case goes on by itself. It need not end."""

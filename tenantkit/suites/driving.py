@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from datetime import timedelta
 from typing import Any
 
 from temporalio import activity
@@ -15,7 +16,12 @@ from tenantkit.checks.steps import is_step
 from tenantkit.model.tenant import Tenant
 from tenantkit.runtime.handle import CaseHandle
 from tenantkit.runtime.harness import Harness
+from tenantkit.runtime.state.attempts import AttemptState
+from tenantkit.runtime.state.pending import PendingActivity
+from tenantkit.runtime.state.runs import LiveRun
 from tenantkit.runtime.workers.stubs import Stub
+from tenantkit.suites.baseline import Baseline
+from tenantkit.suites.polling import has_begun, watching_for_leaks
 
 __tracebackhide__ = True
 
@@ -26,6 +32,8 @@ class CaseDriver:
     """The moves that rules share."""
 
     adapter: Adapter
+    tenants: list[Tenant]
+    baselines: dict[tuple[str, bool], Baseline]
 
     def case_options(self, *, review: bool) -> dict[str, Any]:
         """The options of an ordinary case, or of one that needs a review."""
@@ -36,32 +44,104 @@ class CaseDriver:
         """Whether the adapter can take a case through a review."""
         return self.adapter.reviews is not None and provides(self.adapter, "decide")
 
-    async def lead_to(self, kit: Harness, run: CaseHandle, step: str) -> None:
-        """Take a case as far as a step, with an approval or the adapter's `finish` if need be."""
-        await kit.settle()
-        if not run.calls(step):
-            if self.is_reviewed(run) and await run.reaches_review():
-                await run.decide(True)
-            await self.finish(kit, run)
+    def hold(self, kit: Harness, step: StepRef, length: timedelta, *, after: bool = False) -> Stub:
+        """Hold a step's calls while time passes. Their timeouts are lengthened by `length`."""
+        stub = kit.stub(step).holds(after=after)
+        stub._rule.extra_time = length
+        return stub
+
+    async def lead_to(
+        self, kit: Harness, run: CaseHandle, step: str, *, beside: Sequence[CaseHandle] = ()
+    ) -> None:
+        """Take a case as far as a step, with an approval or the adapter's `finish` if need be.
+
+        The cases `beside` it get theirs before any time passes.
+        """
+        await self._attend_until(kit, run, beside, lambda: has_begun(run, step))
         await run.reaches(step)
 
     async def complete(self, kit: Harness, run: CaseHandle, *, approve: bool = True) -> bool:
         """Take a case to its end, deciding its review if it has one. False if it never ends."""
-        if self.is_reviewed(run) and await run.reaches_review():
-            deciding = await self.sending(kit, run.decide(approve))
-            ended: bool = await self.alongside(deciding, self.see_out(kit, run))
-            return ended
+        if self.is_reviewed(run):
+            await self._attend_until(kit, run, (), lambda: self.awaits_decision(run))
+            if self.awaits_decision(run) and not run._has_ended:
+                await self.send_decision(kit, run, approve)
         return await self.see_out(kit, run)
+
+    async def complete_all(self, kit: Harness, runs: Sequence[CaseHandle]) -> None:
+        """Take the cases to their ends. None waits for a message while time passes for another."""
+        waiting, cap = list(runs), self.adapter.concurrency
+        while waiting:
+            await kit.settle()
+            run = next((r for r in waiting if cap and has_begun(r, cap.step)), waiting[0])
+            waiting.remove(run)
+            await self._attend_until(kit, run, waiting, lambda: False)
+            await self.see_out(kit, run)
 
     async def see_out(self, kit: Harness, run: CaseHandle) -> bool:
         """Take a case that needs no more decisions to its end. False if it never ends."""
         await self.finish(kit, run)
-        return await run.ends()
+        with watching_for_leaks(kit, run, self.tenants, self.baselines.values()):
+            return await run.ends()
+
+    def awaits_decision(self, run: CaseHandle) -> bool:
+        """Whether the case's review is open, and `send_decision` has not answered it."""
+        is_undecided = self.is_reviewed(run) and not run._deciding
+        return is_undecided and has_begun(run, run._opens_review) and not _is_recovering(run)
+
+    async def send_decision(self, kit: Harness, run: CaseHandle, approve: bool = True) -> None:
+        """Decide a review. The answer, which may need a held step, is awaited as the case ends."""
+        run._deciding = task = await self.sending(kit, run.decide(approve))
+        kit._stack.push_async_callback(_abandon, task)
+        if task.done():
+            task.result()
+
+    async def _attend_until(
+        self, kit: Harness, run: CaseHandle, beside: Sequence[CaseHandle], done: Callable[[], bool]
+    ) -> None:
+        """Move time for one case, until it has had all its messages and so have the others."""
+        scenario, cap = kit._scenario, self.adapter.concurrency
+
+        def needs_finish(one: CaseHandle) -> bool:
+            is_due = provides(self.adapter, "finish") and not one._was_told_to_finish
+            is_queued = one is not run and cap is not None and _is_queued(one, run, cap.step)
+            return is_due and not is_queued and bool(one._deciding or not self.is_reviewed(one))
+
+        def in_need() -> list[CaseHandle]:
+            cases = (one for one in (*beside, *[run] * (not done())) if not one._has_ended)
+            return [one for one in cases if self.awaits_decision(one) or needs_finish(one)]
+
+        while True:
+            await kit.settle()
+            if scenario.state.recorder.faults:
+                await scenario.poller.refresh()
+            if needy := in_need():
+                for one in needy:
+                    decides = self.awaits_decision(one)
+                    await (self.send_decision(kit, one) if decides else self.finish(kit, one))
+                continue
+            if done() or run._has_ended:
+                return
+            if not any(self._will_need_more(one) for one in (run, *beside)):
+                return
+            with watching_for_leaks(kit, run, self.tenants, self.baselines.values()):
+                async with scenario.watchdog.waiting(f"the run of {run.workflow_id}"):
+                    if await scenario.driver.run_until(
+                        lambda: done() or run._has_ended or bool(in_need()), run._run
+                    ):
+                        return
+
+    def _will_need_more(self, run: CaseHandle) -> bool:
+        lacks_finish = provides(self.adapter, "finish") and not run._was_told_to_finish
+        return not run._has_ended and (
+            lacks_finish or (self.is_reviewed(run) and not run._deciding)
+        )
 
     async def finish(self, kit: Harness, run: CaseHandle) -> None:
         """Call the adapter's `finish` once the case is idle, unless it has ended by then."""
-        if not provides(self.adapter, "finish"):
+        if not provides(self.adapter, "finish") or run._was_told_to_finish:
             return
+        run._was_told_to_finish = True
         await kit.settle()
         if run._record.is_answered:
             return
@@ -80,10 +160,13 @@ class CaseDriver:
                 method = getattr(kit.adapter, hook)
                 return await scenario.hooks.call(method, scenario.client(tenant), *args)
 
-    async def complete_all(self, kit: Harness, runs: Sequence[CaseHandle]) -> None:
-        """Take each case to its end."""
-        for run in runs:
-            await self.complete(kit, run)
+    async def cancel(self, run: CaseHandle, *, terminate: bool = False) -> None:
+        """Cancel a case, unless it has ended."""
+        try:
+            await (run.terminate() if terminate else run.cancel())
+        except RPCError as error:
+            if error.status != RPCStatusCode.NOT_FOUND:
+                raise
 
     async def sending(self, kit: Harness, request: Any) -> asyncio.Future[Any]:
         """Send a request whose answer may have to wait for time to move, or for a worker."""
@@ -98,8 +181,7 @@ class CaseDriver:
             await task
             return result
         finally:
-            task.cancel()
-            await asyncio.gather(task, return_exceptions=True)
+            await _abandon(task)
 
     async def run_case(self, kit: Harness, tenant: Tenant, *, review: bool = False) -> CaseHandle:
         """Start a case and take it to its end."""
@@ -142,6 +224,38 @@ class CaseDriver:
         """Whether the case was started so as to need a review."""
         wanted = self.case_options(review=True)
         return self.can_review and all(run.case.options.get(k) == v for k, v in wanted.items())
+
+
+async def _abandon(task: asyncio.Future[Any]) -> None:
+    task.cancel()
+    await asyncio.gather(task, return_exceptions=True)
+
+
+def _is_recovering(run: CaseHandle) -> bool:
+    """Whether a fault holds the case up, so that it may not know yet that its review is open."""
+    state = run._scenario.state
+    struck = {(fault.run_id, fault.step) for fault in state.recorder.faults}
+
+    def is_delayed(member: LiveRun, step: PendingActivity) -> bool:
+        last = state.attempts.last(member.run_id, step.activity_id)
+        if last is None or last.state is AttemptState.HANDED_OFF:
+            return False
+        is_lost = last.state is AttemptState.LOST or last.call.status == "timed-out"
+        return is_lost or (member.run_id, step.name) in struck
+
+    return bool(struck) and any(
+        member.pending.task is not None
+        or any(is_delayed(member, step) for step in member.pending.activities.values())
+        for member in run._run.family()
+        if not member.closed
+    )
+
+
+def _is_queued(one: CaseHandle, ahead: CaseHandle, capped: StepRef) -> bool:
+    """Whether a case may still be waiting for a permit that the other has."""
+    own, other = one.case.tenant, ahead.case.tenant
+    shares_cap = (own.cap_group or own.name) == (other.cap_group or other.name)
+    return shares_cap and bool(own.max_concurrent) and not has_begun(one, capped)
 
 
 class Hold:

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator, Sequence
+from datetime import timedelta
 from fnmatch import fnmatchcase
 from functools import partial
 
 from tenantkit.checks.evidence import Evidence
-from tenantkit.checks.fairness import check_dispatch, check_fairness_keys
+from tenantkit.checks.fairness import SHARED_TASKS, check_dispatch, check_fairness_keys
 from tenantkit.model.tenant import Tenant
 from tenantkit.model.trace import Call
 from tenantkit.suites.base import Suite, rule
@@ -16,12 +17,9 @@ from tenantkit.suites.lab import Lab, NotChecked
 
 _NOISY_CASES = 24
 _QUIET_CASES = 2
-_SHARED = Evidence(
-    "tasks on shared queues",
-    "fairness/no-shared-queue",
-    "no two tenants' activities ran on one task queue",
-    "list two tenants that share a queue, such as two of one region, or correct `queues`",
-)
+# A tenant of several times another's weight rightly runs that many tasks first.
+_WEIGHT_THAT_SHOWS = 4
+_SETTING_UP = timedelta(hours=1)
 _BACKLOG = Evidence(
     "tasks in a backlog",
     "fairness/no-backlog",
@@ -46,7 +44,7 @@ class FairnessSuite(Suite):
         if not isinstance(globs, list | tuple) or not all(isinstance(g, str) for g in globs):
             yield "`queues` must list task queues or globs, such as ['shared-*']"
 
-    @rule(sees=[_SHARED])
+    @rule(sees=[SHARED_TASKS])
     async def test_every_task_has_its_tenants_key(self, lab: Lab) -> None:
         """Every tenant runs two cases, and one with a review if there are reviews.
 
@@ -69,11 +67,11 @@ class FairnessSuite(Suite):
                 "the order of dispatch was not judged, since the time-skipping server ignores "
                 "fairness keys: use --tenantkit-server dev"
             )
-        uses = {tenant: (await lab.baseline(tenant)).uses for tenant in lab.tenants}
+        clean = {tenant: await lab.baseline(tenant) for tenant in lab.tenants}
         # Only a case's first task on a queue can be made to wait while the slot is taken.
         firsts = {
-            tenant: {_queue(c): c.name for c in reversed(calls) if c.kind == "activity"}
-            for tenant, calls in uses.items()
+            tenant: {_queue(c): c.name for c in reversed(own.uses) if c.kind == "activity"}
+            for tenant, own in clean.items()
         }
         pairs = {
             queue: (noisy, quiet)
@@ -82,9 +80,13 @@ class FairnessSuite(Suite):
             if queue in firsts[quiet] and any(fnmatchcase(queue[1], glob) for glob in self.queues)
         }
         if not pairs:
-            lab.lacks(_SHARED.code, _SHARED.lack, _SHARED.likely)
+            lab.lacks(SHARED_TASKS.code, SHARED_TASKS.lack, SHARED_TASKS.likely)
         for queue, (noisy, quiet) in pairs.items():
-            await _behind_a_backlog(lab, noisy, quiet, queue, firsts[noisy][queue])
+            is_favoured = (
+                clean[noisy].fairness_weight > clean[quiet].fairness_weight * _WEIGHT_THAT_SHOWS
+            )
+            first, second = (quiet, noisy) if is_favoured else (noisy, quiet)
+            await _behind_a_backlog(lab, first, second, queue, firsts[first][queue])
 
 
 def _queue(call: Call) -> tuple[str, str]:
@@ -96,7 +98,7 @@ async def _behind_a_backlog(
 ) -> None:
     roomy = {t.name: {"max_concurrent": _NOISY_CASES} for t in lab.tenants if t.max_concurrent}
     async with lab.scenario(tenants=lab.changed(roomy), activity_slots=1) as kit:
-        hold = kit.stub(step).holds()
+        hold = lab.hold(kit, step, _SETTING_UP)
         runs = [await kit.start(noisy) for _ in range(_NOISY_CASES)]
         await kit.settle()
         runs += [await kit.start(quiet) for _ in range(_QUIET_CASES)]

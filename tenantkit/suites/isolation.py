@@ -59,8 +59,7 @@ class IsolationSuite(Suite):
         steps = (await lab.baseline(lab.tenants[0])).steps
         for tenants in (lab.tenants, lab.tenants[::-1]):
             async with lab.scenario("isolation", when=_order(tenants)) as kit:
-                for run in await lab.in_lockstep(kit, steps, tenants):
-                    await lab.complete(kit, run)
+                await lab.complete_all(kit, await lab.in_lockstep(kit, steps, tenants))
 
     @rule(sees=[FAULTS])
     async def test_no_leak_when_a_step_fails(self, lab: Lab) -> None:

@@ -215,7 +215,7 @@ class Lab(CaseDriver):
             settings=self.settings,
             **options,
         )
-        kit._case_options = self.options
+        kit._case_options, kit._is_for_suite = self.options, True
         try:
             async with self._worlds.one(), kit:
                 yield kit

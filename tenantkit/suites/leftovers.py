@@ -15,6 +15,7 @@ from tenantkit.model.trace import Trace
 from tenantkit.model.verdict import Verdict
 from tenantkit.runtime.collect import read_effects
 from tenantkit.runtime.harness import Harness
+from tenantkit.suites.contention import deadlock_in
 from tenantkit.suites.lab import Lab
 from tenantkit.suites.permits import POLLS, cap_groups, fill, take_every_permit
 
@@ -93,6 +94,10 @@ class Leftovers:
         verdict = self._judge(trace)
         if not verdict.findings:
             return verdict
+        is_short = any(finding.code == "concurrency/permit-leak" for finding in verdict.findings)
+        if is_short and (deadlock := await deadlock_in(self._lab)):
+            others = (f for f in verdict.findings if f.code != "concurrency/permit-leak")
+            return dataclasses.replace(verdict, findings=(*deadlock.findings, *others))
         names = tuple(tenant.name for tenant in self._tenants)
         _, control = await self._lab.kept(("leftovers", names), self._after_clean_cases)
         findings = [

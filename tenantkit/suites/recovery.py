@@ -2,14 +2,11 @@
 
 from __future__ import annotations
 
-import contextlib
 from collections import Counter
 from collections.abc import AsyncIterator, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
-
-from temporalio.service import RPCError
 
 from tenantkit.adapter import provides
 from tenantkit.checks.review import REVIEWS
@@ -255,8 +252,8 @@ async def _cancelled_at(step: str, faults: Sequence[Fault], lab: Lab) -> str:
     ) as kit:
         hold = kit.stub(step, tenant=victim).holds(after=True)
         run, *alongside = [await kit.start(tenant) for tenant in (victim, *others)]
-        await lab.lead_to(kit, run, step)
-        await run.cancel()
+        await lab.lead_to(kit, run, step, beside=alongside)
+        await lab.cancel(run)
         await kit.settle()
         hold.remove()
         await lab.complete_all(kit, alongside)
@@ -274,8 +271,7 @@ async def _cancelled_while_waiting(what: str, lab: Lab) -> None:
             await kit.settle()
         elif not await run.reaches_review():
             lab.lacks(REVIEWS.code, REVIEWS.lack, REVIEWS.likely)
-        with contextlib.suppress(RPCError):  # It may have needed no message after all.
-            await run.cancel()
+        await lab.cancel(run)
         await run.ends()
         await lab.complete_all(kit, [await kit.start(tenant) for tenant in others])
 
@@ -289,8 +285,7 @@ async def _crash_during_the_review(lab: Lab) -> None:
             lab.lacks(REVIEWS.code, REVIEWS.lack, REVIEWS.likely)
         await kit.crash(resume_with=2)
         await kit.settle()
-        for run in runs + [await kit.start(tenant) for tenant in others]:
-            await lab.complete(kit, run)
+        await lab.complete_all(kit, runs + [await kit.start(tenant) for tenant in others])
 
 
 async def _same_request_twice(lab: Lab) -> None:
@@ -303,8 +298,7 @@ async def _same_request_twice(lab: Lab) -> None:
         if not isinstance(again, Exception):
             runs.append(again)
         hold.remove()
-        for run in runs:
-            await lab.complete(kit, run)
+        await lab.complete_all(kit, runs)
 
 
 async def _with_cache(size: int, lab: Lab) -> None:

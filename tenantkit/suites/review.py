@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import itertools
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
 from datetime import timedelta
+from typing import Any
 
 from tenantkit.adapter import Reviews, StepRef, as_step, provides
 from tenantkit.checks.approvals import check_gate
 from tenantkit.checks.evidence import Evidence
-from tenantkit.checks.review import REVIEWS, tolerance
+from tenantkit.checks.review import REVIEWS, check_reviews, tolerance
 from tenantkit.checks.steps import is_step
 from tenantkit.model.tenant import Tenant
+from tenantkit.model.trace import Trace
 from tenantkit.runtime.adapters.calling import resolved
 from tenantkit.runtime.handle import CaseHandle
 from tenantkit.runtime.harness import Harness
@@ -57,7 +60,7 @@ class ReviewSuite(Suite):
 
         A failure means that the pool is not chosen by the tenant's tier and region.
         """
-        async with lab.scenario("review") as kit:
+        async with _scenario(lab) as kit:
             for tenant in lab.tenants:
                 await (await _open(lab, kit, tenant)).pool()
         if not any(tenant.pool for tenant in lab.tenants):
@@ -65,14 +68,14 @@ class ReviewSuite(Suite):
 
     @rule(sees=[REVIEWS, _DECISIONS])
     async def test_an_approval_opens_the_gate(self, lab: Lab) -> None:
-        """The right reviewer approves, and the gated steps then run once."""
-        async with lab.scenario("review") as kit:
+        """The right reviewer approves, and the gated steps then run once for each item."""
+        async with _scenario(lab) as kit:
             await lab.complete(kit, await _open(lab, kit), approve=True)
 
     @rule(sees=[REVIEWS, _DECISIONS])
     async def test_a_denial_keeps_it_shut(self, lab: Lab) -> None:
         """The right reviewer denies. A failure means that any answer counts as an approval."""
-        async with lab.scenario("review") as kit:
+        async with _scenario(lab) as kit:
             await lab.complete(kit, await _open(lab, kit), approve=False)
 
     @rule(sees=[REVIEWS])
@@ -82,7 +85,7 @@ class ReviewSuite(Suite):
 
         Without a deadline, the review must still be open, and decidable, months later.
         """
-        async with lab.scenario("review") as kit:
+        async with _scenario(lab) as kit:
             run = await _open(lab, kit)
             await self._wait_out(kit)
             if self._reviews.deadline is None:
@@ -96,7 +99,7 @@ class ReviewSuite(Suite):
 
         A failure means that the timer restarts on each message. Fix the deadline once.
         """
-        async with lab.scenario("review") as kit:
+        async with _scenario(lab) as kit:
             run = await _open(lab, kit)
             await kit.advance(self._limit / 2)
             if provides(self.adapter, "comment"):
@@ -110,7 +113,7 @@ class ReviewSuite(Suite):
 
         A failure means that the handler does not compare their tenant and pool with the case's.
         """
-        async with lab.scenario("review") as kit:
+        async with _scenario(lab) as kit:
             for owner, approve in itertools.product(lab.tenants[:2], (True, False)):
                 run = await _open(lab, kit, owner)
                 for other in (tenant for tenant in lab.tenants if tenant is not owner):
@@ -127,7 +130,7 @@ class ReviewSuite(Suite):
 
         A failure means that the handler acts on every decision. Keep the first.
         """
-        async with lab.scenario("review") as kit:
+        async with _scenario(lab) as kit:
             for approve, second in ((True, True), (True, False), (False, True)):
                 run = await _open(lab, kit)
                 acts = self._reviews.gated if approve else self._reviews.refused
@@ -147,12 +150,12 @@ class ReviewSuite(Suite):
 
         A failure means that the handler overwrites the decision. Keep the first.
         """
-        async with lab.scenario("review", restartable=True) as kit:
+        async with _scenario(lab, restartable=True) as kit:
             run = await _open(lab, kit)
             await kit.stop_workers()
             await _deny_then_approve(lab, kit, run, kit.start_workers)
         if (escalation := self._reviews.escalation) is not None:
-            async with lab.scenario("review") as kit:
+            async with _scenario(lab) as kit:
                 run = await _open(lab, kit)
                 hold = await _held_at(kit, run, escalation)
                 await _deny_then_approve(lab, kit, run, hold.remove)
@@ -165,7 +168,7 @@ class ReviewSuite(Suite):
         """
         tenant = lab.tenants[0]
         first = (await lab.baseline(tenant, review=True)).steps[0]
-        async with lab.scenario("review") as kit:
+        async with _scenario(lab) as kit:
             hold = kit.stub(first).holds()
             run = await kit.start(tenant, **lab.case_options(review=True))
             await run.reaches(first)
@@ -181,7 +184,7 @@ class ReviewSuite(Suite):
         Either may be honoured or ignored. A failure means that a review ended in both ways.
         """
         deadline = self._limit
-        async with lab.scenario("review") as kit:
+        async with _scenario(lab) as kit:
             for wait in (deadline + 2 * tolerance(deadline), deadline * 10):
                 run = await _open(lab, kit)
                 await kit.advance(wait)
@@ -195,7 +198,7 @@ class ReviewSuite(Suite):
         """
         deadline = self._limit
         margin = 2 * tolerance(deadline)
-        async with lab.scenario("review", restartable=True) as kit:
+        async with _scenario(lab, restartable=True) as kit:
             for before, after in (
                 (deadline - margin, 2 * margin),
                 (deadline + margin, timedelta(0)),
@@ -217,7 +220,7 @@ class ReviewSuite(Suite):
         A failure means that the code after that step does not look at the decision again.
         """
         escalation = self._reviews.escalation
-        async with lab.scenario("review") as kit:
+        async with _scenario(lab) as kit:
             run = await _open(lab, kit)
             if escalation is None:
                 await self._wait_out(kit)
@@ -236,7 +239,7 @@ class ReviewSuite(Suite):
         A failure means that one review's state, or timer, serves several.
         """
         roomy = {t.name: {"max_concurrent": _BURST} for t in lab.tenants if t.max_concurrent}
-        async with lab.scenario("review", tenants=lab.changed(roomy)) as kit:
+        async with _scenario(lab, tenants=lab.changed(roomy)) as kit:
             tenants = itertools.islice(itertools.cycle(lab.tenants), _BURST)
             runs = [await kit.start(tenant, **lab.case_options(review=True)) for tenant in tenants]
             opened = [run for run in runs if await run.reaches_review()]
@@ -253,7 +256,7 @@ class ReviewSuite(Suite):
         """
         if (expiry := self._reviews.expiry) is None:
             raise NotChecked("needs `reviews.expiry`")
-        async with lab.scenario("review") as kit:
+        async with _scenario(lab) as kit:
             for wait in (expiry - 4 * tolerance(expiry), expiry * 1.1 + 4 * tolerance(expiry)):
                 run = await _open(lab, kit)
                 await kit.advance(wait)
@@ -268,7 +271,7 @@ class ReviewSuite(Suite):
         if self._reviews.requester_may_approve:
             raise NotChecked("needs `requester_may_approve=False` in `reviews`")
         deadline = self._reviews.deadline if lab.skips_time else None
-        async with lab.scenario("review") as kit:
+        async with _scenario(lab) as kit:
             for wait in (timedelta(0), *([deadline + 2 * tolerance(deadline)] if deadline else ())):
                 run = await _open(lab, kit)
                 await kit.advance(wait)
@@ -314,6 +317,19 @@ class ReviewSuite(Suite):
         """Go well past the deadline, and any expiry after it."""
         deadline, expiry = self._reviews.deadline, self._reviews.expiry
         await kit.advance(expiry * 1.5 if expiry else deadline * 5 if deadline else _LONG_SILENCE)
+
+
+@contextlib.asynccontextmanager
+async def _scenario(lab: Lab, **options: Any) -> AsyncIterator[Harness]:
+    """One whose reviews are judged beside a case that was approved once."""
+    _, clean = await lab.kept("approved once", _approved_once)
+    lab.topics.add("review")
+    async with lab.scenario(functools.partial(check_reviews, clean=clean), **options) as kit:
+        yield kit
+
+
+async def _approved_once(lab: Lab) -> Trace:
+    return await lab.clean_run(lab.tenants[0], review=True)
 
 
 async def _open(lab: Lab, kit: Harness, tenant: Tenant | None = None) -> CaseHandle:

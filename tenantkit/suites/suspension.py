@@ -47,7 +47,7 @@ class SuspensionSuite(Suite):
         work = await _work_of(lab, tenant)
         for step in dict.fromkeys(work[:-1]):
             async with lab.scenario(when=(when := f"suspended just after {step}")) as kit:
-                hold = kit.stub(step).holds(after=True)
+                hold = lab.hold(kit, step, _within(lab), after=True)
                 run = await kit.start(tenant)
                 await lab.lead_to(kit, run, step)
                 begun = await _suspend(lab, kit, tenant)
@@ -98,18 +98,26 @@ class SuspensionSuite(Suite):
         usual = {other: await _work_of(lab, other) for other in others}
         async with lab.scenario() as kit:
             await lab.run_case(kit, suspended)
-            holds = [kit.stub(w[0], tenant=t).holds(after=True) for t, w in usual.items() if w]
+            holds = [
+                lab.hold(kit, step, _within(lab), after=True)
+                for step in {work[0] for work in usual.values() if work}
+            ]
             runs = [await kit.start(other) for other in others]
             await _suspend(lab, kit, suspended)
             for hold in holds:
                 hold.remove()
+            await lab.complete_all(kit, runs)
             for other, run in zip(others, runs, strict=True):
-                await lab.complete(kit, run)
                 calls = run.calls()
                 if isinstance(later := await _may_be_refused(kit.start(other)), CaseHandle):
                     await lab.complete(kit, later)
                     calls += later.calls()
                 lab.add(_all_done(other, usual[other] * 2, _stopped_steps(kit, calls)))
+
+
+def _within(lab: RuleContext) -> timedelta:
+    assert lab.adapter.suspension is not None
+    return lab.adapter.suspension.within
 
 
 def _stopped_steps(kit: Harness, calls: Collection[Call]) -> list[Call]:

@@ -7,11 +7,14 @@ from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator, Mappi
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from temporalio.service import RPCError
+
 from tenantkit.checks.writes import writes_of
 from tenantkit.model.errors import UsageError, did_you_mean
 from tenantkit.model.verdict import Verdict
 from tenantkit.runtime.collect import read_effects
 from tenantkit.suites.lab import Attempted, Lab, NotChecked, RuleEnded
+from tenantkit.suites.refusals import refused
 
 __tracebackhide__ = True
 
@@ -47,6 +50,9 @@ async def run_unit(lab: Lab, unit: Unit) -> Outcome:
     try:
         result = await unit.work(own)
     except RuleEnded:
+        ends_rule = True
+    except RPCError as error:
+        own.add(refused(error), when=unit.name)
         ends_rule = True
     return Outcome(
         verdicts=own.verdicts,

@@ -25,7 +25,7 @@ from tenantkit.runtime.state.diagnostics import unregistered
 from tenantkit.runtime.state.runs import line_of_step
 from tenantkit.runtime.workers.catch_all import any_activity
 from tenantkit.runtime.workers.context import ScenarioContext
-from tenantkit.runtime.workers.holds import Abandoned, Freezable, park
+from tenantkit.runtime.workers.holds import Abandoned, Freezable, last_safe_moment, park
 from tenantkit.runtime.workers.stubs import Answer, StubState
 from tenantkit.runtime.workers.worker import current_worker
 from tenantkit.sdk.definitions import Signature
@@ -196,12 +196,19 @@ class StubDispatcher:
         self._state.recorder.warnings.append(finding)
 
     async def _hold(self, rule: StubState, when: str) -> None:
-        if rule.holding == when:
-            rule.held += 1
-            try:
-                await self.wait(holding=lambda: rule.holding == when)
-            finally:
-                rule.held -= 1
+        if rule.holding != when:
+            return
+        stubs = self._context.stubs
+        rule.held += 1
+        try:
+            await self.wait(
+                until=last_safe_moment(self._state, rule.extra_time)
+                if stubs.holds_give_way
+                else None,
+                holding=lambda: rule.holding == when and self._attempt not in stubs.let_go,
+            )
+        finally:
+            rule.held -= 1
 
     async def wait(
         self, *, until: datetime | None = None, holding: Callable[[], bool] = lambda: True

@@ -174,7 +174,9 @@ class ControlledInstance:
     def _activate(self, activation: Activation) -> Completion:
         if self._context.hops.suggests_continuing and self._may_continue(activation):
             activation.continue_as_new_suggested = True
+        self._context.workarounds.order_jobs(activation)
         completion: Completion = self._inner.activate(activation)
+        self._context.stubs.lengthen_timeouts(completion)
         self._context.workarounds.note_activation(self._run, activation, completion)
         self._context.nexus.redirect(self._run, completion, is_replay=activation.is_replaying)
         for _, body in variants(completion.successful.commands):

@@ -6,6 +6,7 @@ import asyncio
 from typing import Any
 
 from tenantkit.runtime.hangs.explanations import unreached
+from tenantkit.runtime.state.attempts import Attempt, AttemptState
 from tenantkit.runtime.state.requests import Request
 from tenantkit.runtime.timing.driver import TimeDriver
 from tenantkit.runtime.timing.survey import Surveyor
@@ -33,6 +34,10 @@ class Updates:
             waiting = self._waiting()
             if not waiting or self._driver.waits or self._surveyor.is_test_at_work():
                 since = state.stopwatch.read()
+                continue
+            own = [request for request in waiting if request.task is state.alarm.owner]
+            if own and self._held_for(own[0]) and await self._is_any_blocked():
+                await self._move_time_for(own[0])
                 continue
             limits, waited = state.limits, state.stopwatch.since(max(since, self._driver.last_used))
             patience = min(limits.patience, limits.timeout / 2)
@@ -65,8 +70,21 @@ class Updates:
     def _waiting(self) -> list[Request]:
         return [r for r in self._state.requests if r.kind == "update" and r.attempt is None]
 
+    def _held_for(self, request: Request) -> set[Attempt]:
+        """The attempts that a suite holds, and that the update's handler may be awaiting."""
+        state, stubs = self._state, self._context.stubs
+        run = state.runs.newest.get((request.namespace, request.workflow_id))
+        family = {one.run_id for one in run.family()} if run and stubs.holds_give_way else ()
+        held = (a for a in state.attempts.live() if a.state is AttemptState.HELD)
+        return {attempt for attempt in held if attempt.call.run_id in family} - stubs.let_go
+
     async def _move_time_for(self, request: Request) -> None:
         state = self._state
+        if held := self._held_for(request):
+            self._context.stubs.let_go |= held
+            state.progress.tick()
+            state.clock.notify()
+            return
         run = state.runs.newest.get((request.namespace, request.workflow_id))
         if run and (
             why := await self._driver.run_until(lambda: request not in state.requests, run)

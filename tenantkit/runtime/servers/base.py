@@ -91,6 +91,9 @@ class Workarounds:
     def complete_start(self, run: LiveRun, start: Any) -> None:
         """Add what the server left out of a run's first job. Called on the workflow's thread."""
 
+    def order_jobs(self, activation: Activation) -> None:
+        """Put an activation's jobs in a real server's order. Called on the workflow's thread."""
+
     def note_activation(self, run: LiveRun, activation: Activation, completion: Completion) -> None:
         """Follow an activation, replayed or not. Called on the workflow's thread."""
 

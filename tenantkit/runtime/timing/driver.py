@@ -57,6 +57,8 @@ class TimeDriver:
         self.waits = 0
         self.when_idle: Callable[[], Awaitable[object]] | None = None
         """Called whenever nothing can run, before time moves."""
+        self.is_futile: Callable[[], bool] | None = None
+        """Asked before a wait moves time. True ends the wait as one that nothing can satisfy."""
         self._state = state
         self._surveyor = surveyor
         self._timekeeper = timekeeper
@@ -133,6 +135,8 @@ class TimeDriver:
                     if mark != stretch.mark or is_own or (outlook.busy and due is None):
                         stretch = _Stretch(mark, state.stopwatch.read(), state.clock.now())
                     if due is not None:
+                        if self.is_futile is not None and self.is_futile():
+                            return Unreached()
                         if is_own:
                             self._timekeeper.check_reachable(due)
                             state.progress.jumps += 1

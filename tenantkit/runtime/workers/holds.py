@@ -17,7 +17,7 @@ from temporalio.client import Client
 from temporalio.service import RPCError
 
 from tenantkit.runtime.state.attempts import Attempt, AttemptState, deadline_of
-from tenantkit.runtime.state.clock import earliest
+from tenantkit.runtime.state.clock import after, earliest
 from tenantkit.runtime.state.runs import LiveRun
 from tenantkit.runtime.state.scenario_state import ScenarioState
 from tenantkit.runtime.workers.worker import WorkerState
@@ -59,6 +59,19 @@ async def park(
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(seconds):
                     await changed.wait()
+
+
+def last_safe_moment(state: ScenarioState, extra_time: timedelta) -> datetime | None:
+    """When to end a hold so that the attempt keeps half of its own time for its work."""
+    info = activity.info()
+    deadline = earliest(
+        after(info.started_time, info.start_to_close_timeout),
+        after(info.scheduled_time, info.schedule_to_close_timeout),
+    )
+    if deadline is None or info.is_local:
+        return None
+    left = deadline - state.clock.now()
+    return deadline - (left - extra_time if left > extra_time else left) / 2
 
 
 def awaiting_workflow(

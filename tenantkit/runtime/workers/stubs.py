@@ -13,8 +13,17 @@ from temporalio.converter import PayloadConverter
 from temporalio.exceptions import TimeoutError as TemporalTimeout
 
 from tenantkit.model.errors import UsageError
+from tenantkit.runtime.state.attempts import Attempt
 from tenantkit.runtime.state.scenario_state import ScenarioState
 from tenantkit.sdk.definitions import Signature
+from tenantkit.sdk.private import Completion, variants
+
+_TIMEOUTS = (
+    "start_to_close_timeout",
+    "schedule_to_close_timeout",
+    "schedule_to_start_timeout",
+    "heartbeat_timeout",
+)
 
 
 @dataclass(frozen=True)
@@ -143,6 +152,8 @@ class StubState:
         self.duration: timedelta | None = None
         self.holding: Literal["before", "after"] | None = None
         self.held = 0
+        self.extra_time = timedelta(0)
+        """What is added to the timeouts of the steps that it holds."""
         self.removed = False
         self.calls = 0
         self.expected: int | None = None
@@ -165,6 +176,19 @@ class Stubs:
 
     def __init__(self) -> None:
         self.rules: list[StubState] = []
+        self.holds_give_way = False
+        """Whether a hold ends rather than time its step out, or block an answer that is awaited."""
+        self.let_go: set[Attempt] = set()
+        """The attempts to which holds have given way."""
+
+    def lengthen_timeouts(self, completion: Completion) -> None:
+        """Give the activities that a workflow schedules the time for which they will be held."""
+        for kind, step in variants(completion.successful.commands):
+            rules = self.named(step.activity_type) if kind == "schedule_activity" else ()
+            if extra := max((rule.extra_time for rule in rules if rule.holding), default=None):
+                for timeout in (getattr(step, name) for name in _TIMEOUTS):
+                    if length := timeout.ToTimedelta():
+                        timeout.FromTimedelta(length + extra)
 
     def named(self, name: str) -> list[StubState]:
         """The live rules for a step, whatever their tenant."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Sequence
 from typing import Any
 
@@ -26,6 +27,7 @@ from tenantkit.runtime.state.runs import LiveRun
 from tenantkit.runtime.state.scenario_state import ScenarioState
 from tenantkit.sdk.private import Activation, Completion, RpcCall
 
+_MESSAGES = ("signal_workflow", "do_update")
 _blackholes: dict[Binary, ServerProcess] = {}
 
 
@@ -82,6 +84,14 @@ class _Workarounds(Workarounds):
 
     def complete_start(self, run: LiveRun, start: Any) -> None:
         self._last_results.restore_job(run, start)
+
+    def order_jobs(self, activation: Activation) -> None:
+        """A real server puts a task's updates after its signals. This one does only in replay."""
+        jobs = activation.jobs
+        slots = [n for n, job in enumerate(jobs) if job.WhichOneof("variant") in _MESSAGES]
+        ordered = sorted((copy.copy(jobs[n]) for n in slots), key=lambda j: j.HasField("do_update"))
+        for slot, job in zip(slots, ordered, strict=True):
+            jobs[slot].CopyFrom(job)
 
     def note_activation(self, run: LiveRun, activation: Activation, completion: Completion) -> None:
         self._cancellations.note(run, activation, completion)

@@ -1,0 +1,138 @@
+"""What a suite does to a case is not the platform's fault."""
+
+from dataclasses import replace
+from datetime import timedelta
+
+import pytest
+from temporalio import activity, workflow
+from temporalio.common import Priority
+
+from tenantkit import FairnessSuite, RecoverySuite, Suite, rule
+from tests.tools import require_tool
+from tests.verdicts.shop import Saves, Shop, codes, save, step
+
+HOUR = timedelta(hours=1)
+
+
+@activity.defn
+async def wrap_up(order: dict) -> None:
+    pass
+
+
+@workflow.defn
+class Amendable:
+    is_done = False
+
+    @workflow.run
+    async def run(self, order: dict) -> str:
+        self.order = order
+        await workflow.wait_condition(lambda: self.is_done)
+        return "done"
+
+    @workflow.update
+    async def amend(self) -> None:
+        await step(save, self.order, attempts=1)
+        self.is_done = True
+
+
+@workflow.defn
+class Confirmable:
+    is_confirmed = False
+
+    @workflow.run
+    async def run(self, order: dict) -> str:
+        try:
+            await workflow.wait_condition(lambda: self.is_confirmed, timeout=HOUR)
+        except TimeoutError:
+            return "lapsed"
+        await workflow.sleep(2 * HOUR)
+        await step(save, order)
+        return "done"
+
+    @workflow.signal
+    def confirm(self) -> None:
+        self.is_confirmed = True
+
+
+class Confirming(Shop):
+    async def finish(self, run):
+        await run.signal("confirm")
+
+
+class Own(Suite):
+    async def _confirm_clean_run(self, lab):
+        pass
+
+    @rule(sees=[])
+    async def test_time_passes(self, lab):
+        async with lab.scenario() as kit:
+            kit.stub(save).holds()
+            await kit.start("north")
+            await kit.advance(HOUR)
+
+    @rule(sees=[])
+    async def test_an_update_awaits_it(self, lab):
+        async with lab.scenario() as kit:
+            kit.stub(save).holds()
+            await (await kit.start("north")).update("amend")
+
+    @rule(sees=[])
+    async def test_too_late(self, lab):
+        async with lab.scenario() as kit:
+            await (await lab.run_case(kit, lab.tenants[0])).signal("anything")
+
+
+def examined(adapter, name):
+    return type("Suite", (Own,), {"adapter": adapter})().examine(name)
+
+
+def test_a_hold_ends_before_its_step_would_time_out():
+    _, [trace] = examined(Shop(), "test_time_passes")
+
+    assert [(call.attempt, call.status) for call in trace.calls] == [(1, "completed")]
+
+
+def test_a_hold_gives_way_at_once_to_an_update_that_awaits_it():
+    _, [trace] = examined(Shop(Amendable), "test_an_update_awaits_it")
+
+    [call] = trace.calls
+    assert call.status == "completed"
+    assert call.ended - call.started < timedelta(seconds=29)
+
+
+def test_a_request_that_the_server_refuses_is_inconclusive():
+    verdicts, _ = examined(Shop(), "test_too_late")
+
+    [finding] = [finding for verdict in verdicts for finding in verdict.findings]
+    assert (finding.code, finding.severity) == ("suite/server-refused", "inconclusive")
+    assert "test_too_late()" in finding.message
+    assert "NOT_FOUND" in finding.message
+
+
+def test_a_bystander_is_not_left_to_lapse():
+    rules = ("cancellation_at_each_step", "failure_before_each_step")
+
+    assert codes(RecoverySuite, Confirming(Confirmable), *rules) == set()
+
+
+class Weighted(Shop):
+    async def start(self, client, case):
+        name = case.tenant.name
+        priority = Priority(fairness_key=name, fairness_weight=50 if name == "north" else 1)
+        order = {"org": name, "key": case.key, "note": case.canary}
+        return await client.start_workflow(
+            Saves.run, order, id=f"{name}/{case.key}", task_queue="q", priority=priority
+        )
+
+
+@pytest.mark.slow
+def test_a_heavier_tenant_may_go_first(tenantkit_settings):
+    require_tool("temporal", "temporalio-cli from conda-forge")
+    suite = type("Suite", (FairnessSuite,), {"adapter": Weighted()})()
+
+    verdicts, _ = suite.examine(
+        "test_a_backlog_does_not_starve_another_tenant", replace(tenantkit_settings, server="dev")
+    )
+
+    assert {verdict.status for verdict in verdicts} == {"held"}
+    assert sum(verdict.examined.get("tasks in a backlog", 0) for verdict in verdicts) >= 10
