@@ -163,6 +163,8 @@ class Suite:
             asyncio.run(self._apply_to_each_kind(getattr(self, name).rule, lab))
         except NotChecked as why:
             return str(why)
+        except RPCError as error:
+            lab.add(refused(error))
         finally:
             findings = [finding for verdict in lab.verdicts for finding in verdict.findings]
             _found[self._key(name, lab.settings)] = findings
@@ -186,9 +188,9 @@ class Suite:
         with contextlib.suppress(RuleEnded):
             try:
                 await lab.apply(functools.partial(rule.body, self))
-            except RPCError as error:
+            except RPCError:
                 await self._confirm_clean_run(lab)  # A case that dies at once takes no message.
-                lab.add(refused(error))
+                raise
             if not lab.is_violated:
                 await self._confirm_clean_run(lab)
         lab.plan.gaps = gaps_of(lab)

@@ -281,9 +281,11 @@ class Lab(CaseDriver):
             if fault.nth not in (1, None) or not any(is_for(fault, *spot) for spot in hit)
         ]
 
-    async def lead_to(self, kit: Harness, run: CaseHandle, step: str) -> None:
+    async def lead_to(
+        self, kit: Harness, run: CaseHandle, step: str, *, beside: Sequence[CaseHandle] = ()
+    ) -> None:
         """Take a case as far as a step. If it never gets there, that is a gap."""
-        await super().lead_to(kit, run, step)
+        await super().lead_to(kit, run, step, beside=beside)
         if not run.calls(step):
             self.missed(
                 f"{run.case.tenant.name}'s case never came to {step}, so nothing was tried there",

@@ -109,6 +109,14 @@ def test_a_request_that_the_server_refuses_is_inconclusive():
     assert "NOT_FOUND" in finding.message
 
 
+def test_so_is_one_that_is_refused_in_the_clean_run():
+    class Misdirected(Shop):
+        async def start(self, client, case):
+            await client.get_workflow_handle("nobody").signal("wake")
+
+    assert codes(RecoverySuite, Misdirected(), "cache") == {"suite/server-refused"}
+
+
 def test_a_bystander_is_not_left_to_lapse():
     rules = ("cancellation_at_each_step", "failure_before_each_step")
 
