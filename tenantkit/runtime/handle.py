@@ -46,6 +46,7 @@ class CaseHandle:
         self._action_names: list[str] | None = None
         self._deciding: asyncio.Future[Any] | None = None
         """A suite's decision, whose answer may come as late as the case's end."""
+        self._may_decide_again = False
         self._was_told_to_finish = False
 
     @classmethod

@@ -66,6 +66,8 @@ class CaseDriver:
             await self._attend_until(kit, run, (), lambda: self.awaits_decision(run))
             if self.awaits_decision(run) and not run._has_ended:
                 await self.send_decision(kit, run, approve)
+            if run._may_decide_again and approve:
+                await self._attend_until(kit, run, (), lambda: False)
         return await self.see_out(kit, run)
 
     async def complete_all(self, kit: Harness, runs: Sequence[CaseHandle]) -> None:
@@ -86,11 +88,16 @@ class CaseDriver:
 
     def awaits_decision(self, run: CaseHandle) -> bool:
         """Whether the case's review is open, and `send_decision` has not answered it."""
-        is_undecided = self.is_reviewed(run) and not run._deciding
-        return is_undecided and has_begun(run, run._opens_review) and not _is_recovering(run)
+        if not self.is_reviewed(run):
+            return False
+        if run._deciding is None:
+            return has_begun(run, run._opens_review) and not _has_lost_a_task(run)
+        is_refused = run._deciding.done() and run._deciding.result() is not None
+        return is_refused and run._may_decide_again and not _is_recovering(run)
 
     async def send_decision(self, kit: Harness, run: CaseHandle, approve: bool = True) -> None:
         """Decide a review. The answer, which may need a held step, is awaited as the case ends."""
+        run._may_decide_again = run._deciding is None and _is_recovering(run)
         run._deciding = task = await self.sending(kit, run.decide(approve))
         kit._stack.push_async_callback(_abandon, task)
         if task.done():
@@ -133,9 +140,8 @@ class CaseDriver:
 
     def _will_need_more(self, run: CaseHandle) -> bool:
         lacks_finish = provides(self.adapter, "finish") and not run._was_told_to_finish
-        return not run._has_ended and (
-            lacks_finish or (self.is_reviewed(run) and not run._deciding)
-        )
+        lacks_decision = self.is_reviewed(run) and (not run._deciding or run._may_decide_again)
+        return not run._has_ended and (lacks_finish or lacks_decision)
 
     async def finish(self, kit: Harness, run: CaseHandle) -> None:
         """Call the adapter's `finish` once the case is idle, unless it has ended by then."""
@@ -231,8 +237,14 @@ async def _abandon(task: asyncio.Future[Any]) -> None:
     await asyncio.gather(task, return_exceptions=True)
 
 
+def _has_lost_a_task(run: CaseHandle) -> bool:
+    """Whether an idle case still has a workflow task open, which only a fault brings about."""
+    is_open = (member.pending.task and not member.closed for member in run._run.family())
+    return bool(run._scenario.state.recorder.faults) and any(is_open)
+
+
 def _is_recovering(run: CaseHandle) -> bool:
-    """Whether a fault holds the case up, so that it may not know yet that its review is open."""
+    """Whether a fault holds the case up, so that it may rightly refuse a decision for now."""
     state = run._scenario.state
     struck = {(fault.run_id, fault.step) for fault in state.recorder.faults}
 
@@ -243,9 +255,8 @@ def _is_recovering(run: CaseHandle) -> bool:
         is_lost = last.state is AttemptState.LOST or last.call.status == "timed-out"
         return is_lost or (member.run_id, step.name) in struck
 
-    return bool(struck) and any(
-        member.pending.task is not None
-        or any(is_delayed(member, step) for step in member.pending.activities.values())
+    return _has_lost_a_task(run) or any(
+        struck and any(is_delayed(member, step) for step in member.pending.activities.values())
         for member in run._run.family()
         if not member.closed
     )
