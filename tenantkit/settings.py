@@ -66,11 +66,6 @@ class Settings:
     """Whether traces and reports keep bodies, parameters, headers and log text, credentials too."""
 
 
-def observes(settings: Settings) -> bool:
-    """Whether outside calls are observed."""
-    return settings.observe
-
-
 def server_limits_in(config: Mapping[str, Any]) -> ServerLimits:
     """The limits in `[tool.tenantkit.server-limits]`, with defaults for the rest."""
     where = "[tool.tenantkit.server-limits]"

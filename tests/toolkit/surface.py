@@ -26,7 +26,7 @@ REACHED += [trace.CaseRecord, trace.DecisionRecord, trace.Checkpoint, outside.Ou
 INTERNAL = {
     "AcceptedDrift": {"covers"},
     "DecisionRecord": {"concerns"},
-    "Destination": {"is_on", "matches"},
+    "Destination": {"folder", "is_on", "matches", "shown"},
     "Fault": {"on_workflow_task"},
     "Harness": {"registered"},
     "HistoryResult": {"is_set_aside", "of"},
@@ -34,6 +34,7 @@ INTERNAL = {
     "Tenant": {"ancestors"},
     "ReplayGate": {"at_every_wait", "tainted"},
     "ReplayRules": {"accepted", "ignores_header"},
+    "Trace": {"for_showing", "withheld"},
     "Unreadable": {"as_result", "because"},
 }
 

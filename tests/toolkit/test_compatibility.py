@@ -98,8 +98,18 @@ def test_a_trace_of_version_3_opens_whole(tmp_path):
     assert again | {"schema": 3} == stored
 
 
+def test_a_trace_of_version_4_opens_whole(tmp_path):
+    trace = tenantkit.load_trace(STORED / "trace-4.json")
+    tenantkit.save_trace(trace, tmp_path / "again.json")
+
+    assert all(call.matched and call.values[-1].digest for call in trace.outside_calls)
+    assert json.loads((tmp_path / "again.json").read_text()) | {"schema": 4} == json.loads(
+        (STORED / "trace-4.json").read_text()
+    )
+
+
 @pytest.mark.parametrize(
-    ("schema", "said"), [(4, "upgrade tenantkit"), ("3", "not a whole number"), (None, "damaged")]
+    ("schema", "said"), [(5, "upgrade tenantkit"), ("3", "not a whole number"), (None, "damaged")]
 )
 def test_only_a_newer_trace_asks_for_an_upgrade(schema, said, tmp_path):
     document = json.loads((STORED / "trace-3.json").read_text()) | {"schema": schema}

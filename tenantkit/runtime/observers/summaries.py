@@ -47,7 +47,7 @@ class Summaries:
         found: dict[str, str] = {}
         for tenant, path in paths.items():
             found[path] = f"{found.get(path, '')} {self._canaries.of[tenant]}".lstrip()
-        data = found.get("") if found.keys() <= {""} else found
+        data: Any = found.get("") if found.keys() <= {""} else found
         if self.show_values:
             is_all_shown = paths.keys() <= {*self._canaries.tenants_in(value.data)}
             data = value.data if is_all_shown else {"start": value.data, "rest": data}

@@ -6,10 +6,10 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
-from tenantkit.model.history import Value
+from tenantkit.model.history import Event, Value
 from tenantkit.model.locator import Envelope
 from tenantkit.model.policy import Policy
-from tenantkit.model.trace import Trace
+from tenantkit.model.trace import Call, Message, Trace
 from tenantkit.model.withholding import HIDDEN, digest_of, substituted
 from tenantkit.runtime.observers.outside.records import records_of
 from tenantkit.runtime.observers.summaries import Summaries
@@ -68,7 +68,8 @@ def _without_quotes(trace: Trace, state: ScenarioState) -> Trace:
 
 def _withheld_headers(trace: Trace, state: ScenarioState) -> Mapping[str, str]:
     """A stand-in for each text in Temporal's headers that the tenant's locators do not need."""
-    records = (*(e for run in trace.runs for e in run.events), *trace.calls, *trace.messages)
+    events = (event for run in trace.runs for event in run.events)
+    records: list[Event | Call | Message] = [*events, *trace.calls, *trace.messages]
     headers = {
         repr(value): (record.name, value)
         for record in records

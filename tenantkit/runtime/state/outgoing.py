@@ -58,18 +58,6 @@ class Outgoing:
     """Whether a library below this one has shown the same call, more exactly."""
 
     @property
-    def body(self) -> int:
-        return self.size
-
-    @property
-    def parameters(self) -> Any:
-        return _Rows(self)
-
-    @parameters.setter
-    def parameters(self, _: Any) -> None:
-        pass
-
-    @property
     def size(self) -> int:
         """How much of the body has been recorded."""
         return self.sent.size
@@ -92,16 +80,6 @@ class Outgoing:
         for leaf in _leaves(row):
             self.add(leaf)
             self.sent.add(SEPARATOR)
-
-
-class _Rows:
-    def __init__(self, outgoing: Outgoing) -> None:
-        self.append = outgoing.add_row
-
-    def __iadd__(self, rows: Any) -> Any:
-        for row in rows:
-            self.append(row)
-        return self
 
 
 def _leaves(data: Any) -> Iterator[object]:
