@@ -139,7 +139,7 @@ class ResidencySuite(Suite):
                 hold = kit.stub(step, tenant=tenant).holds()
                 run = await kit.start(tenant)
                 await lab.lead_to(kit, run, step)
-                await run.cancel()
+                await lab.cancel(run)
                 await kit.settle()
                 hold.remove()
                 await run.ends()

@@ -7,7 +7,7 @@ import pytest
 from temporalio import activity, workflow
 from temporalio.common import Priority
 
-from tenantkit import FairnessSuite, RecoverySuite, Suite, rule
+from tenantkit import FairnessSuite, Fault, RecoverySuite, Suite, rule
 from tests.tools import require_tool
 from tests.verdicts.shop import Saves, Shop, codes, save, step
 
@@ -121,6 +121,36 @@ def test_a_bystander_is_not_left_to_lapse():
     rules = ("cancellation_at_each_step", "failure_before_each_step")
 
     assert codes(RecoverySuite, Confirming(Confirmable), *rules) == set()
+
+
+@workflow.defn
+class Bounded:
+    @workflow.run
+    async def run(self, order: dict) -> None:
+        limits = {"start_to_close_timeout": HOUR / 3, "schedule_to_close_timeout": HOUR / 2}
+        await workflow.execute_activity(save, order, **limits)
+
+
+async def test_an_outage_may_outlast_the_overall_timeout_of_a_retried_step(tenant_harness):
+    async with tenant_harness(Shop(Bounded), restartable=True, checks=[]) as kit:
+        hold = kit.stub(save).holds()
+        run = await kit.start("north")
+        await run.reaches(save)
+        await kit.stop_workers()
+        hold.remove()
+        await kit.advance(HOUR)
+        await kit.start_workers()
+
+        assert await run.ends()
+
+
+async def test_so_may_a_retry_that_is_lost(tenant_harness):
+    async with tenant_harness(Shop(Bounded), checks=[]) as kit:
+        kit.inject(Fault("lose-ack", save, attempt=None))
+        run = await kit.start("north")
+
+        assert await run.ends()
+        assert [call.status for call in run.calls()] == ["timed-out"] * 2
 
 
 class Weighted(Shop):

@@ -119,6 +119,8 @@ class Server:
 
     skips_time = False
     """Whether a long timer costs no real time."""
+    expires_retries = True
+    """Whether an activity's overall timeout also fires once its first attempt is over."""
     suffix = ""
     """What marks this scenario's task queues and business keys, where the server is shared."""
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any
 
@@ -35,7 +36,9 @@ async def describe(context: ScenarioContext, run: LiveRun) -> dict[int, Describe
     infos = {info.activity_id: info for info in description.pending_activities}
     for activity in run.pending.activities.values():
         if info := infos.get(activity.activity_id):
-            described[activity.event_id] = _activity(state, run, activity, info)
+            is_unbounded = info.attempt > 1 and not context.server.expires_retries
+            known = replace(activity, end_by=None) if is_unbounded else activity
+            described[activity.event_id] = _activity(state, run, known, info)
         else:
             run.touch()
     for operation in description.pending_nexus_operations:

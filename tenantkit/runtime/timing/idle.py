@@ -178,7 +178,9 @@ class _Assessment:
             )
         elif retry_at and last and last.retry_delay and last.ended:
             retry_at = last.ended + last.retry_delay
-        expires = activity.end_by if last else earliest(activity.end_by, activity.start_by)
+        expires = earliest(activity.end_by, activity.start_by)
+        if last is not None:
+            expires = activity.end_by if self._snapshot.expires_retries else None
         if retry_at is not None and retry_at > now:
             self._due(run.run_id, earliest(retry_at, activity.end_by))
         elif (run.namespace, activity.queue) in self._snapshot.queues.saturated:

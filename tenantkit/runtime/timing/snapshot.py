@@ -94,3 +94,4 @@ class Snapshot:
     endpoints: Mapping[str, tuple[str, str] | None] = field(default_factory=dict)
     dead_workers: frozenset[str] = frozenset()
     timeout_margin: timedelta = timedelta(0)
+    expires_retries: bool = True

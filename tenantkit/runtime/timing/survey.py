@@ -72,6 +72,7 @@ class Surveyor:
             endpoints=self._context.nexus.targets,
             dead_workers=frozenset(state.dead_workers),
             timeout_margin=self._margin,
+            expires_retries=self._context.server.expires_retries,
         )
 
     def _run(self, run: LiveRun, refreshed: Refreshed) -> RunView:

@@ -35,6 +35,7 @@ class TimeSkippingServer(LocalServer):
     """It ignores worker versions and fairness keys, and lacks visibility, schedules and reset."""
 
     skips_time = True
+    expires_retries = False
 
     async def start(
         self, namespaces: Sequence[str], attributes: Sequence[SearchAttributeKey[Any]]
