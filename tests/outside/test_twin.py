@@ -29,9 +29,10 @@ import psycopg2
 import pytest
 import requests
 from loguru import logger
-from temporalio import activity
+from temporalio import activity, workflow
 from tqdm import tqdm
 
+from tenantkit import Settings
 from tenantkit.runtime.observers import patches
 from tests.outside.sender import Sender, found, run
 from tests.outside.test_observers import LEAK
@@ -349,6 +350,13 @@ async def test_a_module_that_is_imported_in_a_scenario_keeps_no_hook(tmp_path, m
     assert sys.modules.pop("takes_write").put is os.write is sys.modules[os.name].write
 
 
+@workflow.defn(sandboxed=False)
+class Greets:
+    @workflow.run
+    async def run(self, name: str) -> None:
+        workflow.logger.info("hello %s", name)
+
+
 @dataclasses.dataclass
 class Customer:
     note: str
@@ -363,6 +371,15 @@ LINES = {
     "a field that is not shown": (lambda note: SHOP.info("saw %s", Customer("", note)), set()),
     "a debug line": (lambda note: SHOP.debug("saw %s", note), set()),
 }
+
+
+async def test_a_workflows_line_that_is_switched_off_is_searched(tenant_harness, caplog):
+    settings = Settings(show_values=True)
+    async with tenant_harness(workflows=[Greets], settings=settings) as kit:
+        await kit.execute_workflow(Greets, "ada")
+
+    [line] = [message for message in kit.trace.messages if message.kind == "log"]
+    assert (line.values[0].data["args"], caplog.records) == (["ada"], [])
 
 
 @pytest.mark.parametrize(("log", "findings"), LINES.values(), ids=LINES)

@@ -1,8 +1,10 @@
 """Every way to put data into a file is read, as checked against what the folder holds."""
 
+import bz2
 import csv
 import gzip
 import io
+import lzma
 import os
 import pickle
 import shutil
@@ -136,17 +138,19 @@ async def test_each_way_is_read(tmp_path):
     await assert_each_is_read(WAYS, attempt, folder.as_uri())
 
 
-@pytest.mark.parametrize("mode", ["w", "wb"])
-async def test_a_file_from_before_the_scenario_keeps_its_writers_apart(mode, tmp_path):
+@pytest.mark.parametrize("opener", [open, gzip.open, bz2.open, lzma.open])
+@pytest.mark.parametrize("mode", ["wt", "wb"])
+async def test_a_file_from_before_the_scenario_keeps_its_writers_apart(opener, mode, tmp_path):
     def send(order):
-        file.write(order["note"] if mode == "w" else order["note"].encode())
+        file.write(order["note"] if mode == "wt" else order["note"].encode())
         if order["org"] == "south":
             file.flush()
 
-    with closing((tmp_path / "shared").open(mode)) as file:
+    with opener(tmp_path / "shared", mode) as file:
         kit = await run(Sender(send), "isolation")
 
-    assert (tmp_path / "shared").read_text() == kit.canary("north") + kit.canary("south")
+    with opener(tmp_path / "shared", "rt") as written:
+        assert written.read() == kit.canary("north") + kit.canary("south")
     assert holders(kit) == [("north", "north"), ("south", "south")]
     assert found(kit.verdicts) == set()
 

@@ -248,7 +248,7 @@ def _no_aws_account(monkeypatch, tmp_path):
     monkeypatch.delenv("AWS_PROFILE", raising=False)
 
 
-@pytest.mark.parametrize("site", ["eu", "secure"])
+@pytest.mark.parametrize("site", ["eu", pytest.param("secure", marks=pytest.mark.slow)])
 @pytest.mark.parametrize("library", LIBRARIES)
 async def test_each_way_is_read(library, site, request):
     server = request.getfixturevalue(site)

@@ -352,7 +352,9 @@ DRIVERS = {
 }
 
 
-@pytest.mark.parametrize("opened", ["in the activity", "before the scenario"])
+@pytest.mark.parametrize(
+    "opened", ["in the activity", pytest.param("before the scenario", marks=pytest.mark.slow)]
+)
 @pytest.mark.parametrize("driver", DRIVERS)
 async def test_postgres(driver, opened, server, tmp_path):
     open_one, ways = DRIVERS[driver]

@@ -78,7 +78,7 @@ class Patches:
         self._hooks = hooks
         self._patches: dict[int, _Patch] = {}
         """By the id of each wrapper."""
-        self._aliases = _Aliases()
+        self._aliases = _Aliases(hooks)
         self._is_applied = False
         self._finding = threading.local()
         _tables.append(self)
@@ -213,28 +213,31 @@ def _set(owner: Any, name: str, value: Any) -> None:
 class _Aliases:
     """The names that `from os import replace` and the like have made in other modules."""
 
-    def __init__(self) -> None:
+    def __init__(self, hooks: Hooks) -> None:
+        self._hooks = hooks
         self._known: dict[str, tuple[tuple[int, int], list[str]]] = {}
 
     def replace(self, by_id: dict[int, Any]) -> None:
         if not by_id:
             return
+        wanted = {path.rstrip("?") for table in self._hooks.values() for path in table}
         for title, module in list(sys.modules.items()):
             if type(module) is not ModuleType or title in _DEFINING_MODULES:
                 continue
             members = vars(module)
             version, names = self._known.get(title, (None, []))
             if version != (id(module), len(members)):
-                names = [name for name, value in list(members.items()) if _is_function(value)]
+                names = [name for name, value in list(members.items()) if _name(value) in wanted]
                 self._known[title] = (id(module), len(members)), names
             for name in names:
                 if id(members.get(name)) in by_id:
                     members[name] = by_id[id(members[name])]
 
 
-def _is_function(value: object) -> bool:
-    """Only types are looked at, since a lazy object would wake at anything more."""
-    return type(value).__name__ in _FUNCTION_TYPES
+def _name(value: Any) -> str:
+    """A function's name. Nothing else is asked for one, since a lazy object would wake."""
+    is_function = type(value).__name__ in _FUNCTION_TYPES
+    return getattr(value, "__name__", "") if is_function else ""
 
 
 _FUNCTION_TYPES = {"builtin_function_or_method", "function", "method", _Function.__name__}

@@ -111,9 +111,15 @@ def is_copying(call: Call) -> bool:
 # File objects
 
 
+def _bottom(file: Any) -> Any:
+    """What is under a file's text, compression and buffer."""
+    for layer in ("buffer", "fileobj", "_fp", "raw"):
+        file = getattr(file, layer, file)
+    return file
+
+
 def _write(call: Call) -> None:
-    raw = getattr(call.target, "buffer", call.target)
-    raw = getattr(raw, "raw", raw)
+    raw = _bottom(call.target)
     if not isinstance(raw, io.FileIO) or raw.closed or not raw.writable() or is_copying(call):
         return
     records = _by_file.setdefault(raw, {})
@@ -148,14 +154,17 @@ def _passed_down(method: Wrapped, *args: Any, **options: Any) -> Any:
         _passing_down.now = before
 
 
-def _text_write(write: Wrapped, file: Any, args: Any, options: Any) -> Any:
+def _encoding_write(write: Wrapped, file: Any, args: Any, options: Any) -> Any:
+    """For text and for compression, whose data is heard before it changes."""
+    if getattr(_passing_down, "now", False):
+        return write(*args, **options)
     try:
-        is_heard = isinstance(getattr(file.buffer, "raw", file.buffer), io.FileIO)
+        is_heard = isinstance(_bottom(file), io.FileIO)
         if is_heard:
             _holds_heard_text.add(file)
     except Exception:
         is_heard = False
-    if not is_heard:  # It is over something else, such as gzip, which writes to a file itself.
+    if not is_heard:  # What it is over may write to a file or a socket itself.
         return write(*args, **options)
     return _observe_write(functools.partial(_passed_down, write), file, args, options)
 
@@ -223,13 +232,15 @@ _write_many = _to_descriptor(0, "", lambda call, count: [b"".join(call.args[1])[
 
 hook("io", {"FileIO.close": _close})
 HOOKS["io"] |= {
-    "TextIOWrapper.write": _text_write,
+    "TextIOWrapper.write": _encoding_write,
     "TextIOWrapper.flush": _text_flush,
     "TextIOWrapper.tell": _text_flush,
     "BufferedWriter.write": _binary_write,
     "BufferedRandom.write": _binary_write,
     "FileIO.write": _binary_write,
 }
+for _module, _class in {"gzip": "GzipFile", "bz2": "BZ2File", "lzma": "LZMAFile"}.items():
+    HOOKS[_module] = {f"{_class}.write": _encoding_write}
 hook(
     "os",
     {
