@@ -75,7 +75,7 @@ async def test_log_lines_are_recorded_but_not_made_louder(tenant_harness, monkey
     console, root = io.StringIO(), logging.getLogger()
     monkeypatch.setattr(root, "handlers", [logging.StreamHandler(console)])
     monkeypatch.setattr(root, "level", logging.WARNING)
-    async with tenant_harness(**EVERYTHING) as kit:
+    async with tenant_harness(**EVERYTHING, settings=Settings(show_values=True)) as kit:
         kit.stub(greet).runs(chatty)
         await result_of(kit, RunStep, Step())
 
