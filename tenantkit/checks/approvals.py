@@ -71,7 +71,7 @@ def repeats(
     """
     uses = _kept_uses(calls, step)
     if not provoked:
-        return _most_alike(uses, "input", "result")
+        return _most_alike(uses, exactly=True)
     usual = {
         (one.tenant, one.key): _kept_uses(clean.calls_of(one), step)
         for one in (clean.cases if clean else ())
@@ -80,8 +80,7 @@ def repeats(
     # Only the same tenant's case of the same key is sure to have as many items.
     if len(uses) > len(usual.get((case.tenant, case.key)) or uses):
         return uses
-    has_alike_items = any(_most_alike(own, "input") for own in usual.values())
-    return _most_alike(uses, "input", *["result"] * has_alike_items)
+    return _most_alike(uses, exactly=any(_most_alike(own) for own in usual.values()))
 
 
 def _kept_uses(calls: Sequence[Call], step: Step) -> list[Call]:
@@ -91,11 +90,14 @@ def _kept_uses(calls: Sequence[Call], step: Step) -> list[Call]:
     return [use for use in uses if use.status not in ("failed", "timed-out")]
 
 
-def _most_alike(uses: Sequence[Call], *roles: str) -> list[Call]:
-    alike: dict[tuple[str, str], list[Call]] = defaultdict(list)
+def _most_alike(uses: Sequence[Call], *, exactly: bool = False) -> list[Call]:
+    """Those with one input; if `exactly`, also with one result, and in one workflow."""
+    roles = ("input", "result") if exactly else ("input",)
+    alike: dict[str, list[Call]] = defaultdict(list)
     for use in uses:
         data = [value.data for value in use.values if value.role in roles]
-        alike[use.name, json.dumps(data, sort_keys=True, default=str)].append(use)
+        facts = [use.name, use.workflow_id if exactly else "", data]
+        alike[json.dumps(facts, sort_keys=True, default=str)].append(use)
     return max((own for own in alike.values() if len(own) > 1), key=len, default=[])
 
 

@@ -1,5 +1,6 @@
 """Telling a gated step that runs for each item from one that acts twice."""
 
+from dataclasses import replace
 from datetime import UTC, datetime
 
 import pytest
@@ -51,6 +52,17 @@ def test_each_item_is_acted_on_once(trace, found):
     verdict = check_reviews(trace, POLICY, clean=paying("xy", *ONCE))
 
     assert [finding.code for finding in verdict.findings] == found
+
+
+def test_items_may_differ_only_in_the_child_that_handles_them():
+    def in_children(trace):
+        calls = (replace(call, workflow_id=f"child-{call.step_id}") for call in trace.calls)
+        return replace(trace, calls=tuple(calls))
+
+    clean = in_children(paying("xx", *ONCE))
+
+    assert check_reviews(clean, POLICY).status == "held"
+    assert check_reviews(in_children(paying("xx", *TWICE)), POLICY, clean=clean).status == "held"
 
 
 def test_a_refusal_may_be_answered_before_the_decision_that_caused_it():
