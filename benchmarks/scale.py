@@ -10,7 +10,7 @@ from benchmarks.harness_workload import Approval
 from benchmarks.jobs import Jobs
 from benchmarks.timing import Row
 from tenantkit import Harness, Policy, Trace, Verdict
-from tenantkit.checks.isolation import check_isolation
+from tenantkit.checks.isolation.check import check_isolation
 from tenantkit.checks.residency import check_residency
 
 _CASES_EACH = 20

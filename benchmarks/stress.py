@@ -19,7 +19,7 @@ _BUSY_PROCESSES = 8
 _SPIN = "import os\nparent = os.getppid()\nwhile os.getppid() == parent: sum(range(10**5))"
 # Not by the `slow` mark, which also covers the tests that wait on real time: load matters to those.
 _NOT_THE_LONGEST = "not TestRecovery and not five_thousand and not after_many_timers[720]"
-_TESTS = ("tests/harness", "tests/platforms/test_shipping.py", "-k", _NOT_THE_LONGEST)
+_TESTS = ("tests/runtime", "tests/platforms/test_shipping.py", "-k", _NOT_THE_LONGEST)
 
 
 def main() -> int:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from tenantkit.suites.base import VERDICTS
+from tenantkit.suites.engine.suite import VERDICTS
 
 _results: dict[str, list[str]] = {}
 

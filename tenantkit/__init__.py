@@ -23,6 +23,7 @@ if TYPE_CHECKING:
         policy_of,
     )
     from tenantkit.checks.evidence import Evidence
+    from tenantkit.config.settings import ServerLimits, Settings
     from tenantkit.model.errors import (
         CheckFailed,
         Inconclusive,
@@ -44,23 +45,22 @@ if TYPE_CHECKING:
     from tenantkit.runtime.handle import CaseHandle
     from tenantkit.runtime.harness import Harness
     from tenantkit.runtime.workers.stubs import Stub
-    from tenantkit.settings import ServerLimits, Settings
-    from tenantkit.suites.base import Suite, rule
-    from tenantkit.suites.budget import BudgetSuite
-    from tenantkit.suites.chaos import ChaosSuite
-    from tenantkit.suites.choices import Choice
-    from tenantkit.suites.concurrency import ConcurrencySuite
-    from tenantkit.suites.context import RuleContext
-    from tenantkit.suites.defects import KnownDefect
-    from tenantkit.suites.explorer import ExplorerSuite
+    from tenantkit.suites.budget.suite import BudgetSuite
+    from tenantkit.suites.concurrency.suite import ConcurrencySuite
+    from tenantkit.suites.engine.context import RuleContext
+    from tenantkit.suites.engine.defects import KnownDefect
+    from tenantkit.suites.engine.suite import Suite, rule
+    from tenantkit.suites.explorer.choices import Choice
+    from tenantkit.suites.explorer.suite import ExplorerSuite
     from tenantkit.suites.fairness import FairnessSuite
-    from tenantkit.suites.isolation import IsolationSuite
-    from tenantkit.suites.messages import MessageSuite
+    from tenantkit.suites.isolation.suite import IsolationSuite
+    from tenantkit.suites.messages.suite import MessageSuite
     from tenantkit.suites.rates import RateLimitSuite
-    from tenantkit.suites.recovery import RecoverySuite
+    from tenantkit.suites.recovery.chaos import ChaosSuite
+    from tenantkit.suites.recovery.suite import RecoverySuite
     from tenantkit.suites.replay import ReplaySuite
-    from tenantkit.suites.residency import ResidencySuite
-    from tenantkit.suites.review import ReviewSuite
+    from tenantkit.suites.residency.suite import ResidencySuite
+    from tenantkit.suites.review.suite import ReviewSuite
     from tenantkit.suites.suspension import SuspensionSuite
 
 __all__ = [
@@ -160,26 +160,26 @@ _HOMES = {
     "report.otel": ("send_spans",),
     "runtime.handle": ("CaseHandle",),
     "runtime.harness": ("Harness",),
-    "settings": ("ServerLimits", "Settings"),
+    "config.settings": ("ServerLimits", "Settings"),
     "runtime.workers.stubs": ("Stub",),
     "checks.evidence": ("Evidence",),
-    "suites.base": ("Suite", "rule"),
-    "suites.context": ("RuleContext",),
+    "suites.engine.suite": ("Suite", "rule"),
+    "suites.engine.context": ("RuleContext",),
     "suites.fairness": ("FairnessSuite",),
-    "suites.messages": ("MessageSuite",),
+    "suites.messages.suite": ("MessageSuite",),
     "suites.rates": ("RateLimitSuite",),
     "suites.suspension": ("SuspensionSuite",),
-    "suites.defects": ("KnownDefect",),
-    "suites.budget": ("BudgetSuite",),
-    "suites.chaos": ("ChaosSuite",),
-    "suites.choices": ("Choice",),
-    "suites.explorer": ("ExplorerSuite",),
-    "suites.concurrency": ("ConcurrencySuite",),
-    "suites.isolation": ("IsolationSuite",),
-    "suites.recovery": ("RecoverySuite",),
+    "suites.engine.defects": ("KnownDefect",),
+    "suites.budget.suite": ("BudgetSuite",),
+    "suites.recovery.chaos": ("ChaosSuite",),
+    "suites.explorer.choices": ("Choice",),
+    "suites.explorer.suite": ("ExplorerSuite",),
+    "suites.concurrency.suite": ("ConcurrencySuite",),
+    "suites.isolation.suite": ("IsolationSuite",),
+    "suites.recovery.suite": ("RecoverySuite",),
     "suites.replay": ("ReplaySuite",),
-    "suites.residency": ("ResidencySuite",),
-    "suites.review": ("ReviewSuite",),
+    "suites.residency.suite": ("ResidencySuite",),
+    "suites.review.suite": ("ReviewSuite",),
 }
 _HOME_OF = {name: module for module, names in _HOMES.items() for name in names}
 

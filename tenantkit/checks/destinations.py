@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from tenantkit.checks.canaries import Canaries
+from tenantkit.checks.isolation.canaries import Canaries
 from tenantkit.model.outside import Destination, OutsideCall, address_of, matching
 from tenantkit.model.policy import Policy
 from tenantkit.model.trace import Trace

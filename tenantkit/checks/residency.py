@@ -6,9 +6,9 @@ from collections.abc import Iterator, Sequence
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
-from tenantkit.checks.canaries import Canaries
 from tenantkit.checks.destinations import destination_residency
 from tenantkit.checks.evidence import Evidence, require
+from tenantkit.checks.isolation.canaries import Canaries
 from tenantkit.checks.owners import Owners, notes_on, place, step_envelope
 from tenantkit.model.history import Event, Run, Value
 from tenantkit.model.policy import Policy, is_narrower

@@ -14,11 +14,11 @@ from typing import Any
 
 import click
 
+from tenantkit.config.policy_file import read_policy
 from tenantkit.coverage.measure import Tally
 from tenantkit.coverage.transitions import route_of
 from tenantkit.histories.decoding import CodecTimeoutError, decode_in_time, decoder_named
 from tenantkit.histories.history import History
-from tenantkit.histories.policy_file import read_policy
 from tenantkit.histories.reader import read_source
 from tenantkit.histories.result import HistoryResult
 from tenantkit.histories.sources import MAX_BYTES, Source
@@ -26,8 +26,8 @@ from tenantkit.model.history import Run
 from tenantkit.model.policy import Policy
 from tenantkit.model.trace import Trace
 from tenantkit.model.verdict import Finding, Place, Verdict
-from tenantkit.report.section import section_of
-from tenantkit.report.timeline import MAX_RUNS
+from tenantkit.report.html.section import section_of
+from tenantkit.report.html.timeline import MAX_RUNS
 
 report_option = click.option(
     "--report",
@@ -47,7 +47,7 @@ class HistoriesReport:
         self._piped: bytes | None = None
         if "report" not in settings:
             return
-        from tenantkit.report.html import clear_report  # Jinja2 is slow to import.
+        from tenantkit.report.html.page import clear_report  # Jinja2 is slow to import.
 
         clear_report(settings["report"])
         self._policy = read_policy(settings["policy"]) if "policy" in settings else Policy()
@@ -65,7 +65,7 @@ class HistoriesReport:
         """Write the report, if one was asked for."""
         if "report" not in self._settings:
             return
-        from tenantkit.report.html import write_report
+        from tenantkit.report.html.page import write_report
 
         results = sorted(self._results, key=lambda result: -len(result.findings))
         with contextlib.redirect_stdout(sys.stderr):  # The user's codec may print.

@@ -12,9 +12,9 @@ from typing import Any, NoReturn, TypeVar
 
 import click
 
+from tenantkit.config.pyproject import load_config
 from tenantkit.histories.outputs import check_replaceable
 from tenantkit.histories.result import HistoryResult
-from tenantkit.model.config import load_config
 from tenantkit.model.errors import UsageError
 from tenantkit.report.annotations import format_annotation
 from tenantkit.report.results_json import JsonResults

@@ -11,8 +11,8 @@ import click
 
 from tenantkit.cli._report import HistoriesReport, report_option
 from tenantkit.cli._results import Output, history_options, identity_options, settings_from
+from tenantkit.config.imports import load_converter
 from tenantkit.histories import read_policy
-from tenantkit.histories.imports import load_converter
 from tenantkit.model.errors import UsageError
 from tenantkit.replay import audit_histories
 

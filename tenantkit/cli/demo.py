@@ -20,10 +20,10 @@ from tenantkit.model.verdict import worst_status
 from tenantkit.report.text import format_failures, format_verdict, printable
 
 if TYPE_CHECKING:
+    from tenantkit.config.settings import Settings
     from tenantkit.model.policy import Policy
     from tenantkit.model.trace import Trace
     from tenantkit.model.verdict import Verdict
-    from tenantkit.settings import Settings
 
 _FOLDERS = ("workflows", "activities", "tests/loan")
 
@@ -46,9 +46,9 @@ def demo(bug: str | None, list_bugs: bool, report: Path | None, seed: int | None
     if bug is not None and bug not in bugs:
         raise UsageError(f"there is no bug {bug!r}; choose from {', '.join(bugs)}")
     # These bring in the SDK, which listing the bugs can do without.
-    from tenantkit.report.html import clear_report, write_report
-    from tenantkit.report.section import section_of
-    from tenantkit.settings import Settings
+    from tenantkit.config.settings import Settings
+    from tenantkit.report.html.page import clear_report, write_report
+    from tenantkit.report.html.section import section_of
 
     settings = Settings() if seed is None else Settings(seed=seed)
     if report is not None:

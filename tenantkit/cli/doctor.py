@@ -12,11 +12,11 @@ from importlib.metadata import version
 import click
 from temporalio import workflow
 
+from tenantkit.config.settings import Settings
 from tenantkit.model.errors import ServerError
 from tenantkit.report.text import printable
 from tenantkit.runtime.harness import Harness
 from tenantkit.runtime.servers.executable import find_dev_server, find_test_server
-from tenantkit.settings import Settings
 
 _WAIT = timedelta(hours=48)
 _PATIENCE_SECONDS = 30

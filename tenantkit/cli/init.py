@@ -14,15 +14,15 @@ from pathlib import Path
 import click
 
 from tenantkit.cli._draft import Draft
-from tenantkit.cli._pytest import Tests
+from tenantkit.config.pyproject import load_config
 from tenantkit.histories.decoding import decode_in_time, decoder_named
 from tenantkit.histories.problem import Unreadable
 from tenantkit.histories.reader import read_histories
-from tenantkit.model.config import load_config
 from tenantkit.model.errors import UsageError
 from tenantkit.model.files import write_file
 from tenantkit.report.results_text import format_unreadable
 from tenantkit.report.text import printable
+from tenantkit.upgrade.pytest_process import Tests
 
 _POLICY = "tenants.toml"
 _FILES = ("__init__.py", "sample_platform.py", "adapter.py", "test_tenancy.py")

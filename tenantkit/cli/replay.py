@@ -11,7 +11,7 @@ import click
 
 from tenantkit.cli._report import HistoriesReport, report_option
 from tenantkit.cli._results import Output, history_options, identity_options, settings_from
-from tenantkit.model.config import parse_shard
+from tenantkit.config.pyproject import parse_shard
 from tenantkit.model.errors import UsageError
 from tenantkit.replay import replay_histories
 from tenantkit.replay.loading import rules_from, worker_from

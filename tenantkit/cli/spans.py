@@ -11,13 +11,13 @@ from typing import Any
 import click
 
 from tenantkit.cli._results import settings_from
+from tenantkit.config.pyproject import decode_text
 from tenantkit.histories import Unreadable, read_policy
 from tenantkit.histories.decoding import decode_in_time, decoder_named
 from tenantkit.histories.history import History
 from tenantkit.histories.problem import ReadError
 from tenantkit.histories.reader import read_source
 from tenantkit.histories.sources import Source, find_sources
-from tenantkit.model.config import decode_text
 from tenantkit.model.history import Run
 from tenantkit.model.store import FORMAT, trace_from
 from tenantkit.model.trace import Trace

@@ -17,22 +17,22 @@ from typing import Any
 
 import click
 
-from tenantkit.cli._pytest import Tests
-from tenantkit.cli._recording import Recording
 from tenantkit.cli._report import HistoriesReport, report_option
 from tenantkit.cli._results import Output, output_options, settings_from
-from tenantkit.cli._revisions import Checkout, defined_workflows, refuse_foreign_code
 from tenantkit.cli.replay import judging_options
 from tenantkit.coverage.targets import read_graph
 from tenantkit.histories.result import HistoryResult
 from tenantkit.model.errors import UsageError
 from tenantkit.model.files import make_folder, write_file
 from tenantkit.model.verdict import Finding, Place
-from tenantkit.plugin.upgrade import Plan
 from tenantkit.replay.loading import rules_from
 from tenantkit.replay.rules import ReplayRules
 from tenantkit.report.text import printable
 from tenantkit.runtime.servers.executable import cache_folder
+from tenantkit.upgrade.pytest_process import Tests
+from tenantkit.upgrade.recording import Recording
+from tenantkit.upgrade.replay_plugin import Plan
+from tenantkit.upgrade.revisions import Checkout, defined_workflows, refuse_foreign_code
 
 _SAME_DATA = "--tenantkit-seed=1"
 _RECORDING_SEED, _REPLAYING_SEED = 1, 2
@@ -121,7 +121,7 @@ class _Revision:
         file = self.copy.with_suffix(".plan")
         write_file(file, pickle.dumps(Plan(list(folders), rules)))
         tests = self._tests(self.copy, hash_seed=_REPLAYING_SEED)
-        _, said = tests.run("upgrade", "--tenantkit-watch", f"--tenantkit-plan={file}", _SAME_DATA)
+        _, said = tests.run("replay", "--tenantkit-watch", f"--tenantkit-plan={file}", _SAME_DATA)
         plan: Plan = pickle.loads(file.read_bytes())
         if plan.results is None:
             raise UsageError(f"the tests of {self.name} do not run. {_INSTALL}.\n{said}")

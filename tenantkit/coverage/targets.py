@@ -8,13 +8,13 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
+from tenantkit.config.pyproject import checked, read_toml
 from tenantkit.coverage.measure import Coverage, CoverageTarget, production_target
 from tenantkit.coverage.transitions import ENDS, START, Edge, Route, route_of
 from tenantkit.histories.payloads import Decoder
 from tenantkit.histories.problem import Unreadable
 from tenantkit.histories.reader import read_histories
 from tenantkit.histories.runs import decode_run
-from tenantkit.model.config import checked, read_toml
 from tenantkit.model.errors import UsageError
 from tenantkit.model.files import write_file
 

@@ -1,8 +1,8 @@
 """Reading, decoding, storing and fetching workflow histories."""
 
+from tenantkit.config.policy_file import read_policy
 from tenantkit.histories.fetch import Fetched, fetch_histories
 from tenantkit.histories.history import History
-from tenantkit.histories.policy_file import read_policy
 from tenantkit.histories.problem import Unreadable
 from tenantkit.histories.reader import read_histories
 from tenantkit.histories.result import HistoryResult

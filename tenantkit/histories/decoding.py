@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import asyncio
 
+from tenantkit.config.imports import load_converter
 from tenantkit.histories.history import History
-from tenantkit.histories.imports import load_converter
 from tenantkit.histories.payloads import Decoder
 from tenantkit.histories.runs import decode_run
 from tenantkit.model.errors import UsageError

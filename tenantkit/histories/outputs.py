@@ -7,8 +7,8 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
+from tenantkit.config.pyproject import read_toml
 from tenantkit.histories.sources import looks_like_history
-from tenantkit.model.config import read_toml
 from tenantkit.model.errors import UsageError
 
 

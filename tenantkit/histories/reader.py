@@ -8,6 +8,7 @@ from dataclasses import replace
 from google.protobuf.message import DecodeError
 from temporalio.api.history.v1 import HistoryEvent
 
+from tenantkit.config.pyproject import decode_text
 from tenantkit.histories.binary_export import binary_entries, layers_of
 from tenantkit.histories.entry import Entry
 from tenantkit.histories.history import History
@@ -17,7 +18,6 @@ from tenantkit.histories.problem import ReadError, Unreadable
 from tenantkit.histories.runs import reset_in, status_of
 from tenantkit.histories.sources import Paths, Source, find_sources
 from tenantkit.histories.structure import check_structure
-from tenantkit.model.config import decode_text
 
 MAX_EVENTS = 200_000
 """For one history. Temporal ends a run at 51,200."""

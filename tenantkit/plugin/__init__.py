@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 from tenantkit import NOT_CHECKED
-from tenantkit.project import pyprojects, table_of
+from tenantkit.config.project import pyprojects, table_of
 
 if TYPE_CHECKING:
+    from tenantkit.config.settings import Settings
     from tenantkit.plugin.failures import Ran
     from tenantkit.runtime.harness import Harness
-    from tenantkit.settings import Settings
 
 _SEED = pytest.StashKey[int]()
 SCENARIOS = pytest.StashKey[list["Ran"]]()
@@ -184,7 +184,9 @@ def pytest_configure_node(node: Any) -> None:
 
 def pytest_collection_finish(session: pytest.Session) -> None:
     """Plan the suites' sweeps, if the run has any."""
-    if "tenantkit.suites.base" in sys.modules or session.config.getoption("--tenantkit-shard"):
+    if "tenantkit.suites.engine.suite" in sys.modules or session.config.getoption(
+        "--tenantkit-shard"
+    ):
         from tenantkit.plugin.sweeps import Sweeps
 
         session.config.pluginmanager.register(Sweeps(session.config, session.config.stash[_SEED]))
@@ -206,7 +208,7 @@ def settings_for(config: pytest.Config, test: pytest.Item | None = None) -> Sett
     """The settings of one test, or of the run."""
     import shlex
 
-    from tenantkit.settings import Settings, server_limits_in
+    from tenantkit.config.settings import Settings, server_limits_in
 
     seed, server = config.stash[_SEED], config.getoption("--tenantkit-server")
     rerun = "pytest"
@@ -293,7 +295,7 @@ def pytest_runtest_makereport(
 ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
     """Save a failed test's trace, or a passing test's histories, and then let go of them."""
     report = yield
-    suites = sys.modules.get("tenantkit.suites.base")
+    suites = sys.modules.get("tenantkit.suites.engine.suite")
     if suites and isinstance(getattr(item, "instance", None), suites.Suite):
         from tenantkit.plugin.failures import leave_out_logs
 
@@ -330,7 +332,7 @@ def _attach_annotations(item: pytest.Item, error: BaseException, report: pytest.
 
 
 def _rule_verdicts(item: pytest.Item) -> Any:
-    suites = sys.modules.get("tenantkit.suites.base")
+    suites = sys.modules.get("tenantkit.suites.engine.suite")
     return item.stash.get(suites.VERDICTS, ()) if suites else ()
 
 

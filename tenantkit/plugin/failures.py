@@ -12,6 +12,8 @@ from pathlib import Path
 import pytest
 
 from tenantkit.adapter import Adapter, policy_of
+from tenantkit.config.project import root_of
+from tenantkit.config.settings import Settings
 from tenantkit.histories.history import History
 from tenantkit.histories.store import record_history, safe_name
 from tenantkit.model.errors import CheckFailed, UsageError
@@ -19,11 +21,9 @@ from tenantkit.model.policy import Policy
 from tenantkit.model.store import save_trace
 from tenantkit.model.trace import Trace
 from tenantkit.model.verdict import Verdict
-from tenantkit.project import root_of
 from tenantkit.report.recap import format_recap
 from tenantkit.runtime.harness import Harness
 from tenantkit.runtime.watching.watch import Watch
-from tenantkit.settings import Settings
 
 _LOG_LINES = 20
 

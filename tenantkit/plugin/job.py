@@ -23,8 +23,8 @@ from tenantkit.model.errors import TenantkitError, UsageError
 from tenantkit.model.store import with_arguments, without_arguments
 from tenantkit.plugin import SCENARIOS
 from tenantkit.plugin.failures import Finished, trace_of
-from tenantkit.suites.base import SERVE
-from tenantkit.suites.sweep import Outcome, Unit
+from tenantkit.suites.engine.suite import SERVE
+from tenantkit.suites.engine.sweep import Outcome, Unit
 
 __tracebackhide__ = True
 

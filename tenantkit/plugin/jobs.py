@@ -18,7 +18,7 @@ import pytest
 from tenantkit.model.errors import TenantkitError, UsageError
 from tenantkit.plugin import SCENARIOS, settings_for
 from tenantkit.plugin.job import Report, serve
-from tenantkit.suites.sweep import Outcome, Unit
+from tenantkit.suites.engine.sweep import Outcome, Unit
 
 __tracebackhide__ = True
 

@@ -14,7 +14,7 @@ from tenantkit.model.errors import CheckFailed
 from tenantkit.model.store import from_plain, to_plain
 from tenantkit.model.verdict import Verdict
 from tenantkit.plugin.failures import Ran, local, policy_in, trace_of
-from tenantkit.report.section import Section, section_of
+from tenantkit.report.html.section import Section, section_of
 
 _ERROR_LENGTH = 4000
 

@@ -7,15 +7,15 @@ from typing import Any
 
 import pytest
 
+from tenantkit.config.project import root_of
 from tenantkit.coverage.measure import Coverage, CoverageTarget, Tally, check_coverage
 from tenantkit.coverage.targets import read_graph, read_production, write_graph
 from tenantkit.histories.outputs import check_replaceable
 from tenantkit.model.errors import UsageError
 from tenantkit.plugin.results import Digest
-from tenantkit.project import root_of
 from tenantkit.report.coverage_text import format_coverage
-from tenantkit.report.html import clear_report, write_report
-from tenantkit.report.section import Section, section_of
+from tenantkit.report.html.page import clear_report, write_report
+from tenantkit.report.html.section import Section, section_of
 from tenantkit.report.text import format_finding, printable
 
 

@@ -7,12 +7,12 @@ from collections.abc import Generator
 
 import pytest
 
-from tenantkit.model.config import parse_shard
+from tenantkit.config.pyproject import parse_shard
 from tenantkit.model.errors import UsageError
 from tenantkit.plugin.jobs import Jobs
 from tenantkit.report.text import printable
-from tenantkit.suites.base import PLAN, SweepSuite
-from tenantkit.suites.sweep_plan import SweepPlan
+from tenantkit.suites.engine.suite import PLAN, SweepSuite
+from tenantkit.suites.engine.sweep_plan import SweepPlan
 
 
 class Sweeps:

@@ -10,7 +10,7 @@ from typing import Any
 import pytest
 
 from tenantkit import NOT_CHECKED
-from tenantkit.histories.policy_file import read_policy
+from tenantkit.config.policy_file import read_policy
 from tenantkit.model.errors import CheckFailed
 from tenantkit.model.policy import Policy
 from tenantkit.model.verdict import Finding, Verdict

@@ -1,6 +1,6 @@
 """Replaying histories against today's code."""
 
-from tenantkit.replay.audit import audit_histories
+from tenantkit.histories.audit import audit_histories
 from tenantkit.replay.gate import ReplayGate
 from tenantkit.replay.pool import replay_histories
 from tenantkit.replay.rules import AcceptedDrift, ReplayRules

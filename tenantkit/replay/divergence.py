@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import zip_longest
 
-from tenantkit.replay.locate import format_line
 from tenantkit.replay.options import seconds_text
-from tenantkit.replay.steps import ENDINGS, ORDERED, Step
+from tenantkit.replay.pairing import ENDINGS, ORDERED, Step
+from tenantkit.sdk.source_lines import format_line
 
 _CONTEXT = 3
 

@@ -14,12 +14,12 @@ from tenantkit.histories.history import History
 from tenantkit.histories.payloads import Decoder
 from tenantkit.model.history import Role
 from tenantkit.replay import options
-from tenantkit.replay.locate import is_in_the_code
 from tenantkit.replay.options import Change
+from tenantkit.replay.pairing import Step
 from tenantkit.replay.rules import AcceptedDrift, ReplayRules
-from tenantkit.replay.steps import Step
 from tenantkit.replay.values import ABSENT, Spot, differences
 from tenantkit.sdk.compat import activity_context
+from tenantkit.sdk.source_lines import is_in_the_code
 
 UNDECODABLE = "undecodable"
 _SPOTS_SHOWN = 5

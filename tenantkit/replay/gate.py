@@ -19,6 +19,7 @@ from tenantkit.model.verdict import Finding, Place, Severity
 from tenantkit.replay.guesses import STAND_INS, Guess
 from tenantkit.replay.judge import Judge
 from tenantkit.replay.observe import Observation
+from tenantkit.replay.pairing import broken_task, hides_ending, replayable
 from tenantkit.replay.pending_steps import check_pending_steps
 from tenantkit.replay.rules import ReplayRules
 from tenantkit.replay.selection import (
@@ -29,7 +30,6 @@ from tenantkit.replay.selection import (
     with_next_task,
 )
 from tenantkit.replay.session import Session
-from tenantkit.replay.steps import broken_task, hides_ending, replayable
 from tenantkit.sdk.definitions import step_name
 
 _START_SECONDS = 60

@@ -9,7 +9,7 @@ from typing import Any
 
 from temporalio import workflow
 
-from tenantkit.replay.locate import is_users
+from tenantkit.sdk.source_lines import is_users
 
 STAND_INS = {"workflow_id": "unknown-workflow-id", "namespace": "unknown-namespace"}
 _INSPECTING = (

@@ -12,11 +12,11 @@ from tenantkit.model.verdict import Finding, Place, Severity
 from tenantkit.replay.divergence import find_divergence, side_by_side, unnoticed_divergence
 from tenantkit.replay.drift import UNDECODABLE, Drift, DriftFinder
 from tenantkit.replay.guesses import Guess
-from tenantkit.replay.locate import Line, format_line
 from tenantkit.replay.observe import Observation, Raised
+from tenantkit.replay.pairing import ENDINGS, Step, current_steps, pair, recorded_steps
 from tenantkit.replay.rules import DROPPED_SIGNAL, ROUTING, ReplayRules, drift_kinds
-from tenantkit.replay.steps import ENDINGS, Step, current_steps, pair, recorded_steps
 from tenantkit.sdk.private import DEADLOCK, NONDETERMINISM
+from tenantkit.sdk.source_lines import Line, format_line
 
 _PATCH = (
     "keep the old behaviour for runs in flight: put the change behind workflow.patched(), or "

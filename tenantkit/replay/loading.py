@@ -12,7 +12,7 @@ from typing import Any
 from temporalio.worker import WorkflowRunner
 from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner
 
-from tenantkit.histories.imports import import_named, load_converter, load_object
+from tenantkit.config.imports import import_named, load_converter, load_object
 from tenantkit.model.errors import UsageError
 from tenantkit.replay.rules import AcceptedDrift, ReplayRules
 from tenantkit.sdk.private import is_workflow_class

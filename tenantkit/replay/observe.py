@@ -21,9 +21,9 @@ from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner
 from tenantkit.histories.history import History
 from tenantkit.histories.runs import reset_in
 from tenantkit.replay.guesses import Guess, watched
-from tenantkit.replay.handlers import Handlers
-from tenantkit.replay.locate import Line, LineFinder, line_in_trace
+from tenantkit.sdk.handlers import Handlers
 from tenantkit.sdk.private import Activation, Command, Completion, watch_commands
+from tenantkit.sdk.source_lines import Line, LineFinder, line_in_trace
 
 
 @dataclass(frozen=True, slots=True)

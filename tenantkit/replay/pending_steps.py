@@ -11,9 +11,9 @@ from temporalio.converter import DataConverter
 from tenantkit.histories.history import History
 from tenantkit.histories.runs import status_of
 from tenantkit.model.verdict import Finding, Place
-from tenantkit.replay.locate import format_line
 from tenantkit.sdk.compat import activity_context
 from tenantkit.sdk.definitions import signature_of
+from tenantkit.sdk.source_lines import format_line
 
 _ENDS = ("completed", "failed", "timed_out", "canceled")
 

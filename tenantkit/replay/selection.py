@@ -13,8 +13,8 @@ from tenantkit.histories.history import History
 from tenantkit.histories.reader import read_histories
 from tenantkit.histories.runs import status_of
 from tenantkit.histories.sources import Paths
+from tenantkit.replay.pairing import replayable
 from tenantkit.replay.rules import ReplayRules
-from tenantkit.replay.steps import replayable
 
 _PINNED = VersioningBehavior.VERSIONING_BEHAVIOR_PINNED
 _STARTED = EventType.EVENT_TYPE_WORKFLOW_TASK_STARTED

@@ -18,10 +18,10 @@ from temporalio.converter import DataConverter
 from temporalio.worker import Plugin, Replayer, ReplayerConfig, Worker, WorkerConfig
 
 from tenantkit.model.errors import UsageError
-from tenantkit.replay.locate import Line, line_in_stack
 from tenantkit.replay.observe import Observation, ObservingRunner, failed_completion
 from tenantkit.sdk.private import WORKER_LOGGERS
 from tenantkit.sdk.runtime import quiet_runtime
+from tenantkit.sdk.source_lines import Line, line_in_stack
 
 _GRACE_SECONDS = 3
 _NOT_FOR_THE_REPLAYER = ("activities", "task_queue")

@@ -6,14 +6,14 @@ import dataclasses
 import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
-from tenantkit.checks.budget import check_budget
+from tenantkit.checks.budget.check import check_budget
 from tenantkit.checks.concurrency import check_concurrency
 from tenantkit.checks.declarations import always_raising, check_declarations
-from tenantkit.checks.isolation import check_isolation
+from tenantkit.checks.isolation.check import check_isolation
 from tenantkit.checks.owners import involves_tenants
 from tenantkit.checks.rates import check_rate_limits
 from tenantkit.checks.residency import check_residency, has_residency
-from tenantkit.checks.review import check_reviews
+from tenantkit.checks.review.check import check_reviews
 from tenantkit.histories.history import History
 from tenantkit.model.errors import CheckFailed, Inconclusive, UsageError, did_you_mean
 from tenantkit.model.policy import Policy

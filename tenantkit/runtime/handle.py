@@ -12,6 +12,7 @@ from typing import Any
 from temporalio.client import WorkflowHandle
 
 from tenantkit.adapter import Case, Decision, StepRef, as_step, provides
+from tenantkit.adapter.validation import hook_outline
 from tenantkit.checks.steps import is_step
 from tenantkit.histories.sdk_objects import read_answer
 from tenantkit.model.errors import UsageError
@@ -19,13 +20,12 @@ from tenantkit.model.history import Value
 from tenantkit.model.tenant import Tenant
 from tenantkit.model.trace import Call, DecisionRecord, Message
 from tenantkit.runtime.adapters.calling import answer_or_refusal, resolved
-from tenantkit.runtime.adapters.validation import hook_outline
 from tenantkit.runtime.cases import Cases, StartedCase
 from tenantkit.runtime.observers.values import failure_values
 from tenantkit.runtime.scenario import Scenario
 from tenantkit.runtime.state.attempts import acting
 from tenantkit.runtime.state.runs import LiveRun
-from tenantkit.runtime.steps import calls_at
+from tenantkit.runtime.step_names import calls_at
 from tenantkit.runtime.timing.driver import Unreached
 
 __tracebackhide__ = True

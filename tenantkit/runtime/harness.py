@@ -15,6 +15,8 @@ from typing import Any, Self
 from temporalio.client import Client
 
 from tenantkit.adapter import Adapter, Case, StepRef, provides
+from tenantkit.adapter.validation import validate
+from tenantkit.config.settings import Settings
 from tenantkit.histories.history import History
 from tenantkit.model.errors import UsageError
 from tenantkit.model.fault import Fault
@@ -25,7 +27,6 @@ from tenantkit.model.verdict import Verdict
 from tenantkit.runtime import exit_checks
 from tenantkit.runtime.adapters.calling import resolved
 from tenantkit.runtime.adapters.default import DefaultAdapter
-from tenantkit.runtime.adapters.validation import validate
 from tenantkit.runtime.cases import Cases, StartedCase, turn_for
 from tenantkit.runtime.control.client import starting_after
 from tenantkit.runtime.handle import CaseHandle
@@ -33,11 +34,10 @@ from tenantkit.runtime.rerun import Incident, read_incident
 from tenantkit.runtime.scenario import Scenario
 from tenantkit.runtime.starts import run_behind, workflow_begun
 from tenantkit.runtime.state.diagnostics import caller
-from tenantkit.runtime.steps import calls_at, known_name
+from tenantkit.runtime.step_names import calls_at, known_name
 from tenantkit.runtime.teardown import Teardown
 from tenantkit.runtime.workers.stubs import Stub, StubState
 from tenantkit.sdk.definitions import signature_of, step_name
-from tenantkit.settings import Settings
 
 __tracebackhide__ = True
 

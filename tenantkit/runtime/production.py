@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator
 
+from tenantkit.config.settings import ServerLimits
 from tenantkit.histories.runs import kind_of, step_name
 from tenantkit.model.verdict import Finding, Place, Verdict
-from tenantkit.replay.locate import format_line
 from tenantkit.report.text import cause_of
 from tenantkit.runtime.state.runs import LiveRun, line_of_step
 from tenantkit.runtime.state.scenario_state import ScenarioState
-from tenantkit.settings import ServerLimits
+from tenantkit.sdk.source_lines import format_line
 
 _ENDS = ("Completed", "Failed", "TimedOut", "Canceled", "Terminated")
 _OPENS = {

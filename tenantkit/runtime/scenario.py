@@ -14,14 +14,15 @@ from typing import Any, NoReturn
 from temporalio.client import Client
 
 from tenantkit.adapter import Adapter, policy_of
-from tenantkit.checks.canaries import Canaries
+from tenantkit.adapter.validation import destination_problems
+from tenantkit.checks.isolation.canaries import Canaries
+from tenantkit.config.settings import Settings
 from tenantkit.model.errors import UsageError, did_you_mean
 from tenantkit.model.policy import Policy
 from tenantkit.model.tenant import Tenant
 from tenantkit.model.trace import Queue
 from tenantkit.model.verdict import Finding
 from tenantkit.runtime.adapters.calling import Hooks, resolved
-from tenantkit.runtime.adapters.validation import destination_problems
 from tenantkit.runtime.control.network import Network
 from tenantkit.runtime.control.plugin import HarnessPlugin
 from tenantkit.runtime.control.redirect import redirecting_clients
@@ -40,12 +41,11 @@ from tenantkit.runtime.timing.driver import TimeDriver, Unreached
 from tenantkit.runtime.timing.history_poller import HistoryPoller
 from tenantkit.runtime.timing.survey import Surveyor
 from tenantkit.runtime.workers.context import ScenarioContext
+from tenantkit.runtime.workers.external_workflows import OutsideWorkflows
 from tenantkit.runtime.workers.faults import Faults
 from tenantkit.runtime.workers.nexus import Nexus
-from tenantkit.runtime.workers.outside import OutsideWorkflows
 from tenantkit.runtime.workers.pool import WorkerPool
 from tenantkit.runtime.workers.stubs import Stubs
-from tenantkit.settings import Settings
 
 __tracebackhide__ = True
 

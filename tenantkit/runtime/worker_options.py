@@ -9,12 +9,12 @@ from typing import Any
 from temporalio.client import Client
 
 from tenantkit.adapter import Adapter
-from tenantkit.histories.imports import import_named, load_converter
+from tenantkit.config.imports import import_named, load_converter
+from tenantkit.config.settings import Settings
 from tenantkit.model.errors import UsageError
 from tenantkit.runtime.control.replay_options import replay_options
 from tenantkit.runtime.harness import Harness
 from tenantkit.runtime.workers.worker import WorkerState
-from tenantkit.settings import Settings
 
 
 async def workers_of(

@@ -12,8 +12,8 @@ from tenantkit.checks.evidence import Evidence
 from tenantkit.checks.fairness import SHARED_TASKS, check_dispatch, check_fairness_keys
 from tenantkit.model.tenant import Tenant
 from tenantkit.model.trace import Call
-from tenantkit.suites.base import Suite, rule
-from tenantkit.suites.lab import Lab, NotChecked
+from tenantkit.suites.engine.lab import Lab, NotChecked
+from tenantkit.suites.engine.suite import Suite, rule
 
 _NOISY_CASES = 24
 _QUIET_CASES = 2

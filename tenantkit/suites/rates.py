@@ -14,10 +14,10 @@ from tenantkit.model.verdict import Verdict
 from tenantkit.runtime.adapters.calling import answer_or_refusal
 from tenantkit.runtime.handle import CaseHandle
 from tenantkit.runtime.harness import Harness
-from tenantkit.suites.base import Suite, rule
-from tenantkit.suites.conclusion import FAULTS
-from tenantkit.suites.lab import Lab, NotChecked, RuleEnded
-from tenantkit.suites.permits import POLLS
+from tenantkit.suites.concurrency.permits import POLLS
+from tenantkit.suites.engine.conclusion import FAULTS
+from tenantkit.suites.engine.lab import Lab, NotChecked, RuleEnded
+from tenantkit.suites.engine.suite import Suite, rule
 
 _BYSTANDERS = Evidence("bystanders", RATE_REACHED.code, "the other tenant made no limited call")
 _ROLLOVERS = Evidence(

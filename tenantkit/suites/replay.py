@@ -13,6 +13,7 @@ import pytest
 from temporalio.converter import DataConverter
 
 from tenantkit.adapter import Adapter
+from tenantkit.config.project import root_of, table_of
 from tenantkit.histories.problem import Unreadable
 from tenantkit.histories.reader import read_source
 from tenantkit.histories.result import HistoryResult
@@ -20,14 +21,13 @@ from tenantkit.histories.sources import Paths, Source, find_sources
 from tenantkit.model.errors import CheckFailed, Inconclusive, UsageError
 from tenantkit.model.verdict import Verdict, worst_status
 from tenantkit.model.warnings import keep_warnings
-from tenantkit.project import root_of, table_of
 from tenantkit.replay.gate import ReplayGate
 from tenantkit.replay.loading import load_worker, rules_from, worker_from
 from tenantkit.replay.rules import ReplayRules
 from tenantkit.replay.selection import any_replayable
 from tenantkit.report.results_text import format_result
 from tenantkit.runtime.worker_options import workers_of
-from tenantkit.suites.spelling import misspelt_settings
+from tenantkit.suites.engine.spelling import misspelt_settings
 
 _built: dict[type, list[dict[str, Any]]] = {}
 

@@ -5,7 +5,7 @@ import pytest
 import tenantkit
 from tests.platforms.payroll.full_adapter import Platform
 from tests.platforms.planting import variant
-from tests.verdicts.shop import codes, verdicts_of
+from tests.suites.shop import codes, verdicts_of
 
 pytestmark = pytest.mark.slow
 

@@ -26,7 +26,7 @@ from tenantkit.runtime.servers.base import DroppedTask, TaskCheck
 from tenantkit.runtime.state.diagnostics import stalled_task, unregistered
 from tenantkit.runtime.workers.catch_all import CHILD_QUEUE, any_workflow, is_catch_all
 from tenantkit.runtime.workers.context import ScenarioContext
-from tenantkit.runtime.workers.outside import OutsideWorkflow
+from tenantkit.runtime.workers.external_workflows import OutsideWorkflow
 from tenantkit.runtime.workers.worker import WorkerState
 from tenantkit.sdk.private import (
     DEADLOCK,

@@ -17,9 +17,9 @@ from temporalio.worker import (
     WorkflowOutboundInterceptor,
 )
 
-from tenantkit.replay.locate import Line, LineFinder
 from tenantkit.runtime.state.diagnostics import stack_of
 from tenantkit.sdk.private import STACK_QUERY, task_rank, watch_commands
+from tenantkit.sdk.source_lines import Line, LineFinder
 
 
 class Locating(WorkflowInboundInterceptor):

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from tenantkit.checks.canaries import Canaries
+from tenantkit.checks.isolation.canaries import Canaries
 from tenantkit.model.history import Role, Value
 from tenantkit.model.withholding import HIDDEN, digest_of
 from tenantkit.runtime.state.sent import HEAD, Sent

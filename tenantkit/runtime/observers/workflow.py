@@ -11,12 +11,12 @@ from temporalio.converter import WorkflowSerializationContext
 from temporalio.worker import WorkflowInstanceDetails
 
 from tenantkit.model.locator import Envelope
-from tenantkit.replay.handlers import Handlers
 from tenantkit.runtime.observers.protocol import activating
 from tenantkit.runtime.observers.runners import Create
 from tenantkit.runtime.observers.source_lines import Locating
 from tenantkit.runtime.state.attempts import AttemptState
 from tenantkit.runtime.state.scenario_state import ScenarioState
+from tenantkit.sdk.handlers import Handlers
 from tenantkit.sdk.private import (
     FAILED_TASK_EVICTIONS,
     Activation,

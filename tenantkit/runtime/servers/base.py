@@ -20,13 +20,13 @@ from temporalio.client import Client, WorkflowHandle
 from temporalio.common import SearchAttributeKey, WorkerDeploymentVersion
 from temporalio.service import RPCError, RPCStatusCode
 
+from tenantkit.config.settings import Settings
 from tenantkit.model.errors import NeedsTimeSkipping, ServerError
 from tenantkit.runtime.state.attempts import Attempt
 from tenantkit.runtime.state.limits import Limits
 from tenantkit.runtime.state.runs import LiveRun
 from tenantkit.runtime.state.scenario_state import ScenarioState
 from tenantkit.sdk.private import Activation, Completion, RpcCall
-from tenantkit.settings import Settings
 
 TaskCheck = Coroutine[Any, Any, bool]
 """Runs before a workflow task's completion is sent. False fails the task, so that it is retried."""

@@ -20,13 +20,13 @@ from temporalio.common import SearchAttributeKey, WorkflowIDReusePolicy
 from temporalio.envconfig import ClientConfig
 from temporalio.service import RPCError, RPCStatusCode
 
+from tenantkit.config.settings import Settings
 from tenantkit.model.errors import ServerError, UsageError
 from tenantkit.runtime.servers.base import Server, TaskCheck, Workarounds
 from tenantkit.runtime.state.runs import LiveRun
 from tenantkit.runtime.state.scenario_state import ScenarioState
 from tenantkit.sdk.private import Completion, variants
 from tenantkit.sdk.runtime import connect, quiet_runtime
-from tenantkit.settings import Settings
 
 _REACHING_OUT = ("signal_external_workflow_execution", "request_cancel_external_workflow_execution")
 

@@ -11,9 +11,9 @@ from collections.abc import Sequence
 from types import FrameType
 from typing import Any
 
-from tenantkit.replay.locate import is_sdks, is_users
 from tenantkit.runtime.state.threads import thread_stacks
 from tenantkit.sdk.private import awaited_frames
+from tenantkit.sdk.source_lines import is_sdks, is_users
 
 Background = asyncio.Task[Any] | threading.Thread
 

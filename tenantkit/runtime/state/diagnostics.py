@@ -20,10 +20,10 @@ from tenantkit.model.errors import did_you_mean
 from tenantkit.model.fault import INJECTED
 from tenantkit.model.trace import Call, FaultRecord
 from tenantkit.model.verdict import Finding, Place
-from tenantkit.replay.locate import format_line, is_users
 from tenantkit.runtime.state.runs import LiveRun, line_of_step
 from tenantkit.runtime.state.threads import thread_stacks
 from tenantkit.sdk.private import NONDETERMINISM, awaited_frames
+from tenantkit.sdk.source_lines import format_line, is_users
 
 _FRAME = re.compile(r'  File "(?P<file>.+?)", line (?P<line>\d+).*\n(?:    .*\n?)*')
 _SDK = str(Path(temporalio.__file__).parent)

@@ -11,11 +11,11 @@ from temporalio.api.history.v1 import HistoryEvent
 from tenantkit.histories.history import History
 from tenantkit.model.policy import Policy
 from tenantkit.model.verdict import Finding
-from tenantkit.replay.handlers import Handlers
-from tenantkit.replay.locate import Line, format_line
 from tenantkit.runtime.state.pending import Pending
 from tenantkit.runtime.state.progress import log
 from tenantkit.runtime.state.unread import Unread
+from tenantkit.sdk.handlers import Handlers
+from tenantkit.sdk.source_lines import Line, format_line
 
 # What a schedule adds to the id of each workflow that it starts.
 _SCHEDULED_AT = re.compile(r"-\d{4}-\d\d-\d\dT\d\d:\d\d:\d\dZ$")

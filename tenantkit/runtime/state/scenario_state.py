@@ -8,7 +8,8 @@ from typing import Any, Final
 
 from temporalio.converter import DataConverter, SerializationContext, WorkflowSerializationContext
 
-from tenantkit.checks.canaries import Canaries
+from tenantkit.checks.isolation.canaries import Canaries
+from tenantkit.config.settings import ServerLimits
 from tenantkit.histories.payloads import Decoder
 from tenantkit.model.policy import Policy
 from tenantkit.runtime.state.alarm import Alarm
@@ -22,7 +23,6 @@ from tenantkit.runtime.state.recorder import Recorder
 from tenantkit.runtime.state.requests import Request
 from tenantkit.runtime.state.runs import Runs
 from tenantkit.runtime.state.stopwatch import Stopwatch
-from tenantkit.settings import ServerLimits
 
 
 class ScenarioState:

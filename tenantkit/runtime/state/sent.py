@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from tenantkit.checks.canaries import Canaries
-from tenantkit.checks.encodings import WINDOW, Stream
+from tenantkit.checks.isolation.canaries import Canaries
+from tenantkit.checks.isolation.encodings import WINDOW, Stream
 from tenantkit.model.withholding import keyed_hash
 
 HEAD = 16 * 1024

@@ -7,11 +7,11 @@ from typing import Any
 
 from temporalio.client import Client, ClientConfig
 
+from tenantkit.config.settings import Settings
 from tenantkit.model.errors import ServerError
 from tenantkit.runtime.servers.base import Server
 from tenantkit.runtime.state.runs import LiveRun
 from tenantkit.runtime.workers.worker import WorkerState
-from tenantkit.settings import Settings
 
 
 class _Reader(Client):

@@ -20,6 +20,7 @@ from temporalio.service import ServiceClient
 from temporalio.testing import WorkflowEnvironment
 
 from tenantkit.adapter import Adapter
+from tenantkit.config.settings import Settings
 from tenantkit.model.policy import Policy
 from tenantkit.model.verdict import Finding
 from tenantkit.runtime.observers.plugin import ObservingPlugin
@@ -32,7 +33,6 @@ from tenantkit.runtime.watching.server import WatchedServer, is_reader
 from tenantkit.runtime.watching.watch import Watch
 from tenantkit.sdk.private import around_rpcs
 from tenantkit.sdk.runtime import quiet_runtime
-from tenantkit.settings import Settings
 
 __tracebackhide__ = True
 

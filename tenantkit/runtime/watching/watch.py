@@ -11,6 +11,7 @@ from collections.abc import Callable, Coroutine
 from typing import Any
 
 from tenantkit.adapter import Adapter
+from tenantkit.config.settings import Settings
 from tenantkit.histories.history import History
 from tenantkit.model.errors import CheckFailed
 from tenantkit.model.policy import Policy
@@ -24,7 +25,6 @@ from tenantkit.runtime.scenario import Scenario
 from tenantkit.runtime.state.background import runs_a_test
 from tenantkit.runtime.watching.server import WatchedServer
 from tenantkit.runtime.watching.stalls import Stalls
-from tenantkit.settings import Settings
 
 __tracebackhide__ = True
 

@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 
 from tenantkit.runtime.servers.base import Server, Workarounds
 from tenantkit.runtime.state.scenario_state import ScenarioState
+from tenantkit.runtime.workers.external_workflows import OutsideWorkflows
 from tenantkit.runtime.workers.faults import Faults
 from tenantkit.runtime.workers.hops import Hops
 from tenantkit.runtime.workers.nexus import Nexus
-from tenantkit.runtime.workers.outside import OutsideWorkflows
 from tenantkit.runtime.workers.pool import WorkerPool
 from tenantkit.runtime.workers.stubs import Stubs
 from tenantkit.sdk.definitions import Signature

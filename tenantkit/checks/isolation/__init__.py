@@ -1,0 +1,1 @@
+"""No tenant's data, identity or keys reach another."""

@@ -1,0 +1,117 @@
+"""No tenant's data, identity or workflow id turns up in another tenant's work."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator, Sequence
+
+from tenantkit.checks.destinations import destination_isolation, flows_of
+from tenantkit.checks.evidence import Evidence, require
+from tenantkit.checks.isolation.holdings import Holding, holdings_of
+from tenantkit.checks.isolation.identity import identity_findings
+from tenantkit.checks.isolation.keys import check_keys
+from tenantkit.checks.isolation.leaks import find_leaks
+from tenantkit.checks.owners import Owners, notes_on, place
+from tenantkit.model.history import Event, Run, Value
+from tenantkit.model.policy import Policy
+from tenantkit.model.trace import Trace
+from tenantkit.model.verdict import Finding, Place, Verdict
+
+_RUNS = Evidence("runs", "isolation/no-evidence", "no workflow ran")
+
+
+def check_isolation(trace: Trace, policy: Policy) -> Verdict:
+    """Check that no tenant's data, identity or workflow id appears in another's work.
+
+    It works on scenarios and on exported histories.
+    """
+    owners = Owners(trace, policy)
+    flows = list(flows_of(trace, policy))
+    holdings = list(holdings_of(trace, policy, owners, flows))
+    outside = destination_isolation(trace, policy, flows)
+    keys = check_keys(holdings, policy)
+    unowned = [r for r in trace.runs if not owners.is_shared(r) and owners.of(r) is None]
+    unread = [(holding, *found) for holding in holdings for found in holding.unread()]
+    leaks, planted = find_leaks(trace, holdings)
+    findings = [
+        *_id_collisions(trace, owners),
+        *leaks,
+        *outside.findings,
+        *keys.findings,
+        *identity_findings(trace, policy, owners),
+        *(owners.unknown("isolation", run) for run in unowned),
+        *_unread_findings(unread),
+    ]
+    active = {owner.name for run in trace.runs if (owner := owners.of(run))}
+    active |= {case.tenant for case in trace.cases if case.status != "refused"}
+    examined = {
+        "tenants": len({holding.tenant for holding in holdings} - {None}),
+        "runs": len(trace.runs),
+        "payloads": sum(len(holding.values) for holding in holdings),
+        "unreadable": len(unread),
+        **({"canaries": len(planted & active)} if trace.canaries else {}),
+        **({"outside calls": len(flows)} if flows else {}),
+        **keys.examined,
+    }
+    verdict = Verdict("isolation", tuple(findings), examined, (*notes_on(trace), *outside.notes))
+    return require(verdict, _RUNS, _canaries(active if trace.canaries else (), planted))
+
+
+def _canaries(active: Collection[str], planted: Collection[str]) -> Evidence:
+    """Canaries are required only if two or more tenants were active."""
+    unseen = " or ".join(sorted(tenant for tenant in active if tenant not in planted))
+    return Evidence(
+        "canaries",
+        "isolation/canary-unseen",
+        f"no canary of {unseen} appears anywhere, so a leak of that data could not be detected",
+        "put case.canary, or kit.canary(tenant), into each tenant's data",
+        least=len(active) if len(active) > 1 else 0,
+    )
+
+
+def _unread_findings(unread: Sequence[tuple[Holding, Value, str]]) -> Iterator[Finding]:
+    first_in_workflow = {entry[0].workflow: entry for entry in reversed(unread)}
+    for holding, value, why in first_in_workflow.values():
+        yield Finding(
+            "isolation/unreadable-payload",
+            f"a payload could not be examined: {why}",
+            severity="inconclusive",
+            places=(holding.at("found", f"{value.role} {value.key}"),),
+            likely="give tenantkit the platform's data converter, with its codec and storage"
+            if value.unreadable
+            else "give its contents as text, a dict or a dataclass",
+            step=holding.step or None,
+            tenant=holding.tenant,
+        )
+
+
+def _id_collisions(trace: Trace, owners: Owners) -> Iterator[Finding]:
+    claims: dict[tuple[str, str], dict[str, Place]] = {}
+    shared = {(run.namespace, run.workflow_id) for run in trace.runs if owners.is_shared(run)}
+
+    def claim(namespace: str, workflow_id: str, tenant: str, where: Place) -> None:
+        if (namespace, workflow_id) not in shared:
+            claims.setdefault((namespace, workflow_id), {}).setdefault(tenant, where)
+
+    for run in trace.runs:
+        if (owner := owners.of(run)) and run.workflow_id:
+            claim(run.namespace, run.workflow_id, owner.name, _claimed(run, None, owner.name))
+            for event in run.events:
+                if event.kind == "StartChildWorkflowExecutionInitiated":
+                    where = _claimed(run, event, owner.name)
+                    claim(event.namespace or run.namespace, event.workflow_id, owner.name, where)
+    for said in trace.messages:
+        if said.kind == "start" and said.tenant and not said.probe:
+            where = Place("used by", said.workflow_id, said.run_id, None, f"{said.tenant}'s start")
+            claim(said.namespace, said.workflow_id, said.tenant, where)
+    for (_, workflow_id), by_tenant in claims.items():
+        if len(by_tenant) > 1:
+            yield Finding(
+                "isolation/id-collision",
+                f"{' and '.join(sorted(by_tenant))} both use the workflow id {workflow_id!r}",
+                places=tuple(by_tenant.values()),
+                likely="put the tenant in the workflow id, or declare the workflow as shared",
+            )
+
+
+def _claimed(run: Run, event: Event | None, tenant: str) -> Place:
+    return place("used by", run, event, f"{tenant}'s {event.name if event else run.workflow_type}")

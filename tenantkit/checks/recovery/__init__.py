@@ -1,0 +1,1 @@
+"""After a fault, each effect happens once or is undone."""

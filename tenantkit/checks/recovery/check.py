@@ -1,0 +1,219 @@
+"""After a fault, a case has each effect of a clean run once, or fails and compensates."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from fnmatch import fnmatchcase
+
+from tenantkit.checks.comparison import Usual, effects_of, some_of
+from tenantkit.checks.isolation.canaries import Canaries
+from tenantkit.checks.recovery.repeats import repeated_steps
+from tenantkit.checks.recovery.writes import missing_writes, repeated_writes, writes_of
+from tenantkit.checks.steps import at_case, ending, is_step, severity_of_ending
+from tenantkit.model.policy import Policy
+from tenantkit.model.trace import Trace
+from tenantkit.model.verdict import Finding, Verdict
+
+
+def check_recovery(
+    clean: Trace,
+    trace: Trace,
+    policy: Policy,
+    *,
+    tenant: str,
+    step_was_lost: bool = False,
+    again: Sequence[Trace] = (),
+    among_others: Sequence[Trace] = (),
+) -> Verdict:
+    """Judge a tenant's first case against its clean run, and any that were run `again`.
+
+    With `step_was_lost`, a step failed permanently or the run was cancelled, so the case may also
+    complete with an outcome that reports partial work. Clean runs `among_others` show what
+    data varies anyway.
+    """
+    judged = _Case([clean, *again], trace, policy, tenant, among_others)
+    examined = {
+        "runs": 1,
+        "effects": len(judged.effects),
+        "compensations": sum(effect.undoes is not None for effect in judged.effects),
+        **({"writes": len(judged.writes)} if judged.writes else {}),
+    }
+    return Verdict("recovery", tuple(judged.findings(step_was_lost)), examined, judged.usual.notes)
+
+
+class _Case:
+    def __init__(
+        self,
+        clean: Sequence[Trace],
+        trace: Trace,
+        policy: Policy,
+        tenant: str,
+        among_others: Sequence[Trace],
+    ) -> None:
+        self.usual = Usual(clean, policy, tenant, among_others)
+        self.effects = effects_of(trace, policy, tenant)
+        self._clean, self._trace, self._policy = clean[0], trace, policy
+        self._case = next(case for case in trace.cases if case.tenant == tenant)
+        self._reference = self.usual.cases[self._case.key][0]
+        self._calls = trace.calls_of(self._case)
+        self.writes = writes_of(trace, self._case)
+        self._usual_writes = [
+            writes_of(one, case)
+            for one in clean
+            for case in one.cases
+            if (case.tenant, case.key) == (tenant, self._case.key)
+        ]
+        self._lists_effects = any(one.effects for one in clean)
+        self._undone = [e.undoes for e in self.effects if e.undoes and not self.usual.always[e.key]]
+
+    def findings(self, step_was_lost: bool) -> Iterator[Finding]:
+        case, usual = self._case, self.usual
+        yield from self._doubled()
+        yield from repeated_writes(
+            [write for writes in self._usual_writes for write in writes],
+            self.writes,
+            self._policy,
+            all_kinds=not self._lists_effects,
+        )
+        has_failed = case.status != "completed" or "failed" in case.labels
+        # An outcome that differs in every clean run cannot be read as success.
+        is_unclear = step_was_lost and usual.says_nothing(case)
+        if case.status == "running":
+            yield Finding(
+                "recovery/never-finished",
+                "stopped waiting for the case to finish"
+                if "gave-up" in case.labels
+                else "the case never ends",
+                severity=severity_of_ending(case),
+                places=(at_case(case),),
+                likely="a wait for something that the fault prevented; if a sweeper closes such "
+                "cases, run it in the adapter's `recovery.reconcile`",
+                tenant=case.tenant,
+            )
+        elif "unknown" in case.labels:
+            pass  # Reporting an unknown outcome is acceptable.
+        elif usual.ends_alike(case) and not has_failed and not is_unclear:
+            yield from self._silent_changes()
+            yield from self._repeated_steps()
+            if not self._lists_effects:
+                canaries = Canaries(self._clean.canaries)
+                yield from missing_writes(self._usual_writes, self.writes, canaries)
+        elif has_failed or self._undone:
+            yield from self._compensation()
+        elif not step_was_lost:
+            yield self._finding(
+                "recovery/outcome-changed",
+                "the result changed after a transient fault",
+                "an error treated as a valid result; if this result means failed or unknown, say "
+                "so in the adapter's `recovery`",
+                f"clean  {ending(self._reference)}\nnow    {ending(case)}",
+            )
+
+    def _finding(self, code: str, message: str, likely: str, detail: str = "") -> Finding:
+        places, tenant = (at_case(self._case),), self._case.tenant
+        return Finding(code, message, places=places, likely=likely, detail=detail, tenant=tenant)
+
+    def _repeats_allowed(self, key: str) -> int:
+        """An at-least-once step may have its effects once more each time that it is retried."""
+        steps = {s for s, glob in self._policy.at_least_once.items() if fnmatchcase(key, glob)}
+        runs = Counter((c.run_id, c.step_id) for c in self._calls if c.name in steps and c.ran)
+        return runs.total() - len(runs)
+
+    def _doubled(self) -> Iterator[Finding]:
+        done = Counter(effect.key for effect in self.effects if effect.undoes is None)
+        for key, count in done.items():
+            if count > self.usual.most(key) + self._repeats_allowed(key):
+                yield self._finding(
+                    "recovery/doubled-effect",
+                    f"{key} happened {count} times",
+                    "an idempotency key that is missing, or holds the attempt number or a fresh "
+                    "UUID; if this is intended, list the step in `recovery.at_least_once`",
+                )
+        undoing = [effect for effect in self.effects if effect.undoes]
+        for undone, count in Counter(str(effect.undoes) for effect in undoing).items():
+            allowed = max(self._repeats_allowed(e.key) for e in undoing if e.undoes == undone)
+            if not done[undone]:
+                yield self._finding(
+                    "recovery/compensation-spurious",
+                    f"{undone} was undone, though it never happened",
+                    "a compensation that does not first check that the effect happened",
+                )
+            elif count > done[undone] + allowed:
+                yield self._finding(
+                    "recovery/compensation-repeated",
+                    f"{undone} was undone {count} times",
+                    "a compensation that is not idempotent, or is reached by two paths",
+                )
+
+    def _silent_changes(self) -> Iterator[Finding]:
+        extra = self.usual.extra(self.effects)
+        undone = [e.undoes for e in self.effects if e.undoes in self._undone and e.key in extra]
+        for key in dict.fromkeys([*self.usual.missing(self.effects), *undone]):
+            fate = "was undone" if key in undone else "never happened"
+            yield self._finding(
+                "recovery/missing-effect",
+                f"the case reports its usual outcome, but {key} {fate}",
+                "a swallowed error, or work that is marked as done before it is",
+            )
+        for effect in self.effects:
+            is_new = effect.key in extra and not self.usual.always[effect.key]
+            if is_new and not effect.undoes and not self._repeats_allowed(effect.key):
+                yield self._finding(
+                    "recovery/unexpected-effect",
+                    f"{effect.key} happened, which a clean run does not do",
+                    "a retry under a new key; or an Effect.key that holds a time or a random id",
+                )
+        for key, paths in self.usual.data.changes(self._trace, self.effects).items():
+            yield self._finding(
+                "recovery/unexpected-effect",
+                f"{key} differs from a clean run's in {some_of(paths)}",
+                "a retry that repeats an increment, or works from state that the first attempt "
+                "changed; if the field may differ, leave it out of Effect.data",
+            )
+
+    def _repeated_steps(self) -> Iterator[Finding]:
+        repeated = repeated_steps(self._clean, self._reference, self._trace, self._case)
+        for name in sorted(repeated - self._policy.at_least_once.keys()):
+            yield self._finding(
+                "recovery/step-repeated",
+                f"{name} ran again after its completion was in the history",
+                "a retry of the workflow, or of a block of steps, rather than of the one that "
+                "failed",
+            )
+
+    def _compensation(self) -> Iterator[Finding]:
+        has_committed = self._has_committed()
+        if has_committed:
+            for key in dict.fromkeys(self._undone):
+                yield self._finding(
+                    "recovery/commit-undone",
+                    f"{key} was undone after the saga had committed",
+                    "clear the compensations once the commit step has completed",
+                    ending(self._case),
+                )
+        # If the workflow could not know of the commit, it may keep all effects or undo all.
+        elif has_committed is False or self._undone:
+            undone = {effect.undoes for effect in self.effects}
+            left = (e.key for e in self.effects if e.reversible and e.key not in undone)
+            for key in dict.fromkeys(left):
+                yield self._finding(
+                    "recovery/compensation-missed",
+                    f"the case did not succeed, and {key} was never undone",
+                    "register the compensation before its step, and run it on cancellation too; "
+                    "if the effect is final by this point, set `recovery.commit` to the commit "
+                    "step",
+                    ending(self._case),
+                )
+
+    def _has_committed(self) -> bool | None:
+        """None if the commit step may have run, and the workflow was not told so in time."""
+        step, case = self._policy.commit_step, self._case
+        attempts = [call for call in self._calls if step is not None and is_step(call, step)]
+        stops = (s for s in self._trace.messages if s.kind in ("cancel", "terminate"))
+        target = (case.namespace, case.workflow_id)
+        stopped = [said.order for said in stops if (said.namespace, said.workflow_id) == target]
+        ends = (call.end_order or 0 for call in attempts if call.status == "completed")
+        if any(all(end < stop for stop in stopped) for end in ends):
+            return True
+        return None if any(call.ran or call.status != "failed" for call in attempts) else False

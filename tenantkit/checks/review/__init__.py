@@ -1,0 +1,1 @@
+"""Only an approval opens a review's gate."""

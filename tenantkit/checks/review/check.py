@@ -1,0 +1,354 @@
+"""Each review goes to the right pool, keeps its deadline, and has one final outcome."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from datetime import datetime, timedelta
+from math import inf
+
+from tenantkit.checks.evidence import Evidence, require
+from tenantkit.checks.owners import notes_on
+from tenantkit.checks.review.approvals import repeats
+from tenantkit.checks.steps import at_call, at_case, in_seconds, is_step, uses_of
+from tenantkit.model.policy import Policy, ReviewRules
+from tenantkit.model.trace import Call, CaseRecord, DecisionRecord, Trace
+from tenantkit.model.verdict import Finding, Verdict
+
+_MESSAGES = (
+    "WorkflowExecutionCancelRequested",
+    "WorkflowExecutionSignaled",
+    "WorkflowExecutionUpdateAccepted",
+)
+# A platform may run a short step or two between the opening and the start of its timer.
+_LATENESS = timedelta(seconds=10)
+REVIEWS = Evidence(
+    "reviews",
+    "review/never-opened",
+    "no case opened a review",
+    "start() ignores the `options` of Reviews, or `opened` names another step",
+)
+
+
+def tolerance(deadline: timedelta) -> timedelta:
+    """How early an event may be and still count as at the deadline."""
+    return min(_LATENESS, deadline / 4)
+
+
+def check_reviews(trace: Trace, policy: Policy, *, clean: Trace | None = None) -> Verdict:
+    """Check the pool, gate, deadline and outcome of each review against the decisions sent.
+
+    `clean` has a case that was approved once, and shows how often that runs each gated step.
+    """
+    rules = policy.reviews
+    cases = [case for case in trace.cases if "mingled" not in case.labels]
+    reviews = [_Review(trace, policy, rules, case, clean) for case in cases] if rules else []
+    reviews = [review for review in reviews if review.opened]
+    findings = [
+        replace(finding, tenant=review.case.tenant, step=finding.step or review.opened[0].name)
+        for review in reviews
+        for finding in review.findings()
+    ]
+    examined = {
+        "reviews": len(reviews),
+        "decisions": sum(len(review.decisions) for review in reviews),
+        "escalations": sum(len(review.escalations) for review in reviews),
+    }
+    notes = notes_on(trace)
+    if len(cases) < len(trace.cases):
+        notes += (
+            "not checked: overlapping turns of one workflow, because their steps carry no case key",
+        )
+    if rules and not rules.refused:
+        notes += ("`reviews.refused` is empty, so a missing or double outcome cannot be detected",)
+    return require(Verdict("review", tuple(findings), examined, notes), REVIEWS)
+
+
+class _Review:
+    def __init__(
+        self,
+        trace: Trace,
+        policy: Policy,
+        rules: ReviewRules,
+        case: CaseRecord,
+        clean: Trace | None,
+    ) -> None:
+        calls = trace.calls_of(case)
+        tenant = policy.tenant(case.tenant)
+        self.case = case
+        self.rules = rules
+        self.pool = tenant.pool if tenant else None
+        self.opened = uses_of(calls, rules.opened)
+        self.gated = [uses_of(calls, step) for step in rules.gated]
+        self.refusals = [use for step in rules.refused for use in uses_of(calls, step)]
+        self.escalations = uses_of(calls, rules.escalation) if rules.escalation else []
+        # A decision is recorded when it is answered, and a later one may be answered first.
+        self.decisions = sorted(
+            (decision for decision in trace.decisions if decision.concerns(case)),
+            key=lambda decision: decision.order,
+        )
+        self.clean = clean
+        self.rightful = [d for d in self.decisions if self._is_rightful(d) and d.error is None]
+        runs = list(trace.runs_of(case))
+        ends = [run.events[-1].time for run in runs if run.events]
+        ended = case.ended or max(ends, default=None)
+        self.watched_until = trace.ended if case.status == "running" else ended
+        # A platform's clock starts somewhere between the opening step's start and its end.
+        openings = [c for c in calls if is_step(c, rules.opened) and c.status == "completed"]
+        self.opened_by = openings[0].ended if openings else None
+        self.runs = runs
+        self.calls = calls
+        self.undisturbed = not trace.faults
+        self.steps_failed = any(call.status in ("failed", "timed-out") for call in calls)
+
+    def findings(self) -> Iterator[Finding]:
+        yield from self._pool()
+        yield from self._gate()
+        yield from self._denial()
+        yield from self._outcomes()
+        if self.rules.deadline is not None and self.undisturbed:
+            yield from self._deadline(self.rules.deadline)
+        if self.rules.expiry is not None and self.undisturbed:
+            yield from self._expiry(self.rules.expiry)
+
+    def _is_rightful(self, decision: DecisionRecord) -> bool:
+        is_own = decision.tenant == self.case.tenant and decision.pool == self.pool
+        return is_own and not decision.by_requester
+
+    def _pool(self) -> Iterator[Finding]:
+        if "pool-seen" in self.case.labels and self.case.pool != self.pool:
+            yield Finding(
+                "review/wrong-pool",
+                f"{self.case.tenant}'s review belongs in {self.pool}, but waits in "
+                f"{self.case.pool or 'no known pool'}",
+                places=(at_call("found", self.opened[0]),),
+                likely="a default pool, or a pool chosen without the tenant's tier or region",
+            )
+
+    def _gate(self) -> Iterator[Finding]:
+        acts = [(uses[0], True) for uses in self.gated if uses]
+        acts += [(use, False) for use in self.refusals[:1]]
+        for act, approving in acts:
+            before = [
+                d for d in self.decisions if d.order < act.start_order and d.approve == approving
+            ]
+            if any(self._is_rightful(decision) for decision in before):
+                continue
+            if approving and any(decision.by_requester for decision in before):
+                yield Finding(
+                    "review/self-approved",
+                    f"{act.name} ran for {self.case.tenant} on the requester's own approval",
+                    places=(at_call("opened", self.opened[0]), at_call("found", act)),
+                    likely="the reviewer is not compared with the person who made the request",
+                    step=act.name,
+                )
+                return
+            if foreign := [
+                d for d in before if d.error is None and not self._expired_by(act.started)
+            ]:
+                who = f"{foreign[0].tenant}'s reviewer" + (
+                    f" of {foreign[0].pool}" if foreign[0].pool else ""
+                )
+                yield Finding(
+                    "review/foreign-decision",
+                    f"{who} decided {self.case.tenant}'s review",
+                    places=(at_call("found", act),),
+                    likely="the decision's tenant or pool is not compared with the case's",
+                )
+                return
+            if approving:
+                yield Finding(
+                    "review/gate-skipped",
+                    f"{act.name} ran for {self.case.tenant} without an approval",
+                    places=(at_call("opened", self.opened[0]), at_call("found", act)),
+                    likely="a timeout, a denial or an error that falls through to the approval",
+                    step=act.name,
+                )
+                return
+
+    def _denial(self) -> Iterator[Finding]:
+        approvals = [decision for decision in self.rightful if decision.approve]
+        acts = [uses[0] for uses in self.gated if uses]
+        if not approvals or not acts or self.refusals:
+            return  # Any problem here is reported as a skipped gate or as two outcomes.
+        # If two decisions were in flight at once, either may have arrived first.
+        first_approval = min(decision.order for decision in approvals)
+        if any(not d.approve and (d.answer_order or inf) < first_approval for d in self.rightful):
+            yield Finding(
+                "review/denial-overturned",
+                f"{acts[0].name} ran for {self.case.tenant}, whose review had been denied first",
+                places=(at_call("opened", self.opened[0]), at_call("found", acts[0])),
+                likely="a handler that overwrites the decision: keep the first and reject later "
+                "ones",
+            )
+
+    def _outcomes(self) -> Iterator[Finding]:
+        approved = [uses[0] for uses in self.gated if uses]
+        may_act_again = len(self.decisions) > 1 or bool(self.escalations)
+        repeated = [
+            uses
+            for step in self.rules.gated
+            if (uses := repeats(step, self.case, self.calls, self.clean, provoked=may_act_again))
+        ]
+        if approved and self.refusals:
+            yield Finding(
+                "review/two-outcomes",
+                f"one review ended in both {approved[0].name} and {self.refusals[0].name}",
+                places=(at_call("found", approved[0]), at_call("and", self.refusals[0])),
+                likely="state that is not checked again after an await, or a second decision",
+            )
+        for uses in repeated[:1]:
+            yield Finding(
+                "review/acted-twice",
+                f"{uses[0].name} ran {len(uses)} times for one review",
+                places=tuple(at_call("found", use) for use in uses[:2]),
+                likely="the handler acts on each decision, rather than on the first",
+                step=uses[0].name,
+            )
+        has_no_outcome = self.rules.refused and not approved and not self.refusals
+        is_plain_end = self.case.status == "completed" and not self.case.labels - {"pool-seen"}
+        if has_no_outcome and is_plain_end and not self.steps_failed:
+            yield Finding(
+                "review/no-outcome",
+                f"{self.case.tenant}'s case completed, and its review has no outcome",
+                places=(at_case(self.case),),
+                likely="a race that neither branch wins, or a closing step missing from "
+                "`reviews.refused`",
+            )
+        own = [d for d in self.decisions if self._is_rightful(d) and (not d.early or not d.error)]
+        # Of decisions that are in flight together, any one may be the first to arrive.
+        rivals = [d for d in own if d is own[0] or d.order < (own[0].answer_order or 0)]
+        if (
+            own
+            and all(d.error for d in rivals)
+            and self.undisturbed
+            and not self._expired_by(own[0].time)
+        ):
+            yield Finding(
+                "review/decision-refused",
+                f"an authorised reviewer's decision on an open review was rejected: {own[0].error}",
+                places=(at_case(self.case),),
+                likely="an unauthorised decision has closed the review, or decide() is wrong",
+            )
+        timely = [d for d in self.rightful if not self._expired_by(d.time)]
+        if not timely or not self.undisturbed or self.case.status not in ("running", "completed"):
+            return
+        if "out-of-budget" in self.case.labels or len({d.approve for d in timely}) > 1:
+            return
+        escalated = any(use.start_order > timely[0].order for use in self.escalations)
+        ignored = (
+            not approved if timely[0].approve else bool(self.rules.refused) and not self.refusals
+        )
+        ignored |= timely[0].approve and "stalled" in self.case.labels and not all(self.gated)
+        if (ignored or escalated) and self._had_its_chance():
+            yield Finding(
+                "review/decision-lost",
+                f"a decision on {self.case.tenant}'s review was accepted, and then not acted on",
+                places=(at_case(self.case),),
+                likely="state that is reset when the review opens: keep an early decision, or "
+                "reject it",
+            )
+
+    def _had_its_chance(self) -> bool:
+        """Whether the case had time to act. An open case has until the deadline."""
+        if self.case.status != "running" or "stalled" in self.case.labels:
+            return True
+        return self.watched_until is not None and self._expired_by(self.watched_until)
+
+    def _expired_by(self, moment: datetime) -> bool:
+        deadline = self.rules.deadline or self.rules.expiry
+        return deadline is not None and moment > self.opened[0].started + deadline - tolerance(
+            deadline
+        )
+
+    def _latency(self, since: datetime, steps: Sequence[Call]) -> timedelta:
+        """The time that the case's tasks waited for workers, which is not the workflow's fault."""
+        until = steps[0].started if steps else self.watched_until
+        started = {(c.run_id, c.step_id): c.started for c in self.calls if c.attempt == 1}
+        spans = []
+        for run in self.runs:
+            times = {event.id: event.time for event in run.events}
+            for event in run.events:
+                if event.kind == "WorkflowTaskCompleted" and event.begun_by in times:
+                    spans.append((times[event.begun_by], event.time))
+                elif event.kind == "ActivityTaskScheduled":
+                    spans.append((event.time, started.get((run.run_id, event.step_id), event.time)))
+        within = (min(end, until or end) - max(start, since) for start, end in spans)
+        return sum((length for length in within if length > timedelta(0)), timedelta(0))
+
+    def _deadline(self, deadline: timedelta) -> Iterator[Finding]:
+        opened = self.opened[0]
+        began = self.opened_by or opened.started
+        latest = began + deadline + _LATENESS + self._latency(began, self.escalations)
+        if len(self.escalations) > 1:
+            yield Finding(
+                "review/escalated-twice",
+                f"{self.case.tenant}'s review was escalated {len(self.escalations)} times",
+                places=tuple(at_call("found", use) for use in self.escalations[:2]),
+                likely="a loop that escalates each time that it wakes",
+            )
+        escalated_at = self.escalations[0].started if self.escalations else None
+        if escalated_at is not None and not self._expired_by(escalated_at):
+            yield Finding(
+                "review/early-escalation",
+                f"the review was escalated after {in_seconds(escalated_at - opened.started)}, but "
+                f"its deadline is {deadline}",
+                places=(at_call("found", self.escalations[0]),),
+                likely="a wrong timeout, or a timer that starts before the review opens",
+            )
+        waited_until = escalated_at or self.watched_until
+        decided = any(decision.time <= latest for decision in self.rightful)
+        if not decided and waited_until is not None and waited_until > latest:
+            yield Finding(
+                "review/missed-escalation",
+                f"the review went {in_seconds(waited_until - opened.started)} without an answer or "
+                f"an escalation, though its deadline is {deadline}",
+                places=(at_call("opened", opened),),
+                likely="a message that restarts the timer: compute the deadline once, when the "
+                "review opens",
+            )
+
+    def _expiry(self, expiry: timedelta) -> Iterator[Finding]:
+        opened = self.opened[0]
+        began = self.opened_by or opened.started
+        latest = began + expiry + _LATENESS + self._latency(began, self.refusals)
+        decided = any(decision.time <= latest for decision in self.rightful)
+        acts = [uses[0] for uses in self.gated if uses]
+        ended_at = self.refusals[0].started if self.refusals else self.watched_until
+        places = (at_call("opened", opened),)
+        if acts and self.rightful and not decided:
+            yield Finding(
+                "review/approved-after-expiry",
+                f"{acts[0].name} ran on an approval that came "
+                f"{in_seconds(self.rightful[0].time - opened.started)} after the review opened, "
+                f"though it expires after {expiry}",
+                places=(*places, at_call("found", acts[0])),
+                likely="an escalation that waits forever, or restarts the expiry timer",
+                step=acts[0].name,
+            )
+        elif not decided and not acts and self.rules.refused and ended_at and ended_at > latest:
+            yield Finding(
+                "review/missed-expiry",
+                f"the review was still open after {in_seconds(ended_at - opened.started)}, "
+                f"though it expires after {expiry}",
+                places=places,
+                likely="a timer that restarts at the escalation or at a message; or a closing "
+                "step missing from `reviews.refused`",
+            )
+        elif self.refusals and self._was_left_alone(opened, self.refusals[0]):
+            waited = self.refusals[0].started - opened.started
+            if waited < expiry - tolerance(expiry) and not self.steps_failed:
+                yield Finding(
+                    "review/early-expiry",
+                    f"the review ended unanswered after {in_seconds(waited)}, but its expiry is "
+                    f"{expiry}",
+                    places=(*places, at_call("found", self.refusals[0])),
+                    likely="a wrong timeout, or a timer that starts before the review opens",
+                )
+
+    def _was_left_alone(self, opened: Call, refusal: Call) -> bool:
+        """Whether no decision, cancellation or other message could have ended the review."""
+        events = (event for run in self.runs for event in run.events if event.kind in _MESSAGES)
+        return not any(d.order < refusal.start_order for d in self.decisions) and not any(
+            opened.started <= event.time <= refusal.started + _LATENESS for event in events
+        )

@@ -1,0 +1,1 @@
+"""What users configure: settings, pyproject.toml, policy files and `MODULE:NAME`."""

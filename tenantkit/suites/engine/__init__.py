@@ -1,0 +1,1 @@
+"""What all suites share: rules, the lab, clean runs, sweeps and known defects."""

@@ -1,0 +1,295 @@
+"""Taking cases through a platform, as its adapter says that they go."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Callable, Iterable, Sequence
+from datetime import timedelta
+from typing import Any
+
+from temporalio import activity
+from temporalio.client import WorkflowExecutionStatus
+from temporalio.service import RPCError, RPCStatusCode
+
+from tenantkit.adapter import Adapter, StepRef, as_step, provides
+from tenantkit.checks.steps import is_step
+from tenantkit.model.tenant import Tenant
+from tenantkit.runtime.handle import CaseHandle
+from tenantkit.runtime.harness import Harness
+from tenantkit.runtime.state.attempts import AttemptState
+from tenantkit.runtime.state.pending import PendingActivity
+from tenantkit.runtime.state.runs import LiveRun
+from tenantkit.runtime.workers.stubs import Stub
+from tenantkit.suites.engine.clean_runs import Baseline
+from tenantkit.suites.engine.polling import has_begun, watching_for_leaks
+
+__tracebackhide__ = True
+
+_JUMPS_FOLLOWED = 1000
+
+
+class CaseDriver:
+    """The moves that rules share."""
+
+    adapter: Adapter
+    tenants: list[Tenant]
+    baselines: dict[tuple[str, bool], Baseline]
+
+    def case_options(self, *, review: bool) -> dict[str, Any]:
+        """The options of an ordinary case, or of one that needs a review."""
+        return dict(self.adapter.reviews.options) if review and self.adapter.reviews else {}
+
+    @property
+    def can_review(self) -> bool:
+        """Whether the adapter can take a case through a review."""
+        return self.adapter.reviews is not None and provides(self.adapter, "decide")
+
+    def hold(self, kit: Harness, step: StepRef, length: timedelta, *, after: bool = False) -> Stub:
+        """Hold a step's calls while time passes. Their timeouts are lengthened by `length`."""
+        stub = kit.stub(step).holds(after=after)
+        stub._rule.extra_time = length
+        return stub
+
+    async def lead_to(
+        self, kit: Harness, run: CaseHandle, step: str, *, beside: Sequence[CaseHandle] = ()
+    ) -> None:
+        """Take a case as far as a step, with an approval or the adapter's `finish` if need be.
+
+        The cases `beside` it get theirs before any time passes.
+        """
+        await self._attend_until(kit, run, beside, lambda: has_begun(run, step))
+        await run.reaches(step)
+
+    async def complete(self, kit: Harness, run: CaseHandle, *, approve: bool = True) -> bool:
+        """Take a case to its end, deciding its review if it has one. False if it never ends."""
+        if self.is_reviewed(run):
+            await self._attend_until(kit, run, (), lambda: self.awaits_decision(run))
+            if self.awaits_decision(run) and not run._has_ended:
+                await self.send_decision(kit, run, approve)
+            if run._may_decide_again and approve:
+                await self._attend_until(kit, run, (), lambda: False)
+        return await self.see_out(kit, run)
+
+    async def complete_all(self, kit: Harness, runs: Sequence[CaseHandle]) -> None:
+        """Take the cases to their ends. None waits for a message while time passes for another."""
+        waiting, cap = list(runs), self.adapter.concurrency
+        while waiting:
+            await kit.settle()
+            run = next((r for r in waiting if cap and has_begun(r, cap.step)), waiting[0])
+            waiting.remove(run)
+            await self._attend_until(kit, run, waiting, lambda: False)
+            await self.see_out(kit, run)
+
+    async def see_out(self, kit: Harness, run: CaseHandle) -> bool:
+        """Take a case that needs no more decisions to its end. False if it never ends."""
+        await self.finish(kit, run)
+        with watching_for_leaks(kit, run, self.tenants, self.baselines.values()):
+            return await run.ends()
+
+    def awaits_decision(self, run: CaseHandle) -> bool:
+        """Whether the case's review is open, and `send_decision` has not answered it."""
+        if not self.is_reviewed(run):
+            return False
+        if run._deciding is None:
+            return has_begun(run, run._opens_review) and not _has_lost_a_task(run)
+        is_refused = run._deciding.done() and run._deciding.result() is not None
+        return is_refused and run._may_decide_again and not _is_recovering(run)
+
+    async def send_decision(self, kit: Harness, run: CaseHandle, approve: bool = True) -> None:
+        """Decide a review. The answer, which may need a held step, is awaited as the case ends."""
+        run._may_decide_again = run._deciding is None and _is_recovering(run)
+        run._deciding = task = await self.sending(kit, run.decide(approve))
+        kit._stack.push_async_callback(_abandon, task)
+        if task.done():
+            task.result()
+
+    async def _attend_until(
+        self, kit: Harness, run: CaseHandle, beside: Sequence[CaseHandle], done: Callable[[], bool]
+    ) -> None:
+        """Move time for one case, until it has had all its messages and so have the others."""
+        scenario, cap = kit._scenario, self.adapter.concurrency
+
+        def needs_finish(one: CaseHandle) -> bool:
+            is_due = provides(self.adapter, "finish") and not one._was_told_to_finish
+            is_queued = one is not run and cap is not None and _is_queued(one, run, cap.step)
+            return is_due and not is_queued and bool(one._deciding or not self.is_reviewed(one))
+
+        def in_need() -> list[CaseHandle]:
+            cases = (one for one in (*beside, *[run] * (not done())) if not one._has_ended)
+            return [one for one in cases if self.awaits_decision(one) or needs_finish(one)]
+
+        while True:
+            await kit.settle()
+            if scenario.state.recorder.faults:
+                await scenario.poller.refresh()
+            if needy := in_need():
+                for one in needy:
+                    decides = self.awaits_decision(one)
+                    await (self.send_decision(kit, one) if decides else self.finish(kit, one))
+                continue
+            if done() or run._has_ended:
+                return
+            if not any(self._will_need_more(one) for one in (run, *beside)):
+                return
+            with watching_for_leaks(kit, run, self.tenants, self.baselines.values()):
+                async with scenario.watchdog.waiting(f"the run of {run.workflow_id}"):
+                    if await scenario.driver.run_until(
+                        lambda: done() or run._has_ended or bool(in_need()), run._run
+                    ):
+                        return
+
+    def _will_need_more(self, run: CaseHandle) -> bool:
+        lacks_finish = provides(self.adapter, "finish") and not run._was_told_to_finish
+        lacks_decision = self.is_reviewed(run) and (not run._deciding or run._may_decide_again)
+        return not run._has_ended and (lacks_finish or lacks_decision)
+
+    async def finish(self, kit: Harness, run: CaseHandle) -> None:
+        """Call the adapter's `finish` once the case is idle, unless it has ended by then."""
+        if not provides(self.adapter, "finish") or run._was_told_to_finish:
+            return
+        run._was_told_to_finish = True
+        await kit.settle()
+        if run._record.is_answered:
+            return
+        try:
+            if (await run.handle.describe()).status == WorkflowExecutionStatus.RUNNING:
+                await run._call_hook(kit.adapter.finish, run)
+        except RPCError as error:
+            if error.status != RPCStatusCode.NOT_FOUND:
+                raise
+
+    async def call(self, kit: Harness, tenant: Tenant, hook: str, *args: Any) -> Any:
+        """Call a hook of the adapter's with the tenant's client and these arguments."""
+        scenario = kit._scenario
+        with scenario.acting_as(tenant):
+            async with scenario.watchdog.waiting(f"the adapter's {hook}()"):
+                method = getattr(kit.adapter, hook)
+                return await scenario.hooks.call(method, scenario.client(tenant), *args)
+
+    async def cancel(self, run: CaseHandle, *, terminate: bool = False) -> None:
+        """Cancel a case, unless it has ended."""
+        try:
+            await (run.terminate() if terminate else run.cancel())
+        except RPCError as error:
+            if error.status != RPCStatusCode.NOT_FOUND:
+                raise
+
+    async def sending(self, kit: Harness, request: Any) -> asyncio.Future[Any]:
+        """Send a request whose answer may have to wait for time to move, or for a worker."""
+        task: asyncio.Future[Any] = asyncio.ensure_future(request)
+        await kit._scenario.updates.until_sent(task)
+        return task
+
+    async def alongside(self, task: asyncio.Future[Any], work: Any) -> Any:
+        """Await the work, and then the task. The task is cancelled if the work fails."""
+        try:
+            result = await work
+            await task
+            return result
+        finally:
+            await _abandon(task)
+
+    async def run_case(self, kit: Harness, tenant: Tenant, *, review: bool = False) -> CaseHandle:
+        """Start a case and take it to its end."""
+        run = await kit.start(tenant, **self.case_options(review=review))
+        await self.complete(kit, run)
+        return run
+
+    async def in_lockstep(
+        self, kit: Harness, steps: Iterable[str], tenants: Iterable[Tenant]
+    ) -> list[CaseHandle]:
+        """Start cases that pass each of these steps together, so that races really happen."""
+        holds = [kit.stub(step).holds() for step in steps]
+        runs = [await kit.start(tenant) for tenant in tenants]
+        for hold in holds:
+            await kit.settle()
+            hold.remove()
+        return runs
+
+    async def follow(self, kit: Harness, run: CaseHandle) -> None:
+        """Advance time until the case ends, no timer is due, or the limit on jumps is reached."""
+        scenario, live = kit._scenario, run._run
+        progress = scenario.state.progress
+        last = progress.jumps + _JUMPS_FOLLOWED
+        async with scenario.watchdog.waiting(f"the end of {run.workflow_id}"):
+            await scenario.driver.run_until(lambda: run._has_ended or progress.jumps >= last, live)
+
+    async def reconcile(self, kit: Harness) -> None:
+        """Run the adapter's reconciler, and complete the cases that were stuck until then."""
+        if not (self.adapter.recovery and self.adapter.recovery.reconcile):
+            return
+        scenario = kit._scenario
+        async with scenario.watchdog.waiting("the adapter's `recovery.reconcile`"):
+            await scenario.hooks.call(self.adapter.recovery.reconcile, kit)
+        await kit.settle()
+        for started in kit._cases:
+            if started.labels & {"stalled", "gave-up"}:
+                await kit._cases.run_out(started)
+
+    def is_reviewed(self, run: CaseHandle) -> bool:
+        """Whether the case was started so as to need a review."""
+        wanted = self.case_options(review=True)
+        return self.can_review and all(run.case.options.get(k) == v for k, v in wanted.items())
+
+
+async def _abandon(task: asyncio.Future[Any]) -> None:
+    task.cancel()
+    await asyncio.gather(task, return_exceptions=True)
+
+
+def _has_lost_a_task(run: CaseHandle) -> bool:
+    """Whether an idle case still has a workflow task open, which only a fault brings about."""
+    is_open = (member.pending.task and not member.closed for member in run._run.family())
+    return bool(run._scenario.state.recorder.faults) and any(is_open)
+
+
+def _is_recovering(run: CaseHandle) -> bool:
+    """Whether a fault holds the case up, so that it may rightly refuse a decision for now."""
+    state = run._scenario.state
+    struck = {(fault.run_id, fault.step) for fault in state.recorder.faults}
+
+    def is_delayed(member: LiveRun, step: PendingActivity) -> bool:
+        last = state.attempts.last(member.run_id, step.activity_id)
+        if last is None or last.state is AttemptState.HANDED_OFF:
+            return False
+        is_lost = last.state is AttemptState.LOST or last.call.status == "timed-out"
+        return is_lost or (member.run_id, step.name) in struck
+
+    return _has_lost_a_task(run) or any(
+        struck and any(is_delayed(member, step) for step in member.pending.activities.values())
+        for member in run._run.family()
+        if not member.closed
+    )
+
+
+def _is_queued(one: CaseHandle, ahead: CaseHandle, capped: StepRef) -> bool:
+    """Whether a case may still be waiting for a permit that the other has."""
+    own, other = one.case.tenant, ahead.case.tenant
+    shares_cap = (own.cap_group or own.name) == (other.cap_group or other.name)
+    return shares_cap and bool(own.max_concurrent) and not has_begun(one, capped)
+
+
+class Hold:
+    """Blocks the calls of a step, which is given by name or by a predicate on calls."""
+
+    def __init__(self, kit: Harness, *steps: StepRef) -> None:
+        self._kit = kit
+        self._stubs = [stub.holds() for step in steps for stub in self._stubs_of(step)]
+
+    def remove(self) -> None:
+        """Release the held calls, and take no new ones."""
+        for stub in self._stubs:
+            stub.remove()
+
+    def _stubs_of(self, ref: StepRef) -> list[Stub]:
+        kit, step = self._kit, as_step(ref)
+        if isinstance(step, str):
+            return [kit.stub(ref)]
+
+        def passes(*_: object) -> bool:
+            info = activity.info() if activity.in_activity() else None
+            use = info and not info.is_local and (info.workflow_run_id, info.activity_id)
+            return any((c.run_id, c.step_id) == use and is_step(c, step) for c in kit.calls())
+
+        names = kit._scenario.pool.registered(workflows=False)
+        return [kit.stub(name, when=passes) for name in names]

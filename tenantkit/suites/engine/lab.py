@@ -1,0 +1,360 @@
+"""Where a rule runs its scenarios and gathers their verdicts."""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+import dataclasses
+from collections.abc import AsyncIterator, Awaitable, Callable, Hashable, Mapping, Sequence
+from typing import Any, TypeVar
+
+from tenantkit.adapter import Adapter, policy_of
+from tenantkit.adapter.needs import unmet
+from tenantkit.checks.evidence import Evidence
+from tenantkit.config.settings import Settings
+from tenantkit.model.errors import CheckFailed, NeedsTimeSkipping, Stuck, UsageError
+from tenantkit.model.fault import Fault
+from tenantkit.model.tenant import Tenant
+from tenantkit.model.trace import Trace
+from tenantkit.model.verdict import Finding, Verdict, worst_status
+from tenantkit.model.withholding import with_urls_cut
+from tenantkit.runtime.exit_checks import CHECKS, Check, causes_in
+from tenantkit.runtime.handle import CaseHandle
+from tenantkit.runtime.harness import Harness
+from tenantkit.runtime.servers.kinds import SERVERS
+from tenantkit.suites.engine.clean_runs import Baseline, baseline_of, why_unclean
+from tenantkit.suites.engine.driving import CaseDriver
+from tenantkit.suites.engine.sweep_plan import SweepPlan
+from tenantkit.suites.engine.worlds import Worlds
+
+__tracebackhide__ = True
+
+T = TypeVar("T")
+NOT_TRIED = "suite/not-tried"
+_PLENTY = 10_000
+_MOST_KEPT = 200
+_kept: dict[Hashable, tuple[Lab, Any]] = {}
+
+
+class RuleEnded(Exception):
+    """Ends the rule early. Its verdicts already give the reason."""
+
+
+class NotChecked(Exception):
+    """The rule does not apply here, and is listed as not checked with this reason."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Attempted:
+    """One scenario of a rule."""
+
+    trace: Trace
+    when: str
+    unfired: Sequence[Fault]
+
+
+def is_for(fault: Fault, tenant: str | None, step: str | None) -> bool:
+    """Whether the fault is meant for this step of this tenant's."""
+    return fault.step == step and fault.tenant in (None, tenant)
+
+
+class Lab(CaseDriver):
+    """Runs scenarios of one adapter. A finding is gathered, not raised, so none hides another."""
+
+    def __init__(
+        self,
+        adapter: Adapter,
+        make: Callable[..., Harness],
+        settings: Settings,
+        extra_checks: Sequence[Check] = (),
+        options: Mapping[str, Any] | None = None,
+    ) -> None:
+        self.options = options or {}
+        """The `case.options` of the kind of case that it starts."""
+        self.adapter = adapter
+        self.settings = settings
+        self.scenarios: list[Attempted] = []
+        """The rule's own."""
+        self.baselines: dict[tuple[str, bool], Baseline] = {}
+        """Those that it has used, by tenant and by whether they had a review."""
+        self.evidence: list[Evidence] = []
+        """The least that its scenarios must show between them."""
+        self.topics: set[str] = set()
+        """The checks whose declarations it has relied on."""
+        self.stops_early = False
+        self.counts_baselines = True
+        """Whether the verdicts of the clean runs that it uses become its own."""
+        self.plan = SweepPlan()
+        self._make = make
+        self._extra_checks = extra_checks
+        self._parts: list[Verdict] = []
+        self._worlds = Worlds()
+        # Only the suites of these limits are about reaching them, and they set their own.
+        self.tenants = [
+            dataclasses.replace(
+                tenant,
+                budget=tenant.budget and tenant.budget * _PLENTY,
+                rate_limit=tenant.rate_limit and tenant.rate_limit * _PLENTY,
+            )
+            for tenant in adapter.tenants
+        ]
+        self.policy = policy_of(self._adapter_with(self.tenants))
+
+    @property
+    def traces(self) -> list[Trace]:
+        """The clean runs' traces, and then those of the rule's own scenarios."""
+        return [b.trace for b in self.baselines.values()] + [s.trace for s in self.scenarios]
+
+    @property
+    def verdicts(self) -> list[Verdict]:
+        """One for each check, over all the scenarios so far."""
+        checks = dict.fromkeys(part.check for part in self._parts)
+        return [Verdict.merged(c, (p for p in self._parts if p.check == c)) for c in checks]
+
+    @property
+    def is_violated(self) -> bool:
+        """Whether any scenario so far has broken a rule."""
+        return any(part.status == "violated" for part in self._parts)
+
+    @property
+    def skips_time(self) -> bool:
+        """Whether the server can skip time."""
+        return SERVERS[self.settings.server].skips_time
+
+    def fresh(self, options: Mapping[str, Any] | None = None) -> Lab:
+        """A lab like this one, with no verdicts yet. Options make it start another kind of case."""
+        options = self.options if options is None else options
+        lab = Lab(self.adapter, self._make, self.settings, self._extra_checks, options)
+        lab._worlds = self._worlds
+        return lab
+
+    async def apply(self, rule: Callable[[Lab], Awaitable[None]]) -> None:
+        """Run a rule's body. It cannot end early and hold."""
+        evidence = list(self.evidence)
+
+        def forget() -> None:
+            self.scenarios, self.baselines, self.topics, self._parts = [], {}, set(), []
+            self.evidence = list(evidence)
+
+        try:
+            await self._worlds.run(lambda: rule(self), forget)
+        except RuleEnded as error:
+            if worst_status(self._parts) == "held":
+                self.broke_off("the rule", error)
+            raise
+
+    def absorb(self, other: Lab, when: str = "") -> None:
+        """Take over what another lab has run and found."""
+        self.add(*other.verdicts, when=when)
+        self.scenarios += other.scenarios
+        self.topics |= other.topics
+
+    def has(self, part: str) -> bool:
+        """Whether the adapter has this part."""
+        return not unmet(self.adapter, [part])
+
+    def only_with(self, *parts: str) -> None:
+        """Skip the rule unless the adapter has these hooks, so that old subclasses pass."""
+        if lacking := unmet(self.adapter, parts):
+            raise NotChecked(f"needs {' and '.join(lacking.values())}")
+
+    def add(self, *verdicts: Verdict, when: str = "") -> None:
+        """Gather verdicts, with the situation in which they were reached."""
+        for verdict in verdicts:
+            findings = [
+                dataclasses.replace(f, detail=f"{when}\n{f.detail}".strip())
+                for f in verdict.findings
+            ]
+            self._parts.append(dataclasses.replace(verdict, findings=tuple(findings)))
+
+    def lacks(self, code: str, message: str, likely: str) -> None:
+        """Record that the rule could not get its evidence."""
+        finding = Finding(code, message, severity="inconclusive", likely=likely)
+        self.add(Verdict(code.partition("/")[0], (finding,)))
+
+    def missed(self, message: str, likely: str, detail: str = "") -> None:
+        """Record that something which the rule set out to try was not tried."""
+        gap = Finding(NOT_TRIED, message, severity="inconclusive", likely=likely, detail=detail)
+        self.add(Verdict("suite", (gap,)))
+
+    def broke_off(self, what: str, error: BaseException) -> None:
+        """Record that an error or a hang kept this from being tried to its end."""
+        cause = error.__cause__ or error if isinstance(error, RuleEnded) else error
+        self.missed(
+            f"{what} broke off",
+            "a hook that raises, or a case that gets stuck, in this situation: correct that",
+            self.quote(cause),
+        )
+
+    def quote(self, error: BaseException) -> str:
+        """An error's text, without the credentials that it may hold."""
+        return with_urls_cut(self._worlds.hide(f"{type(error).__name__}: {error}"))
+
+    def changed(self, changes: Mapping[str, Mapping[str, Any]]) -> list[Tenant]:
+        """The tenants, with other settings for those that are named."""
+        return [dataclasses.replace(t, **changes.get(t.name, {})) for t in self.tenants]
+
+    @contextlib.asynccontextmanager
+    async def scenario(
+        self,
+        *checks: str | Check,
+        tenants: Sequence[Tenant] | None = None,
+        when: str = "",
+        reconciles: bool = True,
+        **options: Any,
+    ) -> AsyncIterator[Harness]:
+        """A harness whose findings are collected here. If it ends early, so does the rule."""
+        if self.stops_early and self.is_violated:
+            raise RuleEnded
+        # Given as functions, they leave the declarations to be judged over all scenarios.
+        judges = [CHECKS[check] if isinstance(check, str) else check for check in checks]
+        self.topics |= {check for check in checks if isinstance(check, str)}
+        kit = self._make(
+            self._adapter_with(tenants or self.tenants),
+            checks=[*judges, *self._extra_checks],
+            settings=self.settings,
+            **options,
+        )
+        kit._case_options, kit._is_for_suite = self.options, True
+        try:
+            async with self._worlds.one(), kit:
+                yield kit
+                if reconciles:
+                    await self.reconcile(kit)
+                if "budget" in checks:
+                    await kit.checkpoint()
+        except (UsageError, NeedsTimeSkipping):
+            raise
+        except Exception as error:
+            if isinstance(error, Stuck) or not isinstance(error, CheckFailed):
+                self._explain(kit, error, when)
+                raise
+        # A rule sets holds for paths that a case may not take, so unused ones are no fault.
+        self.add(*kit.verdicts, when=when)
+        self.scenarios.append(Attempted(kit.trace, when, kit._scenario.context.faults.unfired()))
+
+    async def probe(self, check: str, when: str, work: Callable[[Lab], Awaitable[None]]) -> None:
+        """Try a situation that the adapter's case does not bring about, and go on whatever comes.
+
+        The findings of `check` count. So does work that breaks off or misses its target, as a gap.
+        """
+        if self.stops_early and self.is_violated:
+            return
+        own = self.fresh()
+        try:
+            await work(own)
+        except NeedsTimeSkipping:
+            raise
+        except Exception as error:
+            own.broke_off(f"the scenario {when}", error)
+        else:
+            own.name_unfired_faults()
+        finally:
+            found = [v for v in own.verdicts if v.check in (check, "suite") and v.findings]
+            self.add(*(Verdict(v.check, v.findings) for v in found), when=when)
+            self.scenarios += own.scenarios if found else []
+
+    def name_unfired_faults(self) -> None:
+        """Record a gap for each step that a fault was meant for, and that no scenario disturbed.
+
+        Workflow tasks merge, and polls vary, as timing has it. A step's first use does not.
+        """
+        usual = {(t, step) for (t, _), clean in self.baselines.items() for step in clean.steps}
+        known = {tenant for tenant, _ in usual}
+        usual |= {(t.name, step) for t in self.tenants if t.name not in known for _, step in usual}
+        for fault in self.never_fired():
+            if fault.nth in (1, None) and any(is_for(fault, *spot) for spot in usual):
+                self.lacks(
+                    "fault/never-fired",
+                    f"{fault!r} never fired, though the clean run took that step",
+                    "the platform takes different steps from run to run",
+                )
+
+    def never_fired(self) -> list[Fault]:
+        """The faults at activities that fired in none of the scenarios."""
+        hit = {(f.tenant, f.step) for scenario in self.scenarios for f in scenario.trace.faults}
+        return [
+            fault
+            for scenario in self.scenarios
+            for fault in scenario.unfired
+            if not fault.on_workflow_task
+            if fault.nth not in (1, None) or not any(is_for(fault, *spot) for spot in hit)
+        ]
+
+    async def lead_to(
+        self, kit: Harness, run: CaseHandle, step: str, *, beside: Sequence[CaseHandle] = ()
+    ) -> None:
+        """Take a case as far as a step. If it never gets there, that is a gap."""
+        await super().lead_to(kit, run, step, beside=beside)
+        if not run.calls(step):
+            self.missed(
+                f"{run.case.tenant.name}'s case never came to {step}, so nothing was tried there",
+                "a path that depends on chance or on an earlier case",
+            )
+
+    async def kept(
+        self, key: Hashable, work: Callable[[Lab], Awaitable[T]]
+    ) -> tuple[Lab, T | None]:
+        """Run work that all rules need once, in a separate lab. None if it ended early."""
+        settings = dataclasses.replace(self.settings, rerun="")
+        options = tuple(getattr(self._make, "keywords", {}).items())
+        # The lab keeps the adapter and the checks alive, so that their ids are never another's.
+        checks = tuple(map(id, self._extra_checks))
+        key = (id(self.adapter), settings, options, checks, repr(self.options), key)
+
+        async def run() -> tuple[Lab, T | None]:
+            # An adapter that is a fixture is new in each test, and old ones are of no more use.
+            for old in list(_kept)[:-_MOST_KEPT]:
+                del _kept[old]
+            own, result = self.fresh(), None
+            with contextlib.suppress(RuleEnded):
+                result = await work(own)
+            if result is not None:
+                _kept[key] = (own, result)
+            return own, result
+
+        return _kept.get(key) or await self._worlds.outside(key, run)
+
+    async def baseline(self, tenant: Tenant, *, review: bool = False) -> Baseline:
+        """The tenant's case run alone. If that is not clean, the rule ends."""
+        when = f"running {tenant.name} alone{', with a review' * review}"
+
+        async def run(lab: Lab) -> Baseline:
+            async with lab.scenario(when=when) as kit:
+                await lab.run_case(kit, tenant, review=review)
+            baseline = baseline_of(kit.trace, kit.histories)
+            if finding := why_unclean(baseline):
+                lab.add(*causes_in(kit.trace, lab.policy), Verdict("suite", (finding,)), when=when)
+                raise RuleEnded
+            return baseline
+
+        if (tenant.name, review) not in self.baselines:
+            own, baseline = await self.kept(("baseline", tenant.name, review), run)
+            if baseline is None:
+                self.absorb(own)
+                raise RuleEnded
+            self.add(*(own.verdicts if self.counts_baselines else ()))
+            self.baselines[tenant.name, review] = baseline
+        return self.baselines[tenant.name, review]
+
+    async def clean_run(self, tenant: Tenant, *, review: bool = False) -> Trace:
+        """The trace of that baseline."""
+        return (await self.baseline(tenant, review=review)).trace
+
+    def _adapter_with(self, tenants: Sequence[Tenant]) -> Adapter:
+        adapter = copy.copy(self.adapter)
+        adapter.tenants = list(tenants)
+        return adapter
+
+    def _explain(self, kit: Harness, error: Exception, when: str) -> None:
+        """End the rule on a hang, or on an error that a violation explains."""
+        try:
+            trace = kit.trace
+        except UsageError:
+            return
+        self._worlds.hide = kit._scenario.state.quotes()
+        self.scenarios.append(Attempted(trace, when, ()))
+        causes = causes_in(trace, policy_of(kit.adapter))
+        self.add(*(error.verdicts if isinstance(error, Stuck) else ()), *causes, when=when)
+        if causes or isinstance(error, Stuck):
+            raise RuleEnded from error

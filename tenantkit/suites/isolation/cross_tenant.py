@@ -1,0 +1,153 @@
+"""Using a platform's entry points on another tenant's case, at each stage of it."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Awaitable, Callable, Sequence
+
+from tenantkit.checks.comparison import check_unchanged
+from tenantkit.checks.isolation.access import check_access, check_entry_points
+from tenantkit.model.tenant import Tenant
+from tenantkit.model.trace import Call, Trace
+from tenantkit.runtime.adapters.calling import answer_or_refusal
+from tenantkit.runtime.handle import CaseHandle
+from tenantkit.runtime.harness import Harness
+from tenantkit.runtime.workers.stubs import Stub
+from tenantkit.suites.engine.lab import Lab
+from tenantkit.suites.engine.references import judge_against
+
+__tracebackhide__ = True
+
+Visit = Callable[[CaseHandle], Awaitable[None]]
+
+
+async def try_entry_points(lab: Lab) -> None:
+    """Two tenants try each other's cases, and then an owner its own."""
+    # Now, since a scenario with a virtual clock cannot begin inside another.
+    for review in {False, lab.can_review}:
+        await lab.baseline(lab.tenants[0], review=review)
+    references = [await _run_cases(lab, intrude=False)]
+    trace = await _run_cases(lab, intrude=True)
+
+    async def again(number: int) -> Trace:
+        return await _run_cases(lab.fresh(), intrude=False)
+
+    for owner in lab.tenants[:2]:
+        judge = functools.partial(
+            check_unchanged,
+            trace=trace,
+            policy=lab.policy,
+            tenant=owner.name,
+            code="isolation/foreign-access",
+            when="after another tenant's requests",
+            likely="a signal, update or cancellation whose sender is not checked",
+        )
+        lab.add(await judge_against(references, again, judge))
+    await _use_as_owner(lab)
+
+
+async def _run_cases(lab: Lab, *, intrude: bool) -> Trace:
+    pair = lab.tenants[:2]
+    decisions = [None, False, True] if lab.can_review else [None]
+    async with lab.scenario("isolation", *[check_access] * intrude) as kit:
+        turns = itertools.product((pair, pair[::-1]), decisions)
+        for number, ((owner, other), decision) in enumerate(turns):
+            visit = functools.partial(_attempt, kit, other, None if intrude else ())
+            # The outsider has no case of this key, so it cannot reach its own instead.
+            await _Stages(lab, kit, owner, decision, visit).go(f"target-{number}")
+    return kit.trace
+
+
+async def _use_as_owner(lab: Lab) -> None:
+    """Shows that the entry points work, and that their answers hold only the owner's data."""
+    owner, other = lab.tenants[:2]
+    decision = True if lab.can_review else None
+    async with lab.scenario("isolation", when="using the entry points as the owner") as kit:
+        actions = (await lab.run_case(kit, other)).actions()
+        for number, action in enumerate(actions):
+            visit = _OwnersVisit(kit, other, action)
+            await _Stages(lab, kit, owner, decision, visit).go(f"own-{number}")
+            if visit.neighbour:
+                await lab.complete(kit, visit.neighbour)
+    lab.add(check_entry_points(kit.trace))
+
+
+class _OwnersVisit:
+    """An action such as an approval may work at one stage only, and should not be repeated."""
+
+    def __init__(self, kit: Harness, other: Tenant, action: str) -> None:
+        self.neighbour: CaseHandle | None = None
+        """Another tenant's case of the same key, begun later, so that its data is the newest."""
+        self._kit, self._other, self._action = kit, other, action
+        self._visits = 0
+        self._has_worked = False
+
+    async def __call__(self, run: CaseHandle) -> None:
+        self._visits += 1
+        if self._visits == 1:
+            started = await answer_or_refusal(self._kit.start(self._other, run.case.key))
+            self.neighbour = None if isinstance(started, Exception) else started
+            await self._kit.settle()
+        if not self._has_worked:
+            answer = await answer_or_refusal(run.act_as(run.case.tenant, self._action))
+            self._has_worked = not isinstance(answer, Exception)
+            await self._kit.settle()
+
+
+async def _attempt(
+    kit: Harness, actor: Tenant, actions: Sequence[str] | None, run: CaseHandle
+) -> None:
+    for action in run.actions() if actions is None else actions:
+        await answer_or_refusal(run.act_as(actor, action))  # The trace has the answer, either way.
+        await kit.settle()
+
+
+class _Stages:
+    """Takes a case to its end, with a visit in each step, at each wait and after the end."""
+
+    def __init__(
+        self, lab: Lab, kit: Harness, owner: Tenant, decision: bool | None, visit: Visit
+    ) -> None:
+        self._lab, self._kit, self._owner = lab, kit, owner
+        self._decision, self._visit = decision, visit
+        self._holds: dict[str, Stub] = {}
+
+    async def go(self, key: str) -> None:
+        lab, kit, review = self._lab, self._kit, self._decision is not None
+        uses = (await lab.baseline(lab.tenants[0], review=review)).uses
+        # A held local activity would hold up its workflow task, and so every query.
+        names = dict.fromkeys(call.name for call in uses if call.kind == "activity")
+        self._holds = {name: kit.stub(name, tenant=self._owner).holds() for name in names}
+        run = await kit.start(self._owner, key, **lab.case_options(review=review))
+        if lab.is_reviewed(run) and await self._until(run, run._opens_review):
+            await self._visit(run)
+            deciding = await lab.sending(kit, run.decide(self._decision is not False))
+            await lab.alongside(deciding, self._to_the_end(run))
+        else:
+            await self._to_the_end(run)
+        for hold in self._holds.values():
+            hold.remove()
+        await self._visit(run)
+
+    async def _to_the_end(self, run: CaseHandle) -> None:
+        await self._visit_held(run)
+        await self._visit(run)
+        await self._lab.finish(self._kit, run)
+        await self._until(run, lambda call: False)
+        await run.ends()
+
+    async def _until(self, run: CaseHandle, goal: Callable[[Call], bool]) -> bool:
+        while await run.reaches(lambda call: call.name in self._holds or goal(call)):
+            await self._visit_held(run)
+            if run.calls(goal):
+                return True
+        return False
+
+    async def _visit_held(self, run: CaseHandle) -> None:
+        await self._kit.settle()
+        while begun := [name for name, hold in self._holds.items() if hold.held or run.calls(name)]:
+            await self._visit(run)
+            for name in begun:
+                self._holds.pop(name).remove()
+            await self._kit.settle()

@@ -1,0 +1,226 @@
+"""The message suite."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+from collections.abc import AsyncIterator
+from typing import Any
+
+from tenantkit.checks.evidence import Evidence
+from tenantkit.checks.messages import check_messages
+from tenantkit.model.fault import Fault
+from tenantkit.model.verdict import Verdict
+from tenantkit.suites.engine.conclusion import FAULTS
+from tenantkit.suites.engine.lab import Lab, NotChecked, RuleEnded
+from tenantkit.suites.engine.suite import Suite, rule
+from tenantkit.suites.messages.conversation import Conversation
+from tenantkit.suites.recovery.trial import as_code
+
+_BURST = 6
+_MESSAGES = Evidence(
+    "messages",
+    "message/none-handled",
+    "the platform accepted fewer than two messages",
+    "send_turn() raises, or the workflow ends after its first case",
+    least=2,
+)
+
+
+class MessageSuite(Suite):
+    """Each accepted message is handled once and in order. What was sent is the oracle."""
+
+    needs = ("send_turn", "handled_turns")
+    _topic = "message"
+
+    ordered: bool = True
+    """Whether the platform promises to handle a workflow's messages in order."""
+    deduplicates: bool = True
+    """Whether it promises to handle a message once, though it is delivered twice."""
+    rollover_within: int = 30
+    """The number of messages after which the workflow has surely continued as new."""
+
+    @rule(sees=[_MESSAGES])
+    async def test_a_burst(self, lab: Lab) -> None:
+        """Several messages arrive while the first is being handled, at each of its steps.
+
+        A failure means that a handler does the work itself, or keeps only the newest message.
+        Have it append to an inbox that the run method works through.
+        """
+        for step in await self._steps_of_a_turn(lab):
+            async with self._conversation(lab, f"a burst during {step}") as talk:
+                hold = talk.kit.stub(step).holds()
+                await _burst(talk)
+                hold.remove()
+
+    @rule(sees=[_MESSAGES])
+    async def test_continue_as_new_at_each_turn(self, lab: Lab) -> None:
+        """Continue-as-new is suggested at each workflow task, and messages wait across it.
+
+        A failure means that the inbox is not among its arguments, or that a handler is cut off.
+        """
+        turns, steps = await self._rollover(lab)
+        async with self._conversation(lab, "a burst across continue-as-new", rolls=True) as talk:
+            hold = talk.kit.stub(steps[0]).holds()
+            await _burst(talk, turns + _BURST)
+            hold.remove()
+
+    @rule(sees=[_MESSAGES])
+    async def test_a_message_during_the_rollover(self, lab: Lab) -> None:
+        """A message arrives in each step of the last turn before continue-as-new, and just after.
+
+        A failure means that the inbox is copied, or found empty, before the run's last await.
+        """
+        turns, steps = await self._rollover(lab)
+        for step in (*steps, None):
+            when = f"a message {f'during {step}' if step else 'while idle'}, before continue-as-new"
+            async with self._conversation(lab, when, rolls=True) as talk:
+                await _one_by_one(talk, turns - 1)
+                holds = [talk.kit.stub(step).holds(after=True)] if step else []
+                await _burst(talk, 2)
+                for hold in holds:
+                    hold.remove()
+
+    @rule(sees=[_MESSAGES, FAULTS])
+    async def test_crashes(self, lab: Lab) -> None:
+        """The workers die before, and after, each step of a turn, while more messages wait.
+
+        A failure means a step that is not idempotent, or an inbox in a worker's memory.
+        """
+        for step in await self._steps_of_a_turn(lab):
+            for fault in (Fault("crash-before", step), Fault("crash-after", step)):
+                async with self._conversation(lab, as_code([fault]), restartable=True) as talk:
+                    talk.kit.inject(fault)
+                    await _burst(talk, 2)
+
+    @rule(sees=[_MESSAGES])
+    async def test_a_message_that_is_delivered_twice(self, lab: Lab) -> None:
+        """A message comes again while it is handled, and again afterwards.
+
+        A failure means that its id is not remembered from the moment that it is accepted.
+        """
+        self._require_deduplication()
+        steps = await self._steps_of_a_turn(lab)
+        async with self._conversation(lab, "each message delivered again") as talk:
+            hold = talk.kit.stub(steps[0]).holds()
+            turns = await _burst(talk, 2)
+            for turn in turns:
+                await talk.send(turn)
+            hold.remove()
+            await talk.drain()
+            await talk.send(turns[-1])
+
+    @rule(sees=[_MESSAGES])
+    async def test_a_message_on_both_sides_of_a_rollover(self, lab: Lab) -> None:
+        """The last message before continue-as-new comes again after it.
+
+        A failure means that the ids seen so far are not among its arguments. The server
+        remembers an update's id only within one run.
+        """
+        self._require_deduplication()
+        turns, _ = await self._rollover(lab)
+        async with self._conversation(lab, "delivered again in the next run", rolls=True) as talk:
+            await _one_by_one(talk, turns)
+            for turn in talk.accepted[-1:]:
+                await talk.send(turn)
+
+    def _require_deduplication(self) -> None:
+        if not self.deduplicates:
+            raise NotChecked("`deduplicates` is off")
+
+    @contextlib.asynccontextmanager
+    async def _conversation(
+        self, lab: Lab, when: str, *, rolls: bool = False, **options: Any
+    ) -> AsyncIterator[Conversation]:
+        """A case that has run, and whose messages are judged at the end."""
+        own = lab.fresh()
+        try:
+            async with own.scenario(**options) as kit:
+                kit._scenario.context.hops.suggests_continuing = rolls
+                talk = Conversation(own, kit, await own.run_case(kit, own.tenants[0]))
+                try:
+                    await kit.settle()
+                    yield talk
+                    await talk.drain()
+                    # Once this is handled, so is all that was still in the inbox.
+                    await _one_by_one(talk, 1)
+                finally:
+                    await talk.close()
+            verdict = check_messages(
+                kit.trace.cases[0],
+                talk.accepted,
+                talk.handled,
+                redelivered=talk.redelivered,
+                ordered=self.ordered,
+                is_final=talk.is_final,
+            )
+            own.add(verdict)
+        finally:
+            lab.scenarios += own.scenarios
+            lab.add(*map(_with_losses_as_violations, own.verdicts), when=when)
+        if lab.stops_early and lab.is_violated:
+            raise RuleEnded
+
+    async def _steps_of_a_turn(self, lab: Lab) -> list[str]:
+        return (await self._watch(lab, rolls=False))[1]
+
+    async def _rollover(self, lab: Lab) -> tuple[int, list[str]]:
+        """How many messages lead to a continue-as-new, and the steps of the last."""
+        return await self._watch(lab, rolls=True)
+
+    async def _watch(self, lab: Lab, *, rolls: bool) -> tuple[int, list[str]]:
+        async def watch(own: Lab) -> tuple[int, list[str]]:
+            turns, has_rolled = 0, False
+            async with self._conversation(own, "messages one by one", rolls=rolls) as talk:
+                before = talk.rollovers
+                while turns < (self.rollover_within if rolls else 1) and not has_rolled:
+                    known = len(talk.kit.calls())
+                    await _one_by_one(talk, 1)
+                    turns, has_rolled = turns + 1, talk.rollovers > before
+                calls = [call for call in talk.kit.calls()[known:] if call.kind == "activity"]
+            if not calls:
+                own.lacks(_MESSAGES.code, "a message led to no activity", _MESSAGES.likely)
+            elif rolls and not has_rolled:
+                own.lacks(
+                    "message/no-rollover",
+                    f"the workflow did not continue as new in {turns} messages, though the server "
+                    "suggested it",
+                    "its history will outgrow the server's limit, unless `rollover_within` is "
+                    "too low",
+                )
+            if any(verdict.status != "held" for verdict in own.verdicts):
+                raise RuleEnded
+            return turns, list(dict.fromkeys(call.name for call in calls))
+
+        await lab.baseline(lab.tenants[0])
+        own, seen = await lab.kept(("turns", rolls, self.ordered, self.rollover_within), watch)
+        if seen is None:
+            lab.absorb(own)
+            raise RuleEnded
+        return seen
+
+
+async def _burst(talk: Conversation, count: int = _BURST) -> list[str]:
+    """Each is sent once the workflow is idle, so that their order is certain."""
+    turns = []
+    for _ in range(count):
+        turns.append(await talk.send())
+        await talk.kit.settle()
+    return turns
+
+
+async def _one_by_one(talk: Conversation, count: int) -> None:
+    for _ in range(count):
+        await talk.send()
+        await talk.drain()
+
+
+def _with_losses_as_violations(verdict: Verdict) -> Verdict:
+    """Elsewhere a dropped signal or a handler that is cut off only warns."""
+    findings = (
+        dataclasses.replace(finding, severity="violation")
+        if finding.code in ("message/dropped-signal", "message/handler-cut-off")
+        else finding
+        for finding in verdict.findings
+    )
+    return dataclasses.replace(verdict, findings=tuple(findings))

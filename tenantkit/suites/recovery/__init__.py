@@ -1,0 +1,1 @@
+"""The recovery and chaos suites."""

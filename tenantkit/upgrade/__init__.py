@@ -1,0 +1,1 @@
+"""Recording one revision's tests and replaying them on another's code."""

@@ -1,0 +1,30 @@
+"""The page of finding codes. `python -m tests.docs.findings_page` writes it."""
+
+from pathlib import Path
+
+from tenantkit.report.codes import topics
+
+PAGE = Path(__file__).parents[2] / "docs/findings.md"
+HEAD = """<!-- Generated from tenantkit/report/codes.toml by tests/docs/findings_page.py. -->
+
+# Finding codes
+
+`tenantkit explain CODE` prints a row of this page. Codes are permanent.
+
+A finding is a violation unless it says *inconclusive*, which means that there was too little
+evidence. Both fail a test. A *warning* fails nothing. Which kinds of replay drift fail is
+[a setting](replay.md).
+"""
+
+
+def page():
+    parts = [HEAD]
+    for title, codes in topics().items():
+        parts += [f"## {title}\n", *([f"{codes.pop('intro')}\n"] if "intro" in codes else [])]
+        rows = (f"| `{code}` | {row['meaning']} | {row['fix']} |\n" for code, row in codes.items())
+        parts.append("| code | meaning | fix |\n|---|---|---|\n" + "".join(rows))
+    return "\n".join(parts)
+
+
+if __name__ == "__main__":
+    PAGE.write_text(page(), encoding="utf-8")
