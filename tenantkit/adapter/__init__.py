@@ -46,6 +46,7 @@ class Case:
     seed: int = 0
     workflow_id: str = ""
     """Known once the case has started."""
+    _data_key: str = field(default="", repr=False)
 
     @cached_property
     def fake(self) -> Faker:
@@ -53,7 +54,7 @@ class Case:
         from faker import Faker  # Slow to import, and many adapters never ask.
 
         fake = Faker()
-        fake.seed_instance(f"{self.seed}/{self.tenant.name}/{self.key}")
+        fake.seed_instance(f"{self.seed}/{self.tenant.name}/{self._data_key or self.key}")
         return fake
 
 

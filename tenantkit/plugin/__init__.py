@@ -66,14 +66,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         metavar="ARG",
         help="one more argument for `temporal server start-dev`, after an = sign; may be repeated",
     )
-    add(
-        "--tenantkit-jobs",
-        type=int,
-        default=1,
-        metavar="N",
-        help="run each sweep's scenarios in N processes, which find 1 to N in TENANTKIT_JOB",
-    )
-    add("--tenantkit-shard", metavar="I/N", help="run only the Ith of N parts of the suites")
+    add("--tenantkit-shard", metavar="I/N", help="run only the Ith of N parts of the suites' rules")
     add(
         "--tenantkit-time-budget",
         type=float,
@@ -136,11 +129,6 @@ def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line(
         "markers", "tenantkit_allow(*codes): findings that a watched test causes on purpose"
     )
-    jobs = config.getoption("--tenantkit-jobs")
-    if jobs < 1 or (jobs > 1 and config.getoption("numprocesses", None)):
-        raise pytest.UsageError(
-            "--tenantkit-jobs takes a number from 1 up, and not together with -n"
-        )
     if _may_watch(config):
         _watch(config)
 
@@ -189,7 +177,7 @@ def pytest_collection_finish(session: pytest.Session) -> None:
     ):
         from tenantkit.plugin.sweeps import Sweeps
 
-        session.config.pluginmanager.register(Sweeps(session.config, session.config.stash[_SEED]))
+        session.config.pluginmanager.register(Sweeps(session.config))
 
 
 def pytest_runtest_logfinish() -> None:

@@ -1,64 +1,76 @@
-"""Giving each suite's rule its shard, its time budget, its jobs and a line of progress."""
+"""Giving each suite's rule its shard, its time budget and a line of progress."""
 
 from __future__ import annotations
 
+import contextlib
 import functools
+import sys
+import time
+import zlib
 from collections.abc import Generator
 
 import pytest
 
 from tenantkit.config.pyproject import parse_shard
 from tenantkit.model.errors import UsageError
-from tenantkit.plugin.jobs import Jobs
 from tenantkit.report.text import printable
-from tenantkit.suites.engine.suite import PLAN, SweepSuite
+from tenantkit.suites.engine.suite import PLAN, Suite
 from tenantkit.suites.engine.sweep_plan import SweepPlan
+
+# Some CI services end a job that prints nothing for ten minutes.
+QUIET_SECONDS = 30.0
 
 
 class Sweeps:
     """A pytest plugin for a run that has suites' rules."""
 
-    def __init__(self, config: pytest.Config, seed: int) -> None:
+    def __init__(self, config: pytest.Config) -> None:
         self._config = config
         self._shard = _shard(config.getoption("--tenantkit-shard"))
         self._seconds: float | None = config.getoption("--tenantkit-time-budget")
         if self._seconds is not None and not self._seconds >= 0:
             raise pytest.UsageError("--tenantkit-time-budget takes a number of seconds")
-        count = config.getoption("--tenantkit-jobs")
-        self._jobs = Jobs(config, count, seed) if count > 1 else None
+        self._quiet_since = 0.0
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_setup(self, item: pytest.Item) -> None:
+        """A rule goes to a shard by its name alone, so that no seed or parameter can lose it."""
+        suite = getattr(item, "cls", None)
+        if isinstance(item, pytest.Function) and suite and issubclass(suite, Suite):
+            number, count = self._shard
+            name = f"{suite.__qualname__}.{item.originalname}"
+            if zlib.crc32(name.encode()) % count != number - 1:
+                pytest.skip("it belongs to another shard")
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_call(self, item: pytest.Item) -> Generator[None, None, None]:
         """Leave the plan where a rule looks for it."""
         __tracebackhide__ = True
-        jobs = self._jobs if isinstance(getattr(item, "instance", None), SweepSuite) else None
-        in_jobs = functools.partial(jobs.run, item) if jobs else None
-        item.stash[PLAN] = SweepPlan(
-            shard=self._shard, seconds=self._seconds, in_jobs=in_jobs, show=self._show
-        )
-        if jobs:
-            jobs.start()  # They collect the tests while this process does the clean runs.
+        show = functools.partial(self._show, item)
+        item.stash[PLAN] = SweepPlan(seconds=self._seconds, show=show)
+        self._quiet_since = time.monotonic()
         try:
             return (yield)
         finally:
-            if jobs:
-                jobs.leave_test()
+            show("")
 
-    def pytest_sessionfinish(self) -> None:
-        """Let the jobs tear their fixtures down."""
-        if self._jobs:
-            self._jobs.close()
-
-    def _show(self, text: str) -> None:
-        """Write after pytest's dots, and put the cursor back."""
+    def _show(self, item: pytest.Item, text: str) -> None:
         terminal = self._config.pluginmanager.get_plugin("terminalreporter")
-        if terminal is None or not terminal.isatty or hasattr(self._config, "workerinput"):
-            return
+        line = printable(text.partition("\n")[0])
+        if terminal and terminal.isatty and not hasattr(self._config, "workerinput"):
+            self._after_the_dots(line)
+        elif line and time.monotonic() - self._quiet_since >= QUIET_SECONDS:
+            self._quiet_since = time.monotonic()
+            capture = self._config.pluginmanager.get_plugin("capturemanager")
+            # Of an xdist worker's output, only its standard error reaches the user.
+            with capture.global_and_fixture_disabled() if capture else contextlib.nullcontext():
+                print(f"\n{printable(item.name)} is at: {line}", file=sys.stderr, flush=True)
+
+    def _after_the_dots(self, line: str) -> None:
         writer = self._config.get_terminal_writer()
         room = max(writer.fullwidth - writer.width_of_current_line % writer.fullwidth - 2, 0)
-        line = printable(text).partition("\n")[0][:room]
         # Past the writer, which would count these characters as part of its line.
-        writer._file.write(f"\x1b7 {line}\x1b[K\x1b8")
+        writer._file.write(f"\x1b7 {line[:room]}\x1b[K\x1b8")
         writer.flush()
 
 

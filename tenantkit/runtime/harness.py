@@ -216,9 +216,11 @@ class Harness:
             raise UsageError("start() takes a tenant; for a workflow, use kit.start_workflow()")
         owner, suffix = scenario.tenant(tenant), scenario.server.suffix
         self._started[owner.name] += key is None
+        key = (key or f"case-{self._started[owner.name]}").removesuffix(suffix)
         case = Case(
             tenant=owner,
-            key=(key or f"case-{self._started[owner.name]}").removesuffix(suffix) + suffix,
+            key=key + suffix,
+            _data_key=scenario.data_keys.get(key, ""),
             canary=scenario.canaries[owner.name] + scenario.padding,
             options={**self._case_options, **options},
             seed=self.settings.seed,

@@ -108,6 +108,8 @@ class Scenario:
         self.network = Network(state, refuses_undeclared=adapter.refuse_undeclared_hosts)
         self.padding = ""
         """What follows the canary in each case's data, so as to make that large."""
+        self.data_keys: dict[str, str] = {}
+        """For a case's key, that of the case whose generated data it gets."""
         self.canaries = {tenant.name: _canary(settings.seed, tenant) for tenant in adapter.tenants}
         state.recorder.outgoing.backlog.canaries = Canaries(self.canaries)
         self.default_namespace = server.default_namespace(adapter.client_options.get("namespace"))

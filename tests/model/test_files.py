@@ -90,4 +90,4 @@ def test_no_module_writes_a_file_by_itself():
         for file in package.rglob("*.py")
         if writing.search(file.read_text("utf-8"))
     }
-    assert writers == {"model/files.py", "plugin/job.py"}  # A job's log is a stream.
+    assert writers == {"model/files.py"}

@@ -1,6 +1,5 @@
-"""Jobs, shards, time budgets and `leave_out`, as pytest's users meet them."""
+"""xdist, shards, time budgets and `leave_out`, as pytest's users meet them."""
 
-import json
 import os
 import pty
 import re
@@ -10,7 +9,6 @@ import sys
 import pytest
 
 from tenantkit import RecoverySuite, UsageError
-from tenantkit.suites.engine.sweep_plan import SweepPlan
 from tests.replay.command import environment
 from tests.suites.shop import Shop, verdicts_of
 
@@ -33,25 +31,21 @@ async def log(order: dict) -> None: ...
 
 @activity.defn
 async def pay(order: dict) -> None:
-    write(order, "paid", once="DOUBLES" not in os.environ)
+    write(order, "paid")
+
+
+@activity.defn
+async def tip(order: dict) -> None:
+    write(order, "tipped", once="DOUBLES" not in os.environ)
 
 
 @workflow.defn
 class Pays:
     @workflow.run
     async def run(self, order: dict) -> str:
-        for each in (look, log, pay):
-            await step(each, order)
+        for each in (look, log, pay, *[tip] * ("tips" in order)):
+            await step(each, order, attempts=int(os.environ.get("ATTEMPTS", 3)))
         return "done"
-
-
-class Platform(Shop):
-    def world(self, folder):
-        super().world(folder)
-        job = os.environ.get("TENANTKIT_JOB", "none")
-        open(f"job-{job}", "w").close()
-        if job == os.environ.get("DIES"):
-            os._exit(1)
 
 
 def list_faults(trace, policy):
@@ -61,7 +55,8 @@ def list_faults(trace, policy):
 
 
 class TestRecovery(tenantkit.RecoverySuite):
-    adapter = Platform(Pays, look, log, pay)
+    adapter = Shop(Pays, look, log, pay, tip)
+    cases = [{}, *[{"tips": True}] * ("TIPS" in os.environ)]
     extra_checks = [list_faults]
     leave_out = os.environ.get("LEAVE_OUT", "").split()
 """
@@ -95,53 +90,36 @@ def sweep(project):
     return sweep
 
 
-def verdicts_in(output):
-    [section] = re.findall(r"tenantkit verdicts call -+\n(.*?)\n[-=]{3}", output, re.S)
-    return re.sub(r"\b[0-9a-f]{8}-[0-9a-f-]{27}\b|\d+(\.\d+)? ?m?s\b", "", section)
+def test_shards_with_any_seeds_run_each_rule_once_between_them(sweep):
+    def rules(*options):
+        _, output, _ = sweep("--setup-plan", "-v", "-k", "test_", *options)
+        return re.findall(r"::(test_\w+) \(fixtures used", output)
+
+    shards = [rules(f"--tenantkit-shard={n}/2", f"--tenantkit-seed={n}") for n in (1, 2)]
+
+    assert all(shards)
+    assert sorted(shards[0] + shards[1]) == sorted(RecoverySuite.rule_names())
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("variables", "status"), [({}, 0), ({"DOUBLES": "1"}, 1)])
-def test_jobs_give_the_same_verdicts(sweep, project, variables, status):
-    alone = sweep(**variables)
-    spread = sweep("--tenantkit-jobs=2", "--tenantkit-report=report.html", **variables)
+def test_one_shard_fails_as_the_whole_run_does(sweep):
+    shards = [sweep(f"--tenantkit-shard={n}/2", DOUBLES="1", TIPS="1") for n in (1, 2)]
 
-    assert (alone[0], spread[0]) == (status, status), spread[1]
-    assert verdicts_in(spread[1]) == verdicts_in(alone[1])
-    assert sorted(spread[2]) == sorted(alone[2]) == ["log", "look", "pay"]
-    assert {path.name for path in project.glob("job-*")} == {"job-none", "job-1", "job-2"}
-    assert ("recovery/doubled-effect" in (project / "report.html").read_text()) == bool(status)
-
-
-@pytest.mark.slow
-def test_jobs_send_back_their_traces(sweep, project):
-    sweep("--tenantkit-jobs=2", "--tenantkit-traces=traces", DOUBLES="1")
-
-    traces = [json.loads(path.read_text()) for path in project.glob("traces/*.json")]
-    assert any("lose-ack" in json.dumps(trace) for trace in traces)
-
-
-@pytest.mark.slow
-def test_a_job_that_dies_fails_the_rule(sweep):
-    status, output, _ = sweep("--tenantkit-jobs=2", DIES="2")
-
-    assert status == 1
-    assert "job 2 of --tenantkit-jobs ended before its scenario did" in output
-
-
-@pytest.mark.slow
-def test_shards_try_each_fault_once_between_them(sweep):
-    shards = [sweep(f"--tenantkit-shard={n}/2", DOUBLES="1") for n in (1, 2)]
-
-    assert sorted(shards[0][2] + shards[1][2]) == ["log", "look", "pay"]
     assert sorted(status for status, _, _ in shards) == [0, 1]
 
 
-def test_a_time_budget_tries_effects_first_and_lists_the_rest(sweep):
-    status, output, faults = sweep("--tenantkit-time-budget=0")
+def test_a_time_budget_tries_effects_first_in_each_kind_of_case_and_lists_the_rest(sweep):
+    status, output, faults = sweep("--tenantkit-time-budget=0", TIPS="1", ATTEMPTS="1")
 
-    assert (status, faults) == (0, ["pay"])
+    assert (status, faults) == (0, ["pay", "pay"])
     assert re.search(r"not tried within 0 seconds:\s+lose-ack look\s+lose-ack log", output)
+
+
+def test_a_time_budget_does_not_drop_what_a_group_has_shown(sweep):
+    status, output, _ = sweep("--tenantkit-time-budget=0", TIPS="1", DOUBLES="1")
+
+    assert status == 1
+    assert "kit.inject(Fault('lose-ack', 'tip', tenant='north'))" in output
 
 
 @pytest.mark.slow
@@ -153,8 +131,20 @@ def test_a_terminal_shows_progress_and_named_steps_are_left_out(sweep):
         os.close(theirs)
 
     assert (status, faults) == (0, ["look", "pay"])
-    assert "1/2 lose-ack look" in shown
+    assert "lose-ack look and 1 more" in shown
     assert "left out: log" in shown
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("options", [[], ["-n", "1"]])
+def test_without_a_terminal_a_long_sweep_prints_where_it_is(sweep, project, options):
+    (project / "conftest.py").write_text(
+        "from tenantkit.plugin import sweeps\n\nsweeps.QUIET_SECONDS = 0\n"
+    )
+
+    _, output, _ = sweep(*options)
+
+    assert "after_each_step is at: lose-ack look and 2 more" in output
 
 
 def test_leaving_out_a_step_that_does_not_exist_is_an_error():
@@ -168,17 +158,8 @@ def test_leaving_out_every_step_is_no_pass():
     assert "inconclusive" in {verdict.status for verdict in verdicts}
 
 
-@pytest.mark.parametrize("count", [1, 2, 7])
-def test_each_scenario_belongs_to_one_shard(count):
-    plans = [SweepPlan(shard=(number, count)) for number in range(1, count + 1)]
-
-    owners = {sum(plan.owns(f"fail step-{n}\udc80") for plan in plans) for n in range(100)}
-
-    assert owners == {1}
-
-
 @pytest.mark.slow
-@pytest.mark.parametrize("option", ["shard=3/2", "shard=2", "jobs=0", "time-budget=-1"])
+@pytest.mark.parametrize("option", ["shard=3/2", "shard=2", "time-budget=-1"])
 def test_a_wrong_option_is_named(sweep, option):
     status, output, _ = sweep(f"--tenantkit-{option}")
 

@@ -47,6 +47,13 @@ async def conclude(lab: Lab, topic: str, survey: Survey | None) -> None:
         lab.add(Verdict(topic, require(seen, CASES, *lab.evidence).findings))
 
 
+def has_evidence(lab: Lab) -> bool:
+    """Whether the scenarios so far show the least that the rule must see."""
+    seen = Verdict.merged(ANY_TOPIC, [*lab.verdicts, _on_faults(lab, ANY_TOPIC)]).examined
+    counts = Verdict(ANY_TOPIC, examined={**seen, **_counts(lab)})
+    return not require(counts, CASES, *lab.evidence).findings
+
+
 async def _on_declarations(lab: Lab, topic: str, survey: Survey | None) -> list[Verdict]:
     traces, is_surveyed = lab.traces, False
     if survey and not lab.is_violated and is_in_doubt(traces, lab.policy, topic):

@@ -149,6 +149,11 @@ class Lab(CaseDriver):
         self.scenarios += other.scenarios
         self.topics |= other.topics
 
+    def keep_only_evidence(self) -> None:
+        """Forget the findings and the faults that did not fire, which are dealt with elsewhere."""
+        self._parts = [dataclasses.replace(part, findings=()) for part in self._parts]
+        self.scenarios = [dataclasses.replace(one, unfired=()) for one in self.scenarios]
+
     def has(self, part: str) -> bool:
         """Whether the adapter has this part."""
         return not unmet(self.adapter, [part])

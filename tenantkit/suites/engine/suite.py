@@ -34,7 +34,7 @@ from tenantkit.suites.engine.defects import KnownDefect, covers, describe, probl
 from tenantkit.suites.engine.lab import Lab, NotChecked, RuleEnded
 from tenantkit.suites.engine.refusals import refused
 from tenantkit.suites.engine.spelling import misspelt_settings
-from tenantkit.suites.engine.sweep import Outcome, Unit, gaps_of, run_unit
+from tenantkit.suites.engine.sweep import gaps_of
 from tenantkit.suites.engine.sweep_plan import SweepPlan
 
 __tracebackhide__ = True
@@ -43,8 +43,6 @@ VERDICTS = pytest.StashKey[list[Verdict]]()
 """Where a rule's test leaves its verdicts for the report."""
 PLAN = pytest.StashKey[SweepPlan]()
 """Where the plugin leaves the command line's plan for a rule."""
-SERVE = pytest.StashKey[Callable[[Callable[[Unit], Outcome]], None]]()
-"""In a job's process: what a rule's test does in place of its rule, given how to run a unit."""
 _found: dict[tuple[type, str, Settings], list[Finding]] = {}
 
 RuleBody = Callable[[Any, Lab], Awaitable[None]]
@@ -101,6 +99,7 @@ class Suite:
     """The parts of the adapter that all its rules need."""
     _topic: ClassVar[str] = ANY_TOPIC
     """The check under which the suite's counts go."""
+    _groups_faults: ClassVar[bool] = True
 
     def __init_subclass__(cls) -> None:
         if cls.known_defects:
@@ -113,13 +112,13 @@ class Suite:
         return [name for name in names if hasattr(getattr(cls, name, None), "rule")]
 
     def examine(
-        self, name: str, settings: Settings | None = None
+        self, name: str, settings: Settings | None = None, *, stop_early: bool = True
     ) -> tuple[list[Verdict], list[Trace]]:
-        """Run one rule outside pytest, as far as its first violation."""
+        """Run one rule outside pytest, by default as far as its first violation."""
         settings = settings or Settings()
         self._validate(name, settings)
         lab = self._lab(Harness, settings)
-        lab.stops_early = True
+        lab.stops_early = stop_early
         if why := self._run(name, lab):
             lab.add(Verdict(self._topic, notes=(f"not checked: {why}",)))
         return lab.verdicts, lab.traces
@@ -140,7 +139,9 @@ class Suite:
     ) -> Lab:
         make = functools.partial(make, max_attempts=self.max_attempts)
         lab = Lab(self.adapter, make, settings, self.extra_checks)
-        lab.plan = dataclasses.replace(plan or lab.plan, leave_out=self._left_out())
+        lab.plan = dataclasses.replace(
+            plan or lab.plan, leave_out=self._left_out(), is_grouped=self._groups_faults
+        )
         return lab
 
     def _left_out(self) -> set[str]:
@@ -215,11 +216,6 @@ class Suite:
             leave_unchecked(f"skipped: {excuse}")
             pytest.skip(str(excuse))
         lab, unreachable = self._lab(make, settings, item.stash.get(PLAN, None)), None
-        if serve := item.stash.get(SERVE, None):
-            serve(lambda unit: asyncio.run(run_unit(lab, unit)))
-            return
-        if not isinstance(self, SweepSuite) and not lab.plan.owns(item.nodeid):
-            pytest.skip("it belongs to another shard")
         try:
             if why := self._run(name, lab):
                 leave_unchecked(why)
@@ -278,7 +274,7 @@ class Suite:
         if not gone:
             pytest.skip(f"no defect is declared for the {settings.server} server")
         if (plan := request.node.stash.get(PLAN, None)) and plan.is_partial:
-            pytest.skip("a shard or a time budget may not reach a known defect")
+            pytest.skip("a time budget may not reach a known defect")
         # Rules that have run in this process need not run again.
         for name in sorted(self.rule_names(), key=lambda n: self._key(n, settings) not in _found):
             may_show = any(defect.rule in (None, name) for defect in gone)

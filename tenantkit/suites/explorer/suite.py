@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -19,7 +18,6 @@ from tenantkit.suites.explorer.paths import Taken, take_path
 __tracebackhide__ = True
 
 _PATHS_LISTED = 10
-# Paths run in waves of one size, so that the number of processes changes no verdict.
 _WAVE = 8
 _STEPS = Evidence("activities", "explorer/nothing-to-vary", "no path ran an activity")
 
@@ -108,19 +106,18 @@ class _Exploration:
                 str(path),
                 partial(take_path, path, ground),
                 step=path.choices[-1].step if path.choices else None,
-                is_sharded=len(path.choices) == 1,
+                is_needed=not path.choices,
             )
             for path in paths
         ]
         path_of = {id(unit): path for unit, path in zip(units, paths, strict=True)}
-        async with contextlib.aclosing(outcomes(lab, units)) as each:
-            async for unit, outcome in each:
-                await gather(lab, outcome)
-                if outcome.ends_rule:
-                    raise RuleEnded
-                self._learn(path_of[id(unit)], outcome.result)
-                if self._should_stop():
-                    return
+        async for unit, outcome in outcomes(lab, units):
+            await gather(lab, outcome)
+            if outcome.result is None:
+                raise RuleEnded
+            self._learn(path_of[id(unit)], outcome.result)
+            if self._should_stop():
+                return
 
     def _learn(self, path: Path, taken: Taken) -> None:
         self._paths += 1
@@ -134,7 +131,7 @@ class _Exploration:
     def _verdict(self) -> Verdict:
         frontier, findings, notes = self._frontier, [], []
         plan = self._lab.plan
-        is_whole = not (self._unreachable or plan.elsewhere or plan.untried)
+        is_whole = not (self._unreachable or plan.untried)
         left, spare = frontier.waiting(spare=False), frontier.waiting(spare=True)
         if self._should_stop():
             notes.append(

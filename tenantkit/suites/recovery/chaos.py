@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import dataclasses
 import itertools
 import random
@@ -15,8 +14,9 @@ from tenantkit.model.verdict import Finding, Verdict
 from tenantkit.suites.engine.conclusion import FAULTS, Survey
 from tenantkit.suites.engine.lab import Lab
 from tenantkit.suites.engine.suite import SweepSuite, rule
-from tenantkit.suites.engine.sweep import Outcome, Unit, gather, outcomes, run_unit
-from tenantkit.suites.recovery.suite import fail_at_each_step, faults_at_each_use
+from tenantkit.suites.engine.sweep import Outcome, Unit, gather, outcomes, run_apart
+from tenantkit.suites.recovery.suite import fail_at_each_step
+from tenantkit.suites.recovery.transient import faults_at_each_use
 from tenantkit.suites.recovery.trial import COMPARED, as_code, crashes_workers, trial
 
 # Repeats make the cheap faults, and those with the worst record, the likeliest.
@@ -55,22 +55,21 @@ class ChaosSuite(SweepSuite):
         """
         plans = {f"plan {n + 1}": await self._plan(lab, n) for n in range(self.runs)}
         units = [Unit(name, partial(_run, plan)) for name, plan in plans.items()]
-        async with contextlib.aclosing(outcomes(lab, units)) as each:
-            async for unit, outcome in each:
-                # Until a plan has shrunk to one step, a defect that names a step cannot be told.
-                if codes := {finding.code for finding in self._new_violations(lab, outcome)}:
-                    plan = plans[unit.name]
-                    smallest = await _shrink(lab, plan, codes)
-                    final = await _try(lab, smallest)
-                    outcome = final if _violations(final) else outcome
-                    note = f"{unit.name} shrank from {len(plan)} faults to {len(smallest)}"
-                    lab.add(Verdict("recovery", notes=(note,)))
-                await gather(lab, outcome)
-                lab.add(Verdict("recovery", examined={"plans": 1}))
-                if self._new_violations(lab, outcome):
-                    return
+        async for unit, outcome in outcomes(lab, units):
+            # Until a plan has shrunk to one step, a defect that names a step cannot be told.
+            if codes := {finding.code for finding in self._new_violations(lab, outcome)}:
+                plan = plans[unit.name]
+                smallest = await _shrink(lab, plan, codes)
+                final = await _try(lab, smallest)
+                outcome = final if _violations(final) else outcome
+                note = f"{unit.name} shrank from {len(plan)} faults to {len(smallest)}"
+                lab.add(Verdict("recovery", notes=(note,)))
+            await gather(lab, outcome)
+            lab.add(Verdict("recovery", examined={"plans": 1}))
+            if self._new_violations(lab, outcome):
+                return
 
-    def _new_violations(self, lab: Lab, outcome: Outcome) -> list[Finding]:
+    def _new_violations(self, lab: Lab, outcome: Outcome[None]) -> list[Finding]:
         rule = "test_combinations_of_faults"
         return [f for f in _violations(outcome) if not self._is_known(f, rule, lab.settings)]
 
@@ -104,13 +103,13 @@ async def _run(plan: Sequence[Fault], lab: Lab) -> None:
         lab.scenarios[-1] = dataclasses.replace(lab.scenarios[-1], unfired=())
 
 
-async def _try(lab: Lab, plan: Sequence[Fault]) -> Outcome:
+async def _try(lab: Lab, plan: Sequence[Fault]) -> Outcome[None]:
     """An attempt at shrinking, which leaves no findings behind."""
-    return await run_unit(lab, Unit("", partial(_run, plan), options=lab.options))
+    return await run_apart(lab, partial(_run, plan))
 
 
-def _violations(outcome: Outcome) -> list[Finding]:
-    return [f for v in outcome.verdicts for f in v.findings if f.severity == "violation"]
+def _violations(outcome: Outcome[None]) -> list[Finding]:
+    return [f for f in outcome.findings if f.severity == "violation"]
 
 
 async def _shrink(lab: Lab, plan: list[Fault], codes: set[str]) -> list[Fault]:

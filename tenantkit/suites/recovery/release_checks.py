@@ -34,6 +34,21 @@ _UNPROVEN = {
 }
 
 
+def ledgers_judged_after(lab: Lab, steps: Sequence[str], lost: Sequence[str]) -> tuple[bool, bool]:
+    """Whether reservations, and permits, must be back although these steps failed permanently.
+
+    A step that comes after one that needs them may be the one that gives them back.
+    """
+
+    def must_be_back(guarded: Sequence[object]) -> bool:
+        first = next((n for n, step in enumerate(steps) if step in guarded), len(steps))
+        return all(step in (*steps[:first], *guarded) for step in lost)
+
+    costs, capped = lab.policy.costs, lab.policy.capped_step
+    counts_money = bool(costs) and provides(lab.adapter, "spent")
+    return counts_money and must_be_back([*costs]), bool(capped) and must_be_back([capped])
+
+
 class Leftovers:
     """Looks at the ledgers as a scenario ends, and judges them once it has a trace."""
 
@@ -82,10 +97,12 @@ class Leftovers:
         async with scenario.watchdog.waiting("the adapter's effects()"):
             scenario.state.recorder.effects = await read_effects(scenario)
         self.began = scenario.state.progress.tick()
-        if counts_money and not self._may_give_back(lost_steps, [*lab.policy.costs]):
+        steps = lab.baselines[self._tenants[0].name, False].steps
+        judges_money, judges_permits = ledgers_judged_after(lab, steps, lost_steps)
+        if judges_money:
             lab.topics.add("budget")
             await kit.checkpoint()
-        if not self._may_give_back(lost_steps, [lab.policy.capped_step]):
+        if judges_permits:
             for group in groups:
                 await self._refill(kit, group)
 
@@ -137,12 +154,6 @@ class Leftovers:
                 f"{uncounted}: some are still taken, and this server cannot skip time",
                 "run it on the time-skipping server",
             )
-
-    def _may_give_back(self, lost_steps: Sequence[str], guarded: Sequence[object]) -> bool:
-        """Whether a step that was lost comes after one that needs a permit or a reservation."""
-        steps = self._lab.baselines[self._tenants[0].name, False].steps if lost_steps else []
-        first = next((n for n, step in enumerate(steps) if step in guarded), len(steps))
-        return any(step not in (*steps[:first], *guarded) for step in lost_steps)
 
     def _judge(self, trace: Trace) -> Verdict:
         policy = dataclasses.replace(self._lab.policy, tenants=self._everyone)

@@ -25,6 +25,7 @@ from tenantkit.suites.engine.clean_runs import Baseline
 from tenantkit.suites.engine.lab import Lab
 from tenantkit.suites.engine.references import after_another_tenant, judge_against_alone
 from tenantkit.suites.recovery.release_checks import Leftovers
+from tenantkit.suites.recovery.series import Earlier, Series
 
 _EFFECTS = Evidence(
     "effects",
@@ -47,11 +48,15 @@ async def trial(
     step: str | None = None,
     reviewed: Collection[Tenant] = (),
     losing: Collection[Tenant] = (),
+    earlier: Sequence[Earlier] = (),
+    views: list[Trace] | None = None,
+    counts_ledgers: bool = True,
     **options: Any,
 ) -> AsyncIterator[Harness]:
     """A scenario in which each tenant runs one case, and the first is disturbed at `step`.
 
-    `losing` ones have a step fail permanently.
+    `losing` ones have a step fail permanently. The first tenant's `earlier` cases come before all
+    that, and `views` gets a trace for each of its cases.
     """
     await lab.baseline(tenants[0])
     clean = [await lab.baseline(tenant, review=tenant in reviewed) for tenant in tenants]
@@ -69,19 +74,30 @@ async def trial(
     if has_residency(lab.policy):
         checks.append(_stays_in_region)
         lab.topics.add("residency")
-    checks += [_gate_holds] * bool(reviewed)
-    lab.topics |= {"recovery", "review"} if reviewed else {"recovery"}
+    lab.topics.add("recovery")
+    if reviewed or any(case.review for case in earlier):
+        checks.append(_gate_holds)
+        lab.topics.add("review")
+    series = Series(earlier)
     leftovers = Leftovers(lab, hit)
     options["tenants"] = await leftovers.tenants()
     async with lab.scenario(*checks, when=when, reconciles=False, **options) as kit:
+        await series.run(lab, kit)
         kit.inject(*faults)
         yield kit
         await lab.reconcile(kit)
-        await leftovers.probe(kit, [str(f.step) for f in faults if f.kind == "fail-for-good"])
+        if counts_ledgers:
+            await leftovers.probe(kit, [str(f.step) for f in faults if f.kind == "fail-for-good"])
+    views = [] if views is None else views
+    views += series.views(kit.trace, tenants[0].name)
     verdicts = [
-        await _judge(lab, kit.trace, tenant, review=tenant in reviewed, lost=tenant in losing)
-        for tenant in tenants
+        await _judge(lab, view, tenants[0], review=case.review, lost=case.is_lost)
+        for case, view in zip(earlier, views, strict=False)
     ]
+    for tenant in tenants:
+        trace = views[-1] if tenant is tenants[0] else kit.trace
+        review, lost = tenant in reviewed, tenant in losing
+        verdicts.append(await _judge(lab, trace, tenant, review=review, lost=lost))
     # With faults at several steps, no one of them is the cause.
     steps = {str(fault.step) for fault in faults}
     step = step or (steps.pop() if len(steps) == 1 else None)
@@ -112,6 +128,20 @@ async def _judge(lab: Lab, trace: Trace, tenant: Tenant, *, review: bool, lost: 
             others += await after_another_tenant(lab, tenant, review=review)
         return await judge_against_alone(lab, tenant, judge, review=review)
     return verdict
+
+
+async def run_together(
+    lab: Lab, kit: Harness, tenants: Sequence[Tenant], *, review: bool = False
+) -> None:
+    """Start each tenant's case, and take all to their ends. Only the first may need a review."""
+    runs = [await kit.start(tenants[0], **lab.case_options(review=review))]
+    runs += [await kit.start(tenant) for tenant in tenants[1:]]
+    await lab.complete_all(kit, runs)
+
+
+def name_of(faults: Sequence[Fault]) -> str:
+    """As the line of progress, and the list of what was not tried, name them."""
+    return " and ".join(f"{f.kind} {f.step}" + (f" #{f.nth}" if f.nth != 1 else "") for f in faults)
 
 
 def crashes_workers(faults: Sequence[Fault], baseline: Baseline) -> bool:

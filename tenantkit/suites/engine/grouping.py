@@ -1,0 +1,121 @@
+"""Many faults to a scenario. A group only clears its faults: a finding comes from one alone."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Awaitable, Callable, Hashable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Generic, TypeVar
+
+from tenantkit.model.verdict import Finding
+from tenantkit.suites.engine.lab import Lab, RuleEnded
+from tenantkit.suites.engine.sweep import Outcome, Unit, gather, is_out_of_time, run_apart, sweep
+
+__tracebackhide__ = True
+
+T = TypeVar("T")
+R = TypeVar("R")
+_HALVED_ABOVE = 4
+
+
+def grouped_by(items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
+    """In the order of their first members. An item whose key is None stays alone."""
+    groups: dict[Hashable, list[T]] = {}
+    for position, item in enumerate(items):
+        found = key(item)
+        groups.setdefault(position if found is None else (found,), []).append(item)
+    return list(groups.values())
+
+
+async def sweep_in_groups(
+    lab: Lab,
+    groups: Iterable[Sequence[T]],
+    alone: Callable[[T], Unit[R]],
+    together: Callable[[Sequence[T], Lab], Awaitable[Mapping[T, R] | None]],
+) -> dict[T, R]:
+    """Try each item, with the findings that each would give alone, and give their results.
+
+    `together` runs a group in one scenario. It gives a result for each item that was really
+    tried, or None if the case did not end cleanly. Given no items, it runs undisturbed.
+    """
+    return await _GroupedSweep(lab, alone, together).run(groups)
+
+
+class _GroupedSweep(Generic[T, R]):
+    def __init__(
+        self,
+        lab: Lab,
+        alone: Callable[[T], Unit[R]],
+        together: Callable[[Sequence[T], Lab], Awaitable[Mapping[T, R] | None]],
+    ) -> None:
+        self._lab, self._alone, self._together = lab, alone, together
+        self._results: dict[T, R] = {}
+        self._suspects: set[T] = set()
+        self._calm: list[Outcome[Mapping[T, R] | None] | None] = []
+        """The scenario with no fault, once it has been needed."""
+        self._is_calm_gathered = False
+
+    async def run(self, groups: Iterable[Sequence[T]]) -> dict[T, R]:
+        lab, plan = self._lab, self._lab.plan
+        waiting = deque([i for i in g if self._alone(i).step not in plan.leave_out] for g in groups)
+        while waiting:
+            group = waiting.popleft()
+            # The time budget must not drop what a group has already shown to be there.
+            is_needed = bool(self._suspects.intersection(group)) and not lab.is_violated
+            if len(group) > 1 and plan.is_grouped and (is_needed or not is_out_of_time(lab)):
+                waiting.extendleft(reversed(await self._try(group)))
+                continue
+            for item in group:
+                for outcome in await sweep(lab, [replace(self._alone(item), is_needed=is_needed)]):
+                    if outcome.result is not None:
+                        self._results[item] = outcome.result
+        return self._results
+
+    async def _try(self, group: list[T]) -> list[list[T]]:
+        """Give the groups that are left to try."""
+        singles, middle = [[item] for item in group], len(group) // 2
+        self._lab.plan.show(f"{self._alone(group[0]).name} and {len(group) - 1} more")
+        outcome = await self._run(group)
+        if outcome and outcome.result == {}:
+            return singles
+        if not (outcome and outcome.result and await self._has_nothing_new(outcome.findings)):
+            self._suspects.update(group)
+            # Each half of a group that hangs might wait out the same deadline again.
+            is_halved = outcome and len(group) > _HALVED_ABOVE
+            return [group[:middle], group[middle:]] if is_halved else singles
+        outcome.lab.keep_only_evidence()
+        await gather(self._lab, outcome)
+        self._results |= outcome.result
+        return [[item for item in group if item not in outcome.result]]
+
+    async def _run(self, group: Sequence[T]) -> Outcome[Mapping[T, R] | None] | None:
+        """None if it broke off. Faults that do so only together are no mistake of anyone's."""
+        try:
+            outcome = await run_apart(self._lab, partial(self._together, group))
+        except Exception:
+            return None
+        return None if outcome.ends_rule else outcome
+
+    async def _has_nothing_new(self, findings: Sequence[Finding]) -> bool:
+        """A finding that needs no fault would have every group narrowed down, for nothing."""
+        causes = {_cause(finding) for finding in findings}
+        if not causes or None in causes:
+            return not causes
+        self._calm = self._calm or [await self._run([])]
+        calm = self._calm[0]
+        if calm is None or {_cause(finding) for finding in calm.findings} != causes:
+            return False
+        if not self._is_calm_gathered:
+            self._is_calm_gathered = True
+            await gather(self._lab, calm)
+        if self._lab.stops_early and self._lab.is_violated:
+            raise RuleEnded
+        return True
+
+
+def _cause(finding: Finding) -> Hashable:
+    """None for a violation that would be put at the step of its fault, if it had only one."""
+    if finding.severity == "violation" and finding.step is None:
+        return None
+    return finding.code, finding.severity, finding.step

@@ -1,0 +1,93 @@
+"""What each step of a clean case does to the effects, which tells how to order and group faults."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from tenantkit.checks.recovery.writes import writes_of
+from tenantkit.model.trace import Call, Effect
+from tenantkit.runtime.collect import read_effects
+from tenantkit.suites.engine.lab import Lab
+
+__tracebackhide__ = True
+
+Use = tuple[str, int | None]
+"""A step, and which use of it."""
+
+
+@dataclass(frozen=True)
+class Footprints:
+    """Of one tenant's case."""
+
+    writers: frozenset[str]
+    """The steps that write, or after which the adapter lists other effects."""
+    lowered: Mapping[Use, frozenset[Hashable]]
+    """For each use of a step, what it lowers among the amounts that another raises."""
+
+
+async def footprints_of(lab: Lab) -> Footprints:
+    """Those of the first tenant's ordinary case."""
+    return (await lab.kept("footprints", _survey))[1] or Footprints(frozenset(), {})
+
+
+async def _survey(lab: Lab) -> Footprints:
+    clean = await lab.baseline(lab.tenants[0])
+    writes = {(w.run_id, w.step_id) for w in writes_of(clean.trace, clean.trace.cases[0])}
+    writers = {call.name for call in clean.uses if (call.run_id, call.step_id) in writes}
+    steps = dict.fromkeys(call.name for call in clean.uses if call.kind == "activity")
+    changes = await _changes(lab, [*steps]) if lab.has("effects") else {}
+    writers |= {step for (step, _), change in changes.items() if any(change.values())}
+    raised = {amount for change in changes.values() for amount in +change}
+    lowered = {use: frozenset(raised & (-change).keys()) for use, change in changes.items()}
+    return Footprints(frozenset(writers), lowered)
+
+
+async def _changes(lab: Lab, steps: Sequence[str]) -> dict[Use, Counter[Hashable]]:
+    """Stop after each step's first use. What has changed goes to all the steps since the last."""
+    changes: dict[Use, Counter[Hashable]] = {}
+    async with lab.scenario() as kit:
+
+        async def amounts() -> Counter[Hashable]:
+            async with kit._scenario.watchdog.waiting("the adapter's effects()"):
+                return _amounts(await read_effects(kit._scenario))
+
+        holds = [kit.stub(step).holds(after=True) for step in steps]
+        before, run = await amounts(), await kit.start(lab.tenants[0])
+        for step, hold in (*zip(steps, holds, strict=True), (None, None)):
+            await (lab.lead_to(kit, run, step) if step else lab.complete(kit, run))
+            now = await amounts()
+            change = now.copy()
+            change.subtract(before)
+            before = now
+            changes = dict.fromkeys(_uses(run.calls()), change) | changes
+            if hold:
+                hold.remove()
+    return changes
+
+
+def _uses(calls: Sequence[Call]) -> Iterator[Use]:
+    counts: Counter[str] = Counter()
+    for name in {(call.run_id, call.step_id): call.name for call in calls}.values():
+        counts[name] += 1
+        yield name, counts[name]
+
+
+def _amounts(effects: Sequence[Effect]) -> Counter[Hashable]:
+    """How many effects each key has, and the sum of each number in their data."""
+    amounts: Counter[Hashable] = Counter()
+
+    def add(path: tuple[object, ...], data: Any) -> None:
+        if isinstance(data, int | float):
+            amounts[path] += data  # type: ignore[assignment]
+        elif isinstance(data, dict | list):
+            amounts[path] += len(data)
+            for name, item in data.items() if isinstance(data, dict) else enumerate(data):
+                add((*path, name), item)
+
+    for effect in effects:
+        amounts[effect.tenant, effect.key] += 1
+        add((effect.tenant, effect.key, "data"), effect.data)
+    return amounts

@@ -1,0 +1,149 @@
+"""Sweeping the faults that a correct platform survives, many to a scenario."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
+
+from tenantkit.checks.steps import has_failed
+from tenantkit.model.fault import ActivityFaultKind, Fault, TaskFaultKind
+from tenantkit.model.tenant import Tenant
+from tenantkit.model.trace import Trace
+from tenantkit.suites.engine.clean_runs import Baseline
+from tenantkit.suites.engine.grouping import grouped_by, sweep_in_groups
+from tenantkit.suites.engine.lab import Lab
+from tenantkit.suites.engine.sweep import Unit
+from tenantkit.suites.recovery.footprints import footprints_of
+from tenantkit.suites.recovery.trial import as_code, crashes_workers, name_of, run_together, trial
+
+__tracebackhide__ = True
+
+_AROUND_A_TASK: Sequence[TaskFaultKind] = ("crash-before-task", "crash-after-task")
+_REPEATS_THE_STEP = ("lose-ack", "crash-after")
+
+
+class Placed(NamedTuple):
+    """A fault, and whether the case needs a review in order to meet it."""
+
+    fault: Fault
+    review: bool = False
+
+
+def faults_at_each_use(
+    baseline: Baseline, kind: ActivityFaultKind, tenant: Tenant
+) -> Iterator[Fault]:
+    """One fault of a kind for each step that a clean run took."""
+    uses: Counter[str] = Counter()
+    for call in baseline.uses:
+        uses[call.name] += 1
+        # A step that is left for asynchronous completion has no acknowledgement to lose.
+        if call.status != "handed-off" or kind not in _REPEATS_THE_STEP:
+            yield Fault(kind, call.name, tenant=tenant.name, nth=uses[call.name])
+
+
+async def at_each_step(lab: Lab, kind: ActivityFaultKind) -> list[Placed]:
+    """A fault for each use of each step, and for the steps that only a review adds."""
+    victim = lab.tenants[0]
+    ordinary = await lab.baseline(victim)
+    placed = [Placed(fault) for fault in faults_at_each_use(ordinary, kind, victim)]
+    if lab.can_review:
+        faults = faults_at_each_use(await lab.baseline(victim, review=True), kind, victim)
+        placed += (Placed(fault, True) for fault in faults if fault.step not in ordinary.steps)
+    if lab.plan.seconds is not None:
+        writers = (await footprints_of(lab)).writers
+        placed.sort(key=lambda one: one.fault.step not in writers)
+    return placed
+
+
+async def sweep_steps(lab: Lab, kind: ActivityFaultKind) -> None:
+    """Try a fault of this kind at each use of each step."""
+    placed = await at_each_step(lab, kind)
+    may_cancel_out = kind in _REPEATS_THE_STEP and lab.plan.is_grouped
+    lowered = (await footprints_of(lab)).lowered if may_cancel_out else {}
+    clean = {p.review: await lab.baseline(lab.tenants[0], review=p.review) for p in placed}
+    guarded = [lab.policy.capped_step, *lab.policy.costs]
+
+    def group_of(one: Placed) -> Hashable:
+        step, steps = str(one.fault.step), clean[one.review].steps
+        if clean[one.review].attempts_allowed.get(step) == 1:
+            return None
+        if not may_cancel_out:
+            return one.review
+        # A permit or an amount that is taken twice, and given back twice, would look right.
+        sides = ({*steps[: steps.index(step)]} & {*names} for names in (guarded[:1], guarded[1:]))
+        is_later = one.fault.nth != 1 and bool(lab.policy.capped_step or lab.policy.costs)
+        may_give_back = tuple(bool(before) or is_later for before in sides)
+        return one.review, may_give_back, lowered.get((step, one.fault.nth), frozenset())
+
+    await sweep_in_groups(lab, grouped_by(placed, group_of), _alone, _together)
+
+
+async def sweep_workflow_tasks(lab: Lab) -> None:
+    """Crash the workers before, and after, each workflow task."""
+    victim = lab.tenants[0]
+    clean = await lab.baseline(victim)
+    tasks: Counter[str] = Counter()
+    for run in clean.trace.runs_of(clean.trace.cases[0]):
+        count = sum(event.kind == "WorkflowTaskCompleted" for event in run.events)
+        tasks[run.workflow_type] = max(tasks[run.workflow_type], count)
+    placed = [
+        Placed(Fault(kind, name, tenant=victim.name, nth=nth))
+        for name, count in tasks.items()
+        for nth in range(1, count + 1)
+        for kind in _AROUND_A_TASK
+    ]
+    await sweep_in_groups(lab, grouped_by(placed, lambda one: one.fault.kind), _alone, _together)
+
+
+def _alone(placed: Placed) -> Unit[object]:
+    fault = placed.fault
+    return Unit(name_of([fault]), partial(_run, [fault], placed.review), step=str(fault.step))
+
+
+async def _together(group: Sequence[Placed], lab: Lab) -> dict[Placed, object] | None:
+    faults: dict[Placed, Fault] = {}
+    lost_tasks: Counter[object] = Counter()
+    for one in group:
+        faults[one] = fault = one.fault
+        if fault.kind == "crash-before-task":
+            # Each such crash adds a task to the run, which is the retry of the one that was lost.
+            faults[one] = replace(fault, nth=(fault.nth or 1) + lost_tasks[fault.step])
+            lost_tasks[fault.step] += 1
+    trace = await _run([*faults.values()], any(one.review for one in group), lab)
+    unfired = lab.scenarios[-1].unfired
+    return {p: None for p in group if faults[p] not in unfired} if _survived(trace) else None
+
+
+async def _run(faults: Sequence[Fault], review: bool, lab: Lab) -> Trace:
+    tenants = lab.tenants[:2]
+    async with trial(
+        lab,
+        tenants,
+        when=as_code(faults) if faults else "with no fault",
+        faults=faults,
+        step=str(faults[0].step) if len(faults) == 1 else None,
+        reviewed=tenants[:1] if review else (),
+        restartable=crashes_workers(faults, await lab.baseline(tenants[0], review=review)),
+    ) as kit:
+        await run_together(lab, kit, tenants, review=review)
+    return kit.trace
+
+
+def _survived(trace: Trace) -> bool:
+    """Whether the case completed, and each step that a fault hit was tried until it did too."""
+    case = trace.cases[0]
+    last = {(call.run_id, call.step_id): call for call in trace.calls_of(case)}
+    hit = {(fault.run_id, fault.step) for fault in trace.faults}
+    return (
+        case.status == "completed"
+        and not has_failed(case)
+        and "unknown" not in case.labels
+        and all(
+            call.status in ("completed", "handed-off")
+            for call in last.values()
+            if (call.run_id, call.name) in hit
+        )
+    )
