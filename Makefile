@@ -7,7 +7,7 @@ WORKERS ?= 4
 # Temporal's sandbox imports a workflow's module for every run, and would recompile it each time.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-slow test-all lint docs bench seeds stress
+.PHONY: demo test test-slow test-all lint docs bench seeds stress twins
 
 demo: $(INSTALLED)
 	$(BIN)/tenantkit demo
@@ -35,6 +35,9 @@ bench: $(INSTALLED)
 
 seeds: $(INSTALLED)
 	$(BIN)/python -m benchmarks.seeds $(ARGS)
+
+twins: $(INSTALLED)
+	$(BIN)/python -m benchmarks.twins $(ARGS)
 
 stress: $(INSTALLED)
 	$(BIN)/python -m benchmarks.stress $(ARGS)
