@@ -13,6 +13,8 @@ plugins:
       handlers:
         python:
           options:
+            filters: ["!^(_|needs$|pytest_)"]
+            heading_level: 3
             show_root_heading: true
             show_source: false
             show_if_no_docstring: true

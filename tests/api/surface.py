@@ -1,10 +1,11 @@
-"""Everything that users' programs may rely on, one line each.
+"""What the manual shows, one line each: docs/api.md's names, and the codes, options and commands.
 
-`python -m tests.api.surface` adds the new lines to public_api.txt, and removes none.
+`python -m tests.api.surface` writes public_api.txt. A line that goes, or that takes something away,
+needs an upgrade step in the changelog.
 """
 
-import importlib
 import inspect
+import pkgutil
 import re
 from pathlib import Path
 
@@ -12,89 +13,84 @@ import click
 
 from tenantkit import plugin
 from tenantkit.cli import main
-from tenantkit.model import history, outside, trace
 from tenantkit.report.codes import codes
 
 ROOT = Path(__file__).parents[2]
 PINNED = Path(__file__).with_name("public_api.txt")
 PACKAGES = ("tenantkit", "tenantkit.checks", "tenantkit.histories", "tenantkit.replay")
-# Pinned under these names too, from before they could be imported.
-REACHED = [history.Run, history.Event, history.Value, trace.Message, trace.FaultRecord]
-REACHED += [trace.CaseRecord, trace.DecisionRecord, trace.Checkpoint, outside.OutsideCall]
+HIDDEN = re.compile("_|needs$|pytest_")
+"""What the `filters` in mkdocs.yml leave out of a class that is shown whole."""
 
-# Other modules of ours use these. Users have no need of them, and they may change.
-INTERNAL = {
-    "AcceptedDrift": {"covers"},
-    "DecisionRecord": {"concerns"},
-    "Destination": {"folder", "is_on", "matches", "shown"},
-    "Fault": {"on_workflow_task"},
-    "Harness": {"registered"},
-    "HistoryResult": {"is_set_aside", "of"},
-    "Policy": {"hosted_in", "identify", "lists", "named_by", "organisation", "with_regions"},
-    "Tenant": {"ancestors"},
-    "ReplayGate": {"at_every_wait", "tainted"},
-    "ReplayRules": {"accepted", "ignores_header"},
-    "Trace": {"for_showing", "withheld"},
-    "Unreadable": {"as_result", "because"},
-}
+
+def reference():
+    """Each name in docs/api.md, with the members that it shows."""
+    page = (ROOT / "docs/api.md").read_text()
+    entries = re.findall(r"^::: (\S+)(?:\n +options: \{members: \[(.*)\]\})?", page, re.M)
+    return {name: re.findall(r"\w+", listed) or own_members(name) for name, listed in entries}
+
+
+def own_members(name):
+    thing = pkgutil.resolve_name(name)
+    members = {*vars(thing), *inspect.get_annotations(thing)} if inspect.isclass(thing) else ()
+    return [member for member in members if not HIDDEN.match(member)]
 
 
 def surface():
     lines = {f"code {code}" for code in codes()}
-    for module in PACKAGES:
-        package = importlib.import_module(module)
-        for name in package.__all__:
-            lines.update(describe(f"{module}.{name}", getattr(package, name)))
-    for kind in REACHED:
-        lines.update(describe(f"trace's {kind.__name__}", kind))
+    for name, members in reference().items():
+        lines.update(describe(name, members))
     for name in main.list_commands(click.Context(main)):
-        for parameter in main.get_command(None, name).params:
-            given = parameter.opts if isinstance(parameter, click.Option) else ["ARGUMENT"]
-            lines.update(
-                f"command {name} {option}{' required' * parameter.required}" for option in given
-            )
-        lines.add(f"command {name}")
-    source = inspect.getsource(plugin)
-    lines.update(f"option {name}" for name in re.findall(r'add\(\s*"(--[a-z-]+)"', source))
-    lines.update(f"fixture {name}" for name in re.findall(r"@pytest.fixture\ndef (\w+)", source))
+        usage = map(usage_of, main.get_command(None, name).params)
+        lines.add(" ".join(["command", name, *usage]))
+    source = "".join(path.read_text() for path in Path(plugin.__file__).parent.glob("*.py"))
+    lines.update(f"option {name}" for name in re.findall(r'add\w*\(\s*"(--[a-z-]+)"', source))
+    lines.update(
+        f"fixture {name}" for name in re.findall(r"@pytest.fixture\ndef ([a-z]\w+)", source)
+    )
     return lines
 
 
-def describe(name, thing):
+def usage_of(parameter):
+    given = "|".join(parameter.opts) if isinstance(parameter, click.Option) else "ARGUMENT"
+    return given if parameter.required else f"[{given}]"
+
+
+def describe(name, members):
+    thing = pkgutil.resolve_name(name)
     if not inspect.isclass(thing):
-        yield from signature(name, thing)
+        yield signature(name, thing)
         return
-    yield name
     ours = [base for base in thing.__mro__ if base.__module__.startswith("tenantkit")]
+    fields = {field for base in ours for field in inspect.get_annotations(base)}
     if issubclass(thing, BaseException):
-        yield from (f"{name} is a {base.__name__}" for base in thing.__mro__[1:-3])
-    # A harness builds these, so how they are made is not public.
-    elif thing.__name__ not in ("CaseHandle", "Stub") and any("__init__" in vars(b) for b in ours):
-        yield from signature(name, thing)
-    members = {m for base in ours for m in (*vars(base), *vars(base).get("__annotations__", ()))}
-    for member in members - INTERNAL.get(thing.__name__, {"needs", "pytest_generate_tests"}):
-        value = inspect.getattr_static(thing, member, None)
-        if member.startswith("_"):
-            continue
-        yield f"{name}.{member}"
-        if inspect.isfunction(value) and not member.startswith(("test_", "pytest_")):
-            yield from signature(f"{name}.{member}", value)
+        yield f"{name} is a {', '.join(base.__name__ for base in thing.__mro__[1:-3])}"
+    elif "__init__" in vars(thing) and thing.__name__ not in ("CaseHandle", "Stub"):
+        yield signature(name, thing, hidden=fields - set(members))
+    else:
+        yield name
+    attributes = []
+    for member in sorted(members):
+        value = getattr(thing, member, None)
+        if member.startswith("test_"):
+            yield f"rule {thing.__name__}.{member}"
+        elif inspect.isroutine(value) and member not in fields:
+            yield signature(f"{name}.{member}", value)
+        elif member in fields or hasattr(thing, member):
+            attributes.append(member)
+    if attributes:
+        yield f"{name} has {', '.join(attributes)}"
 
 
-def signature(name, function):
-    yield f"{name} is {'async' if inspect.iscoroutinefunction(function) else 'plain'}"
-    parameters = [p for p in inspect.signature(function).parameters.values() if p.name != "self"]
-    required = [p.name for p in parameters if p.default is p.empty and "VAR" not in p.kind.name]
-    yield f"{name} requires ({', '.join(required)})"
-    for position, parameter in enumerate(parameters):
-        place = (
-            "by name"
-            if parameter.kind.name.endswith(("KEYWORD_ONLY", "VAR_KEYWORD"))
-            else f"at {position}"
-        )
-        yield f"{name} takes {parameter.name} {place}"
+def signature(name, function, hidden=()):
+    """Such as `f(a, *, b=...) async`, without types and defaults."""
+    shown = [
+        p.replace(annotation=p.empty, default=p.empty if p.default is p.empty else ...)
+        for p in inspect.signature(function).parameters.values()
+        if p.name not in ("self", *hidden) and not p.name.startswith("_")
+    ]
+    text = name + str(inspect.Signature(shown)).replace("Ellipsis", "...")
+    return f"{text} async" if inspect.iscoroutinefunction(function) else text
 
 
 if __name__ == "__main__":
-    kept = set(PINNED.read_text().splitlines()) if PINNED.exists() else set()
-    PINNED.write_text("".join(f"{line}\n" for line in sorted(kept | surface())))
+    PINNED.write_text("".join(f"{line}\n" for line in sorted(surface())))

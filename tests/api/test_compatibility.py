@@ -1,7 +1,9 @@
-"""What has been released keeps working: names, and the files that users have stored."""
+"""A program that follows the manual keeps working, and the files that users have stored open."""
 
 import json
+import re
 import sys
+from importlib import import_module
 from pathlib import Path
 
 import pytest
@@ -11,18 +13,32 @@ import tenantkit
 from tenantkit.cli import main
 from tenantkit.coverage.targets import read_graph
 from tenantkit.histories import read_histories, read_policy
-from tests.api.surface import PINNED, surface
+from tests.api.surface import PACKAGES, PINNED, ROOT, reference, surface
 
 STORED = Path(__file__).with_name("stored")
 
 
-def test_nothing_public_has_gone_or_changed():
-    assert sorted(set(PINNED.read_text().splitlines()) - surface()) == []
+def test_what_the_manual_shows_is_as_pinned():
+    """Break it only where users gain. Then run `python -m tests.api.surface`."""
+    assert sorted(surface()) == PINNED.read_text().splitlines()
 
 
-def test_everything_public_is_pinned():
-    """If the addition is meant to last, run `python -m tests.api.surface`."""
-    assert sorted(surface() - set(PINNED.read_text().splitlines())) == []
+def test_the_reference_shows_every_exported_name_and_no_other():
+    exported = {f"{name}.{one}" for name in PACKAGES for one in import_module(name).__all__}
+
+    assert set(reference()) == exported
+
+
+@pytest.mark.parametrize(
+    ("variable", "kind"),
+    [("kit", "Harness"), ("lab", "RuleContext"), ("trace", "Trace"), ("call", "Call")],
+)
+def test_the_reference_shows_the_members_that_the_guides_use(variable, kind):
+    guides = "".join(page.read_text() for page in (ROOT / "README.md", *ROOT.glob("docs/*.md")))
+    used = set(re.findall(rf"(?<![\w/.-]){variable}\.(?!json)([a-z_]+)", guides))
+
+    assert used
+    assert used <= set(reference()[f"tenantkit.{kind}"])
 
 
 def test_a_trace_of_version_1_opens_whole(tmp_path):
