@@ -73,7 +73,7 @@ def describe(name, members):
         value = getattr(thing, member, None)
         if member.startswith("test_"):
             yield f"rule {thing.__name__}.{member}"
-        elif inspect.isroutine(value) and member not in fields:
+        elif callable(value) and member not in fields:
             yield signature(f"{name}.{member}", value)
         elif member in fields or hasattr(thing, member):
             attributes.append(member)
