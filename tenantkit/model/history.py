@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, Literal
 
+from tenantkit.model.refs import OfWorkflow, WorkflowRef
+
 Role = Literal[
     "input", "result", "header", "memo", "search-attribute", "failure", "heartbeat", "detail"
 ]
@@ -66,7 +68,7 @@ class Event:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Run:
+class Run(OfWorkflow):
     """One run of a workflow. Children and continue-as-new are runs of their own."""
 
     workflow_id: str
@@ -86,3 +88,7 @@ class Run:
     source: str = ""
     """The file that it was read from, if any."""
     events: tuple[Event, ...] = ()
+
+    def target_of(self, event: Event) -> WorkflowRef:
+        """The child or external workflow that one of its events concerns."""
+        return WorkflowRef(event.namespace or self.namespace, event.workflow_id)

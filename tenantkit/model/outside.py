@@ -12,6 +12,7 @@ from typing import Literal
 
 from tenantkit.model.errors import did_you_mean
 from tenantkit.model.history import Value
+from tenantkit.model.refs import OfWorkflow, StepUse
 from tenantkit.model.withholding import HIDDEN
 
 OutsideKind = Literal["http", "sql", "file", "connection"]
@@ -152,7 +153,7 @@ class Sealing:
 
 
 @dataclass(frozen=True, kw_only=True)
-class OutsideCall:
+class OutsideCall(OfWorkflow):
     """An HTTP request, SQL statement, file write or other connection made by an activity."""
 
     kind: OutsideKind
@@ -186,3 +187,8 @@ class OutsideCall:
     """A digest of its idempotency key, if it has one."""
     digest: str = ""
     """A digest of what was sent, without headers and the idempotency key."""
+
+    @property
+    def use(self) -> StepUse:
+        """The `Call.use` of the activity that made it."""
+        return StepUse(self.run_id, self.step_id)

@@ -11,6 +11,7 @@ from uuid import UUID
 
 from tenantkit.model.history import Run, Value
 from tenantkit.model.outside import Destination, OutsideCall
+from tenantkit.model.refs import OfWorkflow, StepUse
 from tenantkit.model.withholding import substituted
 
 CallKind = Literal["activity", "local-activity", "child"]
@@ -18,7 +19,7 @@ CallStatus = Literal["running", "completed", "failed", "cancelled", "timed-out",
 
 
 @dataclass(frozen=True, kw_only=True)
-class Call:
+class Call(OfWorkflow):
     """One attempt at an activity, local activity, stubbed child or stubbed Nexus operation.
 
     Histories omit failed attempts and local activities' arguments; calls have both.
@@ -58,9 +59,14 @@ class Call:
     is_loaded: bool = field(default=False, compare=False, metadata={"stored": False})
     """Whether `args` and `result` were rebuilt from plain data, and so have lost their classes."""
 
+    @property
+    def use(self) -> StepUse:
+        """Equal for the attempts of one use of a step."""
+        return StepUse(self.run_id, self.step_id)
+
 
 @dataclass(frozen=True, kw_only=True)
-class Message:
+class Message(OfWorkflow):
     """A client request or a log line, recorded outside the workflow histories."""
 
     kind: Literal["start", "signal", "update", "query", "cancel", "terminate", "action", "log"]
@@ -115,7 +121,7 @@ class FaultRecord:
 
 
 @dataclass(frozen=True, kw_only=True)
-class CaseRecord:
+class CaseRecord(OfWorkflow):
     """One business case that a scenario started for a tenant, and how it ended."""
 
     tenant: str
@@ -145,7 +151,7 @@ class CaseRecord:
 
 
 @dataclass(frozen=True, kw_only=True)
-class DecisionRecord:
+class DecisionRecord(OfWorkflow):
     """A reviewer's decision that a scenario sent to a case."""
 
     workflow_id: str
@@ -170,8 +176,7 @@ class DecisionRecord:
 
     def concerns(self, case: CaseRecord) -> bool:
         """Whether it was sent to this case."""
-        is_there = (self.namespace, self.workflow_id) == (case.namespace, case.workflow_id)
-        return is_there and self.turn in (0, case.start_order)
+        return self.workflow == case.workflow and self.turn in (0, case.start_order)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -224,6 +229,11 @@ class Trace:
     """The texts in Temporal's headers that are not to be saved or shown, with their stand-ins."""
     seed: int | None = None
     ended: datetime | None = None
+
+    @property
+    def is_exported(self) -> bool:
+        """Whether it was made from exported histories, and so holds nothing but runs."""
+        return self.seed is None
 
     @property
     def stubbed(self) -> tuple[str, ...]:

@@ -6,11 +6,12 @@ import asyncio
 from dataclasses import dataclass, field
 from typing import Any
 
+from tenantkit.model.refs import OfWorkflow
 from tenantkit.runtime.state.attempts import Attempt, current_attempt
 
 
 @dataclass(eq=False, kw_only=True)
-class Request:
+class Request(OfWorkflow):
     """One call in flight, such as a signal or an update."""
 
     kind: str

@@ -10,6 +10,7 @@ from temporalio.api.history.v1 import HistoryEvent
 
 from tenantkit.histories.history import History
 from tenantkit.model.policy import Policy
+from tenantkit.model.refs import OfWorkflow
 from tenantkit.model.verdict import Finding
 from tenantkit.runtime.state.pending import Pending
 from tenantkit.runtime.state.progress import log
@@ -22,7 +23,7 @@ _SCHEDULED_AT = re.compile(r"-\d{4}-\d\d-\d\dT\d\d:\d\d:\d\dZ$")
 
 
 @dataclass(eq=False, kw_only=True)
-class LiveRun:
+class LiveRun(OfWorkflow):
     """A run, with its history as last fetched."""
 
     namespace: str
