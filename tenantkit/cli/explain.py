@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import click
 
+from tenantkit.model.codes import codes
 from tenantkit.model.errors import UsageError, did_you_mean
-from tenantkit.report.codes import codes
 
 
 @click.command()

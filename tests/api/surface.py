@@ -13,7 +13,7 @@ import click
 
 from tenantkit import plugin
 from tenantkit.cli import main
-from tenantkit.report.codes import codes
+from tenantkit.model.codes import codes
 
 ROOT = Path(__file__).parents[2]
 PINNED = Path(__file__).with_name("public_api.txt")

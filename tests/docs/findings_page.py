@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
-from tenantkit.report.codes import topics
+from tenantkit.model.codes import topics
 
 PAGE = Path(__file__).parents[2] / "docs/findings.md"
-HEAD = """<!-- Generated from tenantkit/report/codes.toml by tests/docs/findings_page.py. -->
+HEAD = """<!-- Generated from tenantkit/model/codes.toml by tests/docs/findings_page.py. -->
 
 # Finding codes
 

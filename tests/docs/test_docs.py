@@ -9,7 +9,7 @@ import textwrap
 import pytest
 
 import tenantkit
-from tenantkit.report.codes import codes
+from tenantkit.model.codes import codes
 from tests.api.surface import PACKAGES, ROOT
 from tests.docs import findings_page
 from tests.replay.command import invoke
