@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass, fields
 from datetime import timedelta
-from typing import Any, Literal, get_args
+from typing import Any, Literal
 
 from tenantkit.model.errors import UsageError
 
-ActivityFaultKind = Literal[
+FaultKind = Literal[
     "fail",
     "fail-for-good",
     "fail-after",
@@ -20,8 +20,65 @@ ActivityFaultKind = Literal[
     "malformed",
     "crash-before",
     "crash-after",
+    "fail-task",
+    "delay-task",
+    "crash-before-task",
+    "crash-after-task",
 ]
-TaskFaultKind = Literal["fail-task", "delay-task", "crash-before-task", "crash-after-task"]
+"""The keys of `KINDS`, for users' type checkers."""
+
+
+@dataclass(frozen=True)
+class Behaviour:
+    """What a kind of fault does."""
+
+    effect: Literal["error", "no-answer", "delay", "bad-result"]
+    _: KW_ONLY
+    on_task: bool = False
+    """Whether it strikes a workflow task rather than an activity."""
+    after_work: bool = False
+    """Whether it strikes once the activity has run, or the server has recorded the task."""
+    crashes: bool = False
+    ends_case: bool = False
+    """Whether the step is lost for good, so that no retry can save the case."""
+    error_type: str = "InjectedFault"
+    retry_after: timedelta | None = None
+    """When its error says to retry, unless the fault has a `delay`."""
+
+    @property
+    def repeats_step(self) -> bool:
+        """Whether an activity does its work and the server never hears, so that it runs again."""
+        return self.effect == "no-answer" and self.after_work and not self.on_task
+
+    @property
+    def adds_task(self) -> bool:
+        """Whether a workflow task is lost, so that its retry is one more task of the run."""
+        return self.on_task and self.effect != "delay" and not self.after_work
+
+    def crashes_at(self, *, is_local: bool) -> bool:
+        """A local activity is acknowledged with its workflow task, so only a crash loses that."""
+        return self.crashes or (self.repeats_step and is_local)
+
+
+KINDS: Mapping[FaultKind, Behaviour] = {
+    "fail": Behaviour("error"),
+    "fail-for-good": Behaviour("error", ends_case=True),
+    "fail-after": Behaviour("error", after_work=True),
+    "lose-ack": Behaviour("no-answer", after_work=True),
+    "hang": Behaviour("no-answer"),
+    "delay": Behaviour("delay"),
+    "rate-limit": Behaviour("error", error_type="RateLimited", retry_after=timedelta(seconds=30)),
+    "malformed": Behaviour("bad-result", after_work=True),
+    "crash-before": Behaviour("no-answer", crashes=True),
+    "crash-after": Behaviour("no-answer", after_work=True, crashes=True),
+    "fail-task": Behaviour("error", on_task=True),
+    "delay-task": Behaviour("delay", on_task=True),
+    "crash-before-task": Behaviour("no-answer", on_task=True, crashes=True),
+    "crash-after-task": Behaviour("no-answer", on_task=True, after_work=True, crashes=True),
+}
+CRASHES = frozenset({"crash", *(name for name, kind in KINDS.items() if kind.crashes)})
+"""The kinds of a trace's faults that killed the workers, with that of `kit.crash()`."""
+BAD_RESULTS = frozenset(name for name, kind in KINDS.items() if kind.effect == "bad-result")
 INJECTED = "injected by tenantkit"
 """Marks the message of each injected failure, so that it is not mistaken for a bug."""
 
@@ -30,7 +87,7 @@ INJECTED = "injected by tenantkit"
 class Fault:
     """What goes wrong, and exactly where. Pass it to `kit.inject`."""
 
-    kind: ActivityFaultKind | TaskFaultKind
+    kind: FaultKind
     step: str | Callable[..., Any] | None = None
     """The activity, or for a `-task` fault the workflow. None means any."""
     _: KW_ONLY
@@ -47,10 +104,9 @@ class Fault:
     """What `malformed` returns. The default fits no declared type."""
 
     def __post_init__(self) -> None:
-        kinds = get_args(ActivityFaultKind) + get_args(TaskFaultKind)
-        if self.kind not in kinds:
-            raise UsageError(f"{self.kind!r} is not a fault kind; choose from {', '.join(kinds)}")
-        if self.kind.startswith("delay") and self.delay is None and self.up_to is None:
+        if not isinstance(self.kind, str) or self.kind not in KINDS:
+            raise UsageError(f"{self.kind!r} is not a fault kind; choose from {', '.join(KINDS)}")
+        if self.behaviour.effect == "delay" and self.delay is None and self.up_to is None:
             raise UsageError(f"a {self.kind} fault needs `delay` or `up_to`")
         if not all(isinstance(length, timedelta | None) for length in (self.delay, self.up_to)):
             raise UsageError("a fault's `delay` and `up_to` must be timedeltas")
@@ -58,9 +114,9 @@ class Fault:
             raise UsageError("a fault's `nth` and `attempt` count from 1")
 
     @property
-    def on_workflow_task(self) -> bool:
-        """Whether it targets a workflow task rather than an activity."""
-        return self.kind.endswith("-task")
+    def behaviour(self) -> Behaviour:
+        """What its kind does."""
+        return KINDS[self.kind]
 
     def __repr__(self) -> str:
         parts = [repr(self.kind)] + ([repr(self.step)] if self.step else [])

@@ -9,6 +9,7 @@ from datetime import datetime
 
 from tenantkit.checks.destinations import Flow, subject_of
 from tenantkit.coverage.transitions import BEGINNINGS, ENDINGS
+from tenantkit.model.fault import CRASHES
 from tenantkit.model.history import Event, Run, Value
 from tenantkit.model.trace import Call, FaultRecord
 from tenantkit.model.withholding import HIDDEN
@@ -72,7 +73,7 @@ def fault_happening(fault: FaultRecord) -> Happening:
     if fault.last_durable_event is not None:
         facts.append(f"last durable event: {fault.last_durable_event}")
     return Happening(
-        kind="crash" if fault.kind.startswith("crash") else "fault",
+        kind="crash" if fault.kind in CRASHES else "fault",
         label=f"{fault.kind} {fault.step or ''}".strip(),
         began=fault.time,
         ended=fault.time,

@@ -360,7 +360,7 @@ class Harness:
     def inject(self, *faults: Fault) -> None:
         """Arm faults. One that never fires fails the test."""
         for fault in faults:
-            if fault.kind.startswith("crash"):
+            if fault.behaviour.crashes:
                 self._require_restartable()
             if fault.step is not None:
                 known_name(self._scenario, fault.step)

@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from tenantkit.histories.store import safe_name, write_history
+from tenantkit.model.fault import BAD_RESULTS
 from tenantkit.model.files import write_file
 from tenantkit.plugin import SCENARIOS
 from tenantkit.plugin.failures import Local, local, trace_of
@@ -63,7 +64,7 @@ def folder_of(test: str) -> str:
 def _is_sound(scenario: Local) -> bool:
     """Whether the scenario ran normally. A deliberately broken one is unlike production."""
     trace = trace_of(scenario)
-    if trace is None or any(fault.kind == "malformed" for fault in trace.faults):
+    if trace is None or any(fault.kind in BAD_RESULTS for fault in trace.faults):
         return False
     checks = {verdict.check for verdict in scenario.verdicts if verdict.status != "held"}
     return not (checks & {"progress", "replay"} or scenario._scenario.state.alarm.problem)

@@ -6,7 +6,6 @@ import asyncio
 import contextlib
 import dataclasses
 from collections.abc import Sequence
-from datetime import timedelta
 from typing import Any
 
 from temporalio import activity
@@ -31,7 +30,6 @@ from tenantkit.runtime.workers.worker import WorkerState, current_worker
 from tenantkit.sdk.definitions import Signature
 from tenantkit.sdk.private import is_handoff
 
-_AFTER_THE_WORK = ("fail-after", "lose-ack", "crash-after", "malformed")
 _MALFORMED = [{"malformed": None}, 0]
 
 
@@ -87,21 +85,20 @@ class ActivityControl(ActivityInboundInterceptor):
         call = self._attempt.call
         fault = self._context.faults.for_attempt(call)
         self._declared_failure = fault is not None
-        if fault is not None and fault.kind not in _AFTER_THE_WORK:
+        if fault is not None and not fault.behaviour.after_work:
             await self._strike_before(fault)
         try:
             result = await self._dispatcher.answer(input)
         finally:
-            if fault is not None and fault.kind in ("lose-ack", "crash-after"):
+            if fault is not None and fault.behaviour.repeats_step:
                 self._record(fault, "it ran, but the server never heard how it ended")
-                # A local activity is acknowledged with its workflow task, so only a crash loses it.
-                if fault.kind == "crash-after" or call.kind == "local-activity":
+                if fault.behaviour.crashes_at(is_local=call.kind == "local-activity"):
                     self._crash()
                 raise Abandoned
-        if fault is not None and fault.kind == "fail-after":
+        if fault is not None and fault.behaviour.effect == "error":
             self._record(fault, "it ran, and then failed")
-            raise ApplicationError(f"{fault.kind} fault {INJECTED}", type="InjectedFault")
-        if fault is not None and fault.kind == "malformed":
+            raise _error_of(fault)
+        if fault is not None and fault.behaviour.effect == "bad-result":
             self._record(fault, "it ran, and its result was replaced")
             result = _MALFORMED if fault.value is None else fault.value
         if self._worker.dead:
@@ -109,25 +106,19 @@ class ActivityControl(ActivityInboundInterceptor):
         return result
 
     async def _strike_before(self, fault: Fault) -> None:
-        call = self._attempt.call
+        call, behaviour = self._attempt.call, fault.behaviour
         self._record(fault, "it had not begun")
-        if fault.kind == "delay":
+        if behaviour.effect == "error":
+            raise _error_of(fault)
+        if behaviour.effect == "delay":
             length = self._context.faults.length_of(fault, (call.tenant, call.name, call.attempt))
             await self._dispatcher.wait(until=call.started + length)
             return
-        if fault.kind == "crash-before":
+        if behaviour.crashes:
             self._crash()
-        if fault.kind == "hang" and call.kind == "local-activity":
+        elif call.kind == "local-activity":
             await asyncio.Event().wait()  # The SDK times it out, in real time.
-        if fault.kind in ("crash-before", "hang"):
-            raise Abandoned
-        is_limit = fault.kind == "rate-limit"
-        raise ApplicationError(
-            f"{fault.kind} fault {INJECTED}",
-            type="RateLimited" if is_limit else "InjectedFault",
-            non_retryable=fault.kind == "fail-for-good",
-            next_retry_delay=(fault.delay or timedelta(seconds=30)) if is_limit else None,
-        )
+        raise Abandoned
 
     def _record(self, fault: Fault, attempted: str) -> None:
         call = self._attempt.call
@@ -158,6 +149,16 @@ class ActivityControl(ActivityInboundInterceptor):
         if is_endless(self._context, call, error):
             otherwise_at = self._dispatcher.stubbed_at or line_of_step(self._run, call.name)
             self._state.alarm.fail(endless_retry(call, error, otherwise_at))
+
+
+def _error_of(fault: Fault) -> ApplicationError:
+    behaviour = fault.behaviour
+    return ApplicationError(
+        f"{fault.kind} fault {INJECTED}",
+        type=behaviour.error_type,
+        non_retryable=behaviour.ends_case,
+        next_retry_delay=behaviour.retry_after and (fault.delay or behaviour.retry_after),
+    )
 
 
 def _decoded(raw: Sequence[Any], signature: Signature | None) -> Sequence[Any]:

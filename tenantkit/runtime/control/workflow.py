@@ -255,10 +255,10 @@ class ControlledInstance:
         commands = ", ".join(kind for kind, _ in variants(completion.successful.commands))
         attempted = f"workflow task {len(run.tasks)} had decided on: {commands or 'nothing'}"
         context.faults.record(fault.kind, run, attempted=attempted)
-        if fault.kind == "fail-task":
-            _fail(completion, "fail-task fault")
+        if fault.behaviour.effect == "error":
+            _fail(completion, f"{fault.kind} fault")
             return False
-        if fault.kind == "delay-task":
+        if fault.behaviour.effect == "delay":
             length = context.faults.length_of(fault, (run.tenant, len(run.tasks)))
             if length < self._details.info.task_timeout:
                 time.sleep(min(length.total_seconds(), self._pause_left()))
@@ -269,7 +269,7 @@ class ControlledInstance:
                 self._state.alarm.fail(UsageError(f"{fault!r} {why}"))
                 return False
         recorded = functools.partial(context.server.task_recorded, run, self._state.limits.grace)
-        once = recorded if fault.kind == "crash-after-task" else None
+        once = recorded if fault.behaviour.after_work else None
         self._state.alarm.soon(context.pool.in_background, context.pool.crash(once=once))
         return once is None
 

@@ -17,7 +17,7 @@ from temporalio.api.history.v1 import HistoryEvent
 from temporalio.converter import DataConverter
 
 from tenantkit.model.errors import did_you_mean
-from tenantkit.model.fault import INJECTED
+from tenantkit.model.fault import BAD_RESULTS, INJECTED
 from tenantkit.model.trace import Call, FaultRecord
 from tenantkit.model.verdict import Finding, Place
 from tenantkit.runtime.state.runs import LiveRun, line_of_step
@@ -95,7 +95,7 @@ def task_failure(
         detail += f"{frames}{'caused by ' if detail else ''}{error}\n"
         error = error.__cause__
     likely = "Temporal retries the task forever: fix the code, or raise ApplicationError to fail"
-    if any(fault.kind == "malformed" for fault in faults):
+    if any(fault.kind in BAD_RESULTS for fault in faults):
         likely = "the workflow cannot survive the malformed result that the test injected"
     if "NON_DETERMINISTIC" in cause or NONDETERMINISM in summary:
         likely = "the workflow's code no longer matches its history: use workflow.patched"

@@ -114,7 +114,7 @@ class Faults:
         return [
             armed
             for armed in self._armed
-            if armed.fault.on_workflow_task == on_task
+            if armed.fault.behaviour.on_task == on_task
             and armed.fault.step in (None, name)
             and armed.fault.tenant in (None, tenant)
         ]

@@ -282,7 +282,7 @@ class Lab(CaseDriver):
             fault
             for scenario in self.scenarios
             for fault in scenario.unfired
-            if not fault.on_workflow_task
+            if not fault.behaviour.on_task
             if fault.nth not in (1, None) or not any(is_for(fault, *spot) for spot in hit)
         ]
 

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from datetime import timedelta
 from functools import partial
 
-from tenantkit.model.fault import ActivityFaultKind, Fault
+from tenantkit.model.fault import Fault, FaultKind
 from tenantkit.model.verdict import Finding, Verdict
 from tenantkit.suites.engine.conclusion import FAULTS, Survey
 from tenantkit.suites.engine.lab import Lab
@@ -20,8 +20,8 @@ from tenantkit.suites.recovery.transient import faults_at_each_use
 from tenantkit.suites.recovery.trial import COMPARED, as_code, crashes_workers, trial
 
 # Repeats make the cheap faults, and those with the worst record, the likeliest.
-_COMMON: Sequence[ActivityFaultKind] = ("fail", "lose-ack")
-_KINDS: Sequence[ActivityFaultKind] = (
+_COMMON: Sequence[FaultKind] = ("fail", "lose-ack")
+_KINDS: Sequence[FaultKind] = (
     *list(_COMMON) * 5,
     "hang",
     "delay",

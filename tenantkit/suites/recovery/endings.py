@@ -86,7 +86,7 @@ async def _groups(lab: Lab, endings: Sequence[Ending]) -> list[list[Ending]]:
     steps = (await lab.baseline(lab.tenants[0])).steps
 
     def group_of(ending: Ending) -> Hashable:
-        lost = [str(fault.step) for fault in ending.faults if fault.kind == "fail-for-good"]
+        lost = [str(fault.step) for fault in ending.faults if fault.behaviour.ends_case]
         return ledgers_judged_after(lab, steps, lost)
 
     may_share = lab.plan.is_grouped and len(endings) >= _WORTH_SHARING and not is_out_of_time(lab)

@@ -6,7 +6,7 @@ from functools import partial
 
 from tenantkit.adapter import provides
 from tenantkit.checks.review.check import REVIEWS
-from tenantkit.model.fault import ActivityFaultKind
+from tenantkit.model.fault import FaultKind
 from tenantkit.runtime.adapters.calling import answer_or_refusal
 from tenantkit.suites.engine.conclusion import FAULTS, Survey
 from tenantkit.suites.engine.lab import Lab
@@ -130,7 +130,7 @@ async def fail_at_each_step(lab: Lab) -> None:
         await sweep(lab, [unit_of(ending) for ending in await _endings(lab, kind)])
 
 
-async def _endings(lab: Lab, kind: ActivityFaultKind) -> list[Ending]:
+async def _endings(lab: Lab, kind: FaultKind) -> list[Ending]:
     placed = await at_each_step(lab, kind)
     return [Ending(str(fault.step), (fault,), review) for fault, review in placed]
 

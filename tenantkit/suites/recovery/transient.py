@@ -9,7 +9,7 @@ from functools import partial
 from typing import NamedTuple
 
 from tenantkit.checks.steps import has_failed
-from tenantkit.model.fault import ActivityFaultKind, Fault, TaskFaultKind
+from tenantkit.model.fault import KINDS, Fault, FaultKind
 from tenantkit.model.tenant import Tenant
 from tenantkit.model.trace import Trace
 from tenantkit.suites.engine.clean_runs import Baseline
@@ -21,8 +21,7 @@ from tenantkit.suites.recovery.trial import as_code, crashes_workers, name_of, r
 
 __tracebackhide__ = True
 
-_AROUND_A_TASK: Sequence[TaskFaultKind] = ("crash-before-task", "crash-after-task")
-_REPEATS_THE_STEP = ("lose-ack", "crash-after")
+_AROUND_A_TASK: Sequence[FaultKind] = ("crash-before-task", "crash-after-task")
 
 
 class Placed(NamedTuple):
@@ -32,19 +31,17 @@ class Placed(NamedTuple):
     review: bool = False
 
 
-def faults_at_each_use(
-    baseline: Baseline, kind: ActivityFaultKind, tenant: Tenant
-) -> Iterator[Fault]:
+def faults_at_each_use(baseline: Baseline, kind: FaultKind, tenant: Tenant) -> Iterator[Fault]:
     """One fault of a kind for each step that a clean run took."""
     uses: Counter[str] = Counter()
     for call in baseline.uses:
         uses[call.name] += 1
         # A step that is left for asynchronous completion has no acknowledgement to lose.
-        if call.status != "handed-off" or kind not in _REPEATS_THE_STEP:
+        if call.status != "handed-off" or not KINDS[kind].repeats_step:
             yield Fault(kind, call.name, tenant=tenant.name, nth=uses[call.name])
 
 
-async def at_each_step(lab: Lab, kind: ActivityFaultKind) -> list[Placed]:
+async def at_each_step(lab: Lab, kind: FaultKind) -> list[Placed]:
     """A fault for each use of each step, and for the steps that only a review adds."""
     victim = lab.tenants[0]
     ordinary = await lab.baseline(victim)
@@ -58,10 +55,10 @@ async def at_each_step(lab: Lab, kind: ActivityFaultKind) -> list[Placed]:
     return placed
 
 
-async def sweep_steps(lab: Lab, kind: ActivityFaultKind) -> None:
+async def sweep_steps(lab: Lab, kind: FaultKind) -> None:
     """Try a fault of this kind at each use of each step."""
     placed = await at_each_step(lab, kind)
-    may_cancel_out = kind in _REPEATS_THE_STEP and lab.plan.is_grouped
+    may_cancel_out = KINDS[kind].repeats_step and lab.plan.is_grouped
     lowered = (await footprints_of(lab)).lowered if may_cancel_out else {}
     clean = {p.review: await lab.baseline(lab.tenants[0], review=p.review) for p in placed}
     guarded = [lab.policy.capped_step, *lab.policy.costs]
@@ -108,8 +105,7 @@ async def _together(group: Sequence[Placed], lab: Lab) -> dict[Placed, object] |
     lost_tasks: Counter[object] = Counter()
     for one in group:
         faults[one] = fault = one.fault
-        if fault.kind == "crash-before-task":
-            # Each such crash adds a task to the run, which is the retry of the one that was lost.
+        if fault.behaviour.adds_task:
             faults[one] = replace(fault, nth=(fault.nth or 1) + lost_tasks[fault.step])
             lost_tasks[fault.step] += 1
     trace = await _run([*faults.values()], any(one.review for one in group), lab)

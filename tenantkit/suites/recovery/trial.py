@@ -87,7 +87,7 @@ async def trial(
         yield kit
         await lab.reconcile(kit)
         if counts_ledgers:
-            await leftovers.probe(kit, [str(f.step) for f in faults if f.kind == "fail-for-good"])
+            await leftovers.probe(kit, [str(f.step) for f in faults if f.behaviour.ends_case])
     views = [] if views is None else views
     views += series.views(kit.trace, tenants[0].name)
     verdicts = [
@@ -147,9 +147,7 @@ def name_of(faults: Sequence[Fault]) -> str:
 def crashes_workers(faults: Sequence[Fault], baseline: Baseline) -> bool:
     """Whether the faults need a crash, as a local activity's lost acknowledgement does."""
     local = {call.name for call in baseline.uses if call.kind == "local-activity"}
-    return any(
-        f.kind.startswith("crash") or (f.kind == "lose-ack" and f.step in local) for f in faults
-    )
+    return any(f.behaviour.crashes_at(is_local=f.step in local) for f in faults)
 
 
 def as_code(faults: Sequence[Fault]) -> str:
