@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import inspect
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
@@ -44,10 +43,6 @@ class CaseHandle:
         self._cases = Cases(scenario)
         self._started: StartedCase | None = None
         self._action_names: list[str] | None = None
-        self._deciding: asyncio.Future[Any] | None = None
-        """A suite's decision, whose answer may come as late as the case's end."""
-        self._may_decide_again = False
-        self._was_told_to_finish = False
 
     @classmethod
     async def _of_case(cls, scenario: Scenario, cases: Cases, started: StartedCase) -> CaseHandle:
@@ -91,8 +86,6 @@ class CaseHandle:
         unreached = await self._run_out()
         if unreached is not None and self._started is not None:
             self._started.labels.add("gave-up" if unreached.gave_up else "stalled")
-        if unreached is None and self._deciding is not None:
-            await self._deciding
         return unreached is None
 
     async def reaches(self, step: StepRef) -> bool:
@@ -288,7 +281,3 @@ class CaseHandle:
         ):
             async with scenario.watchdog.waiting(f"{what} on {self.workflow_id}"):
                 return await request()
-
-    async def _call_hook(self, hook: Callable[..., Any], *args: Any) -> None:
-        with self._scenario.hooks.as_tenant(self.case.tenant):
-            await self._scenario.hooks.call(hook, *args)

@@ -12,6 +12,7 @@ from tenantkit.checks.evidence import Evidence
 from tenantkit.checks.fairness import SHARED_TASKS, check_dispatch, check_fairness_keys
 from tenantkit.model.tenant import Tenant
 from tenantkit.model.trace import Call
+from tenantkit.runtime.controls.cases import queued_activities
 from tenantkit.suites.engine.lab import Lab, NotChecked
 from tenantkit.suites.engine.suite import Suite, rule
 
@@ -103,11 +104,7 @@ async def _behind_a_backlog(
         await kit.settle()
         runs += [await kit.start(quiet) for _ in range(_QUIET_CASES)]
         await kit.settle()
-        waiting = {
-            (run.run_id, task.activity_id)
-            for run in kit._scenario.state.runs.open()
-            for task in run.pending.activities.values()
-        } - {(call.run_id, call.step_id) for call in kit.calls()}
+        waiting = queued_activities(kit)
         hold.remove()
         await lab.complete_all(kit, runs)
     calls = [c for c in kit.trace.calls if c.attempt == 1 and (c.run_id, c.step_id) in waiting]

@@ -12,6 +12,7 @@ from tenantkit.model.fault import Fault
 from tenantkit.model.tenant import Tenant
 from tenantkit.model.verdict import Verdict
 from tenantkit.runtime.adapters.calling import answer_or_refusal
+from tenantkit.runtime.controls.disturbances import suggest_continue_as_new
 from tenantkit.runtime.handle import CaseHandle
 from tenantkit.runtime.harness import Harness
 from tenantkit.suites.concurrency.permits import POLLS
@@ -88,7 +89,7 @@ class RateLimitSuite(Suite):
         """
         load = await _Load.of(lab)
         async with load.scenario("with continue-as-new suggested") as kit:
-            kit._scenario.context.hops.suggests_continuing = True
+            suggest_continue_as_new(kit)
             await load.run_in_turn(kit, max(load.cases, self.rollover_within))
         rollovers = sum(run.status == "continued" for run in kit.trace.runs)
         lab.add(Verdict("rate", examined={"rollovers": rollovers}))

@@ -13,6 +13,7 @@ from tenantkit.model.fault import Fault
 from tenantkit.model.tenant import Tenant
 from tenantkit.model.trace import Trace
 from tenantkit.model.verdict import Verdict
+from tenantkit.runtime.controls.records import messages_sent
 from tenantkit.runtime.harness import Harness
 from tenantkit.suites.budget.costs import Bill, bill_of, budget_scenario
 from tenantkit.suites.engine.conclusion import FAULTS, Survey
@@ -268,11 +269,10 @@ async def _run_out(lab: Lab) -> None:
 
 async def _asked_for_spent(kit: Harness, tenant: Tenant) -> set[tuple[str, str]]:
     """The namespaces and ids of the workflows that the adapter asks for the tenant's counter."""
-    messages = kit._scenario.state.recorder.messages
     await kit.settle()
-    before = len(messages)
+    before = len(messages_sent(kit))
     await kit.checkpoint()
-    asked = (said for said in messages[before:] if said.kind in ("query", "update"))
+    asked = (said for said in messages_sent(kit)[before:] if said.kind in ("query", "update"))
     return {(said.namespace, said.workflow_id) for said in asked if said.tenant == tenant.name}
 
 

@@ -9,6 +9,8 @@ from datetime import timedelta
 from tenantkit.adapter import Concurrency
 from tenantkit.model.tenant import Tenant
 from tenantkit.runtime.adapters.calling import answer_or_refusal
+from tenantkit.runtime.controls.cases import has_ended
+from tenantkit.runtime.controls.records import mark
 from tenantkit.runtime.handle import CaseHandle
 from tenantkit.runtime.harness import Harness
 from tenantkit.runtime.workers.stubs import Stub
@@ -85,7 +87,7 @@ class Permits:
             for run in undecided:
                 await self._lab.send_decision(self._kit, run)
             await self._kit.settle()
-        calls = [run.calls(self.cap.step) for run in runs if not run._has_ended]
+        calls = [run.calls(self.cap.step) for run in runs if not has_ended(run)]
         inside = sum(any(call.status == "running" for call in own) for own in calls)
         return all(calls) or inside >= (runs[0].case.tenant.max_concurrent or 0)
 
@@ -99,7 +101,7 @@ async def take_every_permit(lab: Lab, kit: Harness, group: Sequence[Tenant]) -> 
     permits = Permits(lab, kit, clean)
     cap = permits.cap
     for is_last in (False, True):
-        began = kit._scenario.state.progress.tick()
+        began = mark(kit)
         hold = permits.hold()
         runs = await fill(kit, group)
         await permits.admit(runs)

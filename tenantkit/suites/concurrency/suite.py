@@ -12,6 +12,7 @@ from tenantkit.adapter import Concurrency, StepRef
 from tenantkit.checks.concurrency import CAP_REACHED
 from tenantkit.checks.evidence import Evidence
 from tenantkit.model.tenant import Tenant
+from tenantkit.runtime.controls.disturbances import lengthen_timeouts, narrow_stub
 from tenantkit.runtime.handle import CaseHandle
 from tenantkit.runtime.harness import Harness
 from tenantkit.suites.concurrency.contention import OVER, contend, counting, rule_out_deadlock
@@ -68,10 +69,10 @@ class ConcurrencySuite(Suite):
             gate = permits.hold()
             first = await kit.start(group[0])
             await permits.admit([first])
-            gate._rule.when = lambda *_: _is_step_of(first)
+            narrow_stub(gate, lambda *_: _is_step_of(first))
             for tenant in group:
                 hold = kit.stub(step, tenant=tenant, when=lambda *_: not _is_step_of(first))
-                hold.holds()._rule.extra_time = permits.longest_hold
+                lengthen_timeouts(hold.holds(), permits.longest_hold)
             holders = [first, *await fill(kit, group, -1)]
             await permits.admit(holders)
             for other in others[:1]:

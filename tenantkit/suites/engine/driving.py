@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from temporalio import activity
 from temporalio.client import WorkflowExecutionStatus
@@ -14,11 +16,26 @@ from temporalio.service import RPCError, RPCStatusCode
 from tenantkit.adapter import Adapter, StepRef, as_step, provides
 from tenantkit.checks.steps import is_step
 from tenantkit.model.tenant import Tenant
+from tenantkit.runtime.controls.cases import (
+    has_ended,
+    has_lost_a_task,
+    is_answered,
+    is_recovering,
+    opens_review,
+)
+from tenantkit.runtime.controls.disturbances import lengthen_timeouts
+from tenantkit.runtime.controls.hooks import call_as_owner, call_reconciler, call_with_client
+from tenantkit.runtime.controls.platform import activity_names
+from tenantkit.runtime.controls.records import count_fired_faults
+from tenantkit.runtime.controls.waits import (
+    advance_until,
+    on_close,
+    refresh_histories,
+    resume_stalled_cases,
+    until_sent,
+)
 from tenantkit.runtime.handle import CaseHandle
 from tenantkit.runtime.harness import Harness
-from tenantkit.runtime.state.attempts import AttemptState
-from tenantkit.runtime.state.pending import PendingActivity
-from tenantkit.runtime.state.runs import LiveRun
 from tenantkit.runtime.workers.stubs import Stub
 from tenantkit.suites.engine.clean_runs import Baseline
 from tenantkit.suites.engine.polling import has_begun, watching_for_leaks
@@ -28,12 +45,25 @@ __tracebackhide__ = True
 _JUMPS_FOLLOWED = 1000
 
 
+@dataclass
+class Sent:
+    """What a case has been sent."""
+
+    kit: Harness | None = None
+    decision: asyncio.Future[Any] | None = None
+    """Its answer may come as late as the case's end."""
+    may_decide_again: bool = False
+    """Whether a fault held the case up, so that it may rightly have refused the decision."""
+    finish: bool = False
+
+
 class CaseDriver:
     """The moves that rules share."""
 
     adapter: Adapter
     tenants: list[Tenant]
     baselines: dict[tuple[str, bool], Baseline]
+    _messages: WeakKeyDictionary[CaseHandle, Sent]
 
     def case_options(self, *, review: bool) -> dict[str, Any]:
         """The options of an ordinary case, or of one that needs a review."""
@@ -46,9 +76,7 @@ class CaseDriver:
 
     def hold(self, kit: Harness, step: StepRef, length: timedelta, *, after: bool = False) -> Stub:
         """Hold a step's calls while time passes. Their timeouts are lengthened by `length`."""
-        stub = kit.stub(step).holds(after=after)
-        stub._rule.extra_time = length
-        return stub
+        return lengthen_timeouts(kit.stub(step).holds(after=after), length)
 
     async def lead_to(
         self, kit: Harness, run: CaseHandle, step: str, *, beside: Sequence[CaseHandle] = ()
@@ -64,9 +92,9 @@ class CaseDriver:
         """Take a case to its end, deciding its review if it has one. False if it never ends."""
         if self.is_reviewed(run):
             await self._attend_until(kit, run, (), lambda: self.awaits_decision(run))
-            if self.awaits_decision(run) and not run._has_ended:
+            if self.awaits_decision(run) and not has_ended(run):
                 await self.send_decision(kit, run, approve)
-            if run._may_decide_again and approve:
+            if self._sent(run).may_decide_again and approve:
                 await self._attend_until(kit, run, (), lambda: False)
         return await self.see_out(kit, run)
 
@@ -84,22 +112,39 @@ class CaseDriver:
         """Take a case that needs no more decisions to its end. False if it never ends."""
         await self.finish(kit, run)
         with watching_for_leaks(kit, run, self.tenants, self.baselines.values()):
-            return await run.ends()
+            ended = await run.ends()
+        await self.await_answers([run])
+        return ended
+
+    async def await_answers(self, runs: Iterable[CaseHandle]) -> None:
+        """Wait for the answers to the decisions of those cases that have ended."""
+        for run in runs:
+            if (decision := self._sent(run).decision) and has_ended(run):
+                await decision
+
+    def cases_in(self, kit: Harness) -> list[CaseHandle]:
+        """The cases of this scenario that were sent a decision."""
+        return [run for run, sent in self._messages.items() if sent.kit is kit]
+
+    def _sent(self, run: CaseHandle) -> Sent:
+        return self._messages.setdefault(run, Sent())
 
     def awaits_decision(self, run: CaseHandle) -> bool:
         """Whether the case's review is open, and `send_decision` has not answered it."""
         if not self.is_reviewed(run):
             return False
-        if run._deciding is None:
-            return has_begun(run, run._opens_review) and not _has_lost_a_task(run)
-        is_refused = run._deciding.done() and run._deciding.result() is not None
-        return is_refused and run._may_decide_again and not _is_recovering(run)
+        sent = self._sent(run)
+        if sent.decision is None:
+            return has_begun(run, opens_review(run)) and not has_lost_a_task(run)
+        is_refused = sent.decision.done() and sent.decision.result() is not None
+        return is_refused and self._sent(run).may_decide_again and not is_recovering(run)
 
     async def send_decision(self, kit: Harness, run: CaseHandle, approve: bool = True) -> None:
         """Decide a review. The answer, which may need a held step, is awaited as the case ends."""
-        run._may_decide_again = run._deciding is None and _is_recovering(run)
-        run._deciding = task = await self.sending(kit, run.decide(approve))
-        kit._stack.push_async_callback(_abandon, task)
+        self._sent(run).may_decide_again = self._sent(run).decision is None and is_recovering(run)
+        self._sent(run).kit = kit
+        self._sent(run).decision = task = await self.sending(kit, run.decide(approve))
+        on_close(kit, lambda: _abandon(task))
         if task.done():
             task.result()
 
@@ -107,64 +152,63 @@ class CaseDriver:
         self, kit: Harness, run: CaseHandle, beside: Sequence[CaseHandle], done: Callable[[], bool]
     ) -> None:
         """Move time for one case, until it has had all its messages and so have the others."""
-        scenario, cap = kit._scenario, self.adapter.concurrency
+        cap = self.adapter.concurrency
 
         def needs_finish(one: CaseHandle) -> bool:
-            is_due = provides(self.adapter, "finish") and not one._was_told_to_finish
+            is_due = provides(self.adapter, "finish") and not self._sent(one).finish
             is_queued = one is not run and cap is not None and _is_queued(one, run, cap.step)
-            return is_due and not is_queued and bool(one._deciding or not self.is_reviewed(one))
+            return (
+                is_due
+                and not is_queued
+                and bool(self._sent(one).decision or not self.is_reviewed(one))
+            )
 
         def in_need() -> list[CaseHandle]:
-            cases = (one for one in (*beside, *[run] * (not done())) if not one._has_ended)
+            cases = (one for one in (*beside, *[run] * (not done())) if not has_ended(one))
             return [one for one in cases if self.awaits_decision(one) or needs_finish(one)]
 
         while True:
             await kit.settle()
-            if scenario.state.recorder.faults:
-                await scenario.poller.refresh()
+            if count_fired_faults(kit):
+                await refresh_histories(kit)
             if needy := in_need():
                 for one in needy:
                     decides = self.awaits_decision(one)
                     await (self.send_decision(kit, one) if decides else self.finish(kit, one))
                 continue
-            if done() or run._has_ended:
+            if done() or has_ended(run):
                 return
             if not any(self._will_need_more(one) for one in (run, *beside)):
                 return
             with watching_for_leaks(kit, run, self.tenants, self.baselines.values()):
-                async with scenario.watchdog.waiting(f"the run of {run.workflow_id}"):
-                    if await scenario.driver.run_until(
-                        lambda: done() or run._has_ended or bool(in_need()), run._run
-                    ):
-                        return
+                if await advance_until(run, lambda: done() or has_ended(run) or bool(in_need())):
+                    return
 
     def _will_need_more(self, run: CaseHandle) -> bool:
-        lacks_finish = provides(self.adapter, "finish") and not run._was_told_to_finish
-        lacks_decision = self.is_reviewed(run) and (not run._deciding or run._may_decide_again)
-        return not run._has_ended and (lacks_finish or lacks_decision)
+        lacks_finish = provides(self.adapter, "finish") and not self._sent(run).finish
+        lacks_decision = self.is_reviewed(run) and (
+            not self._sent(run).decision or self._sent(run).may_decide_again
+        )
+        return not has_ended(run) and (lacks_finish or lacks_decision)
 
     async def finish(self, kit: Harness, run: CaseHandle) -> None:
         """Call the adapter's `finish` once the case is idle, unless it has ended by then."""
-        if not provides(self.adapter, "finish") or run._was_told_to_finish:
+        if not provides(self.adapter, "finish") or self._sent(run).finish:
             return
-        run._was_told_to_finish = True
+        self._sent(run).finish = True
         await kit.settle()
-        if run._record.is_answered:
+        if is_answered(run):
             return
         try:
             if (await run.handle.describe()).status == WorkflowExecutionStatus.RUNNING:
-                await run._call_hook(kit.adapter.finish, run)
+                await call_as_owner(run, kit.adapter.finish, run)
         except RPCError as error:
             if error.status != RPCStatusCode.NOT_FOUND:
                 raise
 
     async def call(self, kit: Harness, tenant: Tenant, hook: str, *args: Any) -> Any:
         """Call a hook of the adapter's with the tenant's client and these arguments."""
-        scenario = kit._scenario
-        with scenario.acting_as(tenant):
-            async with scenario.watchdog.waiting(f"the adapter's {hook}()"):
-                method = getattr(kit.adapter, hook)
-                return await scenario.hooks.call(method, scenario.client(tenant), *args)
+        return await call_with_client(kit, tenant, hook, *args)
 
     async def cancel(self, run: CaseHandle, *, terminate: bool = False) -> None:
         """Cancel a case, unless it has ended."""
@@ -177,7 +221,7 @@ class CaseDriver:
     async def sending(self, kit: Harness, request: Any) -> asyncio.Future[Any]:
         """Send a request whose answer may have to wait for time to move, or for a worker."""
         task: asyncio.Future[Any] = asyncio.ensure_future(request)
-        await kit._scenario.updates.until_sent(task)
+        await until_sent(kit, task)
         return task
 
     async def alongside(self, task: asyncio.Future[Any], work: Any) -> Any:
@@ -208,23 +252,15 @@ class CaseDriver:
 
     async def follow(self, kit: Harness, run: CaseHandle) -> None:
         """Advance time until the case ends, no timer is due, or the limit on jumps is reached."""
-        scenario, live = kit._scenario, run._run
-        progress = scenario.state.progress
-        last = progress.jumps + _JUMPS_FOLLOWED
-        async with scenario.watchdog.waiting(f"the end of {run.workflow_id}"):
-            await scenario.driver.run_until(lambda: run._has_ended or progress.jumps >= last, live)
+        await advance_until(run, lambda: has_ended(run), jumps=_JUMPS_FOLLOWED)
 
     async def reconcile(self, kit: Harness) -> None:
         """Run the adapter's reconciler, and complete the cases that were stuck until then."""
         if not (self.adapter.recovery and self.adapter.recovery.reconcile):
             return
-        scenario = kit._scenario
-        async with scenario.watchdog.waiting("the adapter's `recovery.reconcile`"):
-            await scenario.hooks.call(self.adapter.recovery.reconcile, kit)
+        await call_reconciler(kit, self.adapter.recovery.reconcile)
         await kit.settle()
-        for started in kit._cases:
-            if started.labels & {"stalled", "gave-up"}:
-                await kit._cases.run_out(started)
+        await resume_stalled_cases(kit)
 
     def is_reviewed(self, run: CaseHandle) -> bool:
         """Whether the case was started so as to need a review."""
@@ -235,31 +271,6 @@ class CaseDriver:
 async def _abandon(task: asyncio.Future[Any]) -> None:
     task.cancel()
     await asyncio.gather(task, return_exceptions=True)
-
-
-def _has_lost_a_task(run: CaseHandle) -> bool:
-    """Whether an idle case still has a workflow task open, which only a fault brings about."""
-    is_open = (member.pending.task and not member.closed for member in run._run.family())
-    return bool(run._scenario.state.recorder.faults) and any(is_open)
-
-
-def _is_recovering(run: CaseHandle) -> bool:
-    """Whether a fault holds the case up, so that it may rightly refuse a decision for now."""
-    state = run._scenario.state
-    struck = {(fault.run_id, fault.step) for fault in state.recorder.faults}
-
-    def is_delayed(member: LiveRun, step: PendingActivity) -> bool:
-        last = state.attempts.last(member.run_id, step.activity_id)
-        if last is None or last.state is AttemptState.HANDED_OFF:
-            return False
-        is_lost = last.state is AttemptState.LOST or last.call.status == "timed-out"
-        return is_lost or (member.run_id, step.name) in struck
-
-    return _has_lost_a_task(run) or any(
-        struck and any(is_delayed(member, step) for step in member.pending.activities.values())
-        for member in run._run.family()
-        if not member.closed
-    )
 
 
 def _is_queued(one: CaseHandle, ahead: CaseHandle, capped: StepRef) -> bool:
@@ -291,5 +302,5 @@ class Hold:
             use = info and not info.is_local and (info.workflow_run_id, info.activity_id)
             return any((c.run_id, c.step_id) == use and is_step(c, step) for c in kit.calls())
 
-        names = kit._scenario.pool.registered(workflows=False)
+        names = activity_names(kit)
         return [kit.stub(name, when=passes) for name in names]

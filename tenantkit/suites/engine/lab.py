@@ -7,6 +7,7 @@ import copy
 import dataclasses
 from collections.abc import AsyncIterator, Awaitable, Callable, Hashable, Mapping, Sequence
 from typing import Any, TypeVar
+from weakref import WeakKeyDictionary
 
 from tenantkit.adapter import Adapter, policy_of
 from tenantkit.adapter.needs import unmet
@@ -18,6 +19,8 @@ from tenantkit.model.tenant import Tenant
 from tenantkit.model.trace import Trace
 from tenantkit.model.verdict import Finding, Verdict, worst_status
 from tenantkit.model.withholding import with_urls_cut
+from tenantkit.runtime.controls.disturbances import prepare_for_suite
+from tenantkit.runtime.controls.records import hider_of_values, unfired_faults
 from tenantkit.runtime.exit_checks import CHECKS, Check, causes_in
 from tenantkit.runtime.handle import CaseHandle
 from tenantkit.runtime.harness import Harness
@@ -89,6 +92,7 @@ class Lab(CaseDriver):
         self._extra_checks = extra_checks
         self._parts: list[Verdict] = []
         self._worlds = Worlds()
+        self._messages = WeakKeyDictionary()
         # Only the suites of these limits are about reaching them, and they set their own.
         self.tenants = [
             dataclasses.replace(
@@ -125,7 +129,7 @@ class Lab(CaseDriver):
         """A lab like this one, with no verdicts yet. Options make it start another kind of case."""
         options = self.options if options is None else options
         lab = Lab(self.adapter, self._make, self.settings, self._extra_checks, options)
-        lab._worlds = self._worlds
+        lab._worlds, lab._messages = self._worlds, self._messages
         return lab
 
     async def apply(self, rule: Callable[[Lab], Awaitable[None]]) -> None:
@@ -220,10 +224,11 @@ class Lab(CaseDriver):
             settings=self.settings,
             **options,
         )
-        kit._case_options, kit._is_for_suite = self.options, True
+        prepare_for_suite(kit, self.options)
         try:
             async with self._worlds.one(), kit:
                 yield kit
+                await self.await_answers(self.cases_in(kit))
                 if reconciles:
                     await self.reconcile(kit)
                 if "budget" in checks:
@@ -236,7 +241,7 @@ class Lab(CaseDriver):
                 raise
         # A rule sets holds for paths that a case may not take, so unused ones are no fault.
         self.add(*kit.verdicts, when=when)
-        self.scenarios.append(Attempted(kit.trace, when, kit._scenario.context.faults.unfired()))
+        self.scenarios.append(Attempted(kit.trace, when, unfired_faults(kit)))
 
     async def probe(self, check: str, when: str, work: Callable[[Lab], Awaitable[None]]) -> None:
         """Try a situation that the adapter's case does not bring about, and go on whatever comes.
@@ -357,7 +362,7 @@ class Lab(CaseDriver):
             trace = kit.trace
         except UsageError:
             return
-        self._worlds.hide = kit._scenario.state.quotes()
+        self._worlds.hide = hider_of_values(kit)
         self.scenarios.append(Attempted(trace, when, ()))
         causes = causes_in(trace, policy_of(kit.adapter))
         self.add(*(error.verdicts if isinstance(error, Stuck) else ()), *causes, when=when)

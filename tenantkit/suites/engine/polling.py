@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from datetime import timedelta
 
 from tenantkit.adapter import Concurrency, StepRef, as_step
@@ -11,7 +11,9 @@ from tenantkit.checks.steps import is_step
 from tenantkit.model.tenant import Tenant
 from tenantkit.model.trace import Trace
 from tenantkit.model.verdict import Finding, Place
-from tenantkit.runtime.cases import StartedCase
+from tenantkit.runtime.controls.cases import StartedCase, first_run_id, started_cases
+from tenantkit.runtime.controls.records import calls_after, count_decisions, count_fired_faults
+from tenantkit.runtime.controls.waits import end_scenario, ending_waits, is_ending_waits
 from tenantkit.runtime.handle import CaseHandle
 from tenantkit.runtime.harness import Harness
 from tenantkit.suites.engine.clean_runs import Baseline
@@ -44,12 +46,12 @@ class _Polls:
         self._length = timedelta(0)
 
     def length(self) -> timedelta:
-        state, now = self._kit._scenario.state, self._kit.now
-        calls = [attempt.call for attempt in state.attempts.all[self._attempts_read :]]
+        kit, now = self._kit, self._kit.now
+        calls = calls_after(kit, self._attempts_read)
         self._attempts_read += len(calls)
         self._steps |= {(call.namespace, call.workflow_id, call.name) for call in calls}
-        cases = [started.has_ended for started in self._kit._cases]
-        mark = (len(self._steps), cases, len(state.recorder.faults), len(state.recorder.decisions))
+        cases = [started.has_ended for started in started_cases(kit)]
+        mark = (len(self._steps), cases, count_fired_faults(kit), count_decisions(kit))
         # One long timer is no evidence of polling, so it counts as one period.
         self._length += min(now - self._asked, self._period)
         if mark != self._mark:
@@ -58,22 +60,12 @@ class _Polls:
         return self._length
 
 
-@contextlib.contextmanager
-def _ending_waits(kit: Harness, is_futile: Callable[[], bool]) -> Iterator[None]:
-    driver = kit._scenario.driver
-    before, driver.is_futile = driver.is_futile, is_futile
-    try:
-        yield
-    finally:
-        driver.is_futile = before
-
-
 def giving_up_on_polls(
     kit: Harness, cap: Concurrency, clean: Baseline
 ) -> contextlib.AbstractContextManager[None]:
     """Within, a case is `stalled` once all have only polled for far longer than a case takes."""
     polls, enough = _Polls(kit, cap.admit_within), 2 * clean.length + _PERIODS * cap.admit_within
-    return _ending_waits(kit, lambda: polls.length() > enough)
+    return ending_waits(kit, lambda: polls.length() > enough)
 
 
 def watching_for_leaks(
@@ -84,10 +76,10 @@ def watching_for_leaks(
     may_wait_for_rate = any(
         t.name == tenant.name and t.rate_limit != tenant.rate_limit for t in usual
     )
-    is_watched = kit._scenario.driver.is_futile is not None
+    is_watched = is_ending_waits(kit)
     if not (cap and cap.admit_within and tenant.max_concurrent) or may_wait_for_rate or is_watched:
         return contextlib.nullcontext()
-    group = [s for s in kit._cases if s.run and _cap_of(s.case.tenant) == _cap_of(tenant)]
+    group = [s for s in started_cases(kit) if s.run and _cap_of(s.case.tenant) == _cap_of(tenant)]
     polls = _Polls(kit, cap.admit_within)
     enough = cap.reclaim_after + _PERIODS * cap.admit_within
     enough += max((baseline.length for baseline in clean), default=timedelta(0))
@@ -100,11 +92,11 @@ def watching_for_leaks(
             ]
             holders = [s for s, wait in waits.items() if not s.has_ended and wait is not None]
             if gone and not holders and polls.length() > enough + min(gone):
-                kit._scenario.state.alarm.fail(_leak(kit, run, cap, group))
+                end_scenario(kit, _leak(kit, run, cap, group))
                 return True
         return False
 
-    return _ending_waits(kit, check)
+    return ending_waits(kit, check)
 
 
 def _cap_of(tenant: Tenant) -> str:
@@ -123,13 +115,13 @@ def _leak(kit: Harness, run: CaseHandle, cap: Concurrency, group: Sequence[Start
     endings = sorted({started.status for started in group if started.has_ended})
     has_sweeper = bool(kit.adapter.recovery and kit.adapter.recovery.reconcile)
     # Without a lease, nothing can give back a permit whose release the suite made fail.
-    is_excusable = has_sweeper or (kit._scenario.state.recorder.faults and not cap.reclaim_after)
+    is_excusable = has_sweeper or (count_fired_faults(kit) and not cap.reclaim_after)
     return Finding(
         "concurrency/permit-leak",
         f"{tenant}'s case polls on for a permit, though all that had one have ended "
         f"({', '.join(endings)})",
         severity="inconclusive" if is_excusable else "violation",
-        places=(Place("found", run.workflow_id, run._run.run_id, None, "not admitted"),),
+        places=(Place("found", run.workflow_id, first_run_id(run), None, "not admitted"),),
         likely="an exit path that does not release the permit, which ConcurrencySuite can name; "
         "for a lease, set `concurrency.reclaim_after` and the adapter's `virtual_clock`",
         tenant=tenant,

@@ -10,6 +10,7 @@ from tenantkit.model.fault import Fault
 from tenantkit.model.tenant import Tenant
 from tenantkit.model.trace import CaseRecord
 from tenantkit.runtime.adapters.calling import answer_or_refusal
+from tenantkit.runtime.controls.cases import has_ended
 from tenantkit.runtime.harness import Harness
 from tenantkit.suites.engine.lab import Lab, is_for
 
@@ -57,7 +58,7 @@ async def run_or_be_refused(lab: Lab, kit: Harness, tenant: Tenant) -> None:
         return
     if isinstance(error := await answer_or_refusal(lab.complete(kit, run)), Exception):
         await kit.settle()
-        if not run._has_ended:
+        if not has_ended(run):
             raise error
 
 

@@ -15,6 +15,7 @@ from tenantkit.model.tenant import Tenant
 from tenantkit.model.trace import CaseRecord, Trace
 from tenantkit.model.verdict import Verdict
 from tenantkit.runtime.adapters.calling import answer_or_refusal
+from tenantkit.runtime.controls.platform import definitions
 from tenantkit.runtime.harness import Harness
 from tenantkit.suites.engine.lab import Lab, RuleEnded
 
@@ -111,9 +112,8 @@ async def _run_case(
 
 def _platform_modules(kit: Harness) -> list[ModuleType]:
     """The modules of the packages that its workflows, and its own activities, are defined in."""
-    configs = [w.config for w in kit._scenario.pool.workers.values() if not w.is_helper]
-    homes = [inspect.getmodule(flow) for config in configs for flow in config["workflows"]]
-    steps = (inspect.getmodule(step) for config in configs for step in config["activities"])
+    workflows, activities = definitions(kit)
+    homes, steps = list(map(inspect.getmodule, workflows)), map(inspect.getmodule, activities)
     homes += (home for home in steps if "site-packages" not in getattr(home, "__file__", ""))
     packages = tuple(f"{home.__package__ or home.__name__}." for home in homes if home)
     return [module for name, module in list(sys.modules.items()) if f"{name}.".startswith(packages)]

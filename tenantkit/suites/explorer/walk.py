@@ -19,9 +19,11 @@ from tenantkit.model.fault import Fault
 from tenantkit.model.tenant import Tenant
 from tenantkit.model.trace import Call, Trace
 from tenantkit.runtime.adapters.calling import PROGRAMMING_ERRORS
+from tenantkit.runtime.controls.hooks import call_as_owner
+from tenantkit.runtime.controls.platform import types_of
+from tenantkit.runtime.controls.records import acting_tenant
 from tenantkit.runtime.handle import CaseHandle
 from tenantkit.runtime.harness import Harness
-from tenantkit.runtime.state.attempts import acting
 from tenantkit.suites.engine.lab import Lab
 from tenantkit.suites.explorer.choices import Choice, Fork, Path
 
@@ -55,8 +57,8 @@ class Steering(client.Interceptor, worker.Interceptor):
 
     def choices_here(self) -> list[Choice]:
         """The changes for the activity that is running. Each tenant counts its own uses."""
-        info, actor = activity.info(), acting.get(None)
-        uses = self._uses.setdefault((actor.tenant if actor else None, info.activity_type), [])
+        info = activity.info()
+        uses = self._uses.setdefault((acting_tenant(), info.activity_type), [])
         if (use := (info.workflow_run_id, info.activity_id)) not in uses:
             uses.append(use)
         here = (info.activity_type, uses.index(use) + 1)
@@ -146,7 +148,7 @@ class Walk:
 
     async def _finish(self, run: CaseHandle) -> None:
         try:
-            await run._call_hook(self._kit.adapter.finish, run)
+            await call_as_owner(run, self._kit.adapter.finish, run)
         except PROGRAMMING_ERRORS:
             raise
         except Exception:
@@ -182,9 +184,7 @@ class Walk:
     def _results(self, call: Call, nth: int) -> Iterator[Choice]:
         if call.status != "completed":
             return
-        context = self._kit._scenario.context
-        signature = context.signature(call.name, call.task_queue, call.kind == "child")
-        converter = context.state.converter(call.namespace, call.workflow_id).payload_converter
+        signature, converter = types_of(self._kit, call)
         seed = f"{self._kit.settings.seed}/{call.name}"
         for spot, value in variations(call.result, signature and signature.return_type, seed):
             try:

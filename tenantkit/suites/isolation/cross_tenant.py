@@ -11,6 +11,7 @@ from tenantkit.checks.isolation.access import check_access, check_entry_points
 from tenantkit.model.tenant import Tenant
 from tenantkit.model.trace import Call, Trace
 from tenantkit.runtime.adapters.calling import answer_or_refusal
+from tenantkit.runtime.controls.cases import opens_review
 from tenantkit.runtime.handle import CaseHandle
 from tenantkit.runtime.harness import Harness
 from tenantkit.runtime.workers.stubs import Stub
@@ -120,7 +121,7 @@ class _Stages:
         names = dict.fromkeys(call.name for call in uses if call.kind == "activity")
         self._holds = {name: kit.stub(name, tenant=self._owner).holds() for name in names}
         run = await kit.start(self._owner, key, **lab.case_options(review=review))
-        if lab.is_reviewed(run) and await self._until(run, run._opens_review):
+        if lab.is_reviewed(run) and await self._until(run, opens_review(run)):
             await self._visit(run)
             deciding = await lab.sending(kit, run.decide(self._decision is not False))
             await lab.alongside(deciding, self._to_the_end(run))

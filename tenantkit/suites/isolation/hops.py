@@ -10,10 +10,10 @@ from temporalio.api.common.v1 import Payload
 
 from tenantkit.checks.isolation.identity import steps_run_as_others
 from tenantkit.checks.steps import ending
-from tenantkit.model.locator import Envelope
 from tenantkit.model.verdict import Finding, Verdict
 from tenantkit.runtime.adapters.calling import answer_or_refusal
-from tenantkit.runtime.control.dry_calls import headers_of_each_kind
+from tenantkit.runtime.controls.disturbances import forge_headers, suggest_continue_as_new
+from tenantkit.runtime.controls.platform import calls_that_name
 from tenantkit.runtime.harness import Harness
 from tenantkit.suites.engine.lab import Lab, RuleEnded
 from tenantkit.suites.engine.probes import reach_each, went_through
@@ -26,7 +26,7 @@ async def when_told_to_continue(lab: Lab) -> None:
 
     async def run(own: Lab) -> None:
         async with own.scenario("isolation") as kit:
-            kit._scenario.context.hops.suggests_continuing = True
+            suggest_continue_as_new(kit)
             for tenant in own.tenants[:2]:
                 await own.run_case(kit, tenant, review=own.can_review)
         for case in (case for case in kit.trace.cases if not went_through(case)):
@@ -40,21 +40,9 @@ async def when_told_to_continue(lab: Lab) -> None:
 
 async def with_each_kind_of_call(lab: Lab, kit: Harness) -> None:
     """Production may never make such a call, so an interceptor that skips one only warns."""
-    scenario, tenant = kit._scenario, lab.tenants[0]
-    start = scenario.context.hops.starts.get(tenant.name)
-
-    async def names_tenant(headers: Mapping[str, Payload]) -> bool:
-        assert start is not None
-        values = await scenario.state.decoder(start.client["namespace"]).named("header", headers)
-        named = lab.policy.named_by(Envelope(values=values))
-        return named is not None and named.name == tenant.name
-
-    if start is None or not await names_tenant(start.headers):
+    carries = await calls_that_name(kit, lab.tenants[0])
+    if carries is None:
         return
-    with scenario.hooks.as_tenant(tenant):
-        async with scenario.watchdog.waiting("the platform's client interceptors"):
-            sent = await headers_of_each_kind(start)
-    carries = {kind: all([await names_tenant(h) for h in parts]) for kind, parts in sent.items()}
     if not carries.get("start"):
         note = "other kinds of client call were not tried: no interceptor adds the start's header"
         lab.add(Verdict("isolation", notes=(note,)))
@@ -70,7 +58,7 @@ async def with_each_kind_of_call(lab: Lab, kit: Harness) -> None:
     is_uneven = bool(skipped) and any(carries.get(kind) for kind in ("signal", "query", "update"))
     notes = (finding.message,) * (bool(skipped) and not is_uneven)
     lab.add(
-        Verdict("isolation", (finding,) * is_uneven, {"kinds of client call": len(sent)}, notes)
+        Verdict("isolation", (finding,) * is_uneven, {"kinds of client call": len(carries)}, notes)
     )
 
 
@@ -93,7 +81,7 @@ async def under_another_header(lab: Lab, headers: Mapping[str, Payload]) -> None
         apart = own.fresh()
         try:
             async with apart.scenario(reconciles=False) as kit:
-                kit._scenario.context.hops.forge = forge
+                forge_headers(kit, forge)
                 error = await answer_or_refusal(_send_messages(apart, kit))
                 if error and not forged:
                     raise error

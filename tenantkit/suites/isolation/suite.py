@@ -14,6 +14,7 @@ from tenantkit.model.tenant import Tenant
 from tenantkit.model.trace import Trace
 from tenantkit.model.verdict import Finding, Verdict
 from tenantkit.runtime.adapters.calling import answer_or_refusal
+from tenantkit.runtime.controls.platform import start_headers
 from tenantkit.runtime.harness import Harness
 from tenantkit.suites.engine.conclusion import FAULTS, TWO_TENANTS, Survey
 from tenantkit.suites.engine.lab import Lab
@@ -110,8 +111,8 @@ class IsolationSuite(Suite):
         await fire_each(lab, faults, retry_the_rest)
         lab.add(_hops_taken(kit.trace))
         await hops.when_told_to_continue(lab)
-        if other := kit._scenario.context.hops.starts.get(lab.tenants[1].name):
-            await hops.under_another_header(lab, other.headers)
+        if headers := start_headers(kit, lab.tenants[1]):
+            await hops.under_another_header(lab, headers)
 
     @rule(sees=[OUTCOMES])
     async def test_outcome_beside_others_equals_outcome_alone(self, lab: Lab) -> None:

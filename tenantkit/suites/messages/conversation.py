@@ -9,9 +9,10 @@ from string import ascii_lowercase
 
 from tenantkit.histories.plain import plain, text_or_unread
 from tenantkit.runtime.adapters.calling import answer_or_refusal
+from tenantkit.runtime.controls.cases import has_open_task, rollovers
+from tenantkit.runtime.controls.waits import advance_until, refresh_histories
 from tenantkit.runtime.handle import CaseHandle
 from tenantkit.runtime.harness import Harness
-from tenantkit.runtime.timing.driver import Unreached
 from tenantkit.suites.engine.lab import Lab
 
 __tracebackhide__ = True
@@ -41,7 +42,7 @@ class Conversation:
     @property
     def rollovers(self) -> int:
         """How often the workflow has continued as new."""
-        return sum(run.workflow_id == self.run.workflow_id for run in self.run._run.family()) - 1
+        return rollovers(self.run)
 
     async def send(self, again: str | None = None) -> str:
         """Send a new message, or an old one again. Its answer may come later."""
@@ -55,16 +56,15 @@ class Conversation:
 
     async def drain(self) -> None:
         """Move time until all that was accepted has been handled, or never will be."""
-        scenario = self.kit._scenario
         for _ in range(_MOST_JUMPS):
             await self.kit.settle()
-            await scenario.poller.refresh()
-            if self.run._run.latest.pending.task is None:  # Or a query would have to wait.
+            await refresh_histories(self.kit)
+            if not has_open_task(self.run):
                 await self._read()
                 if {*self.accepted} <= {*self.handled}:
                     self.is_final = True
                     return
-            if why := await self._jump():
+            if why := await advance_until(self.run, jumps=1):
                 await self._read()
                 self.is_final = why.gave_up is None
                 return
@@ -81,13 +81,6 @@ class Conversation:
         entries = await self._lab.call(self.kit, case.tenant, "handled_turns", case)
         texts = (json.dumps(plain(entry, text_or_unread)) for entry in entries)
         self.handled = [found[0] for found in map(_TURN.search, texts) if found]
-
-    async def _jump(self) -> Unreached | None:
-        scenario = self.kit._scenario
-        progress = scenario.state.progress
-        before = progress.jumps
-        async with scenario.watchdog.waiting(f"the messages of {self.run.workflow_id}"):
-            return await scenario.driver.run_until(lambda: progress.jumps > before, self.run._run)
 
 
 def _is_refused(task: asyncio.Future[object]) -> bool:

@@ -11,6 +11,7 @@ from tenantkit.checks.evidence import Evidence
 from tenantkit.checks.messages import check_messages
 from tenantkit.model.fault import Fault
 from tenantkit.model.verdict import Verdict
+from tenantkit.runtime.controls.disturbances import suggest_continue_as_new
 from tenantkit.suites.engine.conclusion import FAULTS
 from tenantkit.suites.engine.lab import Lab, NotChecked, RuleEnded
 from tenantkit.suites.engine.suite import Suite, rule
@@ -136,7 +137,8 @@ class MessageSuite(Suite):
         own = lab.fresh()
         try:
             async with own.scenario(**options) as kit:
-                kit._scenario.context.hops.suggests_continuing = rolls
+                if rolls:
+                    suggest_continue_as_new(kit)
                 talk = Conversation(own, kit, await own.run_case(kit, own.tenants[0]))
                 try:
                     await kit.settle()

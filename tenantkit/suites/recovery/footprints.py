@@ -9,7 +9,7 @@ from typing import Any
 
 from tenantkit.checks.recovery.writes import writes_of
 from tenantkit.model.trace import Call, Effect
-from tenantkit.runtime.collect import read_effects
+from tenantkit.runtime.controls.hooks import effects_now
 from tenantkit.suites.engine.lab import Lab
 
 __tracebackhide__ = True
@@ -49,16 +49,11 @@ async def _changes(lab: Lab, steps: Sequence[str]) -> dict[Use, Counter[Hashable
     """Stop after each step's first use. What has changed goes to all the steps since the last."""
     changes: dict[Use, Counter[Hashable]] = {}
     async with lab.scenario() as kit:
-
-        async def amounts() -> Counter[Hashable]:
-            async with kit._scenario.watchdog.waiting("the adapter's effects()"):
-                return _amounts(await read_effects(kit._scenario))
-
         holds = [kit.stub(step).holds(after=True) for step in steps]
-        before, run = await amounts(), await kit.start(lab.tenants[0])
+        before, run = _amounts(await effects_now(kit)), await kit.start(lab.tenants[0])
         for step, hold in (*zip(steps, holds, strict=True), (None, None)):
             await (lab.lead_to(kit, run, step) if step else lab.complete(kit, run))
-            now = await amounts()
+            now = _amounts(await effects_now(kit))
             change = now.copy()
             change.subtract(before)
             before = now

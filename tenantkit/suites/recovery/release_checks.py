@@ -13,7 +13,10 @@ from tenantkit.model.errors import NeedsTimeSkipping
 from tenantkit.model.tenant import Tenant
 from tenantkit.model.trace import Trace
 from tenantkit.model.verdict import Verdict
-from tenantkit.runtime.collect import read_effects
+from tenantkit.runtime.controls.cases import started_cases
+from tenantkit.runtime.controls.disturbances import disarm_faults
+from tenantkit.runtime.controls.hooks import freeze_effects
+from tenantkit.runtime.controls.records import mark
 from tenantkit.runtime.harness import Harness
 from tenantkit.suites.concurrency.contention import deadlock_in
 from tenantkit.suites.concurrency.permits import POLLS, cap_groups, fill, take_every_permit
@@ -85,18 +88,17 @@ class Leftovers:
 
     async def probe(self, kit: Harness, lost_steps: Sequence[str] = ()) -> None:
         """`lost_steps` failed permanently. If they do the releasing, no release is expected."""
-        lab, scenario = self._lab, kit._scenario
+        lab = self._lab
         groups = self._groups()
         counts_money = bool(lab.policy.costs) and provides(lab.adapter, "spent")
         if not (groups or counts_money):
             return
         await kit.settle()
-        if not all(started.has_ended for started in kit._cases):
+        if not all(started.has_ended for started in started_cases(kit)):
             return
-        scenario.context.faults.disarm()
-        async with scenario.watchdog.waiting("the adapter's effects()"):
-            scenario.state.recorder.effects = await read_effects(scenario)
-        self.began = scenario.state.progress.tick()
+        disarm_faults(kit)
+        await freeze_effects(kit)
+        self.began = mark(kit)
         steps = lab.baselines[self._tenants[0].name, False].steps
         judges_money, judges_permits = ledgers_judged_after(lab, steps, lost_steps)
         if judges_money:

@@ -12,7 +12,8 @@ from typing import Any, NamedTuple
 
 from tenantkit.model.fault import Fault
 from tenantkit.model.trace import CaseRecord, Effect, Trace
-from tenantkit.runtime.collect import read_effects
+from tenantkit.runtime.controls.disturbances import disarm_faults, share_data
+from tenantkit.runtime.controls.hooks import effects_now
 from tenantkit.runtime.harness import Harness
 from tenantkit.suites.engine.lab import Lab
 
@@ -41,22 +42,16 @@ class Series:
 
     async def run(self, lab: Lab, kit: Harness) -> None:
         """Run the earlier cases, and note what effects there are around each."""
-        scenario = kit._scenario
-
-        async def note_effects() -> None:
-            async with scenario.watchdog.waiting("the adapter's effects()"):
-                self._effects.append(await read_effects(scenario))
-
-        scenario.data_keys = dict.fromkeys(self._keys, _FIRST_KEY)
+        share_data(kit, dict.fromkeys(self._keys, _FIRST_KEY))
         for key, case in zip(self._keys, self._earlier, strict=True):
             if not self._effects:
-                await note_effects()
+                self._effects.append(await effects_now(kit))
             kit.inject(*case.faults)
             await case.run(kit, key)
             await lab.reconcile(kit)
             await kit.settle()
-            scenario.context.faults.disarm()
-            await note_effects()
+            disarm_faults(kit)
+            self._effects.append(await effects_now(kit))
 
     def views(self, trace: Trace, tenant: str) -> Iterator[Trace]:
         """For each earlier case and then the last, a trace in which it is the tenant's first."""

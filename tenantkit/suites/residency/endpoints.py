@@ -10,6 +10,8 @@ from tenantkit.model.fault import Fault
 from tenantkit.model.outside import Destination, address_of, matching
 from tenantkit.model.tenant import Tenant
 from tenantkit.model.trace import Call, CaseRecord, Trace
+from tenantkit.runtime.controls.disturbances import pad_canaries, take_endpoints_down
+from tenantkit.runtime.controls.platform import destinations
 from tenantkit.suites.engine.lab import Lab
 from tenantkit.suites.engine.probes import fire_each, reach_each, run_or_be_refused, went_through
 
@@ -34,7 +36,7 @@ async def with_a_large_input(tenants: Sequence[Tenant], lab: Lab) -> None:
     stopped: dict[Tenant, CaseRecord] = {}
     for words in _WORDS:
         async with lab.scenario("residency") as kit:
-            kit._scenario.padding = _WORD * words
+            pad_canaries(kit, _WORD * words)
             for tenant in tenants:
                 await run_or_be_refused(lab, kit, tenant)
         cases = {case.tenant: case for case in reversed(kit.trace.cases)}
@@ -82,10 +84,9 @@ async def with_endpoints_down(tenants: Sequence[Tenant], lab: Lab) -> None:
             return True
 
         async with lab.scenario("residency") as kit:
-            network = kit._scenario.network
-            declared = dict.fromkeys((*kit._scenario.policy.destinations, *network.destinations))
+            declared = destinations(kit)
             for tenant in dict.fromkeys(endpoint.tenant for endpoint in left):
-                network.is_down = is_down
+                take_endpoints_down(kit, is_down)
                 await run_or_be_refused(lab, kit, tenant)
         return refused
 

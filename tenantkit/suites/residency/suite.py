@@ -120,7 +120,7 @@ class ResidencySuite(Suite):
             async with lab.scenario("residency") as kit:
                 for fault in left:
                     kit.inject(fault)
-                    await lab.run_case(kit, kit._scenario.tenant(str(fault.tenant)))
+                    await lab.run_case(kit, next(t for t in lab.tenants if t.name == fault.tenant))
 
         await fire_each(lab, faults, fail_in_turn)
         if _has_regional_destinations(lab):

@@ -13,6 +13,7 @@ from tenantkit.model.policy import Policy
 from tenantkit.model.trace import Trace
 from tenantkit.model.verdict import Verdict
 from tenantkit.runtime.adapters.calling import answer_or_refusal
+from tenantkit.runtime.controls.cases import opens_review
 from tenantkit.runtime.handle import CaseHandle
 from tenantkit.runtime.harness import Harness
 from tenantkit.suites.engine.lab import Lab
@@ -49,7 +50,7 @@ async def approve_and_amend(lab: Lab, content: Content) -> None:
     lab.evidence.append(_AMENDED)
     async with lab.scenario(judge, when="amended while its reviewer read it") as kit:
         run = await _open(lab, kit)
-        seen = run.calls(run._opens_review)[-1:]
+        seen = run.calls(opens_review(run))[-1:]
         refusal = await (await _amend(lab, kit, run))
         lab.add(Verdict("review", examined={"amendments": not isinstance(refusal, Exception)}))
         await kit.settle()

@@ -18,6 +18,7 @@ from tenantkit.checks.steps import is_step
 from tenantkit.model.tenant import Tenant
 from tenantkit.model.trace import Trace
 from tenantkit.runtime.adapters.calling import resolved
+from tenantkit.runtime.controls.hooks import call_as_owner
 from tenantkit.runtime.handle import CaseHandle
 from tenantkit.runtime.harness import Harness
 from tenantkit.suites.engine.conclusion import Survey
@@ -103,7 +104,7 @@ class ReviewSuite(Suite):
             run = await _open(lab, kit)
             await kit.advance(self._limit / 2)
             if provides(self.adapter, "comment"):
-                await run._call_hook(kit.adapter.comment, kit.client(run.case.tenant), run.case)
+                await call_as_owner(run, kit.adapter.comment, kit.client(run.case.tenant), run.case)
             await run.decide(True, tenant=lab.tenants[1])
             await self._wait_out(kit)
 
