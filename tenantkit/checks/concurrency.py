@@ -17,13 +17,7 @@ from tenantkit.model.trace import CaseRecord, Checkpoint, Message, Trace
 from tenantkit.model.verdict import Finding, Verdict
 
 _ENDED_BADLY = ("failed", "cancelled", "terminated", "timed-out")
-CAP_REACHED = Evidence(
-    "caps reached",
-    "concurrency/cap-never-reached",
-    "no tenant reached its cap",
-    "`concurrency.step` does not run while the permit is held, or max_concurrent is not the real "
-    "cap",
-)
+CAP_REACHED = Evidence("caps reached", "concurrency/cap-never-reached", "no tenant reached its cap")
 
 
 @dataclass(frozen=True)
@@ -77,7 +71,13 @@ def check_concurrency(trace: Trace, policy: Policy, *, timeout: timedelta | None
         "cases": len(stays),
         "at most at once": most,
     }
-    verdict = Verdict("concurrency", tuple(dict.fromkeys(findings)), examined, notes_on(trace))
+    verdict = Verdict(
+        "concurrency",
+        tuple(dict.fromkeys(findings)),
+        examined,
+        notes_on(trace),
+        recounted=("caps", "at most at once"),
+    )
     lack = f"{CAP_REACHED.lack}; the most at once was {most}"
     return require(verdict, replace(CAP_REACHED, lack=lack))
 
@@ -101,7 +101,6 @@ def check_deadlock(trace: Trace, policy: Policy) -> Verdict:
             "in use",
             severity=severity_of_ending(case),
             places=(at_case(case, ending(case)),),
-            likely="it keeps its permit while a child or a later step waits for a second permit",
             tenant=case.tenant,
         )
         for case in stuck[:1]

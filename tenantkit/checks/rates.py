@@ -81,7 +81,6 @@ def check_unslowed(alone: Trace, trace: Trace, policy: Policy, *, tenant: str) -
                 f"{tenant} is within its rate limit, but its case is {fate} when another tenant "
                 "exceeds its own limit",
                 places=(at_case(case),),
-                likely="the limiter's key, or its workflow's id, lacks the tenant",
                 tenant=tenant,
             )
         )

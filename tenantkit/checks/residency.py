@@ -27,17 +27,6 @@ _KIND_OF_WORK = {
     "StartChildWorkflowExecutionInitiated": "child",
     "WorkflowExecutionContinuedAsNew": "continue-as-new",
 }
-_CODE_AND_CAUSE = {
-    "workflow": ("residency/workflow", "the starter picks the queue without the tenant's region"),
-    "activity": ("residency/activity", "a fixed, default or fallback task_queue on this step"),
-    "child": ("residency/child", "a fixed or default task_queue on the child workflow"),
-    "continue-as-new": ("residency/continue-as-new", "a task_queue given to continue_as_new"),
-    "local-activity": (
-        "residency/local-activity",
-        "a local activity runs on its workflow's worker: use a regular activity on a regional "
-        "queue",
-    ),
-}
 _Handled = tuple[str, str, str, str, Sequence[Value], Place]
 """The kind of work, its step, namespace and queue, what it held, and where."""
 
@@ -80,8 +69,9 @@ def check_residency(trace: Trace, policy: Policy) -> Verdict:
         "queues": len({item.queue for item in work}),
         "starts": len(trace.runs) + sum(case.status == "refused" for case in trace.cases),
     }
+    notes = (*notes_on(trace), *_on_nexus(trace))
     verdict = Verdict(
-        "residency", tuple(dict.fromkeys(findings)), examined, (*notes_on(trace), *_on_nexus(trace))
+        "residency", tuple(dict.fromkeys(findings)), examined, notes, recounted=("tenants",)
     )
     return require(
         Verdict.merged("residency", [verdict, destination_residency(trace, policy)]), _STARTS
@@ -116,7 +106,6 @@ def _judge(work: _Work, policy: Policy) -> Finding | None:
             "residency/no-region",
             f"{tenant.name} has no region to compare with",
             severity="inconclusive",
-            likely="give the tenant a region",
         )
     if region is None:
         return Finding(
@@ -146,12 +135,10 @@ def _judge(work: _Work, policy: Policy) -> Finding | None:
             "residency/unknown-region-accepted",
             f"a tenant of a region that the platform does not serve was run in {region}",
             places=(work.where,),
-            likely="a default in the lookup from region to queue: reject the request instead",
         )
-    code, likely = _CODE_AND_CAUSE[work.kind]
     message = f"{tenant.name} belongs in {tenant.region}, but its {work.name} ran in {region}"
     return Finding(
-        code, message, places=(work.where,), likely=likely, step=work.name, tenant=tenant.name
+        f"residency/{work.kind}", message, places=(work.where,), step=work.name, tenant=tenant.name
     )
 
 
@@ -174,16 +161,12 @@ def _data_out_of_region(trace: Trace, policy: Policy, owners: Owners) -> Iterato
                 continue
             if anywhere or policy.region(namespace, queue) != tenant.region:
                 reported.add((kind, name, where.run_id, step))
-                code, likely = _CODE_AND_CAUSE["local-activity"]
-                if kind != "local-activity":
-                    code = "residency/data-out-of-region"
-                    likely = "send only ids through global queues and other regions' workflows"
+                is_local = kind == "local-activity"
                 what = f"{where.what}, {path}"
                 yield Finding(
-                    code,
+                    "residency/local-activity" if is_local else "residency/data-out-of-region",
                     f"{name} belongs in {tenant.region}, but its data was handled on {queue}",
                     places=(Place("found", where.workflow_id, where.run_id, where.event_id, what),),
-                    likely=likely,
                     step=step,
                     tenant=name,
                 )

@@ -206,7 +206,6 @@ def _removed_steps(
             "replay/pending-step",
             f"a run schedules the activity {name}, and no worker in the tests of {where} has it",
             places=(Place("found", result.workflow_id, result.run_id, event.id, name),),
-            likely="keep it registered until no run can have it pending",
             step=name,
         )
 

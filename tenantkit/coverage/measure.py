@@ -145,7 +145,6 @@ def check_coverage(coverage: Coverage, fail_under: float | None = None) -> Verdi
         Finding(
             "coverage/undeclared-transition",
             f"{transition} is not in the declared graph",
-            likely="declare it if it is meant, or else fix the workflow",
             detail=f"taken by {transition.taken_by}",
         )
         for transition in coverage.undeclared
@@ -166,7 +165,6 @@ def check_coverage(coverage: Coverage, fail_under: float | None = None) -> Verdi
                 "coverage/under-threshold",
                 f"the tests cover {coverage.percent:g}% of the transitions, below the required "
                 f"{fail_under:g}%",
-                likely="write a test for each untested transition, or run ExplorerSuite",
             )
         )
     return Verdict("coverage", tuple(findings), {"transitions": coverage.total, "taken": taken})

@@ -64,7 +64,6 @@ async def _audit(
             "audit/timeout",
             "the codec did not finish decoding this history",
             severity="inconclusive",
-            likely="a key service or codec server that does not answer",
         )
         return HistoryResult.of(history, "inconclusive", [finding])
     unused.see(trace)

@@ -7,17 +7,6 @@ from dataclasses import dataclass
 from tenantkit.histories.result import HistoryResult
 from tenantkit.model.verdict import Finding, Place
 
-_AGAIN = "export it again: temporal workflow show --output json, or tenantkit fetch"
-_REMEDIES = {
-    "none-found": "check the path; --tenantkit-record and `tenantkit fetch` save histories",
-    "cannot-open": "check the path and its permissions",
-    "web-page": "the download got a login or error page; sign in, or use `tenantkit fetch`",
-    "too-large": "split the file; no single history that Temporal allows is this large",
-    "more-pages": "`tenantkit fetch` and temporal workflow show get every page",
-    "unknown-event": "upgrade temporalio to a version that knows this event type",
-    "newer-format": "upgrade tenantkit",
-}
-
 
 class ReadError(Exception):
     """Raised inside the reader, which hands it on as an `Unreadable`."""
@@ -54,7 +43,6 @@ class Unreadable:
             self.message,
             severity="inconclusive",
             places=(Place("found", self.workflow_id, event_id=self.event_id),),
-            likely=_REMEDIES.get(self.code.removeprefix("history/"), _AGAIN),
         )
         return HistoryResult(
             source=self.source,

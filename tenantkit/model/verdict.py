@@ -6,16 +6,10 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
+from tenantkit.model.codes import advice_for
+
 Severity = Literal["violation", "inconclusive", "warning"]
 Status = Literal["held", "violated", "inconclusive"]
-
-# Every part of these built-in checks counts the same items, so a sum would overstate the evidence.
-_NOT_ADDED_UP = {
-    "isolation": ("tenants", "canaries"),
-    "residency": ("tenants",),
-    "budget": ("limits",),
-    "concurrency": ("caps", "at most at once"),
-}
 
 
 @dataclass(frozen=True)
@@ -41,13 +35,17 @@ class Finding:
     location: str | None = field(default=None, kw_only=True)
     """The user's `file:line`, where it is known."""
     likely: str = field(default="", kw_only=True)
-    """The usual cause, or the remedy."""
+    """The usual cause, or the remedy. A built-in code has its fix by default."""
     detail: str = field(default="", kw_only=True)
     """Preformatted lines, such as a traceback or a side-by-side comparison."""
     step: str | None = field(default=None, kw_only=True)
     """The step where the problem begins. After a fault, the step where it was injected."""
     tenant: str | None = field(default=None, kw_only=True)
     """The tenant in whose work it was found."""
+
+    def __post_init__(self) -> None:
+        if not self.likely:
+            object.__setattr__(self, "likely", advice_for(self.code))
 
     @property
     def fails(self) -> bool:
@@ -70,6 +68,10 @@ class Verdict:
     """How much was looked at, such as `{"tenants": 2, "payloads": 14}`."""
     notes: tuple[str, ...] = ()
     """What the check could not cover, such as stubbed activities."""
+    recounted: tuple[str, ...] = field(default=(), kw_only=True)
+    """The counts in `examined` that are of the same items in every scenario, such as tenants.
+    `merged` takes their highest, since a sum would overstate the evidence.
+    """
 
     @property
     def status(self) -> Status:
@@ -90,11 +92,11 @@ class Verdict:
             findings |= dict.fromkeys(part.findings)
             notes |= dict.fromkeys(part.notes)
             for what, count in part.examined.items():
-                if what in _NOT_ADDED_UP.get(part.check, ()):
+                if what in part.recounted:
                     count = max(count - highest.get(what, 0), 0)
                     highest[what] = highest.get(what, 0) + count
                 examined[what] = examined.get(what, 0) + count
-        return Verdict(check, tuple(findings), examined, tuple(notes))
+        return Verdict(check, tuple(findings), examined, tuple(notes), recounted=tuple(highest))
 
 
 def worst_status(verdicts: Iterable[Verdict]) -> Status:

@@ -130,7 +130,6 @@ class Judge:
                 f"{seen.raised.message}",
                 "inconclusive",
                 line=seen.raised.line,
-                likely="give the worker's sandbox settings: --workflow-runner MODULE:NAME",
             )
         if DEADLOCK in refusal or seen.stalled:
             return self._stuck(deadlocked=DEADLOCK in refusal)
@@ -309,7 +308,6 @@ class Judge:
             "inconclusive",
             event_id,
             line=line,
-            likely=f"give it with --{flag}, or export the history with `tenantkit fetch`",
             detail=detail,
         )
 
@@ -321,7 +319,7 @@ class Judge:
         event_id: int | None = None,
         *,
         line: Line | None = None,
-        likely: str,
+        likely: str = "",
         detail: str = "",
     ) -> Finding:
         history = self._seen.history

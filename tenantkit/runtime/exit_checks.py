@@ -97,7 +97,6 @@ def unused_setup(scenario: Scenario) -> Verdict:
             f"the stub of {rule.name}{f' for {rule.tenant}' if rule.tenant else ''} was never "
             f"called.{did_you_mean(rule.name, known) if rule.name not in known else ''}",
             location=rule.location,
-            likely="the run took another path, or the stub's tenant or `when` never matched",
         )
         for rule in context.stubs.rules
         if not rule.calls and not rule.is_optional and rule.expected is None
@@ -107,7 +106,6 @@ def unused_setup(scenario: Scenario) -> Verdict:
             "stub/wrong-count",
             f"the stub of {rule.name} expects {rule.expected} calls, and got {rule.calls}",
             location=rule.location,
-            likely="the run took another path, or retried the step",
         )
         for rule in context.stubs.rules
         if rule.expected not in (None, rule.calls)
@@ -122,12 +120,7 @@ def unused_setup(scenario: Scenario) -> Verdict:
         if not was_asked
     ]
     findings += [
-        Finding(
-            "fault/never-fired",
-            f"{fault!r} never fired",
-            severity="inconclusive",
-            likely="the run never reached that step, tenant, use or attempt",
-        )
+        Finding("fault/never-fired", f"{fault!r} never fired", severity="inconclusive")
         for fault in context.faults.unfired()
     ]
     if scenario.driver.unfired:

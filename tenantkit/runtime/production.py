@@ -127,6 +127,5 @@ def _lost_messages(run: LiveRun) -> Iterator[Finding]:
             severity="warning",
             places=(Place("found", run.workflow_id, run.run_id, None, name),),
             location=format_line(handlers.line(kind, name)),
-            likely="first await workflow.wait_condition(workflow.all_handlers_finished)",
             step=name,
         )

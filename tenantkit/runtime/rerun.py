@@ -272,7 +272,6 @@ class Incident:
                 "incident/diverged",
                 f"today's code does not follow the incident to event {event_id}: {why}",
                 places=(Place("recorded", self._workflow_id, "", event_id, self._history.source),),
-                likely="the code now takes another path: stop at an earlier `until_event`",
             )
         )
 

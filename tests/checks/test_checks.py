@@ -150,7 +150,8 @@ def test_no_check_holds_on_an_empty_trace(name, policy):
 
 
 def test_only_a_built_in_checks_own_count_is_not_added_up():
-    built_in, house = (Verdict(check, examined={"tenants": 2}) for check in ("isolation", "house"))
+    house = Verdict("house", examined={"tenants": 2})
+    built_in = Verdict("isolation", examined={"tenants": 2}, recounted=("tenants",))
 
     assert Verdict.merged("house", [house, house]).examined == {"tenants": 4}
     assert Verdict.merged("suite", [house, built_in, house, built_in]).examined == {"tenants": 6}

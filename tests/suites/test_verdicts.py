@@ -327,6 +327,6 @@ def test_an_effect_may_name_its_tenant_by_uuid(tenantkit_settings, tmp_path):
 
 
 def test_the_same_tenants_are_counted_once_over_many_scenarios():
-    part = Verdict("isolation", examined={"tenants": 2, "runs": 3})
+    part = Verdict("isolation", examined={"tenants": 2, "runs": 3}, recounted=("tenants",))
 
     assert Verdict.merged("isolation", [part, part]).examined == {"tenants": 2, "runs": 6}

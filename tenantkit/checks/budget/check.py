@@ -24,10 +24,7 @@ from tenantkit.model.verdict import Finding, Place, Verdict
 Charge = tuple[Call, float]
 _ROUNDING = 1e-9
 PAID_STEPS = Evidence(
-    "paid steps",
-    "budget/no-evidence",
-    "no paid step ran for a tenant that has a budget",
-    "the names in `costs` are not those of the activities that run",
+    "paid steps", "budget/no-evidence", "no paid step ran for a tenant that has a budget"
 )
 
 
@@ -81,7 +78,7 @@ def check_budget(trace: Trace, policy: Policy) -> Verdict:
         "stops": stops,
         "counter readings": sum(len(checkpoint.spent) for checkpoint in trace.checkpoints),
     }
-    verdict = Verdict("budget", tuple(findings), examined, notes_on(trace))
+    verdict = Verdict("budget", tuple(findings), examined, notes_on(trace), recounted=("limits",))
     # A case stopped before its first paid step is also evidence that the limit works.
     return require(verdict, replace(PAID_STEPS, least=0 if stops else 1))
 
@@ -146,8 +143,6 @@ def check_graceful(trace: Trace) -> Verdict:
             "budget ran out",
             severity=severity_of_ending(case),
             places=(at_case(case, str(case.outcome)),),
-            likely="an unhandled budget error, or a `budget.stopped` that does not recognise this "
-            "result",
             tenant=case.tenant,
         )
         for case in trace.cases
@@ -248,8 +243,7 @@ def _miscounts(
             reported.add(tenant)
             message = f"{tenant}'s counter says {counted:g}, but its completed steps cost {own:g}"
             if _is_shared(tenant, checkpoint.spent, real):
-                likely = "the counter's key, or its workflow's id, lacks the tenant"
-                yield Finding("budget/shared-counter", message, likely=likely, tenant=tenant)
+                yield Finding("budget/shared-counter", message, tenant=tenant)
             elif counted > own:
                 likely = (
                     "a retry that is charged again, or a failed step that keeps its reservation"
@@ -316,7 +310,6 @@ def check_refills(
                     "budget/refilled-early",
                     f"{tenant}'s budget was refilled twice within {in_seconds(latest - earliest)}, "
                     f"though its period is {period}",
-                    likely="a wrong unit, or a counter that continue-as-new resets",
                     tenant=tenant,
                 )
             )

@@ -109,7 +109,6 @@ def _foreign(attempt: Message, did: str, where: Place) -> Finding:
         "isolation/foreign-access",
         f"{attempt.tenant} {did} through {attempt.name}",
         places=(where,),
-        likely="the entry point takes a workflow id without checking which tenant owns it",
         step=attempt.name,
         tenant=attempt.tenant,
     )

@@ -52,7 +52,10 @@ def check_isolation(trace: Trace, policy: Policy) -> Verdict:
         **({"outside calls": len(flows)} if flows else {}),
         **keys.examined,
     }
-    verdict = Verdict("isolation", tuple(findings), examined, (*notes_on(trace), *outside.notes))
+    notes = (*notes_on(trace), *outside.notes)
+    verdict = Verdict(
+        "isolation", tuple(findings), examined, notes, recounted=("tenants", "canaries")
+    )
     return require(verdict, _RUNS, _canaries(active if trace.canaries else (), planted))
 
 
@@ -63,7 +66,6 @@ def _canaries(active: Collection[str], planted: Collection[str]) -> Evidence:
         "canaries",
         "isolation/canary-unseen",
         f"no canary of {unseen} appears anywhere, so a leak of that data could not be detected",
-        "put case.canary, or kit.canary(tenant), into each tenant's data",
         least=len(active) if len(active) > 1 else 0,
     )
 

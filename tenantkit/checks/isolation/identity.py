@@ -103,7 +103,6 @@ def _foreign_namespaces(run: Run, owner: Tenant, policy: Policy) -> Iterator[Fin
                 "isolation/foreign-namespace",
                 f"{owner.name}'s {name} is in {hosts[0]}'s namespace {namespace}",
                 places=(place("found", run, event, name),),
-                likely="a client that is cached, or chosen, without the tenant",
                 step=name,
                 tenant=owner.name,
             )
@@ -146,7 +145,6 @@ def _shared_steps(run: Run, policy: Policy) -> Iterator[Finding]:
                 f"{step} carries the identities of {' and '.join(known)}",
                 severity="warning",
                 places=(place("found", run, event, event.name),),
-                likely="a header inherited from the tenant that started the shared workflow",
                 step=event.name,
             )
 
@@ -167,8 +165,6 @@ def _foreign(step: str, name: str, owner: str, named: Tenant, where: Place) -> F
         "isolation/foreign-identity",
         f"{step} in {owner}'s run carries {named.name}'s identity",
         places=(where,),
-        likely="a tenant read from shared state, or a shared workflow that is not listed in "
-        "`shared`",
         step=name,
         tenant=owner,
     )
@@ -267,8 +263,6 @@ class _LostIdentities:
             "isolation/identity-lost",
             f"the tenant's identity is missing {when}",
             places=(place("found", run, event, step),),
-            likely="an interceptor that skips this kind of call, or a `tenant_of` locator that "
-            "points to the wrong place",
             step=step,
             tenant=owner.name if owner else None,
         )

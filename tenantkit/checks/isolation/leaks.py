@@ -39,7 +39,6 @@ def find_leaks(trace: Trace, holdings: Sequence[Holding]) -> tuple[list[Finding]
             "isolation/foreign-data",
             f"{tenant}'s data reached {receiver}",
             places=(*filter(None, [sources.get(tenant)]), holding.at("found", where)),
-            likely="a cache, key or shared variable that lacks the tenant",
             step=holding.step or None,
             tenant=receiver,
         )

@@ -87,8 +87,6 @@ class _Case:
                 else "the case never ends",
                 severity=severity_of_ending(case),
                 places=(at_case(case),),
-                likely="a wait for something that the fault prevented; if a sweeper closes such "
-                "cases, run it in the adapter's `recovery.reconcile`",
                 tenant=case.tenant,
             )
         elif "unknown" in case.labels:
@@ -110,7 +108,7 @@ class _Case:
                 f"clean  {ending(self._reference)}\nnow    {ending(case)}",
             )
 
-    def _finding(self, code: str, message: str, likely: str, detail: str = "") -> Finding:
+    def _finding(self, code: str, message: str, likely: str = "", detail: str = "") -> Finding:
         places, tenant = (at_case(self._case),), self._case.tenant
         return Finding(code, message, places=places, likely=likely, detail=detail, tenant=tenant)
 
@@ -137,13 +135,10 @@ class _Case:
                 yield self._finding(
                     "recovery/compensation-spurious",
                     f"{undone} was undone, though it never happened",
-                    "a compensation that does not first check that the effect happened",
                 )
             elif count > done[undone] + allowed:
                 yield self._finding(
-                    "recovery/compensation-repeated",
-                    f"{undone} was undone {count} times",
-                    "a compensation that is not idempotent, or is reached by two paths",
+                    "recovery/compensation-repeated", f"{undone} was undone {count} times"
                 )
 
     def _silent_changes(self) -> Iterator[Finding]:
@@ -152,9 +147,7 @@ class _Case:
         for key in dict.fromkeys([*self.usual.missing(self.effects), *undone]):
             fate = "was undone" if key in undone else "never happened"
             yield self._finding(
-                "recovery/missing-effect",
-                f"the case reports its usual outcome, but {key} {fate}",
-                "a swallowed error, or work that is marked as done before it is",
+                "recovery/missing-effect", f"the case reports its usual outcome, but {key} {fate}"
             )
         for effect in self.effects:
             is_new = effect.key in extra and not self.usual.always[effect.key]
@@ -162,7 +155,6 @@ class _Case:
                 yield self._finding(
                     "recovery/unexpected-effect",
                     f"{effect.key} happened, which a clean run does not do",
-                    "a retry under a new key; or an Effect.key that holds a time or a random id",
                 )
         for key, paths in self.usual.data.changes(self._trace, self.effects).items():
             yield self._finding(
@@ -178,8 +170,6 @@ class _Case:
             yield self._finding(
                 "recovery/step-repeated",
                 f"{name} ran again after its completion was in the history",
-                "a retry of the workflow, or of a block of steps, rather than of the one that "
-                "failed",
             )
 
     def _compensation(self) -> Iterator[Finding]:

@@ -60,7 +60,6 @@ def missing_writes(
             "recovery/missing-effect",
             f"the case reports its usual outcome, but {subject_of(write)} never happened",
             severity="violation" if is_sure else "warning",
-            likely="a swallowed error, or work that is marked as done before it is",
             step=write.step,
             tenant=write.tenant,
         )

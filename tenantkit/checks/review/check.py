@@ -22,12 +22,7 @@ _MESSAGES = (
 )
 # A platform may run a short step or two between the opening and the start of its timer.
 _LATENESS = timedelta(seconds=10)
-REVIEWS = Evidence(
-    "reviews",
-    "review/never-opened",
-    "no case opened a review",
-    "start() ignores the `options` of Reviews, or `opened` names another step",
-)
+REVIEWS = Evidence("reviews", "review/never-opened", "no case opened a review")
 
 
 def tolerance(deadline: timedelta) -> timedelta:
@@ -122,7 +117,6 @@ class _Review:
                 f"{self.case.tenant}'s review belongs in {self.pool}, but waits in "
                 f"{self.case.pool or 'no known pool'}",
                 places=(at_call("found", self.opened[0]),),
-                likely="a default pool, or a pool chosen without the tenant's tier or region",
             )
 
     def _gate(self) -> Iterator[Finding]:
@@ -139,7 +133,6 @@ class _Review:
                     "review/self-approved",
                     f"{act.name} ran for {self.case.tenant} on the requester's own approval",
                     places=(at_call("opened", self.opened[0]), at_call("found", act)),
-                    likely="the reviewer is not compared with the person who made the request",
                     step=act.name,
                 )
                 return
@@ -153,7 +146,6 @@ class _Review:
                     "review/foreign-decision",
                     f"{who} decided {self.case.tenant}'s review",
                     places=(at_call("found", act),),
-                    likely="the decision's tenant or pool is not compared with the case's",
                 )
                 return
             if approving:
@@ -161,7 +153,6 @@ class _Review:
                     "review/gate-skipped",
                     f"{act.name} ran for {self.case.tenant} without an approval",
                     places=(at_call("opened", self.opened[0]), at_call("found", act)),
-                    likely="a timeout, a denial or an error that falls through to the approval",
                     step=act.name,
                 )
                 return
@@ -178,8 +169,6 @@ class _Review:
                 "review/denial-overturned",
                 f"{acts[0].name} ran for {self.case.tenant}, whose review had been denied first",
                 places=(at_call("opened", self.opened[0]), at_call("found", acts[0])),
-                likely="a handler that overwrites the decision: keep the first and reject later "
-                "ones",
             )
 
     def _outcomes(self) -> Iterator[Finding]:
@@ -202,7 +191,6 @@ class _Review:
                 "review/acted-twice",
                 f"{uses[0].name} ran {len(uses)} times for one review",
                 places=tuple(at_call("found", use) for use in uses[:2]),
-                likely="the handler acts on each decision, rather than on the first",
                 step=uses[0].name,
             )
         has_no_outcome = self.rules.refused and not approved and not self.refusals
@@ -212,8 +200,6 @@ class _Review:
                 "review/no-outcome",
                 f"{self.case.tenant}'s case completed, and its review has no outcome",
                 places=(at_case(self.case),),
-                likely="a race that neither branch wins, or a closing step missing from "
-                "`reviews.refused`",
             )
         own = [d for d in self.decisions if self._is_rightful(d) and (not d.early or not d.error)]
         # Of decisions that are in flight together, any one may be the first to arrive.
@@ -245,8 +231,6 @@ class _Review:
                 "review/decision-lost",
                 f"a decision on {self.case.tenant}'s review was accepted, and then not acted on",
                 places=(at_case(self.case),),
-                likely="state that is reset when the review opens: keep an early decision, or "
-                "reject it",
             )
 
     def _had_its_chance(self) -> bool:
@@ -285,7 +269,6 @@ class _Review:
                 "review/escalated-twice",
                 f"{self.case.tenant}'s review was escalated {len(self.escalations)} times",
                 places=tuple(at_call("found", use) for use in self.escalations[:2]),
-                likely="a loop that escalates each time that it wakes",
             )
         escalated_at = self.escalations[0].started if self.escalations else None
         if escalated_at is not None and not self._expired_by(escalated_at):
@@ -304,8 +287,6 @@ class _Review:
                 f"the review went {in_seconds(waited_until - opened.started)} without an answer or "
                 f"an escalation, though its deadline is {deadline}",
                 places=(at_call("opened", opened),),
-                likely="a message that restarts the timer: compute the deadline once, when the "
-                "review opens",
             )
 
     def _expiry(self, expiry: timedelta) -> Iterator[Finding]:

@@ -50,6 +50,5 @@ def argument_problem(context: ScenarioContext, run: LiveRun, task: Completion) -
                 f"{run.workflow_type} calls {name} with what it cannot take: {why}",
                 places=(Place("found", run.workflow_id, run.run_id, None, name),),
                 location=line_of_step(run, name),
-                likely="a field that nothing on this path wrote, or types that disagree",
             )
     return None

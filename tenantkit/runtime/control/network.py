@@ -43,7 +43,6 @@ class Network:
                     "outside/undeclared-host",
                     message,
                     places=(Place("found", call.workflow_id, call.run_id, None, call.name),),
-                    likely="stub the step, point it at a local server, or declare the Destination",
                     step=call.name,
                     tenant=call.tenant,
                 )

@@ -114,7 +114,6 @@ class StubDispatcher:
                     f"{call.name} has no stub for this call, and the harness is strict",
                     places=(self._place(),),
                     location=line_of_step(self._run, call.name),
-                    likely="stub it, or let it through with kit.stub(...).runs_real()",
                 )
             )
         return Answer("real")
@@ -159,7 +158,6 @@ class StubDispatcher:
                     f"the stub of {attempt.call.name} gave what the real one cannot: {why}",
                     places=(self._place(),),
                     location=stub.location,
-                    likely="make the stub's result fit the declared return type",
                 )
             )
 

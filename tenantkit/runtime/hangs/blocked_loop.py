@@ -83,7 +83,6 @@ def _warn_if_activity(state: ScenarioState, task: asyncio.Task[Any], thread: int
             severity="warning",
             places=(Place("found", call.workflow_id, call.run_id, None, call.name),),
             location=users_frames("".join(stack.format()))[0],
-            likely="await the work, or make the activity a plain function, which runs in a thread",
             step=call.name,
         )
         state.recorder.warnings.append(finding)

@@ -70,7 +70,6 @@ async def overdue(
         f"{what} did not finish: gave up after {limit}",
         severity="inconclusive",
         location=location,
-        likely="a step or a loop that never ends; if it is only slow or long, raise `timeout`",
         detail="".join(f"{line}\n" for line in busy[:10]) + frames,
     )
 

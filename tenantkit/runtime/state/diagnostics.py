@@ -166,7 +166,6 @@ def endless_retry(call: Call, error: BaseException, otherwise_at: str | None) ->
         f"{call.name} has failed {call.attempt} times, and its retry policy never gives up",
         places=(Place("found", call.workflow_id, call.run_id, None, call.name),),
         location=location or otherwise_at,
-        likely="fix it, raise a non-retryable error, set maximum_attempts, or raise max_attempts",
         detail=f"{frames}{type(error).__name__}: {error}",
     )
 
