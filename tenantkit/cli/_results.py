@@ -25,6 +25,12 @@ from tenantkit.report.text import printable
 _Command = TypeVar("_Command", bound=Callable[..., Any])
 _REDRAW_SECONDS = 0.1
 
+report_option = click.option(
+    "--report",
+    metavar="FILE.html",
+    help="Also write the findings and a timeline as one HTML page.",
+)
+
 
 def history_options(command: _Command) -> _Command:
     """Add the paths, and the options for decoding and output."""

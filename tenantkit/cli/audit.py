@@ -9,12 +9,18 @@ from typing import Any
 
 import click
 
-from tenantkit.cli._report import HistoriesReport, report_option
-from tenantkit.cli._results import Output, history_options, identity_options, settings_from
+from tenantkit.cli._results import (
+    Output,
+    history_options,
+    identity_options,
+    report_option,
+    settings_from,
+)
 from tenantkit.config.imports import load_converter
 from tenantkit.histories import read_policy
 from tenantkit.model.errors import UsageError
 from tenantkit.replay import audit_histories
+from tenantkit.report.html.histories import HistoriesReport
 
 
 @click.command()

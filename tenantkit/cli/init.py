@@ -13,14 +13,11 @@ from pathlib import Path
 
 import click
 
-from tenantkit.cli._draft import Draft
 from tenantkit.config.pyproject import load_config
-from tenantkit.histories.decoding import decode_in_time, decoder_named
-from tenantkit.histories.problem import Unreadable
-from tenantkit.histories.reader import read_histories
+from tenantkit.histories.decoding import decoder_named
 from tenantkit.model.errors import UsageError
 from tenantkit.model.files import write_file
-from tenantkit.report.results_text import format_unreadable
+from tenantkit.report.policy_draft import draft_policy
 from tenantkit.report.text import printable
 from tenantkit.upgrade.pytest_process import Tests
 
@@ -68,22 +65,14 @@ def init(
             paths += map(str, Path(captured).glob("*/*.json"))
             if not paths:
                 raise UsageError(f"no passing test ran a workflow:\n{output}")
-        draft = asyncio.run(_draft(paths, data_converter or load_config().get("data-converter")))
+        decoder = decoder_named(data_converter or load_config().get("data-converter"))
+        draft = asyncio.run(draft_policy(paths, decoder))
     try:
-        write_file(file, draft.text(), overwrite=False)
+        write_file(file, draft, overwrite=False)
     except OSError as error:
         raise UsageError(f"cannot write {file}: {error.strerror}") from None
     click.echo(printable(str(file)))
     click.echo(f'Review the draft, then set policy = "{_POLICY}" under [tool.tenantkit].', err=True)
-
-
-async def _draft(paths: list[str], converter: str | None) -> Draft:
-    draft, decoder = Draft(), decoder_named(converter)
-    for history in read_histories(paths):
-        if isinstance(history, Unreadable):
-            raise UsageError(format_unreadable(history.as_result()))
-        draft.add(await decode_in_time(history, decoder))
-    return draft
 
 
 def _write_starter(folder: Path) -> None:

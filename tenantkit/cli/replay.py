@@ -9,14 +9,20 @@ from typing import Any, TypeVar
 
 import click
 
-from tenantkit.cli._report import HistoriesReport, report_option
-from tenantkit.cli._results import Output, history_options, identity_options, settings_from
+from tenantkit.cli._results import (
+    Output,
+    history_options,
+    identity_options,
+    report_option,
+    settings_from,
+)
 from tenantkit.config.pyproject import parse_shard
 from tenantkit.model.errors import UsageError
 from tenantkit.replay import replay_histories
 from tenantkit.replay.loading import rules_from, worker_from
 from tenantkit.replay.rules import DRIFT_KINDS
 from tenantkit.replay.selection import any_replayable
+from tenantkit.report.html.histories import HistoriesReport
 
 _NAME = "MODULE:NAME"
 _REPLACED_BY_WORKERS = (

@@ -9,8 +9,15 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from tenantkit.checks.owners import addressed_steps, start_envelope
+from tenantkit.histories.decoding import decode_in_time
+from tenantkit.histories.payloads import Decoder
+from tenantkit.histories.problem import Unreadable
+from tenantkit.histories.reader import read_histories
+from tenantkit.histories.sources import Paths
+from tenantkit.model.errors import UsageError
 from tenantkit.model.history import Run
 from tenantkit.model.locator import Envelope
+from tenantkit.report.results_text import format_unreadable
 from tenantkit.report.text import printable
 
 # The likeliest first.
@@ -23,7 +30,17 @@ _MOST_LISTED = 50
 _LONGEST_ID = 100
 
 
-class Draft:
+async def draft_policy(paths: Paths, decoder: Decoder) -> str:
+    """A policy file's text, from the histories under the paths."""
+    draft = _Draft()
+    for history in read_histories(paths):
+        if isinstance(history, Unreadable):
+            raise UsageError(format_unreadable(history.as_result()))
+        draft.add(await decode_in_time(history, decoder))
+    return draft.text()
+
+
+class _Draft:
     """What a stream of runs shows of their tenants and queues."""
 
     def __init__(self) -> None:

@@ -12,8 +12,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-import click
-
 from tenantkit.config.policy_file import read_policy
 from tenantkit.coverage.measure import Tally
 from tenantkit.coverage.transitions import route_of
@@ -28,12 +26,6 @@ from tenantkit.model.trace import Trace
 from tenantkit.model.verdict import Finding, Place, Verdict
 from tenantkit.report.html.section import section_of
 from tenantkit.report.html.timeline import MAX_RUNS
-
-report_option = click.option(
-    "--report",
-    metavar="FILE.html",
-    help="Also write the findings and a timeline as one HTML page.",
-)
 
 
 class HistoriesReport:
