@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import asyncio
+import contextlib
 import io
 import os
 import sys
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import AsyncIterator, Callable, Generator, Mapping
 from pathlib import Path
-from typing import Any, NoReturn, TypeVar
+from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
 import click
 
@@ -22,6 +24,10 @@ from tenantkit.report.results_junit import JunitResults
 from tenantkit.report.results_text import Summary, format_unreadable
 from tenantkit.report.text import printable
 
+if TYPE_CHECKING:
+    from tenantkit.report.html.histories import HistoriesReport
+
+_Results = AsyncIterator[HistoryResult] | Generator[HistoryResult, None, None]
 _Command = TypeVar("_Command", bound=Callable[..., Any])
 _REDRAW_SECONDS = 0.1
 
@@ -110,6 +116,28 @@ class Output:
         """Write a block of text that is already safe to print."""
         self._erase_progress()
         self._stdout.write(f"{text}\n")
+
+    def take(self, results: _Results, report: HistoriesReport | None = None) -> None:
+        """Take every result, and then write the report."""
+
+        def add(result: HistoryResult) -> None:
+            self.add(result)
+            if report:
+                report.add(result)
+
+        async def add_all(stream: AsyncIterator[HistoryResult]) -> None:
+            async for result in stream:
+                add(result)
+
+        if isinstance(results, AsyncIterator):
+            with contextlib.redirect_stdout(sys.stderr):  # The user's codec may print.
+                asyncio.run(add_all(results))
+        else:
+            with contextlib.closing(results):
+                for result in results:
+                    add(result)
+        if report:
+            report.write()
 
     def add(self, result: HistoryResult) -> None:
         """Take one result."""

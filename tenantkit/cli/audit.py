@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import asyncio
-import contextlib
-import sys
+from collections.abc import AsyncIterator
 from typing import Any
 
 import click
@@ -17,7 +15,7 @@ from tenantkit.cli._results import (
     settings_from,
 )
 from tenantkit.config.imports import load_converter
-from tenantkit.histories import read_policy
+from tenantkit.histories import HistoryResult, read_policy
 from tenantkit.model.errors import UsageError
 from tenantkit.replay import audit_histories
 from tenantkit.report.html.histories import HistoriesReport
@@ -37,13 +35,11 @@ def audit(**options: Any) -> None:
     if "policy" not in settings:
         raise UsageError("give --policy FILE, or set policy under [tool.tenantkit]")
     output, report = Output("audit", settings), HistoriesReport("audit", settings)
-    with contextlib.redirect_stdout(sys.stderr):  # The user's codec may print.
-        asyncio.run(_audit(settings, output, report))
-    report.write()
+    output.take(_audit(settings, output), report)
     output.finish()
 
 
-async def _audit(settings: dict[str, Any], output: Output, report: HistoriesReport) -> None:
+async def _audit(settings: dict[str, Any], output: Output) -> AsyncIterator[HistoryResult]:
     converter = settings.get("data-converter")
     async for result in audit_histories(
         settings["histories"],
@@ -54,5 +50,4 @@ async def _audit(settings: dict[str, Any], output: Output, report: HistoriesRepo
         on_skip=output.skipped,
         on_unused=output.warn,
     ):
-        output.add(result)
-        report.add(result)
+        yield result

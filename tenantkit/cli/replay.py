@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -121,11 +120,7 @@ def replay(**options: Any) -> None:
         per_path=settings.get("per-path"),
         on_skip=output.skipped,
     )
-    with contextlib.closing(results):
-        for result in results:
-            output.add(result)
-            report.add(result)
-    report.write()
+    output.take(results, report)
     is_part = shard[1] > 1 and "-" not in settings["histories"] and output.has_only_set_aside
     output.finish(
         others_are_replayed=is_part and any_replayable(settings["histories"], rules_from(settings))

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import asyncio
-import contextlib
-import sys
+from collections.abc import AsyncIterator
 from typing import Any
 
 import click
@@ -25,20 +23,19 @@ def show(**options: Any) -> None:
     """
     settings = settings_from(options)
     output = Output("show", settings)
-    with contextlib.redirect_stdout(sys.stderr):  # The user's codec may print.
-        asyncio.run(_show(settings, output))
+    output.take(_show(settings, output))
     output.finish()
 
 
-async def _show(settings: dict[str, Any], output: Output) -> None:
+async def _show(settings: dict[str, Any], output: Output) -> AsyncIterator[HistoryResult]:
     show_values = settings["show-values"]
     converter = settings.get("data-converter") if show_values else None
     decoder = decoder_named(converter)
     for history in read_histories(settings["histories"], on_skip=output.skipped):
         if isinstance(history, Unreadable):
-            output.add(history.as_result())
+            yield history.as_result()
             continue
         if output.is_text:
             run = await decode_in_time(history, decoder)
             output.say("\n".join(timeline_lines(run, show_values=show_values)) + "\n")
-        output.add(HistoryResult.of(history, "ok"))
+        yield HistoryResult.of(history, "ok")
