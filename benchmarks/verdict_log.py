@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from tenantkit.suites.engine.suite import VERDICTS
+from tenantkit.config.stash import VERDICTS
 
 _results: dict[str, list[str]] = {}
 

@@ -12,7 +12,7 @@ from typing import Any
 import click
 
 from tenantkit.model.errors import TenantkitError
-from tenantkit.model.warnings import EXPOSED, take_warnings
+from tenantkit.model.warnings import EXPOSED, Warnings
 from tenantkit.report.text import format_finding, printable
 
 _COMMANDS = (
@@ -44,8 +44,10 @@ class _Commands(click.Group):
         return command
 
     def invoke(self, ctx: click.Context) -> Any:
+        warnings = Warnings()
         try:
-            return super().invoke(ctx)
+            with warnings:
+                return super().invoke(ctx)
         except TenantkitError as error:
             click.echo("\n".join(map(printable, f"Error: {error}".splitlines())), err=True)
             ctx.exit(2)
@@ -59,7 +61,7 @@ class _Commands(click.Group):
             click.echo(f"Error: cannot write the output: {error.strerror}", err=True)
             ctx.exit(2)
         finally:
-            for warning in [one for one in take_warnings() if one.code == EXPOSED][:1]:
+            for warning in [one for one in warnings.take() if one.code == EXPOSED][:1]:
                 click.echo(f"warning: {format_finding(warning)}", err=True)
 
 

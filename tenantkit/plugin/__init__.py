@@ -1,7 +1,8 @@
-"""The pytest plugin. It imports only pytest and the standard library until a test uses it."""
+"""The pytest plugin. It imports nothing heavy until a test uses it."""
 
 from __future__ import annotations
 
+import contextlib
 import os
 import sys
 from collections.abc import Callable, Generator
@@ -11,14 +12,17 @@ import pytest
 
 from tenantkit import NOT_CHECKED
 from tenantkit.config.project import pyprojects, table_of
+from tenantkit.config.stash import RECORDS, VERDICTS
+from tenantkit.model.warnings import Warnings
 
 if TYPE_CHECKING:
     from tenantkit.config.settings import Settings
-    from tenantkit.plugin.failures import Ran
     from tenantkit.runtime.harness import Harness
+    from tenantkit.runtime.record import ScenarioOwner
 
 _SEED = pytest.StashKey[int]()
-SCENARIOS = pytest.StashKey[list["Ran"]]()
+_WARNINGS = pytest.StashKey[Warnings]()
+SCENARIOS = pytest.StashKey[list["ScenarioOwner"]]()
 """What a test has run: its harnesses, or the servers on which it was watched."""
 _COVERAGE_OPTIONS = ("coverage", "graph", "production", "fail-under", "save-graph")
 
@@ -120,6 +124,9 @@ def pytest_configure(config: pytest.Config) -> None:
     given = config.getoption("--tenantkit-seed")
     chosen = int.from_bytes(os.urandom(4)) % 100_000 if given is None else given
     config.stash[_SEED] = getattr(config, "workerinput", {}).get("tenantkit_seed", chosen)
+    stack = contextlib.ExitStack()
+    config.stash[_WARNINGS] = stack.enter_context(Warnings())
+    config.add_cleanup(stack.close)
     if _wants_digests(config) and not hasattr(config, "workerinput"):
         from tenantkit.plugin.summary import SessionReporter
 
@@ -270,7 +277,7 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
             from tenantkit.model.errors import NeedsTimeSkipping
             from tenantkit.plugin.failures import raise_cause_of_interruption
 
-            raise_cause_of_interruption(item.stash[SCENARIOS], error)
+            raise_cause_of_interruption(item, error)
             if isinstance(error, NeedsTimeSkipping):
                 item.user_properties.append((NOT_CHECKED, f"needs time skipping: {error}"))
                 pytest.skip(f"needs time skipping: {error}")
@@ -288,22 +295,17 @@ def pytest_runtest_makereport(
         from tenantkit.plugin.failures import leave_out_logs
 
         leave_out_logs(item, report)
-    if call.when == "call" and _wants_digests(item.config):
-        _attach_digest(item, call, report)
-    if report.failed and call.excinfo and os.getenv("GITHUB_ACTIONS") == "true":
-        _attach_annotations(item, call.excinfo.value, report)
-    if call.when == "call" and item.stash.get(SCENARIOS, None):
-        from tenantkit.plugin.failures import report_outcome
-        from tenantkit.plugin.unused import unused_in
-
-        vars(report)["tenantkit_unused"] = unused_in(item.stash[SCENARIOS], _rule_verdicts(item))
-        report_outcome(item, report, item.stash[SCENARIOS], call.excinfo and call.excinfo.value)
-        item.stash[SCENARIOS].clear()
-    if "tenantkit.model.warnings" in sys.modules:
+    error = call.excinfo.value if call.excinfo else None
+    if report.failed and error and os.getenv("GITHUB_ACTIONS") == "true":
+        _attach_annotations(item, error, report)
+    if call.when == "call" and (item.stash.get(SCENARIOS, None) or item.stash.get(VERDICTS, None)):
+        _attach_results(item, error, report)
+        item.stash.get(SCENARIOS, []).clear()
+        item.stash.get(RECORDS, []).clear()
+    if taken := item.config.stash[_WARNINGS].take():
         from tenantkit.plugin.warnings import warnings_of
 
-        if warnings := warnings_of(item):
-            vars(report)["tenantkit_warnings"] = warnings
+        vars(report)["tenantkit_warnings"] = warnings_of(item, taken)
     return report
 
 
@@ -319,24 +321,19 @@ def _attach_annotations(item: pytest.Item, error: BaseException, report: pytest.
         ]
 
 
-def _rule_verdicts(item: pytest.Item) -> Any:
-    suites = sys.modules.get("tenantkit.suites.engine.suite")
-    return item.stash.get(suites.VERDICTS, ()) if suites else ()
-
-
-def _attach_digest(
-    item: pytest.Item, call: pytest.CallInfo[None], report: pytest.TestReport
+def _attach_results(
+    item: pytest.Item, error: BaseException | None, report: pytest.TestReport
 ) -> None:
-    harnesses = item.stash.get(SCENARIOS, [])
-    overall = _rule_verdicts(item)
-    if harnesses or overall:
+    """xdist sends a report's attributes along with it."""
+    from tenantkit.plugin.failures import report_outcome
+    from tenantkit.plugin.unused import unused_in
+
+    if _wants_digests(item.config):
         from tenantkit.plugin.results import digest_of
 
-        error = call.excinfo.value if call.excinfo else None
-        draw = bool(item.config.getoption("--tenantkit-report"))
-        # xdist sends a report's attributes along with it.
-        digest = digest_of(report, error, harnesses, overall, draw=draw)
-        vars(report)["tenantkit_digest"] = digest.dumps()
+        vars(report)["tenantkit_digest"] = digest_of(item, report, error).dumps()
+    vars(report)["tenantkit_unused"] = unused_in(item)
+    report_outcome(item, report, error)
 
 
 def pytest_terminal_summary(terminalreporter: Any) -> None:

@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import pytest
 
+from tenantkit.config.stash import VERDICTS
 from tenantkit.coverage.measure import reached_in
 from tenantkit.coverage.transitions import Route, route_of
 from tenantkit.model.errors import CheckFailed
 from tenantkit.model.store import from_plain, to_plain
-from tenantkit.model.verdict import Verdict
-from tenantkit.plugin.failures import Ran, local, policy_in, trace_of
+from tenantkit.plugin import SCENARIOS
+from tenantkit.plugin.failures import records_of
 from tenantkit.report.html.section import Section, section_of
+from tenantkit.runtime.record import without_sent_values
 
 _ERROR_LENGTH = 4000
 
@@ -40,39 +41,36 @@ class Digest:
         return digest
 
 
-def digest_of(
-    report: pytest.TestReport,
-    error: BaseException | None,
-    harnesses: Sequence[Ran],
-    overall: Sequence[Verdict],
-    *,
-    draw: bool,
-) -> Digest:
-    """Reduce a test's scenarios. `overall` are a suite rule's own verdicts on all of them."""
-    ran = [(harness, trace) for harness in harnesses if (trace := trace_of(harness))]
-    runs = [run for _, trace in ran for run in trace.runs if not run.stubbed]
-    section = None
-    if draw:
-        raised = error.verdicts if isinstance(error, CheckFailed) else ()
-        # A test that passes may have expected its scenario's findings, so they are not shown.
-        own = [v for h in harnesses for v in h.verdicts if v.status == "held" or not report.passed]
-        verdicts = list(overall or own)
-        verdicts += [verdict for verdict in raised if verdict not in verdicts]
-        said = f"{type(error).__name__}: {error}" if error and not raised else ""
-        for one in local([harness for harness, _ in ran]) if said else ():
-            said = one._scenario.state.quotes()(said)
-        section = section_of(
-            report.nodeid,
-            [(trace, policy_in(harness).with_regions(trace.queues)) for harness, trace in ran],
-            verdicts,
-            outcome="not checked" if report.skipped else report.outcome,
-            error=said[:_ERROR_LENGTH],
-            rerun=harnesses[-1].settings.rerun if harnesses else "",
-        )
+def digest_of(item: pytest.Item, report: pytest.TestReport, error: BaseException | None) -> Digest:
+    """Reduce a test's scenarios."""
+    records = records_of(item)
+    traces = [record.trace for record in records]
+    runs = [run for trace in traces for run in trace.runs if not run.stubbed]
+    is_drawn = item.config.getoption("--tenantkit-report")
     return Digest(
         routes=tuple(dict.fromkeys(map(route_of, runs))),
-        registered=frozenset(name for harness, _ in ran for name in harness.registered),
-        reached=frozenset(name for _, trace in ran for name in reached_in(trace)),
-        stubbed=frozenset(f"activity {name}" for _, trace in ran for name in trace.stubbed),
-        section=section,
+        registered=frozenset(name for record in records for name in record.registered),
+        reached=frozenset(name for trace in traces for name in reached_in(trace)),
+        stubbed=frozenset(f"activity {name}" for trace in traces for name in trace.stubbed),
+        section=_section(item, report, error) if is_drawn else None,
+    )
+
+
+def _section(item: pytest.Item, report: pytest.TestReport, error: BaseException | None) -> Section:
+    records = records_of(item)
+    raised = error.verdicts if isinstance(error, CheckFailed) else ()
+    # A test that passes may have expected its scenario's findings, so they are not shown.
+    own = [v for one in records for v in one.verdicts if v.status == "held" or not report.passed]
+    verdicts = [*(item.stash.get(VERDICTS, []) or own)]
+    verdicts += [verdict for verdict in raised if verdict not in verdicts]
+    text = f"{type(error).__name__}: {error}" if error and not raised else ""
+    for owner in item.stash.get(SCENARIOS, ()) if text else ():
+        text = without_sent_values(owner, text)
+    return section_of(
+        report.nodeid,
+        [(one.trace, one.policy.with_regions(one.trace.queues)) for one in records],
+        verdicts,
+        outcome="not checked" if report.skipped else report.outcome,
+        error=text[:_ERROR_LENGTH],
+        rerun=records[-1].rerun if records else "",
     )

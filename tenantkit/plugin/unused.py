@@ -4,21 +4,26 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 
+import pytest
+
 from tenantkit.checks.declarations import MATCHED_NOTHING
+from tenantkit.config.stash import VERDICTS
 from tenantkit.model.verdict import Verdict
-from tenantkit.plugin.failures import Ran
+from tenantkit.plugin.failures import records_of
 from tenantkit.report.text import printable
 
 Unused = Mapping[str, Sequence[str]]
 """Notes, by the adapter and the check that they are about. Plain data, for xdist."""
 
 
-def unused_in(harnesses: Sequence[Ran], overall: Sequence[Verdict]) -> Unused:
-    """One test's share. `overall` are a suite rule's own verdicts on all its scenarios."""
-    judged = [(harnesses[0], overall)] if overall else [(h, h.verdicts) for h in harnesses]
+def unused_in(item: pytest.Item) -> Unused:
+    """One test's share. A rule's verdicts are on all its scenarios together."""
+    judged = [(record.adapter_name, record.verdicts) for record in records_of(item)]
+    if judged and (overall := item.stash.get(VERDICTS, None)):
+        judged = [(judged[0][0], overall)]
     return _common(
-        {f"{type(harness.adapter).__name__} ({verdict.check})": _unmatched(verdict)}
-        for harness, verdicts in judged
+        {f"{adapter} ({verdict.check})": _unmatched(verdict)}
+        for adapter, verdicts in judged
         for verdict in verdicts
         if verdict.examined.get("declarations")
     )

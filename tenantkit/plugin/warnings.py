@@ -11,16 +11,15 @@ import pytest
 
 from tenantkit.model.store import from_plain, to_plain
 from tenantkit.model.verdict import Finding
-from tenantkit.model.warnings import take_warnings
 from tenantkit.report.text import cause_of, format_finding, printable
 
 _VARIANTS_SHOWN = 5
 
 
-def warnings_of(item: pytest.Item) -> list[str]:
+def warnings_of(item: pytest.Item, taken: Iterable[Finding]) -> list[str]:
     """Those of the phase that has just ended, as text that xdist can carry."""
     allowed = allowed_in(item)
-    return [json.dumps(to_plain(one)) for one in take_warnings() if one.code not in allowed]
+    return [json.dumps(to_plain(one)) for one in taken if one.code not in allowed]
 
 
 def allowed_in(item: pytest.Item) -> set[str]:

@@ -19,7 +19,6 @@ from tenantkit.plugin import SCENARIOS, settings_for
 from tenantkit.plugin.warnings import allowed_in
 from tenantkit.report.text import format_failures
 from tenantkit.runtime.exit_checks import raise_unless_held
-from tenantkit.runtime.production import production_verdicts
 from tenantkit.runtime.watching.session import WatchedSession
 from tenantkit.runtime.watching.watch import Watch
 
@@ -119,9 +118,7 @@ class Watcher:
     def _conclude(self, item: pytest.Item, error: BaseException | None, *, judge: bool) -> None:
         watches = item.stash[_WATCHES] = self._session.end(judge=judge)
         item.stash[SCENARIOS] = [*item.stash.get(SCENARIOS, ()), *watches]
-        for watch in watches:
-            found = watch.verdicts if judge else production_verdicts(watch.state)
-            keep_warnings(finding for verdict in found for finding in verdict.findings)
+        keep_warnings(one for watch in watches if watch.record for one in watch.record.warnings)
         for gap in (gap for watch in watches for gap in watch.gaps[:1]):
             item.user_properties.append((NOT_CHECKED, f"only partly watched: {gap}"))
         was_interrupted = any(watch.state.alarm.problem for watch in watches)

@@ -24,12 +24,14 @@ from tenantkit.model.policy import Policy
 from tenantkit.model.tenant import Tenant
 from tenantkit.model.trace import Call, Checkpoint, Trace
 from tenantkit.model.verdict import Verdict
+from tenantkit.model.warnings import keep_warnings
 from tenantkit.runtime import exit_checks
 from tenantkit.runtime.adapters.calling import resolved
 from tenantkit.runtime.adapters.default import DefaultAdapter
 from tenantkit.runtime.cases import Cases, StartedCase, turn_for
 from tenantkit.runtime.control.client import starting_after
 from tenantkit.runtime.handle import CaseHandle
+from tenantkit.runtime.record import ScenarioOwner
 from tenantkit.runtime.rerun import Incident, read_incident
 from tenantkit.runtime.scenario import Scenario
 from tenantkit.runtime.starts import run_behind, workflow_begun
@@ -42,7 +44,7 @@ from tenantkit.sdk.definitions import signature_of, step_name
 __tracebackhide__ = True
 
 
-class Harness:
+class Harness(ScenarioOwner):
     """Runs one scenario on a server of its own: `async with Harness(adapter) as kit`.
 
     Leaving the block records the trace and judges it. In pytest, `tenant_harness` builds one
@@ -121,9 +123,7 @@ class Harness:
         self._keeps_workflows = restartable and workflow_cache is None
         self._workflow_cache = 0 if restartable else workflow_cache
         self._activity_slots = activity_slots
-        self._opened: Scenario | None = None
         self._stack = contextlib.AsyncExitStack()
-        self._trace: Trace | None = None
         self._case_options: Mapping[str, Any] = {}
         self._is_for_suite = False
         self._started: Counter[str] = Counter()
@@ -170,26 +170,17 @@ class Harness:
         try:
             await closing.run(self._stack, error)
         finally:
-            self._trace, self.verdicts = closing.trace, closing.verdicts
-            self._scenario.close()
+            with contextlib.closing(self._scenario):
+                self.verdicts = closing.verdicts
+                if closing.trace is not None:
+                    keep_warnings(self._make_record(closing.trace, closing.verdicts).warnings)
 
     @property
     def trace(self) -> Trace:
         """The record of the scenario, once the block is left."""
-        if self._trace is None:
+        if self.record is None:
             raise UsageError("the trace is made as the block is left; inside it, use kit.calls()")
-        return self._trace
-
-    @property
-    def histories(self) -> list[History]:
-        """The raw history of each run that was not stubbed, complete once the block is left."""
-        runs = self._opened.state.runs.by_id.values() if self._opened else ()
-        return [run.history() for run in runs if run.events and not run.stubbed]
-
-    @property
-    def registered(self) -> set[str]:
-        """What the workers have, such as `activity charge` and `Order signal approve`."""
-        return self._opened.registered() if self._opened else set()
+        return self.record.trace
 
     @property
     def now(self) -> datetime:

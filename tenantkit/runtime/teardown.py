@@ -9,12 +9,10 @@ from collections.abc import Awaitable, Callable, Sequence
 from tenantkit.model.errors import Stuck
 from tenantkit.model.trace import Trace
 from tenantkit.model.verdict import Verdict
-from tenantkit.model.warnings import keep_warnings
 from tenantkit.report.text import format_failures
 from tenantkit.runtime import exit_checks
 from tenantkit.runtime.cases import Cases
 from tenantkit.runtime.collect import collect_trace
-from tenantkit.runtime.production import production_verdicts
 from tenantkit.runtime.scenario import Scenario
 
 __tracebackhide__ = True
@@ -44,10 +42,6 @@ class Teardown:
         except Stuck as stuck:
             self._explain(stuck)
             raise
-        finally:
-            # What was seen of a scenario that is not judged may explain why it failed.
-            verdicts = self.verdicts or production_verdicts(self._scenario.state)
-            keep_warnings(finding for verdict in verdicts for finding in verdict.findings)
         if isinstance(error, Stuck):
             self._explain(error)
 

@@ -14,6 +14,7 @@ from tenantkit.config.settings import Settings
 from tenantkit.model.errors import UsageError
 from tenantkit.runtime.control.replay_options import replay_options
 from tenantkit.runtime.harness import Harness
+from tenantkit.runtime.record import workers_in
 from tenantkit.runtime.workers.worker import WorkerState
 
 
@@ -29,7 +30,7 @@ async def workers_of(
     adapter = found if isinstance(found, Adapter) else _Factory(found, converter)
     try:
         async with Harness(adapter, checks=[], settings=settings) as kit:
-            workers = options_of(kit._scenario.pool.workers.values())
+            workers = options_of(workers_in(kit))
     except UsageError:
         raise
     except Exception as error:

@@ -23,14 +23,14 @@ from tenantkit.histories.reader import read_histories
 from tenantkit.histories.result import HistoryResult
 from tenantkit.model.files import write_file
 from tenantkit.plugin import SCENARIOS, settings_for
-from tenantkit.plugin.failures import local
 from tenantkit.replay.gate import ReplayGate
 from tenantkit.replay.rules import DROPPED_SIGNAL, AcceptedDrift, ReplayRules
 from tenantkit.runtime.harness import Harness
+from tenantkit.runtime.record import sources_in, workers_in
 from tenantkit.runtime.worker_options import options_of
 from tenantkit.sdk.definitions import step_name
 from tenantkit.suites.engine.suite import Suite
-from tenantkit.upgrade.capture_plugin import INDEX, folder_of, sources_of
+from tenantkit.upgrade.capture_plugin import INDEX, folder_of
 
 # Another year, month, weekday and hour.
 _LATER_SECONDS = (400 * 24 + 7) * 3600
@@ -60,7 +60,7 @@ def pytest_load_initial_conftests(early_config: pytest.Config, args: list[str]) 
 
 def pytest_configure(config: pytest.Config) -> None:
     """The tests' own outcomes do not matter here, so a failure must not stop them."""
-    config.option.maxfail, config.option.tenantkit_jobs = 0, 1
+    config.option.maxfail = 0
     config.pluginmanager.register(_Replayer(config.getoption("--tenantkit-plan")))
 
 
@@ -111,10 +111,9 @@ class _Replayer:
     ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
         report = yield
         if call.when == "call" or not report.passed:
-            here = local(item.stash.get(SCENARIOS, ()))
-            ran = [one for one in here if getattr(one, "_opened", True)]
-            workers = [w for one in ran for w in options_of(one._scenario.pool.workers.values())]
-            self._plan.sources |= {file for one in ran for file in sources_of(one)}
+            ran = item.stash.get(SCENARIOS, ())
+            workers = [worker for one in ran for worker in options_of(workers_in(one))]
+            self._plan.sources |= {file for one in ran for file in sources_in(one)}
             self._plan.registered |= {name for one in ran for name in one.registered}
             self._workers |= {
                 (w["task_queue"], *map(step_name, w["workflows"])): w for w in workers

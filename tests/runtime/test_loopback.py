@@ -12,7 +12,7 @@ from temporalio.testing import WorkflowEnvironment
 from tenantkit import Settings
 from tenantkit.cli import main
 from tenantkit.model.policy import Policy
-from tenantkit.model.warnings import take_warnings
+from tenantkit.model.warnings import Warnings
 from tenantkit.runtime.servers import executable, loopback
 from tenantkit.runtime.servers.process import ServerProcess
 from tenantkit.runtime.watching.session import WatchedSession
@@ -40,9 +40,10 @@ def is_loopback(hosts):
 
 
 async def test_every_port_of_a_scenarios_server(on_each_server):
-    async with on_each_server(checks=[]) as kit:
-        assert is_loopback(hosts_of(kit.client()))
-    assert take_warnings() == []
+    with Warnings() as warnings:
+        async with on_each_server(checks=[]) as kit:
+            assert is_loopback(hosts_of(kit.client()))
+    assert warnings.take() == []
 
 
 @pytest.mark.parametrize("launch", ["exec", ""])
@@ -105,5 +106,6 @@ def test_a_command_says_once_that_the_system_refuses(monkeypatch):
 
 def test_a_command_passes_on_what_the_projects_tests_said(tmp_path):
     command = [sys.executable, "-c", "print('server/exposed  it listens everywhere')"]
-    _pytest.Tests(tmp_path, command=command).run("capture")
-    assert [warning.message for warning in take_warnings()] == ["it listens everywhere"]
+    with Warnings() as warnings:
+        _pytest.Tests(tmp_path, command=command).run("capture")
+    assert [warning.message for warning in warnings.take()] == ["it listens everywhere"]

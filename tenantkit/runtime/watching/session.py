@@ -156,7 +156,7 @@ class WatchedSession:
             try:
                 for watch in self._test.watches if self._test else ():
                     if watch.server is server:
-                        await watch.record()
+                        await watch.fetch_the_rest()
             finally:
                 self._servers.pop(address, None)
                 await shut_down()

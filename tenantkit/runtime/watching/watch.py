@@ -12,15 +12,14 @@ from typing import Any
 
 from tenantkit.adapter import Adapter
 from tenantkit.config.settings import Settings
-from tenantkit.histories.history import History
 from tenantkit.model.errors import CheckFailed
 from tenantkit.model.policy import Policy
-from tenantkit.model.trace import Trace
 from tenantkit.model.verdict import Finding, Verdict
 from tenantkit.report.text import cause_of
 from tenantkit.runtime import exit_checks
 from tenantkit.runtime.cases import Cases
 from tenantkit.runtime.collect import collect_trace
+from tenantkit.runtime.record import ScenarioOwner
 from tenantkit.runtime.scenario import Scenario
 from tenantkit.runtime.state.background import runs_a_test
 from tenantkit.runtime.watching.server import WatchedServer
@@ -31,10 +30,8 @@ __tracebackhide__ = True
 _NO_CANARY = "no canary was planted, so only ids were followed, and no data"
 
 
-class Watch:
-    """It has the attributes that reports read of a `Harness`."""
-
-    trace: Trace
+class Watch(ScenarioOwner):
+    """A scenario that the test runs by itself, with no control and no clock."""
 
     def __init__(
         self,
@@ -46,12 +43,11 @@ class Watch:
     ) -> None:
         self.server, self.adapter, self.settings = server, adapter, settings
         scenario = Scenario(adapter, settings, server=server, policy=policy)
-        self._scenario = scenario
+        self._scenario = self._opened = scenario
         self.watchdog = scenario.watchdog
         self.state = state = scenario.state
         self.stalls = Stalls(scenario, is_private=server.is_private)
         self.verdicts: list[Verdict] = []
-        self.registered: set[str] = set()
         self.gaps: list[str] = []
         """Why some of the test went unobserved."""
         self.is_recorded = False
@@ -71,11 +67,6 @@ class Watch:
         # The watchdog's tasks must not inherit the context of an activity that came first.
         contextvars.Context().run(self._start)
 
-    @property
-    def histories(self) -> list[History]:
-        """The raw history of each run."""
-        return [run.history() for run in self.state.runs.by_id.values() if run.events]
-
     def is_usable(self) -> bool:
         """Whether the loop that it lives on still runs."""
         return self.state.alarm.loop.is_running() and not self.is_recorded
@@ -84,7 +75,7 @@ class Watch:
         """Whether the caller is on the loop whose waits it can interrupt."""
         return asyncio.get_running_loop() is self.state.alarm.loop
 
-    async def record(self) -> None:
+    async def fetch_the_rest(self) -> None:
         """Fetch what is left of the histories, while the server is still there."""
         if self.is_recorded:
             return
@@ -105,10 +96,9 @@ class Watch:
             self._stack.close()
 
     async def _finish(self, judge: bool) -> None:
-        await self.record()
+        await self.fetch_the_rest()
         scenario = self._scenario
-        self.trace = await collect_trace(scenario, Cases(scenario), ask=False)
-        self.registered = scenario.registered()
+        trace = await collect_trace(scenario, Cases(scenario), ask=False)
         self.verdicts = [Verdict("progress", tuple(self._found.values()))] * bool(self._found)
         broken = {place.run_id for finding in self._found.values() for place in finding.places}
         for run in self.state.runs.by_id.values():
@@ -118,13 +108,14 @@ class Watch:
         if judge:
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore")  # The test has had them once already.
-                verdicts = await exit_checks.judge(scenario, self.trace, None)
+                verdicts = await exit_checks.judge(scenario, trace, None)
             self.verdicts += [
                 dataclasses.replace(v, notes=(*v.notes, _NO_CANARY))
                 if v.check == "isolation"
                 else v
                 for v in verdicts
             ]
+        self._make_record(trace, self.verdicts)
 
     def _start(self) -> None:
         self._scenario.watchdog.start()

@@ -20,6 +20,7 @@ from tenantkit.adapter.needs import NEEDS, unmet
 from tenantkit.adapter.validation import validate
 from tenantkit.checks.evidence import Evidence
 from tenantkit.config.settings import Settings
+from tenantkit.config.stash import VERDICTS
 from tenantkit.model.errors import CheckFailed, NeedsTimeSkipping, UsageError, did_you_mean
 from tenantkit.model.tenant import Tenant
 from tenantkit.model.trace import Trace
@@ -39,8 +40,6 @@ from tenantkit.suites.engine.sweep_plan import SweepPlan
 
 __tracebackhide__ = True
 
-VERDICTS = pytest.StashKey[list[Verdict]]()
-"""Where a rule's test leaves its verdicts for the report."""
 PLAN = pytest.StashKey[SweepPlan]()
 """Where the plugin leaves the command line's plan for a rule."""
 _found: dict[tuple[type, str, Settings], list[Finding]] = {}

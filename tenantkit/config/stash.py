@@ -1,0 +1,16 @@
+"""Where a suite's test leaves its results for the plugin, which does not import the suites."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import pytest
+
+if TYPE_CHECKING:
+    from tenantkit.model.verdict import Verdict
+    from tenantkit.runtime.record import ScenarioRecord
+
+VERDICTS = pytest.StashKey[list["Verdict"]]()
+"""Those on all of a rule's scenarios together."""
+RECORDS = pytest.StashKey[list["ScenarioRecord"]]()
+"""The scenarios that count, in place of those that the test happened to run."""

@@ -1,0 +1,102 @@
+"""What is kept of a scenario that has ended, and what tools may read of one that has not."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from tenantkit.histories.history import History
+from tenantkit.model.policy import Policy
+from tenantkit.model.trace import Trace
+from tenantkit.model.verdict import Finding, Verdict
+from tenantkit.runtime.production import production_verdicts
+from tenantkit.runtime.scenario import Scenario
+from tenantkit.runtime.workers.catch_all import is_catch_all
+from tenantkit.runtime.workers.worker import WorkerState
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class ScenarioRecord:
+    """All that reports, coverage and recordings know of a scenario. It holds nothing alive."""
+
+    trace: Trace
+    policy: Policy
+    verdicts: Sequence[Verdict]
+    """Empty if the scenario ended before it was judged."""
+    warnings: Sequence[Finding]
+    histories: Sequence[History]
+    adapter_name: str
+    rerun: str
+    """The command that runs its test again."""
+    registered: frozenset[str]
+    """What the workers had, such as `activity charge` and `Order signal approve`."""
+    sources: frozenset[str]
+    """The files that the workers' workflows came from."""
+    dropped_signals: frozenset[str]
+    was_interrupted: bool
+
+
+class ScenarioOwner:
+    """What runs a scenario: a harness, or watch mode."""
+
+    record: ScenarioRecord | None = None
+    """Made once, as the scenario ends."""
+    _opened: Scenario | None = None
+
+    @property
+    def histories(self) -> list[History]:
+        """The raw history of each run that was not stubbed, complete once the block is left."""
+        runs = self._opened.state.runs.by_id.values() if self._opened else ()
+        return [run.history() for run in runs if run.events and not run.stubbed]
+
+    @property
+    def registered(self) -> set[str]:
+        """What the workers have, such as `activity charge` and `Order signal approve`."""
+        return self._opened.registered() if self._opened else set()
+
+    def _make_record(self, trace: Trace, verdicts: Sequence[Verdict]) -> ScenarioRecord:
+        assert self._opened is not None
+        scenario, state = self._opened, self._opened.state
+        # What was seen of a scenario that is not judged may explain why it failed.
+        seen = [*verdicts, *production_verdicts(state)]
+        runs = state.runs.by_id.values()
+        self.record = ScenarioRecord(
+            trace=trace,
+            policy=scenario.policy,
+            verdicts=verdicts,
+            warnings=[f for f in Verdict.merged("", seen).findings if not f.fails],
+            histories=self.histories,
+            adapter_name=type(scenario.adapter).__name__,
+            rerun=scenario.settings.rerun,
+            registered=frozenset(self.registered),
+            sources=sources_in(self),
+            dropped_signals=frozenset(n for r in runs if r.handlers for n in r.handlers.dropped),
+            was_interrupted=state.alarm.problem is not None,
+        )
+        return self.record
+
+
+def workers_in(owner: ScenarioOwner) -> list[WorkerState]:
+    """Those built so far, even if the scenario never began or is still open."""
+    return list(owner._opened.pool.workers.values()) if owner._opened else []
+
+
+def sources_in(owner: ScenarioOwner) -> frozenset[str]:
+    """The files that its workers' workflows come from."""
+    workers = (worker for worker in workers_in(owner) if not worker.is_helper)
+    flows = (flow for w in workers for flow in w.config["workflows"] if not is_catch_all(flow))
+    return frozenset(getattr(inspect.getmodule(f), "__file__", None) or "" for f in flows) - {""}
+
+
+def without_sent_values(owner: ScenarioOwner, text: str) -> str:
+    """An error's text, without what the scenario's outside calls sent."""
+    return str(owner._opened.state.quotes()(text)) if owner._opened else text
+
+
+def take_interruption(owner: ScenarioOwner) -> BaseException | None:
+    """The problem for which the watchdog has cancelled the test. The caller must raise it."""
+    if owner._opened is None or owner._opened.state.alarm.problem is None:
+        return None
+    owner._opened.watchdog.delivered = True
+    return owner._opened.state.alarm.problem
