@@ -7,6 +7,7 @@ from datetime import datetime, timedelta
 
 from tenantkit.checks.evidence import Evidence, require
 from tenantkit.checks.steps import at_call, at_case, in_seconds
+from tenantkit.model.durations import format_duration
 from tenantkit.model.policy import Policy, RateRules
 from tenantkit.model.trace import Call, CaseRecord, Trace
 from tenantkit.model.verdict import Finding, Verdict
@@ -48,7 +49,7 @@ def check_rate_limits(trace: Trace, policy: Policy) -> Verdict:
                 Finding(
                     "rate/exceeded",
                     f"{tenant.name} made {len(peak)} calls within {span}, against a limit of "
-                    f"{tenant.rate_limit} in {rules.per}"
+                    f"{tenant.rate_limit} in {format_duration(rules.per)}"
                     + f" ({allowed} in a burst)"
                     * (rules.burst > 1),
                     places=(at_call("first", peak[0]), at_call("over", peak[allowed])),

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from datetime import timedelta
 
 from tenantkit.model.answers import ask
+from tenantkit.model.durations import format_duration
 from tenantkit.model.policy import Step
 from tenantkit.model.trace import Call, CaseRecord
 from tenantkit.model.verdict import Place, Severity
@@ -57,6 +58,6 @@ def has_failed(case: CaseRecord) -> bool:
     return ended_badly and not is_stopped
 
 
-def in_seconds(length: timedelta) -> timedelta:
-    """Round a duration to whole seconds, for messages."""
-    return timedelta(seconds=round(length.total_seconds()))
+def in_seconds(length: timedelta) -> str:
+    """A measured duration for a message, rounded to whole seconds."""
+    return format_duration(round(length.total_seconds()))

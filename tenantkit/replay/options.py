@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
+from tenantkit.model.durations import format_duration
+
 Change = tuple[str, str, str]
 """An option's name, its recorded value and its current one."""
 
@@ -23,11 +25,8 @@ def seconds(duration: Any) -> float:
 
 
 def seconds_text(total: float) -> str:
-    """Such as `48h`, `90s` or `none`."""
-    for unit, size in (("d", 86_400), ("h", 3600), ("m", 60)):
-        if total >= 2 * size and total % size == 0:
-            return f"{total // size:.0f}{unit}"
-    return f"{total:.3f}".rstrip("0").rstrip(".") + "s" if total else "none"
+    """An option's duration, where zero means that it is not set."""
+    return format_duration(total) if total else "none"
 
 
 def _limit(duration: Any) -> float:

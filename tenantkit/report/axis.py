@@ -9,6 +9,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime
 
+from tenantkit.model.durations import format_roughly
+
 _SHORTEST_FOLD_SECONDS = 0.75
 _TYPICAL_GAPS_IN_A_FOLD = 30
 _FOLD_PERCENT = 5.0
@@ -50,7 +52,7 @@ class Axis:
 
     def elapsed(self, moment: datetime) -> str:
         """Such as `+2d 3h`."""
-        return "+" + describe_seconds((moment - self._moments[0]).total_seconds())
+        return "+" + format_roughly((moment - self._moments[0]).total_seconds())
 
     def folds(self) -> tuple[Span, ...]:
         """The longest of the folded waits."""
@@ -59,7 +61,7 @@ class Axis:
             Span(
                 round(self._positions[index], 4),
                 round(self._positions[index + 1] - self._positions[index], 4),
-                describe_seconds(gap),
+                format_roughly(gap),
             )
             for gap, index in sorted(folded, reverse=True)[:_FOLDS_DRAWN]
         )
@@ -72,16 +74,3 @@ class Axis:
             if has_room and self.elapsed(moment) not in (tick.label for tick in ticks[-1:]):
                 ticks.append(Span(round(position, 4), 0, self.elapsed(moment)))
         return tuple(ticks)
-
-
-def describe_seconds(seconds: float) -> str:
-    """A duration in its two largest units."""
-    if seconds < 1:
-        return f"{seconds * 1000:.0f}ms"
-    if seconds < 59.95:
-        return f"{seconds:.3g}s"
-    whole = round(seconds if seconds < 3600 else round(seconds / 60) * 60)
-    parts = (whole // 86400, whole // 3600 % 24, whole // 60 % 60, whole % 60)
-    units = [f"{count}{unit}" if count else "" for count, unit in zip(parts, "dhms", strict=True)]
-    first = next(index for index, unit in enumerate(units) if unit)
-    return " ".join(filter(None, units[first : first + 2]))

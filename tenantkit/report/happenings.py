@@ -9,11 +9,11 @@ from datetime import datetime
 
 from tenantkit.checks.destinations import Flow, subject_of
 from tenantkit.coverage.transitions import BEGINNINGS, ENDINGS
+from tenantkit.model.durations import format_roughly
 from tenantkit.model.fault import CRASHES
 from tenantkit.model.history import Event, Run, Value
 from tenantkit.model.trace import Call, FaultRecord
 from tenantkit.model.withholding import HIDDEN
-from tenantkit.report.axis import describe_seconds
 
 _VALUE_WIDTH = 400
 _VALUES_SHOWN = 6
@@ -119,7 +119,7 @@ def _begin(run: Run, event: Event) -> Happening | None:
     if event.kind in BEGINNINGS or event.local:
         kind, label, ended = "step", event.name, ended if event.local else None
     elif event.kind == "TimerStarted":
-        kind, label, ended = "timer", f"timer {describe_seconds(event.seconds or 0)}", None
+        kind, label, ended = "timer", f"timer {format_roughly(event.seconds or 0)}", None
     elif event.kind in _INSTANTS:
         kind, verb = _INSTANTS[event.kind]
         label = f"{verb} {event.name}".strip()

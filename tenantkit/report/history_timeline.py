@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterator
-from datetime import timedelta
 
+from tenantkit.model.durations import format_duration
 from tenantkit.model.history import Event, Run
 from tenantkit.report.text import printable
 
@@ -21,19 +21,19 @@ def timeline_lines(run: Run, *, show_values: bool = False) -> Iterator[str]:
     )
     width = max(len(event.kind) for event in run.events)
     for event in run.events:
-        elapsed = f"+{_span(event.time - began)}"
-        line = f"{event.id:>6} {elapsed:>13}  {event.kind:<{width}}  {_subject(event)}"
+        elapsed = f"+{format_duration(event.time - began)}"
+        line = f"{event.id:>6} {elapsed:>18}  {event.kind:<{width}}  {_subject(event)}"
         yield printable(line.rstrip())
         for value in event.values if show_values else ():
             text = value.unreadable or json.dumps(value.data, ensure_ascii=False)
             text = text if len(text) <= _VALUE_WIDTH else f"{text[:_VALUE_WIDTH]}…"
-            yield printable(f"{'':<24}{value.role} {value.key}: {text}")
+            yield printable(f"{'':<29}{value.role} {value.key}: {text}")
 
 
 def _subject(event: Event) -> str:
     parts = [f"local activity {event.name}" if event.local else event.name]
     if event.seconds is not None:
-        parts.append(_span(timedelta(seconds=event.seconds)))
+        parts.append(format_duration(event.seconds))
     if event.begun_by is None:
         parts.append(event.workflow_id and f"to {event.workflow_id}")
         if not event.kind.startswith("WorkflowTask"):
@@ -43,11 +43,3 @@ def _subject(event: Event) -> str:
     if event.attempt > 1:
         parts.append(f"attempt {event.attempt}")
     return " ".join(filter(None, parts))
-
-
-def _span(span: timedelta) -> str:
-    if span < timedelta(minutes=1):
-        return f"{span.total_seconds():.3f}s"
-    minutes, seconds = divmod(span.seconds, 60)
-    clock = f"{minutes // 60:02}:{minutes % 60:02}:{seconds:02}"
-    return f"{span.days}d {clock}" if span.days else clock

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from datetime import datetime, timedelta
+from datetime import datetime
 
+from tenantkit.model.durations import format_duration
 from tenantkit.model.trace import Trace
 from tenantkit.report.text import printable
 
@@ -41,12 +42,7 @@ def format_recap(trace: Trace, *, lines: int = 25) -> str:
     width = max(len(workflow_id) for _, workflow_id, _ in shown)
     rows = [f"… {len(moments) - lines} earlier"] if len(moments) > lines else []
     rows += [
-        f"{_clock(at - start):>13}  {who:<{width}}  {what[:120]}".rstrip()
+        f"{'+' + format_duration(at - start):>18}  {who:<{width}}  {what[:120]}".rstrip()
         for at, who, what in shown
     ]
     return "\n".join(map(printable, rows))
-
-
-def _clock(elapsed: timedelta) -> str:
-    minutes, seconds = divmod(round(elapsed.total_seconds(), 2), 60)
-    return f"+{minutes // 60:.0f}:{minutes % 60:02.0f}:{seconds:05.2f}"

@@ -106,7 +106,7 @@ async def test_wrong(tenant_harness):
     assert [call.name for call in trace.calls] == ["greet"]
     result.stdout.fnmatch_lines(
         [
-            "*+1:00:*Greeting-1*greet",
+            "*+1h *Greeting-1*greet",
             f"seed*{trace.seed}",
             f"rerun*test_users.py::test_wrong --tenantkit-seed {trace.seed}",
         ]

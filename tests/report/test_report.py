@@ -15,9 +15,9 @@ from tenantkit.coverage.measure import CoverageTarget, Tally
 from tenantkit.coverage.transitions import route_of
 from tenantkit.histories import record_history
 from tenantkit.histories.store import history_json
+from tenantkit.model.durations import format_roughly
 from tenantkit.model.history import Event, Value
 from tenantkit.model.store import from_plain, to_plain
-from tenantkit.report.axis import describe_seconds
 from tenantkit.report.html.page import write_report
 from tenantkit.report.html.section import Section, section_of
 from tenantkit.report.text import natural_order
@@ -247,7 +247,7 @@ def test_an_unreadable_history_is_shown_as_not_checked(kit, tmp_path):
     [(0.012, "12ms"), (1.5, "1.5s"), (59.99, "1m"), (3661, "1h 1m"), (172799.9, "2d")],
 )
 def test_durations_read_well(seconds, text):
-    assert describe_seconds(seconds) == text
+    assert format_roughly(seconds) == text
 
 
 def test_a_long_run_keeps_every_step_on_one_level(kit):

@@ -14,6 +14,7 @@ from tenantkit.checks.evidence import Evidence, require
 from tenantkit.checks.owners import notes_on
 from tenantkit.checks.steps import at_call, at_case, in_seconds, severity_of_ending
 from tenantkit.model.answers import ask
+from tenantkit.model.durations import format_duration
 from tenantkit.model.errors import UsageError
 from tenantkit.model.policy import Policy
 from tenantkit.model.store import as_object
@@ -296,7 +297,7 @@ def check_refills(
                 Finding(
                     "budget/never-refilled",
                     f"{tenant}'s budget is still empty {in_seconds(moment - empty_since)} after "
-                    f"it ran out, though its period is {period}",
+                    f"it ran out, though its period is {format_duration(period)}",
                     likely="a period whose start moves at each request or continue-as-new; if it "
                     "is read from the machine's clock, set the adapter's `virtual_clock`",
                     tenant=tenant,
@@ -309,7 +310,7 @@ def check_refills(
                 Finding(
                     "budget/refilled-early",
                     f"{tenant}'s budget was refilled twice within {in_seconds(latest - earliest)}, "
-                    f"though its period is {period}",
+                    f"though its period is {format_duration(period)}",
                     tenant=tenant,
                 )
             )

@@ -11,6 +11,7 @@ from tenantkit.checks.evidence import Evidence, require
 from tenantkit.checks.owners import notes_on
 from tenantkit.checks.review.approvals import repeats
 from tenantkit.checks.steps import at_call, at_case, in_seconds, is_step, uses_of
+from tenantkit.model.durations import format_duration
 from tenantkit.model.policy import Policy, ReviewRules
 from tenantkit.model.trace import Call, CaseRecord, DecisionRecord, Trace
 from tenantkit.model.verdict import Finding, Verdict
@@ -275,7 +276,7 @@ class _Review:
             yield Finding(
                 "review/early-escalation",
                 f"the review was escalated after {in_seconds(escalated_at - opened.started)}, but "
-                f"its deadline is {deadline}",
+                f"its deadline is {format_duration(deadline)}",
                 places=(at_call("found", self.escalations[0]),),
                 likely="a wrong timeout, or a timer that starts before the review opens",
             )
@@ -285,7 +286,7 @@ class _Review:
             yield Finding(
                 "review/missed-escalation",
                 f"the review went {in_seconds(waited_until - opened.started)} without an answer or "
-                f"an escalation, though its deadline is {deadline}",
+                f"an escalation, though its deadline is {format_duration(deadline)}",
                 places=(at_call("opened", opened),),
             )
 
@@ -302,7 +303,7 @@ class _Review:
                 "review/approved-after-expiry",
                 f"{acts[0].name} ran on an approval that came "
                 f"{in_seconds(self.rightful[0].time - opened.started)} after the review opened, "
-                f"though it expires after {expiry}",
+                f"though it expires after {format_duration(expiry)}",
                 places=(*places, at_call("found", acts[0])),
                 likely="an escalation that waits forever, or restarts the expiry timer",
                 step=acts[0].name,
@@ -311,7 +312,7 @@ class _Review:
             yield Finding(
                 "review/missed-expiry",
                 f"the review was still open after {in_seconds(ended_at - opened.started)}, "
-                f"though it expires after {expiry}",
+                f"though it expires after {format_duration(expiry)}",
                 places=places,
                 likely="a timer that restarts at the escalation or at a message; or a closing "
                 "step missing from `reviews.refused`",
@@ -322,7 +323,7 @@ class _Review:
                 yield Finding(
                     "review/early-expiry",
                     f"the review ended unanswered after {in_seconds(waited)}, but its expiry is "
-                    f"{expiry}",
+                    f"{format_duration(expiry)}",
                     places=(*places, at_call("found", self.refusals[0])),
                     likely="a wrong timeout, or a timer that starts before the review opens",
                 )

@@ -9,10 +9,10 @@ from dataclasses import dataclass, replace
 
 from tenantkit.checks.budget.check import charges
 from tenantkit.checks.owners import Owners
+from tenantkit.model.durations import format_roughly
 from tenantkit.model.errors import UsageError
 from tenantkit.model.policy import Policy
 from tenantkit.model.trace import Call, Trace
-from tenantkit.report.axis import describe_seconds
 from tenantkit.report.happenings import happenings_of
 from tenantkit.report.text import natural_order
 
@@ -38,7 +38,7 @@ class StepFigures:
         # Rounded down, so that one failure never shows as 100%.
         rate = f"{100 * self.completed // self.attempts}%" if self.attempts else ""
         spend = f"{self.spend:,.4f}".rstrip("0").rstrip(".") if self.spend else ""
-        return f"{self.attempts:,}", rate, *(tuple(map(describe_seconds, times)) or ("", "")), spend
+        return f"{self.attempts:,}", rate, *(tuple(map(format_roughly, times)) or ("", "")), spend
 
 
 def step_figures_of(scenarios: Iterable[tuple[Trace, Policy]]) -> list[StepFigures]:

@@ -9,12 +9,13 @@ from datetime import datetime
 
 from tenantkit.checks.destinations import flows_of
 from tenantkit.checks.owners import Owners
+from tenantkit.model.durations import format_roughly
 from tenantkit.model.errors import UsageError
 from tenantkit.model.history import Run
 from tenantkit.model.policy import Policy
 from tenantkit.model.trace import Call, Trace
 from tenantkit.model.verdict import Place
-from tenantkit.report.axis import Axis, Span, describe_seconds
+from tenantkit.report.axis import Axis, Span
 from tenantkit.report.happenings import (
     Happening,
     fault_happening,
@@ -156,7 +157,7 @@ class _Layout:
         moments += [trace.ended] if trace.ended else []
         self.axis = Axis(moments)
         self._end = max(moments)
-        self.length = describe_seconds((self._end - min(moments)).total_seconds())
+        self.length = format_roughly((self._end - min(moments)).total_seconds())
         self.origin = f"{min(moments):%Y-%m-%d %H:%M} UTC"
 
     def row(self, run: Run, places: Mapping[str, Place], show_values: bool) -> Row:
@@ -187,7 +188,7 @@ class _Layout:
         ended, region = happening.ended or run_end, happening.region
         seconds = (ended - happening.began).total_seconds()
         when = f"at {self.axis.elapsed(happening.began)}"
-        when += f", for {describe_seconds(seconds)}" * (seconds > 0)
+        when += f", for {format_roughly(seconds)}" * (seconds > 0)
         facts = [when + ", never ended" * (happening.ended is None)]
         if happening.events:
             facts[0] += f", event {', '.join(map(str, happening.events))}"

@@ -19,6 +19,7 @@ from temporalio.worker import (
 )
 
 from tenantkit.contracts.validate import result_problem
+from tenantkit.model.durations import format_duration
 from tenantkit.model.verdict import Finding, Place
 from tenantkit.runtime.state.attempts import Attempt
 from tenantkit.runtime.state.diagnostics import unregistered
@@ -176,7 +177,8 @@ class StubDispatcher:
             if limit and rule.duration and rule.duration > limit:
                 message = (
                     f"{call.name} never sends a heartbeat, so in production it would time out "
-                    f"after {limit}; only its stub kept it alive for {rule.duration}"
+                    f"after {format_duration(limit)}; only its stub kept it alive for "
+                    f"{format_duration(rule.duration)}"
                 )
                 likely = "call activity.heartbeat() as it works, or drop its heartbeat_timeout"
                 self._warn("stub/hides-no-heartbeat", message, likely, rule)

@@ -21,6 +21,7 @@ from temporalio.common import SearchAttributeKey, WorkerDeploymentVersion
 from temporalio.service import RPCError, RPCStatusCode
 
 from tenantkit.config.settings import Settings
+from tenantkit.model.durations import format_roughly
 from tenantkit.model.errors import NeedsTimeSkipping, ServerError
 from tenantkit.runtime.state.attempts import Attempt
 from tenantkit.runtime.state.limits import Limits
@@ -62,7 +63,7 @@ class Timekeeper:
         wait, longest = moment - self._state.clock.now(), self._state.limits.real_wait
         if wait > longest:
             raise NeedsTimeSkipping(
-                f"this test waits {timedelta(seconds=round(wait.total_seconds()))}, and this "
+                f"this test waits {format_roughly(wait.total_seconds())}, and this "
                 f"server runs on real time; it runs here with deadlines under {longest}"
             )
 

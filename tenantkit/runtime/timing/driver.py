@@ -11,6 +11,7 @@ from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
+from tenantkit.model.durations import format_duration
 from tenantkit.model.errors import NeedsTimeSkipping, UsageError
 from tenantkit.runtime.servers.base import Timekeeper
 from tenantkit.runtime.state.background import Background, active, is_library, users_work
@@ -232,7 +233,8 @@ class TimeDriver:
         length = moment - self._state.clock.now()
         if outlook.held_local and length > _LONGEST_LOCAL_HOLD:
             raise UsageError(
-                f"time cannot jump by {length} while the local activity {outlook.held_local} is "
+                f"time cannot jump by {format_duration(length)} while the local activity "
+                f"{outlook.held_local} is "
                 "held or takes time: its workflow task would time out. Release it first."
             )
         if not outlook.busy:
