@@ -22,11 +22,11 @@ from tenantkit.runtime.controls.hooks import call_as_owner
 from tenantkit.runtime.handle import CaseHandle
 from tenantkit.runtime.harness import Harness
 from tenantkit.suites.engine.conclusion import Survey
-from tenantkit.suites.engine.driving import Hold
 from tenantkit.suites.engine.lab import Lab, NotChecked
 from tenantkit.suites.engine.sizes import SIZES, values_of, violations_at
 from tenantkit.suites.engine.suite import Suite, rule
 from tenantkit.suites.review import amendments
+from tenantkit.suites.review.holds import Hold
 
 _LONG_SILENCE = timedelta(days=90)
 _BURST = 8
