@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -36,8 +36,11 @@ from tenantkit.suites.engine.polling import has_begun, watching_for_leaks
 __tracebackhide__ = True
 
 
+Visit = Callable[[CaseHandle], Awaitable[None]]
+
+
 @dataclass
-class Sent:
+class _Sent:
     """What a case has been sent."""
 
     kit: Harness | None = None
@@ -46,6 +49,12 @@ class Sent:
     may_decide_again: bool = False
     """Whether a fault held the case up, so that it may rightly have refused the decision."""
     finish: bool = False
+    expects_review: bool = False
+
+
+def never() -> bool:
+    """A condition that is never met."""
+    return False
 
 
 class Attendant:
@@ -54,7 +63,7 @@ class Attendant:
     adapter: Adapter
     tenants: list[Tenant]
     baselines: dict[tuple[str, bool], Baseline]
-    _messages: WeakKeyDictionary[CaseHandle, Sent]
+    _messages: WeakKeyDictionary[CaseHandle, _Sent]
 
     def case_options(self, *, review: bool) -> dict[str, Any]:
         """The options of an ordinary case, or of one that needs a review."""
@@ -65,18 +74,70 @@ class Attendant:
         """Whether the adapter can take a case through a review."""
         return self.adapter.reviews is not None and provides(self.adapter, "decide")
 
-    async def await_answers(self, runs: Iterable[CaseHandle]) -> None:
-        """Wait for the answers to the decisions of those cases that have ended."""
-        for run in runs:
-            if (decision := self._sent(run).decision) and has_ended(run):
-                await decision
+    def is_reviewed(self, run: CaseHandle) -> bool:
+        """Whether the case was started so as to need a review, or is expected to get one."""
+        wanted = self.case_options(review=True)
+        asked = all(run.case.options.get(name) == value for name, value in wanted.items())
+        return self.can_review and (asked or self._sent(run).expects_review)
 
-    def cases_in(self, kit: Harness) -> list[CaseHandle]:
-        """The cases of this scenario that were sent a decision."""
-        return [run for run, sent in self._messages.items() if sent.kit is kit]
+    def expect_review(self, run: CaseHandle) -> None:
+        """Decide the case's review if one opens, though its options ask for none."""
+        self._sent(run).expects_review = True
 
-    def _sent(self, run: CaseHandle) -> Sent:
-        return self._messages.setdefault(run, Sent())
+    async def attend(
+        self,
+        kit: Harness,
+        run: CaseHandle,
+        *,
+        approve: bool = True,
+        beside: Sequence[CaseHandle] = (),
+        until: Callable[[], bool] = never,
+        at_wait: Visit | None = None,
+        is_held: Callable[[], bool] = never,
+    ) -> None:
+        """Move time for one case, until it has had all its messages and so have those beside it.
+
+        Args:
+            approve: The decision for this case. Those beside it are approved.
+            until: Stop as soon as this holds, before the case is sent anything more.
+            at_wait: Awaited whenever the case is idle, before it is sent anything or time moves.
+                The case is then followed to its end.
+            is_held: Whether the case is in a step that `at_wait` will release.
+        """
+
+        def in_need() -> list[CaseHandle]:
+            cases = beside if until() else (*beside, run)
+            return [
+                one
+                for one in cases
+                if not has_ended(one)
+                if self.awaits_decision(one) or self._awaits_finish(one, run)
+            ]
+
+        def stops() -> bool:
+            return until() or has_ended(run) or is_held() or bool(in_need())
+
+        while any(map(self._will_need_more, (run, *beside))) or (at_wait and not has_ended(run)):
+            await kit.settle()
+            if count_fired_faults(kit):
+                await refresh_histories(kit)
+            if at_wait and not has_ended(run):
+                was_held = is_held()
+                await at_wait(run)
+                if was_held:
+                    continue
+            if needy := in_need():
+                for one in needy:
+                    if self.awaits_decision(one):
+                        await self.send_decision(kit, one, approve or one is not run)
+                    else:
+                        await self.finish(kit, one)
+                continue
+            if until() or has_ended(run):
+                return
+            with watching_for_leaks(kit, run, self.tenants, self.baselines.values()):
+                if await advance_until(run, stops):
+                    return
 
     def awaits_decision(self, run: CaseHandle) -> bool:
         """Whether the case's review is open, and `send_decision` has not answered it."""
@@ -86,63 +147,32 @@ class Attendant:
         if sent.decision is None:
             return has_begun(run, opens_review(run)) and not has_lost_a_task(run)
         is_refused = sent.decision.done() and sent.decision.result() is not None
-        return is_refused and self._sent(run).may_decide_again and not is_recovering(run)
+        return is_refused and sent.may_decide_again and not is_recovering(run)
 
     async def send_decision(self, kit: Harness, run: CaseHandle, approve: bool = True) -> None:
         """Decide a review. The answer, which may need a held step, is awaited as the case ends."""
-        self._sent(run).may_decide_again = self._sent(run).decision is None and is_recovering(run)
-        self._sent(run).kit = kit
-        self._sent(run).decision = task = await self.sending(kit, run.decide(approve))
+        sent = self._sent(run)
+        sent.may_decide_again = sent.decision is None and is_recovering(run)
+        task = await self.sending(kit, run.decide(approve))
+        sent.kit, sent.decision = kit, task
         on_close(kit, lambda: _abandon(task))
         if task.done():
             task.result()
 
-    async def _attend_until(
-        self, kit: Harness, run: CaseHandle, beside: Sequence[CaseHandle], done: Callable[[], bool]
-    ) -> None:
-        """Move time for one case, until it has had all its messages and so have the others."""
-        cap = self.adapter.concurrency
+    async def await_answer(self, run: CaseHandle) -> None:
+        """Wait for the answer to the decision that the case was sent, if it was sent one."""
+        if decision := self._sent(run).decision:
+            await decision
 
-        def needs_finish(one: CaseHandle) -> bool:
-            is_due = provides(self.adapter, "finish") and not self._sent(one).finish
-            is_queued = one is not run and cap is not None and _is_queued(one, run, cap.step)
-            return (
-                is_due
-                and not is_queued
-                and bool(self._sent(one).decision or not self.is_reviewed(one))
-            )
-
-        def in_need() -> list[CaseHandle]:
-            cases = (one for one in (*beside, *[run] * (not done())) if not has_ended(one))
-            return [one for one in cases if self.awaits_decision(one) or needs_finish(one)]
-
-        while True:
-            await kit.settle()
-            if count_fired_faults(kit):
-                await refresh_histories(kit)
-            if needy := in_need():
-                for one in needy:
-                    decides = self.awaits_decision(one)
-                    await (self.send_decision(kit, one) if decides else self.finish(kit, one))
-                continue
-            if done() or has_ended(run):
-                return
-            if not any(self._will_need_more(one) for one in (run, *beside)):
-                return
-            with watching_for_leaks(kit, run, self.tenants, self.baselines.values()):
-                if await advance_until(run, lambda: done() or has_ended(run) or bool(in_need())):
-                    return
-
-    def _will_need_more(self, run: CaseHandle) -> bool:
-        lacks_finish = provides(self.adapter, "finish") and not self._sent(run).finish
-        lacks_decision = self.is_reviewed(run) and (
-            not self._sent(run).decision or self._sent(run).may_decide_again
-        )
-        return not has_ended(run) and (lacks_finish or lacks_decision)
+    async def await_last_answers(self, kit: Harness) -> None:
+        """Wait for the answers of the cases that have ended, so that the trace has them."""
+        for run, sent in list(self._messages.items()):
+            if sent.kit is kit and has_ended(run):
+                await self.await_answer(run)
 
     async def finish(self, kit: Harness, run: CaseHandle) -> None:
         """Call the adapter's `finish` once the case is idle, unless it has ended by then."""
-        if not provides(self.adapter, "finish") or self._sent(run).finish:
+        if not self._lacks_finish(run):
             return
         self._sent(run).finish = True
         await kit.settle()
@@ -170,10 +200,23 @@ class Attendant:
         finally:
             await _abandon(task)
 
-    def is_reviewed(self, run: CaseHandle) -> bool:
-        """Whether the case was started so as to need a review."""
-        wanted = self.case_options(review=True)
-        return self.can_review and all(run.case.options.get(k) == v for k, v in wanted.items())
+    def _sent(self, run: CaseHandle) -> _Sent:
+        return self._messages.setdefault(run, _Sent())
+
+    def _lacks_finish(self, run: CaseHandle) -> bool:
+        return provides(self.adapter, "finish") and not self._sent(run).finish
+
+    def _awaits_finish(self, run: CaseHandle, ahead: CaseHandle) -> bool:
+        cap = self.adapter.concurrency
+        is_decided = self._sent(run).decision is not None or not self.is_reviewed(run)
+        if not (self._lacks_finish(run) and is_decided):
+            return False
+        return run is ahead or cap is None or not _is_queued(run, ahead, cap.step)
+
+    def _will_need_more(self, run: CaseHandle) -> bool:
+        sent = self._sent(run)
+        lacks_decision = self.is_reviewed(run) and (not sent.decision or sent.may_decide_again)
+        return not has_ended(run) and (self._lacks_finish(run) or lacks_decision)
 
 
 async def _abandon(task: asyncio.Future[Any]) -> None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from datetime import timedelta
 from typing import Any
 
@@ -22,7 +22,7 @@ from tenantkit.runtime.controls.waits import (
 from tenantkit.runtime.handle import CaseHandle
 from tenantkit.runtime.harness import Harness
 from tenantkit.runtime.workers.stubs import Stub
-from tenantkit.suites.engine.attending import Attendant
+from tenantkit.suites.engine.attending import Attendant, Visit, never
 from tenantkit.suites.engine.polling import has_begun, watching_for_leaks
 
 __tracebackhide__ = True
@@ -44,17 +44,20 @@ class CaseDriver(Attendant):
 
         The cases `beside` it get theirs before any time passes.
         """
-        await self._attend_until(kit, run, beside, lambda: has_begun(run, step))
+        await self.attend(kit, run, beside=beside, until=lambda: has_begun(run, step))
         await run.reaches(step)
 
-    async def complete(self, kit: Harness, run: CaseHandle, *, approve: bool = True) -> bool:
+    async def complete(
+        self,
+        kit: Harness,
+        run: CaseHandle,
+        *,
+        approve: bool = True,
+        at_wait: Visit | None = None,
+        is_held: Callable[[], bool] = never,
+    ) -> bool:
         """Take a case to its end, deciding its review if it has one. False if it never ends."""
-        if self.is_reviewed(run):
-            await self._attend_until(kit, run, (), lambda: self.awaits_decision(run))
-            if self.awaits_decision(run) and not has_ended(run):
-                await self.send_decision(kit, run, approve)
-            if self._sent(run).may_decide_again and approve:
-                await self._attend_until(kit, run, (), lambda: False)
+        await self.attend(kit, run, approve=approve, at_wait=at_wait, is_held=is_held)
         return await self.see_out(kit, run)
 
     async def complete_all(self, kit: Harness, runs: Sequence[CaseHandle]) -> None:
@@ -64,7 +67,7 @@ class CaseDriver(Attendant):
             await kit.settle()
             run = next((r for r in waiting if cap and has_begun(r, cap.step)), waiting[0])
             waiting.remove(run)
-            await self._attend_until(kit, run, waiting, lambda: False)
+            await self.attend(kit, run, beside=waiting)
             await self.see_out(kit, run)
 
     async def see_out(self, kit: Harness, run: CaseHandle) -> bool:
@@ -72,7 +75,8 @@ class CaseDriver(Attendant):
         await self.finish(kit, run)
         with watching_for_leaks(kit, run, self.tenants, self.baselines.values()):
             ended = await run.ends()
-        await self.await_answers([run])
+        if ended:
+            await self.await_answer(run)
         return ended
 
     async def call(self, kit: Harness, tenant: Tenant, hook: str, *args: Any) -> Any:

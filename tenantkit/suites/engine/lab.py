@@ -228,7 +228,7 @@ class Lab(CaseDriver):
         try:
             async with self._worlds.one(), kit:
                 yield kit
-                await self.await_answers(self.cases_in(kit))
+                await self.await_last_answers(kit)
                 if reconciles:
                     await self.reconcile(kit)
                 if "budget" in checks:

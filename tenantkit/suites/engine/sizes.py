@@ -101,13 +101,9 @@ async def _run_case(
     lab: Lab, kit: Harness, tenant: Tenant, options: dict[str, object], *, approve: bool
 ) -> None:
     run = await answer_or_refusal(kit.start(tenant, None, **options))
-    if isinstance(run, Exception):
-        return
-    await kit.settle()
-    if lab.can_review and await run.reaches_review():
-        await lab.alongside(await lab.sending(kit, run.decide(approve)), lab.see_out(kit, run))
-    else:
-        await lab.see_out(kit, run)
+    if not isinstance(run, Exception):
+        lab.expect_review(run)
+        await lab.complete(kit, run, approve=approve)
 
 
 def _platform_modules(kit: Harness) -> list[ModuleType]:

@@ -4,23 +4,20 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Sequence
 
 from tenantkit.checks.comparison import check_unchanged
 from tenantkit.checks.isolation.access import check_access, check_entry_points
 from tenantkit.model.tenant import Tenant
-from tenantkit.model.trace import Call, Trace
+from tenantkit.model.trace import Trace
 from tenantkit.runtime.adapters.calling import answer_or_refusal
-from tenantkit.runtime.controls.cases import opens_review
 from tenantkit.runtime.handle import CaseHandle
 from tenantkit.runtime.harness import Harness
-from tenantkit.runtime.workers.stubs import Stub
+from tenantkit.suites.engine.attending import Visit
 from tenantkit.suites.engine.lab import Lab
 from tenantkit.suites.engine.references import judge_against
 
 __tracebackhide__ = True
-
-Visit = Callable[[CaseHandle], Awaitable[None]]
 
 
 async def try_entry_points(lab: Lab) -> None:
@@ -56,7 +53,7 @@ async def _run_cases(lab: Lab, *, intrude: bool) -> Trace:
         for number, ((owner, other), decision) in enumerate(turns):
             visit = functools.partial(_attempt, kit, other, None if intrude else ())
             # The outsider has no case of this key, so it cannot reach its own instead.
-            await _Stages(lab, kit, owner, decision, visit).go(f"target-{number}")
+            await _visit_each_stage(lab, kit, owner, f"target-{number}", decision, visit)
     return kit.trace
 
 
@@ -68,7 +65,7 @@ async def _use_as_owner(lab: Lab) -> None:
         actions = (await lab.run_case(kit, other)).actions()
         for number, action in enumerate(actions):
             visit = _OwnersVisit(kit, other, action)
-            await _Stages(lab, kit, owner, decision, visit).go(f"own-{number}")
+            await _visit_each_stage(lab, kit, owner, f"own-{number}", decision, visit)
             if visit.neighbour:
                 await lab.complete(kit, visit.neighbour)
     lab.add(check_entry_points(kit.trace))
@@ -104,51 +101,33 @@ async def _attempt(
         await kit.settle()
 
 
-class _Stages:
-    """Takes a case to its end, with a visit in each step, at each wait and after the end."""
+async def _visit_each_stage(
+    lab: Lab, kit: Harness, owner: Tenant, key: str, decision: bool | None, visit: Visit
+) -> None:
+    """Take a case to its end, with a visit in each step, at each wait and after the end."""
+    review = decision is not None
+    uses = (await lab.baseline(lab.tenants[0], review=review)).uses
+    # A held local activity would hold up its workflow task, and so every query.
+    names = dict.fromkeys(call.name for call in uses if call.kind == "activity")
+    holds = {name: kit.stub(name, tenant=owner).holds() for name in names}
+    run = await kit.start(owner, key, **lab.case_options(review=review))
 
-    def __init__(
-        self, lab: Lab, kit: Harness, owner: Tenant, decision: bool | None, visit: Visit
-    ) -> None:
-        self._lab, self._kit, self._owner = lab, kit, owner
-        self._decision, self._visit = decision, visit
-        self._holds: dict[str, Stub] = {}
+    def held() -> list[str]:
+        return [name for name, hold in holds.items() if hold.held or run.calls(name)]
 
-    async def go(self, key: str) -> None:
-        lab, kit, review = self._lab, self._kit, self._decision is not None
-        uses = (await lab.baseline(lab.tenants[0], review=review)).uses
-        # A held local activity would hold up its workflow task, and so every query.
-        names = dict.fromkeys(call.name for call in uses if call.kind == "activity")
-        self._holds = {name: kit.stub(name, tenant=self._owner).holds() for name in names}
-        run = await kit.start(self._owner, key, **lab.case_options(review=review))
-        if lab.is_reviewed(run) and await self._until(run, opens_review(run)):
-            await self._visit(run)
-            deciding = await lab.sending(kit, run.decide(self._decision is not False))
-            await lab.alongside(deciding, self._to_the_end(run))
-        else:
-            await self._to_the_end(run)
-        for hold in self._holds.values():
-            hold.remove()
-        await self._visit(run)
+    async def visit_and_release(run: CaseHandle) -> None:
+        begun = held()
+        await visit(run)
+        for name in begun:
+            holds.pop(name).remove()
 
-    async def _to_the_end(self, run: CaseHandle) -> None:
-        await self._visit_held(run)
-        await self._visit(run)
-        await self._lab.finish(self._kit, run)
-        await self._until(run, lambda call: False)
-        await run.ends()
-
-    async def _until(self, run: CaseHandle, goal: Callable[[Call], bool]) -> bool:
-        while await run.reaches(lambda call: call.name in self._holds or goal(call)):
-            await self._visit_held(run)
-            if run.calls(goal):
-                return True
-        return False
-
-    async def _visit_held(self, run: CaseHandle) -> None:
-        await self._kit.settle()
-        while begun := [name for name, hold in self._holds.items() if hold.held or run.calls(name)]:
-            await self._visit(run)
-            for name in begun:
-                self._holds.pop(name).remove()
-            await self._kit.settle()
+    await lab.complete(
+        kit,
+        run,
+        approve=decision is not False,
+        at_wait=visit_and_release,
+        is_held=lambda: bool(held()),
+    )
+    for hold in holds.values():
+        hold.remove()
+    await visit(run)

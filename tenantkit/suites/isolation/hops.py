@@ -108,8 +108,8 @@ async def under_another_header(lab: Lab, headers: Mapping[str, Payload]) -> None
 async def _send_messages(lab: Lab, kit: Harness) -> None:
     """A workflow that rightly ignores them never ends, so its end is not awaited."""
     run = await kit.start(lab.tenants[0], **lab.case_options(review=lab.can_review))
-    if lab.is_reviewed(run) and await run.reaches_review():
-        await run.decide(True)
+    await lab.attend(kit, run)
+    await lab.await_answer(run)
     await lab.finish(kit, run)
     await kit.settle()
 
