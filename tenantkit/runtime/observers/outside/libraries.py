@@ -6,12 +6,21 @@ import contextlib
 from collections.abc import Iterator
 
 from tenantkit.runtime.observers.origins import around_start, around_submit
-from tenantkit.runtime.observers.outside import files, http, moves, postgres, sockets, sql, sqlite
+from tenantkit.runtime.observers.outside import (
+    files,
+    http,
+    moves,
+    native,
+    postgres,
+    sockets,
+    sql,
+    sqlite,
+)
 from tenantkit.runtime.observers.outside.calls import HOOKS, listeners, patches
 from tenantkit.runtime.observers.protocol import Report
 from tenantkit.runtime.state.shared import shared
 
-_LIBRARIES = (http, postgres, sql, sqlite)  # Importing each adds its hooks.
+_LIBRARIES = (http, native, postgres, sql, sqlite)  # Importing each adds its hooks.
 HOOKS["threading"] = {"Thread.start": around_start}
 HOOKS["concurrent.futures.thread"] = {"ThreadPoolExecutor.submit": around_submit}
 

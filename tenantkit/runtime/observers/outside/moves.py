@@ -15,6 +15,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from tenantkit.runtime.observers.outside import programs
 from tenantkit.runtime.observers.outside.calls import (
     Call,
     Recorder,
@@ -84,6 +85,7 @@ _EVENTS: dict[str, Recorder] = {
     "os.link": functools.partial(_renamed, operation="link"),
     "os.symlink": _symlinked,
     "mmap.__new__": _mapped,
+    **programs.EVENTS,
 }
 
 

@@ -24,7 +24,7 @@ _HTTP_WRITES: Mapping[str, Write] = {
     "PUT": "replaces",
     "DELETE": "replaces",
 }
-_FILE_WRITES: Mapping[str, Write] = {"append": "adds", "log": ""}
+_FILE_WRITES: Mapping[str, Write] = {"append": "adds", "log": "", "run": ""}
 _KEY_NAME = re.compile(r"idempoten|^client_?(request_?)?token$|^paypal-request-id$", re.IGNORECASE)
 _URL = re.compile(r"([^:]*)://(?:[^/?#]*@)?([^/?#]*)([^?#]*)")
 

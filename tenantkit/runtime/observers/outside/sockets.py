@@ -59,8 +59,8 @@ def _covering(call: Call) -> Call | None:
     return above
 
 
-def _record(call: Call, url: str, operation: str) -> Outgoing:
-    """One for each destination of an attempt."""
+def connection(call: Call, url: str, operation: str) -> Outgoing:
+    """The record of what is not read: one for each destination of an attempt."""
     key = (*call.origin, url)
     if key not in _records:
         _records[key] = call.begin("connection", url, operation)
@@ -83,7 +83,7 @@ def sending(call: Call, own: Any, address: Any = None) -> Outgoing | None:
         url = _url(own, address or own.getpeername())
     except OSError:  # It is not connected.
         return None
-    return _record(call, url, "send") if url else None
+    return connection(call, url, "send") if url else None
 
 
 def sending_on_descriptor(call: Call, descriptor: int) -> Outgoing | None:
@@ -116,7 +116,7 @@ def _connect(call: Call) -> None:
         if _covering(call):
             call.ask_to_connect(url)
         else:
-            _record(call, url, "connect")
+            connection(call, url, "connect")
             call.outgoing = None  # Without blocking, it raises even as it goes on to connect.
 
 
