@@ -31,6 +31,15 @@ class Flow:
         """Whether any tenant's activity may send any tenant's data there."""
         return any(one.shared for one in self.declared[:1])
 
+    @property
+    def is_unplaced(self) -> bool:
+        """Whether nothing says where it went. A file stays on the worker, whose queue says that."""
+        return not self.declared and self.call.kind != "file"
+
+    def leaves(self, region: str | None) -> bool:
+        """Whether it is known to have gone out of a tenant's region."""
+        return bool(region and self.region and self.region != region)
+
 
 def declared_destinations(trace: Trace, policy: Policy) -> list[Destination]:
     """The policy's destinations, plus those that the adapter set when the scenario began."""
@@ -216,8 +225,7 @@ def _out_of_region(flow: Flow, policy: Policy) -> Iterator[Finding]:
         tenant = policy.tenant(name)
         if tenant is None or tenant.region is None:
             continue
-        # A file stays on the worker, whose task queue is already checked.
-        if not flow.declared and name in flow.data and call.kind != "file":
+        if flow.is_unplaced and name in flow.data:
             message = f"{name}'s {did} {call.destination}, which is in no known region"
             likely = (
                 "declare it as a Destination with its region, or with no region if any is allowed"
@@ -225,7 +233,7 @@ def _out_of_region(flow: Flow, policy: Policy) -> Iterator[Finding]:
             yield _finding(
                 "residency/unknown-destination", flow, name, message, likely, "inconclusive"
             )
-        elif flow.region not in (None, tenant.region):
+        elif flow.leaves(tenant.region):
             message = f"{name} belongs in {tenant.region}, but its {did} {call.destination}"
             message += f" in {flow.region}" + f", on attempt {call.attempt}" * (call.attempt > 1)
             likely = (

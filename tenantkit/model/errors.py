@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import builtins
 import difflib
 from collections.abc import Iterable, Sequence
 
@@ -56,6 +57,19 @@ class Inconclusive(CheckFailed):
 
 class Stuck(CheckFailed):
     """The scenario cannot finish. Without the harness it would have hung."""
+
+
+PROGRAMMING_ERRORS = (AttributeError, ImportError, NameError, TypeError, TenantkitError)
+"""Errors that mean a mistake in the code, and must not pass for the platform's refusal."""
+
+
+def is_crash(error_type: str) -> bool:
+    """Whether an activity that raises the class of this name has a bug, which no retry mends.
+
+    A failed lookup counts here, though from an adapter's hook it may be a refusal.
+    """
+    kind = getattr(builtins, error_type, None)
+    return isinstance(kind, type) and issubclass(kind, (*PROGRAMMING_ERRORS, IndexError, KeyError))
 
 
 def how_to_install(extra: str) -> str:

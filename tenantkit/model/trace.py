@@ -60,6 +60,11 @@ class Call(OfWorkflow):
     """Whether `args` and `result` were rebuilt from plain data, and so have lost their classes."""
 
     @property
+    def error_type(self) -> str:
+        """The name of the exception's class, which `error` is stored after, or nothing."""
+        return (self.error or "").partition(":")[0]
+
+    @property
     def use(self) -> StepUse:
         """Equal for the attempts of one use of a step."""
         return StepUse(self.run_id, self.step_id)

@@ -34,6 +34,7 @@ _INTERCEPTING = frozenset(
         "start_nexus_operation",
     }
 )
+_FRAME = re.compile(r'  File "(?P<file>.+?)", line (?P<line>\d+).*\n(?:    .*\n?)*')
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib") + os.sep
 _SDK = f"{Path(temporalio.__file__).parent}{os.sep}"
 _OURS = f"{Path(__file__).parents[1]}{os.sep}"
@@ -89,8 +90,16 @@ def format_line(line: Line | None) -> str | None:
 
 def line_in_trace(stack_trace: str) -> Line | None:
     """The innermost of the user's lines in a formatted traceback."""
-    frames = re.findall(r'^ *File "(.+)", line (\d+)', stack_trace, re.MULTILINE)
-    return _best((file, int(line)) for file, line in reversed(frames) if is_users(file))
+    return _best((frame["file"], int(frame["line"])) for frame in reversed(_frames(stack_trace)))
+
+
+def users_frames(stack_trace: str) -> tuple[str | None, str]:
+    """That line as `file:line`, and the user's frames as they were printed."""
+    return format_line(line_in_trace(stack_trace)), "".join(f[0] for f in _frames(stack_trace))
+
+
+def _frames(stack_trace: str) -> list[re.Match[str]]:
+    return [frame for frame in _FRAME.finditer(stack_trace + "\n") if is_users(frame["file"])]
 
 
 def line_in_stack(frame: FrameType | None) -> Line | None:

@@ -16,12 +16,11 @@ from tenantkit import (
     RuleContext,
     Suite,
     Tenant,
-    TenantkitError,
     Verdict,
     rule,
 )
+from tenantkit.model.errors import PROGRAMMING_ERRORS
 
-_SLIPS = (AttributeError, NameError, TypeError, TenantkitError)
 _WORK = Evidence(
     "steps to stop",
     "suspension/no-evidence",
@@ -148,7 +147,7 @@ async def _suspend(lab: RuleContext, kit: Harness, tenant: Tenant) -> set[tuple[
 async def _may_be_refused(request: Awaitable[object]) -> object:
     try:
         return await request
-    except _SLIPS:
+    except PROGRAMMING_ERRORS:
         raise
     except Exception as refusal:
         return refusal

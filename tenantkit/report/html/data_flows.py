@@ -10,14 +10,15 @@ from tenantkit.model.outside import address_of
 from tenantkit.model.policy import Policy
 from tenantkit.model.trace import Trace
 
-_ORDER = (
-    "another tenant's",
-    "out of region",
-    "no known region",
-    "not read",
-    "in region",
-    "allowed",
-)
+# Each standing's style, with those that need a look first.
+_TONES = {
+    "another tenant's": "failed",
+    "out of region": "failed",
+    "no known region": "not-checked",
+    "not read": "not-checked",
+    "in region": "passed",
+    "allowed": "passed",
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,6 +34,11 @@ class DataFlow:
     calls: int
     with_data: int
     """How many of them held the tenant's canary."""
+
+    @property
+    def tone(self) -> str:
+        """The style of its badge."""
+        return _TONES[self.standing]
 
 
 def data_flows_of(scenarios: Iterable[tuple[Trace, Policy]]) -> list[DataFlow]:
@@ -54,7 +60,7 @@ def added_up(rows: Iterable[DataFlow]) -> list[DataFlow]:
             with_data=total.with_data + row.with_data,
         )
     return sorted(
-        totals.values(), key=lambda r: (_ORDER.index(r.standing), r.tenant, r.destination)
+        totals.values(), key=lambda r: (list(_TONES).index(r.standing), r.tenant, r.destination)
     )
 
 
@@ -90,9 +96,9 @@ def _destination(flow: Flow) -> str:
 def _standing(flow: Flow, tenant: str, home: str, policy: Policy) -> str:
     if is_foreign(flow, tenant, policy):
         return "another tenant's"
-    if flow.region and home and flow.region != home:
+    if flow.leaves(home):
         return "out of region"
-    if not flow.declared and flow.call.kind != "file":
+    if flow.is_unplaced:
         return "no known region"
     if not flow.call.is_read:
         return "not read"

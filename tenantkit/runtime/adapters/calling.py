@@ -19,12 +19,10 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from tenantkit.adapter import Adapter
-from tenantkit.model.errors import TenantkitError, UsageError
+from tenantkit.model.errors import PROGRAMMING_ERRORS, UsageError
 from tenantkit.model.tenant import Tenant
 
 T = TypeVar("T")
-PROGRAMMING_ERRORS = (AttributeError, ImportError, NameError, TypeError, TenantkitError)
-"""Errors from a hook that mean a mistake in it, and must not pass for the platform's refusal."""
 
 
 async def answer_or_refusal(request: Awaitable[T]) -> T | Exception:

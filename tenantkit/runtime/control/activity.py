@@ -6,6 +6,7 @@ import asyncio
 import contextlib
 import dataclasses
 from collections.abc import Sequence
+from traceback import format_tb
 from typing import Any
 
 from temporalio import activity
@@ -16,6 +17,7 @@ from temporalio.worker import (
     ExecuteActivityInput,
 )
 
+from tenantkit.checks.steps import at_call
 from tenantkit.model.fault import INJECTED, Fault
 from tenantkit.runtime.control.retries import is_endless
 from tenantkit.runtime.control.stub_dispatch import StubDispatcher
@@ -148,7 +150,12 @@ class ActivityControl(ActivityInboundInterceptor):
         call = self._attempt.call
         if is_endless(self._context, call, error):
             otherwise_at = self._dispatcher.stubbed_at or line_of_step(self._run, call.name)
-            self._state.alarm.fail(endless_retry(call, error, otherwise_at))
+            stack, text = (
+                "".join(format_tb(error.__traceback__)),
+                f"{type(error).__name__}: {error}",
+            )
+            step = at_call("found", call)
+            self._state.alarm.fail(endless_retry(step, call.attempt, stack, text, otherwise_at))
 
 
 def _error_of(fault: Fault) -> ApplicationError:

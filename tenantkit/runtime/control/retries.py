@@ -8,7 +8,7 @@ from temporalio import activity
 from temporalio.api.common.v1 import RetryPolicy
 
 from tenantkit.model.trace import Call
-from tenantkit.runtime.state.pending import Backoff
+from tenantkit.runtime.state.pending import Backoff, never_gives_up
 from tenantkit.runtime.workers.context import ScenarioContext
 
 _MOST_ATTEMPTS_WORTH_WAITING_FOR = 500
@@ -22,15 +22,16 @@ def is_endless(context: ScenarioContext, call: Call, error: BaseException) -> bo
     failures = context.failures[step] = 1 if call.attempt == 1 else context.failures[step] + 1
     policy = _policy(context, info)
     backoff = Backoff.of(policy)
-    if policy.maximum_attempts or getattr(error, "non_retryable", False):
+    timeout = None if is_local else info.schedule_to_close_timeout or None
+    patience = backoff.after(64) * _MOST_ATTEMPTS_WORTH_WAITING_FOR
+    is_retried = not getattr(error, "non_retryable", False)
+    if not (is_retried and never_gives_up(policy.maximum_attempts, timeout, patience)):
         return False
-    if is_local:
-        spent = sum(map(backoff.after, range(1, failures)), timedelta(0))
-        too_slow = spent.total_seconds() > context.state.limits.local_backoff
-        return too_slow or failures >= context.max_attempts
-    overall, longest_pause = info.schedule_to_close_timeout, backoff.after(64)
-    ends_soon = bool(overall and overall < longest_pause * _MOST_ATTEMPTS_WORTH_WAITING_FOR)
-    return failures >= context.max_attempts and not ends_soon
+    if not is_local:
+        return failures >= context.max_attempts
+    spent = sum(map(backoff.after, range(1, failures)), timedelta(0))
+    too_slow = spent.total_seconds() > context.state.limits.local_backoff
+    return too_slow or failures >= context.max_attempts
 
 
 def _policy(context: ScenarioContext, info: activity.Info) -> RetryPolicy:

@@ -12,10 +12,10 @@ from types import FrameType
 from typing import Any
 
 from tenantkit.model.verdict import Finding, Place
-from tenantkit.runtime.state.diagnostics import users_frames
 from tenantkit.runtime.state.scenario_state import ScenarioState
 from tenantkit.runtime.state.shared import shared
 from tenantkit.runtime.state.threads import thread_stacks
+from tenantkit.sdk.source_lines import users_frames
 
 _LIKELY = "blocking work in an async activity or test: await it, or use a thread"
 _interruptions: list[Callable[[FrameType | None], None]] = []

@@ -8,11 +8,12 @@ from typing import Any
 
 from tenantkit.model.verdict import Finding, Place
 from tenantkit.runtime.state.attempts import AttemptState
-from tenantkit.runtime.state.diagnostics import stack_of, stacks_of_activity_threads, users_frames
+from tenantkit.runtime.state.diagnostics import stack_of, stacks_of_activity_threads
 from tenantkit.runtime.state.runs import LiveRun
 from tenantkit.runtime.timing.driver import Unreached
 from tenantkit.runtime.workers.context import ScenarioContext
 from tenantkit.sdk.private import STACK_QUERY
+from tenantkit.sdk.source_lines import users_frames
 
 
 async def unreached(context: ScenarioContext, run: LiveRun, what: str, why: Unreached) -> Finding:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import inspect
-import re
 import traceback
 from collections.abc import Collection, Sequence
 from pathlib import Path
@@ -18,28 +17,16 @@ from temporalio.converter import DataConverter
 
 from tenantkit.model.errors import did_you_mean
 from tenantkit.model.fault import BAD_RESULTS, INJECTED
-from tenantkit.model.trace import Call, FaultRecord
+from tenantkit.model.trace import FaultRecord
 from tenantkit.model.verdict import Finding, Place
 from tenantkit.runtime.state.runs import LiveRun, line_of_step
 from tenantkit.runtime.state.threads import thread_stacks
 from tenantkit.sdk.private import NONDETERMINISM, awaited_frames
-from tenantkit.sdk.source_lines import format_line, is_users
+from tenantkit.sdk.source_lines import format_line, is_users, users_frames
 
-_FRAME = re.compile(r'  File "(?P<file>.+?)", line (?P<line>\d+).*\n(?:    .*\n?)*')
 _SDK = str(Path(temporalio.__file__).parent)
 # The server fails a task for these reasons in the normal course of things, and retries it.
 _ROUTINE = ("UNHANDLED_COMMAND", "RESET_", "FORCE_CLOSE", "FAILOVER")
-
-
-def users_frames(stack: str) -> tuple[str | None, str]:
-    """From a printed stack: the innermost `file:line` of user code, and all user frames."""
-    frames = [match for match in _FRAME.finditer(stack + "\n") if is_users(match["file"])]
-    if not frames:
-        return None, ""
-    # The line that calls a library says more than the library's own.
-    innermost = ([match for match in frames if "-packages" not in match["file"]] or frames)[-1]
-    location = format_line((innermost["file"], int(innermost["line"])))
-    return location, "".join(match[0] for match in frames)
 
 
 def caller() -> str:
@@ -158,15 +145,17 @@ def unpolled_queue(
     )
 
 
-def endless_retry(call: Call, error: BaseException, otherwise_at: str | None) -> Finding:
+def endless_retry(
+    step: Place, failures: int, stack_trace: str, error: str, otherwise_at: str | None
+) -> Finding:
     """The finding for an activity that keeps failing under a policy that never gives up."""
-    location, frames = users_frames("".join(traceback.format_tb(error.__traceback__)))
+    location, frames = users_frames(stack_trace)
     return Finding(
         "hang/endless-retry",
-        f"{call.name} has failed {call.attempt} times, and its retry policy never gives up",
-        places=(Place("found", call.workflow_id, call.run_id, None, call.name),),
+        f"{step.what} has failed {failures} times, and its retry policy never gives up",
+        places=(step,),
         location=location or otherwise_at,
-        detail=f"{frames}{type(error).__name__}: {error}",
+        detail=frames + error,
     )
 
 

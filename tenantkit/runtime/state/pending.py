@@ -241,6 +241,11 @@ class Pending:
             self.children.pop(attributes.initiated_event_id, None)
 
 
+def never_gives_up(maximum_attempts: int, timeout: timedelta | None, patience: timedelta) -> bool:
+    """Whether no count, and no overall timeout that is worth waiting for, ends a step's retries."""
+    return not maximum_attempts and (timeout is None or timeout >= patience)
+
+
 def time_of(event: HistoryEvent) -> datetime:
     """When an event happened."""
     return event.event_time.ToDatetime(UTC)

@@ -234,8 +234,8 @@ class TimeDriver:
         if outlook.held_local and length > _LONGEST_LOCAL_HOLD:
             raise UsageError(
                 f"time cannot jump by {format_duration(length)} while the local activity "
-                f"{outlook.held_local} is "
-                "held or takes time: its workflow task would time out. Release it first."
+                f"{outlook.held_local} is held or takes time: its workflow task would time out. "
+                "Release it first."
             )
         if not outlook.busy:
             await self._timekeeper.move_towards(moment, len(outlook.blocked))

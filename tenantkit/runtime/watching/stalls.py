@@ -11,12 +11,13 @@ from typing import Any
 from temporalio.api.failure.v1 import Failure
 from temporalio.api.workflow.v1 import PendingActivityInfo
 
+from tenantkit.model.errors import is_crash
 from tenantkit.model.verdict import Finding, Place
 from tenantkit.runtime.hangs.explanations import unreached
 from tenantkit.runtime.scenario import Scenario
 from tenantkit.runtime.state.clock import after
-from tenantkit.runtime.state.diagnostics import unregistered, users_frames
-from tenantkit.runtime.state.pending import Pending, time_of
+from tenantkit.runtime.state.diagnostics import endless_retry, unregistered
+from tenantkit.runtime.state.pending import Pending, never_gives_up, time_of
 from tenantkit.runtime.state.runs import LiveRun, line_of_step
 from tenantkit.runtime.timing.driver import Unreached
 from tenantkit.sdk.private import UNREGISTERED_ACTIVITY, awaited_frames
@@ -24,7 +25,6 @@ from tenantkit.sdk.private import UNREGISTERED_ACTIVITY, awaited_frames
 __tracebackhide__ = True
 
 _POLL_SECONDS = 0.5
-_SLIPS = ("AttributeError", "ImportError", "IndexError", "KeyError", "NameError", "TypeError")
 _SLIPS_IN_A_ROW = 3
 _FOR_EVER = timedelta(days=365)
 
@@ -105,8 +105,8 @@ class Stalls:
 
     def _never_gives_up(self, info: PendingActivityInfo) -> bool:
         expires = info.expiration_time.ToDatetime(UTC) if info.expiration_time.seconds else None
-        ends = expires is not None and expires - self._state.clock.now() < _FOR_EVER
-        return info.attempt > 1 and not info.maximum_attempts and not ends
+        left = expires - self._state.clock.now() if expires else None
+        return info.attempt > 1 and never_gives_up(info.maximum_attempts, left, _FOR_EVER)
 
     async def _endless(self, run: LiveRun, info: PendingActivityInfo) -> Finding | None:
         failure, name, pool = Failure(), info.activity_type.name, self._scenario.pool
@@ -123,18 +123,11 @@ class Stalls:
                 return None
             known = pool.registered(workflows=False)
             return unregistered("activity", name, queue, known, place, run)
-        is_slip = kind in _SLIPS or "Failed decoding arguments" in str(error)
+        is_slip = is_crash(kind or "") or "Failed decoding arguments" in str(error)
         if info.attempt < (_SLIPS_IN_A_ROW if is_slip else self._scenario.context.max_attempts):
             return None
-        location, frames = users_frames(failure.stack_trace)
-        return Finding(
-            "hang/endless-retry",
-            f"{name} has failed {info.attempt - 1} times, and its retry policy never gives up",
-            places=(place,),
-            location=location or line_of_step(run, name),
-            likely="fix it, raise a non-retryable error, or set maximum_attempts",
-            detail=f"{frames}{error}",
-        )
+        at = line_of_step(run, name)
+        return endless_retry(place, info.attempt - 1, failure.stack_trace, str(error), at)
 
 
 def _is_in_wait_for(work: object) -> bool:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from tenantkit.checks.residency import has_residency
 from tenantkit.checks.steps import at_call, at_case, ending, severity_of_ending
-from tenantkit.model.errors import NeedsTimeSkipping, TenantkitError
+from tenantkit.model.errors import NeedsTimeSkipping, TenantkitError, is_crash
 from tenantkit.model.tenant import Tenant
 from tenantkit.model.trace import Trace
 from tenantkit.model.verdict import Finding, Verdict
@@ -18,8 +18,6 @@ from tenantkit.suites.explorer.choices import Choice, Fork, Path
 from tenantkit.suites.explorer.walk import Steering, Walk
 
 __tracebackhide__ = True
-
-_CRASHES = ("AttributeError", "IndexError", "KeyError", "NameError", "TypeError")
 
 
 @dataclass
@@ -123,7 +121,7 @@ def _findings(path: Path, kit: Harness, walk: Walk) -> Iterator[Finding]:
 def _crashes(trace: Trace) -> Iterator[Finding]:
     """Under a bounded retry policy, a bug in an activity looks like any other failed step."""
     for call in {(call.run_id, call.step_id): call for call in trace.calls}.values():
-        if call.error and call.error.partition(":")[0] in _CRASHES:
+        if is_crash(call.error_type):
             yield Finding(
                 "explorer/step-crashed",
                 f"{call.name} cannot cope with what it is given: {call.error}",

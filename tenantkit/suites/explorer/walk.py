@@ -15,10 +15,10 @@ from tenantkit.checks.steps import is_step
 from tenantkit.contracts.validate import result_problem
 from tenantkit.contracts.variations import changed, variations
 from tenantkit.coverage.transitions import BEGINNINGS, ENDINGS
+from tenantkit.model.errors import PROGRAMMING_ERRORS
 from tenantkit.model.fault import Fault
 from tenantkit.model.tenant import Tenant
 from tenantkit.model.trace import Call, Trace
-from tenantkit.runtime.adapters.calling import PROGRAMMING_ERRORS
 from tenantkit.runtime.controls.hooks import call_as_owner
 from tenantkit.runtime.controls.platform import types_of
 from tenantkit.runtime.controls.records import acting_tenant

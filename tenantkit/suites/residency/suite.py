@@ -13,11 +13,12 @@ from tenantkit.checks.evidence import Evidence
 from tenantkit.checks.residency import UNSERVED_REGION, check_residency
 from tenantkit.checks.review.check import REVIEWS, check_reviews
 from tenantkit.checks.steps import ending
+from tenantkit.model.errors import PROGRAMMING_ERRORS
 from tenantkit.model.fault import Fault
 from tenantkit.model.tenant import Tenant
 from tenantkit.model.trace import Trace
 from tenantkit.model.verdict import Verdict
-from tenantkit.runtime.adapters.calling import PROGRAMMING_ERRORS, answer_or_refusal
+from tenantkit.runtime.adapters.calling import answer_or_refusal
 from tenantkit.suites.engine.conclusion import FAULTS, TWO_TENANTS
 from tenantkit.suites.engine.lab import Lab, RuleEnded
 from tenantkit.suites.engine.probes import fire_each
