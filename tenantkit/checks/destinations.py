@@ -199,12 +199,13 @@ def finding_at(
     part: str = "",
 ) -> Finding:
     """A finding that points at a call, or at a part of what it sent."""
-    what = subject_of(call) + f", {part}" * bool(part)
+    subject = subject_of(call)
+    what = f"{subject}, {part}" if part else subject
     return Finding(
         code,
         message,
         severity=severity,
-        places=(Place("found", call.workflow_id, call.run_id, None, what),),
+        places=(Place("found", call.workflow_id, call.run_id, None, what, subject=subject),),
         likely=likely,
         step=call.step,
         tenant=tenant or call.tenant,

@@ -22,6 +22,8 @@ class Place:
     run_id: str = ""
     event_id: int | None = None
     what: str = ""
+    subject: str = field(default="", kw_only=True, compare=False)
+    """If `what` names a part of something, such as a request's body, the whole."""
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,8 @@ class Finding:
     """The step where the problem begins. After a fault, the step where it was injected."""
     tenant: str | None = field(default=None, kw_only=True)
     """The tenant in whose work it was found."""
+    gist: str = field(default="", kw_only=True, compare=False)
+    """If the message quotes one run's own ids, what it says without them, to group it by."""
 
     def __post_init__(self) -> None:
         if not self.likely:

@@ -23,6 +23,11 @@ class Divergence:
     event_id: int
 
     @property
+    def is_same_step(self) -> bool:
+        """Whether both sides ask for the same thing, under different ids."""
+        return bool(self.recorded and self.current and self.recorded.label == self.current.label)
+
+    @property
     def message(self) -> str:
         """The disagreement in a sentence, free of ids so that equal failures group."""
         if self.recorded is None:
@@ -30,7 +35,7 @@ class Divergence:
             return f"the code now asks for {now}, which the history does not have here"
         if self.current is None:
             return f"the history has {self.recorded.label}, which the code no longer asks for here"
-        if self.recorded.label == self.current.label:
+        if self.is_same_step:
             return f"{self.recorded.label} now has another id than in the history"
         return (
             f"the history has {self.recorded.label}, but the code now asks for {self.current.label}"
@@ -113,7 +118,7 @@ def side_by_side(
             for both in zip_longest(later_was[: _CONTEXT - 1], later_now[: _CONTEXT - 1])
         ),
     ]
-    with_ids = divergence.message.endswith("another id than in the history")
+    with_ids = divergence.is_same_step
     table = [("  event", "recorded", "current")]
     for mark, was, now in rows:
         where = f"  {format_line(now.line)}" if now and now.line else ""

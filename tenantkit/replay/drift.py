@@ -48,6 +48,8 @@ class Drift:
     values: str = ""
     """The payload values before and after."""
     accepted: AcceptedDrift | None = None
+    gist: str = ""
+    """`what` without the values, if they are each run's own."""
     """The `accept-drift` entry that covers the changed field, if any."""
 
 
@@ -171,7 +173,7 @@ class DriftFinder:
         self._routing("target", "signal name", was.signal_name, now.signal_name)
         if now.child_workflow_id:
             target = was.workflow_execution.workflow_id
-            self._routing("target", "workflow id", target, now.child_workflow_id)
+            self._workflow_id(target, now.child_workflow_id)
         else:
             self._target(was, now.workflow_execution)
         await self._listed("input", was.input.payloads, now.args)
@@ -195,9 +197,10 @@ class DriftFinder:
 
     def _target(self, was: Any, target: Any) -> None:
         self._namespace(was.namespace, target.namespace)
-        self._routing(
-            "target", "workflow id", was.workflow_execution.workflow_id, target.workflow_id
-        )
+        self._workflow_id(was.workflow_execution.workflow_id, target.workflow_id)
+
+    def _workflow_id(self, was: str, now: str) -> None:
+        self._routing("target", "workflow id", was, now, gist="another workflow id")
 
     def _queue(self, was: Any, now: Any) -> None:
         own = self._start.task_queue.name
@@ -207,9 +210,10 @@ class DriftFinder:
         own = self._history.namespace
         self._routing("namespace", "namespace", was or own, now or own)
 
-    def _routing(self, kind: str, name: str, was: str, now: str) -> None:
+    def _routing(self, kind: str, name: str, was: str, now: str, gist: str = "") -> None:
         if was != now:
-            self.found.append(Drift(kind, *self._pair, f"{name} was {was}, is now {now}", now))
+            what = f"{name} was {was}, is now {now}"
+            self.found.append(Drift(kind, *self._pair, what, now, gist=gist))
 
     def _options(self, kind: str, changes: Iterable[Sequence[str]]) -> None:
         if what := "; ".join(f"{name} was {was}, is now {now}" for name, was, now in changes):
@@ -238,7 +242,7 @@ class DriftFinder:
             if new and after and after.unreadable:  # It was handed on still encoded.
                 after = await decoder.value(role, key, new)
             if why := (before and before.unreadable) or (after and after.unreadable):
-                self.found.append(Drift(UNDECODABLE, *self._pair, f"{role} {key}: {why}"))
+                self.found.append(Drift(UNDECODABLE, *self._pair, why))
                 continue
             # Other SDKs write no payload where Python writes None.
             nothing = None if kind == "result" else ABSENT

@@ -201,9 +201,8 @@ class Judge:
         if guess := self._explaining_guess(raised.message):
             return self._guessed(guess, raised.task, raised.line)
         hidden = not self._rules.show_values
-        decoding = (
-            "give the worker's --data-converter; if you have, " if "decoding" in raised.type else ""
-        )
+        error = f"{raised.type} while decoding a payload" if raised.decoding else raised.type
+        decoding = "give the worker's --data-converter; if you have, " if raised.decoding else ""
         task = "a workflow task that the recorded run completed"
         is_stuck = self._seen.is_failing and raised.task == self._seen.next_task
         if raised.task == self._seen.next_task:
@@ -211,7 +210,7 @@ class Judge:
             task = f"the workflow task that the run {state}"
         return self._finding(
             "workflow-error",
-            f"the code {'still' if is_stuck else 'now'} raises {raised.type} in {task}",
+            f"the code {'still' if is_stuck else 'now'} raises {error} in {task}",
             "violation",
             raised.task,
             line=raised.line or self._seen.entry,
@@ -228,9 +227,8 @@ class Judge:
         before = [step.line for step in self._current if step.line]
         line = found.current.line if found.current else before[-1] if before else self._seen.entry
         table = side_by_side(found, *steps)
-        same_step = found.recorded and found.current and found.recorded.label == found.current.label
         if guess := self._explaining_guess(
-            found.current.key[-1] if found.current and same_step else ""
+            found.current.key[-1] if found.current and found.is_same_step else ""
         ):
             return self._guessed(guess, found.event_id, line, table)
         if found.current and not (self._seen.history.whole or refusal or found.recorded):
@@ -257,7 +255,7 @@ class Judge:
     def _drift(self, drift: Drift) -> Finding | None:
         step, event_id, line = drift.recorded, drift.recorded.event_id, drift.current.line
         if drift.kind == UNDECODABLE:
-            return self._undecodable(drift.what.partition(": ")[2], event_id)
+            return self._undecodable(drift.what, event_id)
         name = step.name or step.kind
         workflow = self._seen.history.workflow_type
         if accepted := drift.accepted or self._rules.accepted(
@@ -282,6 +280,7 @@ class Judge:
             f'intended, add [[tool.tenantkit.accept-drift]] with step = "{name}", '
             f'kind = "{drift.kind}" and a reason',
             detail=drift.values if self._rules.show_values else "",
+            gist=drift.gist and f"{step.label}: {drift.gist}",
         )
 
     def _explaining_guess(self, now: str) -> Guess | None:
@@ -321,6 +320,7 @@ class Judge:
         line: Line | None = None,
         likely: str = "",
         detail: str = "",
+        gist: str = "",
     ) -> Finding:
         history = self._seen.history
         guessed = any(guess.field == "workflow_id" for guess in self._seen.guesses)
@@ -333,4 +333,5 @@ class Judge:
             location=format_line(line),
             likely=likely,
             detail=detail,
+            gist=gist,
         )

@@ -46,6 +46,8 @@ class Raised:
     task: int = 0
     loading: bool = False
     """Whether it came from importing the workflow, before any of it ran."""
+    decoding: bool = False
+    """Whether it came from decoding a payload."""
 
     @staticmethod
     def from_exception(error: BaseException, *, task: int = 0, loading: bool = False) -> Raised:
@@ -60,7 +62,7 @@ class Raised:
         # This wrapper hides the one fact that helps.
         if failure.message == "Failed decoding arguments" and failure.HasField("cause"):
             cause = Raised.from_failure(failure.cause, task)
-            return dataclasses.replace(cause, type=f"{cause.type} while decoding a payload")
+            return dataclasses.replace(cause, decoding=True)
         text = {"message": failure.message, "stack_trace": failure.stack_trace}
         if failure.encoded_attributes.metadata.get("encoding") == b"json/plain":
             text |= json.loads(failure.encoded_attributes.data)

@@ -18,11 +18,12 @@ from tenantkit.model.withholding import HIDDEN
 _VALUE_WIDTH = 400
 _VALUES_SHOWN = 6
 _ATTEMPTS_SHOWN = 10
+_SENDS = "SignalExternalWorkflowExecutionInitiated"
 _INSTANTS = {
     "WorkflowExecutionSignaled": ("message", "signal"),
     "WorkflowExecutionUpdateAccepted": ("message", "update"),
     "WorkflowExecutionCancelRequested": ("message", "cancel request"),
-    "SignalExternalWorkflowExecutionInitiated": ("message", "sends"),
+    _SENDS: ("message", "sends"),
     "WorkflowTaskFailed": ("trouble", "workflow task failed"),
     "WorkflowTaskTimedOut": ("trouble", "workflow task timed out"),
 }
@@ -47,6 +48,8 @@ class Happening:
     failed: bool = False
     completed: bool = False
     stubbed: bool = False
+    is_sent: bool = False
+    """Whether it is a message that the run sent to another."""
     events: list[int] = field(default_factory=list)
     facts: list[str] = field(default_factory=list)
     values: list[Value] = field(default_factory=list)
@@ -129,6 +132,7 @@ def _begin(run: Run, event: Event) -> Happening | None:
         kind, label = "edge", run.status
     else:
         return None
+    is_end = kind == "edge" and event is not run.events[0]
     return Happening(
         kind=kind,
         label=label,
@@ -136,7 +140,8 @@ def _begin(run: Run, event: Event) -> Happening | None:
         ended=ended,
         namespace=event.namespace or run.namespace,
         task_queue=event.task_queue if kind == "step" else "",
-        failed=label in ("failed", "terminated", "timed-out") and kind == "edge",
+        failed=is_end and run.status in ("failed", "terminated", "timed-out"),
+        is_sent=event.kind == _SENDS,
         completed=event.local and all(value.role != "failure" for value in event.values),
         step_id=event.step_id,
         events=[event.id],

@@ -15,7 +15,7 @@ _EXAMPLES = 3
 _MAX_GROUPS = 200
 _MAX_NOTES = 20
 _SET_ASIDE = "not replayed"
-_GENERATED_ID = re.compile(r"[0-9a-f]{8}[0-9a-f-]*|(?<=workflow id was ).*")
+_GENERATED_ID = re.compile(r"[0-9a-f]{8}[0-9a-f-]*")
 
 
 @dataclass
@@ -25,6 +25,7 @@ class Group:
     finding: Finding
     sources: list[str] = field(default_factory=list)
     count: int = 0
+    is_unreadable: bool = False
 
 
 class Summary:
@@ -51,7 +52,7 @@ class Summary:
                 self._notes[note] += 1
         by_key: dict[tuple[object, ...], Finding] = {}
         for finding in result.findings:
-            message = _GENERATED_ID.sub("", finding.message)
+            message = _GENERATED_ID.sub("", finding.gist or finding.message)
             key = finding.code, finding.severity, finding.location, result.workflow_type, message
             by_key.setdefault(key, finding)
         for group_key, finding in by_key.items():
@@ -60,7 +61,8 @@ class Summary:
             if group_key not in self.groups and len(self.groups) >= room:
                 self._ungrouped += 1
                 continue
-            group = self.groups.setdefault(group_key, Group(finding))
+            first = Group(finding, is_unreadable=result.status == "unreadable")
+            group = self.groups.setdefault(group_key, first)
             group.count += 1
             if len(group.sources) < _EXAMPLES:
                 group.sources.append(result.source)
@@ -80,7 +82,7 @@ class Summary:
         order = ("warning", "inconclusive", "violation")
         for group in sorted(self.groups.values(), key=lambda g: order.index(g.finding.severity)):
             # Each unreadable file has had its own line.
-            if not group.finding.code.startswith("history/"):
+            if not group.is_unreadable:
                 yield _format_group(group)
         lines = [f"note: {note} ({_histories(count)})" for note, count in self._notes.items()]
         if self._ungrouped:

@@ -82,7 +82,7 @@ class _Recorder:
                 self._step(one, tried, span, handed_down, end)
             elif one.kind == "timer":
                 self._span(("wait", one.label, one.began, one.ended or end), span, handed_down)
-            elif one.kind == "message" and not one.label.startswith("sends"):
+            elif one.kind == "message" and not one.is_sent:
                 wait = ("wait", f"wait for {one.label}", min(busy_until, one.began), one.began)
                 self._span(wait, span, handed_down, one.values)
             if one.kind != "timer":

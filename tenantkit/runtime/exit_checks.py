@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from tenantkit.checks.budget.check import check_budget
 from tenantkit.checks.concurrency import check_concurrency
 from tenantkit.checks.declarations import always_raising, check_declarations
+from tenantkit.checks.evidence import Evidence, require
 from tenantkit.checks.isolation.check import check_isolation
 from tenantkit.checks.owners import involves_tenants
 from tenantkit.checks.rates import check_rate_limits
@@ -38,6 +39,12 @@ CHECKS: Mapping[str, Check] = {
     "concurrency": check_concurrency,
     "rate": check_rate_limits,
 }
+_REPLAYED = Evidence(
+    "histories",
+    "replay/nothing-to-replay",
+    "no worker in this process completed a workflow task",
+    "no workflow ran, or all ran on external_queues: use `tenantkit replay`",
+)
 
 
 def validate_checks(checks: Sequence[str | Check]) -> None:
@@ -141,7 +148,8 @@ async def _judge_by_default(scenario: Scenario, trace: Trace) -> list[Verdict]:
     policy = scenario.policy
     verdicts = [_named_check(name, trace, policy) for name in _tenancy_checks(trace, policy)]
     replay = await _replay(scenario)
-    return [*verdicts, replay] if replay.examined["histories"] else verdicts
+    is_empty = any(finding.code == _REPLAYED.code for finding in replay.findings)
+    return verdicts if is_empty else [*verdicts, replay]
 
 
 def _tenancy_checks(trace: Trace, policy: Policy) -> list[str]:
@@ -187,16 +195,6 @@ async def _replay(scenario: Scenario) -> Verdict:
     parts = [
         await replay_scenario(found, replay_options(worker)) for worker, found in by_code.values()
     ]
-    findings = []
-    if not any(part.examined["histories"] for part in parts):
-        findings.append(
-            Finding(
-                "replay/nothing-to-replay",
-                "no worker in this process completed a workflow task",
-                severity="inconclusive",
-                likely="no workflow ran, or all ran on external_queues: use `tenantkit replay`",
-            )
-        )
-    notes = [f"runs left out for having no worker in this process: {elsewhere}"] * bool(elsewhere)
-    rest = Verdict("replay", tuple(findings), {"histories": 0}, tuple(notes))
-    return Verdict.merged("replay", [*parts, rest])
+    note = f"runs left out for having no worker in this process: {elsewhere}"
+    rest = Verdict("replay", examined={"histories": 0}, notes=(note,) if elsewhere else ())
+    return require(Verdict.merged("replay", [*parts, rest]), _REPLAYED)

@@ -149,6 +149,13 @@ def test_no_check_holds_on_an_empty_trace(name, policy):
     assert getattr(checks, name)(Trace(), policy).status == "inconclusive"
 
 
+@pytest.mark.parametrize("check", [check_isolation, check_residency])
+def test_a_tenant_that_two_scenarios_have_is_counted_once(check):
+    verdict = check(Trace(runs=(run("acme"),)), POLICY)
+
+    assert Verdict.merged("both", [verdict, verdict]).examined["tenants"] == 1
+
+
 def test_only_a_built_in_checks_own_count_is_not_added_up():
     house = Verdict("house", examined={"tenants": 2})
     built_in = Verdict("isolation", examined={"tenants": 2}, recounted=("tenants",))

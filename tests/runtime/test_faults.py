@@ -4,7 +4,8 @@ from datetime import timedelta
 import pytest
 from temporalio import activity, workflow
 from temporalio.client import WorkflowFailureError
-from temporalio.exceptions import TimeoutType, WorkflowAlreadyStartedError
+from temporalio.common import RetryPolicy
+from temporalio.exceptions import ActivityError, TimeoutType, WorkflowAlreadyStartedError
 from temporalio.worker import Worker
 
 from tenantkit import Fault, Inconclusive, Settings, Stuck, UsageError
@@ -138,6 +139,29 @@ async def test_a_workflow_that_malformed_output_blocks_is_reported(tenant_harnes
             await result_of(kit, Typed)
 
     assert "malformed" in only_finding(caught, "hang/workflow-task-failed").likely
+
+
+@workflow.defn(sandboxed=False)
+class Quoting:
+    @workflow.run
+    async def run(self) -> None:
+        once = RetryPolicy(maximum_attempts=1)
+        try:
+            await workflow.execute_activity(
+                greet, "ada", start_to_close_timeout=HOUR, retry_policy=once
+            )
+        except ActivityError as error:
+            raise RuntimeError(f"no greeting: {error.cause}") from None
+
+
+async def test_a_workflow_that_crashes_quoting_an_injected_error_is_reported(tenant_harness):
+    async with tenant_harness(workflows=[Quoting], activities=[greet]) as kit:
+        kit.inject(Fault("fail", greet))
+
+        with pytest.raises(Stuck) as caught:
+            await result_of(kit, Quoting)
+
+    assert "no greeting" in only_finding(caught, "hang/workflow-task-failed").message
 
 
 async def test_a_fault_strikes_only_its_tenant_use_and_attempt(tenant_harness):

@@ -36,7 +36,9 @@ class Holding(NamedTuple):
     def at(self, label: str, where: str) -> Place:
         """The place of one of its values."""
         what = f"{self.subject}, {where}"
-        return Place(label, self.workflow_id, self.run_id, self.event_id, what)
+        return Place(
+            label, self.workflow_id, self.run_id, self.event_id, what, subject=self.subject
+        )
 
     def unread(self) -> Iterator[tuple[Value, str]]:
         """Each value that could not be fully searched, with the reason."""

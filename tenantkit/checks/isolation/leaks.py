@@ -31,7 +31,8 @@ def find_leaks(trace: Trace, holdings: Sequence[Holding]) -> tuple[list[Finding]
             if holding.tenant is None or holding.tenant == tenant:
                 sources.setdefault(tenant, holding.at("source", where))
             else:
-                was_given = any(t == tenant and path.startswith(_GIVEN) for t, path in found)
+                given = (value for value in holding.values if value.role in _GIVEN)
+                was_given = tenant in dict(canaries.within(given))
                 sighting = _Sighting(holding, where, was_given)
                 foreign.setdefault((tenant, holding.tenant), []).append(sighting)
     findings = [

@@ -237,7 +237,7 @@ def _spot_of(place: Place, run: Run, happenings: list[Happening]) -> Happening:
     """The happening at a place. One is added where the place is an event that is not drawn."""
     for happening in reversed(happenings):
         is_named = place.event_id is None and (
-            happening.label == place.what or f"{place.what}, ".startswith(f"{happening.subject}, ")
+            happening.label == place.what or happening.subject == (place.subject or place.what)
         )
         if is_named or place.event_id in happening.events:
             return happening

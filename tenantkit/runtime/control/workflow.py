@@ -295,3 +295,4 @@ class ControlledInstance:
 
 def _fail(completion: Completion, why: str) -> None:
     completion.failed.failure.message = f"{why} ({INJECTED})"
+    completion.failed.failure.source = INJECTED

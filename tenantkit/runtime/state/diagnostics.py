@@ -7,7 +7,7 @@ import inspect
 import traceback
 from collections.abc import Collection, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import temporalio
 from temporalio.api.enums.v1 import WorkflowTaskFailedCause
@@ -21,7 +21,7 @@ from tenantkit.model.trace import FaultRecord
 from tenantkit.model.verdict import Finding, Place
 from tenantkit.runtime.state.runs import LiveRun, line_of_step
 from tenantkit.runtime.state.threads import thread_stacks
-from tenantkit.sdk.private import NONDETERMINISM, awaited_frames
+from tenantkit.sdk.private import DEADLOCK, NONDETERMINISM, awaited_frames
 from tenantkit.sdk.source_lines import format_line, is_users, users_frames
 
 _SDK = str(Path(temporalio.__file__).parent)
@@ -50,20 +50,26 @@ def stacks_of_activity_threads() -> str:
     return "".join(stack for stack in stacks if _SDK in stack)
 
 
+class FailedTask(NamedTuple):
+    """A workflow task that failed, and whether the SDK took it for deadlocked."""
+
+    finding: Finding
+    is_deadlock: bool
+
+
 async def failed_task(
     run: LiveRun, event: HistoryEvent, converter: DataConverter, faults: Sequence[FaultRecord]
-) -> Finding | None:
-    """The finding for a failed workflow task, unless it is routine or the test's own doing."""
+) -> FailedTask | None:
+    """What a failed workflow task means, unless it is routine or the test's own doing."""
     attributes = event.workflow_task_failed_event_attributes
     cause = WorkflowTaskFailedCause.Name(attributes.cause)
-    if any(routine in cause for routine in _ROUTINE):
+    if attributes.failure.source == INJECTED or any(routine in cause for routine in _ROUTINE):
         return None
     failure = Failure()
     failure.CopyFrom(attributes.failure)
     error = await converter.decode_failure(failure)
-    if INJECTED in str(error):
-        return None
-    return task_failure(run, error, event.event_id, cause, faults)
+    finding = task_failure(run, error, event.event_id, cause, faults)
+    return FailedTask(finding, is_deadlock=DEADLOCK in str(error))
 
 
 def task_failure(

@@ -21,7 +21,6 @@ from tenantkit.runtime.state.unread import Unread
 from tenantkit.runtime.timing.descriptions import describe
 from tenantkit.runtime.timing.snapshot import Described
 from tenantkit.runtime.workers.context import ScenarioContext
-from tenantkit.sdk.private import DEADLOCK
 
 _CALLS_AT_ONCE = 16
 
@@ -172,13 +171,13 @@ class HistoryPoller:
             has_failed = event.HasField("workflow_task_failed_event_attributes")
             if has_failed and not self._context.nexus.is_server_lag(event):
                 converter = state.converter(run.namespace, run.workflow_id)
-                finding = await failed_task(run, event, converter, state.recorder.faults)
+                failed = await failed_task(run, event, converter, state.recorder.faults)
                 # A starved machine looks like a deadlock too, so the server's retry gets its turn.
                 is_ours = not self._context.pool.is_external(run.pending.queue)
-                if finding and DEADLOCK in finding.message and is_ours:
-                    run.stall = run.stall or finding
-                elif finding:
-                    state.alarm.fail(finding)
+                if failed and failed.is_deadlock and is_ours:
+                    run.stall = run.stall or failed.finding
+                elif failed:
+                    state.alarm.fail(failed.finding)
 
     def _end_attempts(self, run: LiveRun, attempts: Sequence[Attempt]) -> None:
         """These began before the history was fetched, so one that it has not open is over."""
