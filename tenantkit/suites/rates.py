@@ -11,13 +11,12 @@ from tenantkit.checks.rates import RATE_REACHED, check_unslowed, counted_calls
 from tenantkit.model.fault import Fault
 from tenantkit.model.tenant import Tenant
 from tenantkit.model.verdict import Verdict
-from tenantkit.runtime.adapters.calling import answer_or_refusal
 from tenantkit.runtime.controls.disturbances import suggest_continue_as_new
 from tenantkit.runtime.handle import CaseHandle
 from tenantkit.runtime.harness import Harness
-from tenantkit.suites.concurrency.permits import POLLS
 from tenantkit.suites.engine.conclusion import FAULTS
 from tenantkit.suites.engine.lab import Lab, NotChecked, RuleEnded
+from tenantkit.suites.engine.load import POLLS, start_under
 from tenantkit.suites.engine.suite import Suite, rule
 
 _BYSTANDERS = Evidence("bystanders", RATE_REACHED.code, "the other tenant made no limited call")
@@ -142,14 +141,8 @@ class _Load:
         self, kit: Harness, tenant: Tenant | None = None, cases: int | None = None
     ) -> list[CaseHandle]:
         """Leaves out the cases that the limit rejects at their start."""
-        runs, limit = [], kit.adapter.rate_limit
-        for _ in range(cases or self.cases):
-            run = await answer_or_refusal(kit.start(tenant or self.tenant))
-            if not isinstance(run, Exception):
-                runs.append(run)
-            elif not (limit and limit.rejected):
-                raise run
-        return runs
+        tenants = [tenant or self.tenant] * (cases or self.cases)
+        return await start_under(kit.adapter.rate_limit, kit, tenants)
 
     async def run_in_turn(self, kit: Harness, cases: int) -> None:
         for _ in range(cases):

@@ -15,9 +15,10 @@ from tenantkit.model.verdict import Verdict
 from tenantkit.runtime.exit_checks import Check
 from tenantkit.runtime.harness import Harness
 from tenantkit.sdk.definitions import step_name
-from tenantkit.suites.concurrency.permits import POLLS, Permits, cap_groups, fill
+from tenantkit.suites.concurrency.permits import Permits, cap_groups, fill
 from tenantkit.suites.engine.clean_runs import Baseline, baseline_of, why_unclean
 from tenantkit.suites.engine.lab import Lab, RuleEnded
+from tenantkit.suites.engine.load import POLLS
 from tenantkit.suites.engine.polling import giving_up_on_polls
 
 __tracebackhide__ = True

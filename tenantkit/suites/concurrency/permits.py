@@ -8,7 +8,6 @@ from datetime import timedelta
 
 from tenantkit.adapter import Concurrency
 from tenantkit.model.tenant import Tenant
-from tenantkit.runtime.adapters.calling import answer_or_refusal
 from tenantkit.runtime.controls.cases import has_ended
 from tenantkit.runtime.controls.records import mark
 from tenantkit.runtime.handle import CaseHandle
@@ -17,13 +16,12 @@ from tenantkit.runtime.workers.stubs import Stub
 from tenantkit.sdk.definitions import step_name
 from tenantkit.suites.engine.clean_runs import Baseline
 from tenantkit.suites.engine.lab import Lab
+from tenantkit.suites.engine.load import start_under
 from tenantkit.suites.engine.polling import arrival, giving_up_on_polls, has_begun
 
 # More periods of `admit_within` than any rule lets pass during one hold.
 _PERIODS_HELD = 50
 _SETTING_UP = timedelta(hours=1)
-POLLS = 10_000
-"""The attempts to allow, since a case may wait for its permit by failing and being retried."""
 
 
 def cap_groups(lab: Lab) -> list[list[Tenant]]:
@@ -37,15 +35,8 @@ def cap_groups(lab: Lab) -> list[list[Tenant]]:
 
 async def fill(kit: Harness, group: Sequence[Tenant], over: int = 0) -> list[CaseHandle]:
     """As many cases as the group's cap allows, and some more, spread over its tenants."""
-    runs = []
-    rejected = kit.adapter.concurrency and kit.adapter.concurrency.rejected
-    for tenant in itertools.islice(itertools.cycle(group), (group[0].max_concurrent or 0) + over):
-        run = await answer_or_refusal(kit.start(tenant))
-        if not isinstance(run, Exception):
-            runs.append(run)
-        elif not rejected:
-            raise run
-    return runs
+    tenants = itertools.islice(itertools.cycle(group), (group[0].max_concurrent or 0) + over)
+    return await start_under(kit.adapter.concurrency, kit, tenants)
 
 
 async def outlast_leases(kit: Harness, cap: Concurrency) -> None:

@@ -19,8 +19,9 @@ from tenantkit.runtime.controls.hooks import freeze_effects
 from tenantkit.runtime.controls.records import mark
 from tenantkit.runtime.harness import Harness
 from tenantkit.suites.concurrency.contention import deadlock_in
-from tenantkit.suites.concurrency.permits import POLLS, cap_groups, fill, take_every_permit
+from tenantkit.suites.concurrency.permits import cap_groups, fill, take_every_permit
 from tenantkit.suites.engine.lab import Lab
+from tenantkit.suites.engine.load import POLLS
 
 _SMALL_CAP = 3
 _LARGEST_CAP_KEPT = 20
