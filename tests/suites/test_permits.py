@@ -121,3 +121,55 @@ def test_children_that_need_a_second_permit_are_a_deadlock(rule, cap):
 
 def test_a_timer_that_a_hold_outlasts_is_not_held_against_the_platform():
     assert codes(ConcurrencySuite, capped(Impatient), "never_passed", "frees_one") == set()
+
+
+@activity.defn
+async def is_due_a_notice(order: dict) -> bool:
+    return order["key"] == "case-1" and "has failed" not in STORE
+
+
+@activity.defn
+async def note_failure(order: dict) -> None:
+    STORE["has failed"] = True
+
+
+@workflow.defn
+class NotifiesOnce:
+    """Only a tenant's first case comes to `notify`, and a failure there keeps the permit."""
+
+    @workflow.run
+    async def run(self, order: dict) -> None:
+        holder = await wait_for_a_permit(order)
+        try:
+            is_due = await step(is_due_a_notice, order)
+            await step(save, order)
+        except ActivityError:
+            await step(note_failure, order)
+            await step(release, order, holder)
+            raise
+        if is_due:
+            await step(notify, order)
+        await step(release, order, holder)
+
+
+def notifying_once():
+    adapter = capped(NotifiesOnce)
+    adapter.activities += [is_due_a_notice, note_failure]
+    return adapter
+
+
+def test_a_step_of_the_first_case_alone_is_made_to_fail():
+    assert codes(ConcurrencySuite, notifying_once(), "after_failure") == {"concurrency/permit-leak"}
+
+
+def test_a_step_that_no_case_comes_to_again_is_a_gap():
+    adapter = notifying_once()
+    STORE.clear()
+    # It frees the permits and remembers a failure, which ends the notices for good.
+    adapter.world = lambda folder: STORE.update(north=set())
+
+    verdicts = verdicts_of(ConcurrencySuite, adapter, "after_failure")
+
+    [gap] = [finding for verdict in verdicts for finding in verdict.findings]
+    assert (gap.code, gap.severity) == ("suite/not-tried", "inconclusive")
+    assert "no case came to notify" in gap.message

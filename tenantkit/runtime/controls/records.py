@@ -9,6 +9,7 @@ from tenantkit.model.fault import Fault
 from tenantkit.model.trace import Call, Message
 from tenantkit.runtime.harness import Harness
 from tenantkit.runtime.state.attempts import acting
+from tenantkit.runtime.workers.stubs import Stub
 
 
 def mark(kit: Harness) -> int:
@@ -50,3 +51,8 @@ def acting_tenant() -> str | None:
     """The tenant for whom the calling code runs."""
     actor = acting.get()
     return actor.tenant if actor else None
+
+
+def was_called(stub: Stub) -> bool:
+    """Whether any call has come to the stub."""
+    return stub._rule.calls > 0

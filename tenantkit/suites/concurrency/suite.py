@@ -2,24 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable, Sequence
+import contextlib
+from collections.abc import AsyncIterator, Sequence
 from datetime import timedelta
 
 from temporalio import activity
 from temporalio.exceptions import ApplicationError
 
-from tenantkit.adapter import Concurrency, StepRef
+from tenantkit.adapter import Concurrency
 from tenantkit.checks.concurrency import CAP_REACHED
 from tenantkit.checks.evidence import Evidence
-from tenantkit.model.tenant import Tenant
 from tenantkit.runtime.controls.disturbances import lengthen_timeouts, narrow_stub
+from tenantkit.runtime.controls.records import was_called
 from tenantkit.runtime.handle import CaseHandle
 from tenantkit.runtime.harness import Harness
+from tenantkit.sdk.definitions import step_name
 from tenantkit.suites.concurrency.contention import OVER, contend, counting, rule_out_deadlock
 from tenantkit.suites.concurrency.permits import Permits, cap_groups, fill, outlast_leases
 from tenantkit.suites.engine.conclusion import Survey
 from tenantkit.suites.engine.lab import Lab, RuleEnded
 from tenantkit.suites.engine.polling import has_begun
+from tenantkit.suites.engine.probes import reach_each
 from tenantkit.suites.engine.suite import Suite, rule
 
 _ADMITTED = Evidence("admitted cases", CAP_REACHED.code, "no case got a permit", CAP_REACHED.likely)
@@ -111,28 +114,39 @@ class ConcurrencySuite(Suite):
 
         A failure means that the permit is not released on the error path.
         """
+        group, clean = cap_groups(lab)[0], await rule_out_deadlock(lab)
+        capped = str(step_name(self._cap.step))
+        # What also runs before or after a failure in the capped step may give the permit back.
+        spared: list[str] = []
 
-        async def fail(kit: Harness, permits: Permits, group: Sequence[Tenant]) -> None:
-            async def failing_at(step: StepRef) -> list[str] | None:
-                """The case's path, or None if it got no permit."""
-                error = ApplicationError("failed by tenantkit", non_retryable=True)
-                failing = kit.stub(step).raises(error)
-                runs = await fill(kit, group[:1], 1 - (group[0].max_concurrent or 0))
-                await permits.admit(runs)
-                if admitted := [run for run in runs if has_begun(run, self._cap.step)]:
-                    await lab.complete_all(kit, admitted)
-                    await lab.reconcile(kit)
-                failing.remove()
-                return admitted[0].path if admitted else None
+        async def fail_at_each(steps: Sequence[str]) -> list[str]:
+            reached = []
+            async with _refilling(lab) as (kit, permits):
+                for step in (step for step in steps if step not in spared):
+                    error = ApplicationError("failed by tenantkit", non_retryable=True)
+                    failing = kit.stub(step).raises(error)
+                    runs = await fill(kit, group[:1], 1 - (group[0].max_concurrent or 0))
+                    await permits.admit(runs)
+                    if admitted := [run for run in runs if has_begun(run, capped)]:
+                        await lab.complete_all(kit, admitted)
+                        await lab.reconcile(kit)
+                    failing.remove()
+                    if was_called(failing):
+                        reached.append(step)
+                    if not admitted:
+                        break
+                    if step == capped:
+                        spared.extend(admitted[0].path)
+            if lab.is_violated:
+                raise RuleEnded  # With the permits gone, no case can get to the other steps.
+            return [*reached, *spared]
 
-            # What also runs before or after that failure may be what gives the permit back.
-            spared = await failing_at(self._cap.step)
-            for step in clean.steps if spared else ():
-                if step not in (spared or ()) and await failing_at(step) is None:
-                    return
-
-        clean = await rule_out_deadlock(lab)
-        await self._refill_after(lab, fail)
+        for step in await reach_each([capped, *clean.steps], fail_at_each):
+            lab.missed(
+                f"no case came to {step} while it was set to fail, so no permit was counted "
+                "after a failure there",
+                "a path that depends on chance or on an earlier case",
+            )
 
     @rule(sees=[CAP_REACHED])
     async def test_permits_return_after_cancellation(self, lab: Lab) -> None:
@@ -140,11 +154,9 @@ class ConcurrencySuite(Suite):
 
         In Python a cancellation is not an `Exception`: release in `finally`, or catch it too.
         """
-
-        async def cancel(kit: Harness, permits: Permits, group: Sequence[Tenant]) -> None:
+        async with _refilling(lab) as (kit, permits):
             hold = permits.hold()
-            runs = await fill(kit, group)
-            await permits.admit(runs)
+            runs = await _fill_with_holders(lab, kit, permits, "cancelled")
             for run in runs:
                 await lab.cancel(run)
             await kit.settle()
@@ -152,19 +164,16 @@ class ConcurrencySuite(Suite):
             for run in runs:
                 await run.ends()
 
-        await self._refill_after(lab, cancel)
-
     @rule(sees=[CAP_REACHED])
     async def test_permits_return_after_termination(self, lab: Lab) -> None:
         """A full set of cases is terminated, and after `reclaim_after` a new set must all get in.
 
         A terminated run cannot clean up, so whatever hands out permits must take them back.
         """
-
-        async def terminate(kit: Harness, permits: Permits, group: Sequence[Tenant]) -> None:
+        group = cap_groups(lab)[0]
+        async with _refilling(lab) as (kit, permits):
             hold = permits.hold()
-            runs = await fill(kit, group)
-            await permits.admit(runs)
+            runs = await _fill_with_holders(lab, kit, permits, "terminated")
             # Some platforms look for dead holders only while somebody waits. Polling does that.
             waiters = 0 if self._cap.admit_within else 1
             waiter = await fill(kit, group[:1], waiters - (group[0].max_concurrent or 0))
@@ -174,8 +183,6 @@ class ConcurrencySuite(Suite):
             hold.remove()
             await outlast_leases(kit, self._cap)
             await lab.complete_all(kit, [run for run in waiter if run.calls(self._cap.step)])
-
-        await self._refill_after(lab, terminate)
 
     @rule("tenants", sees=[CAP_REACHED])
     async def test_a_burst_does_not_hold_up_another_tenant(self, lab: Lab) -> None:
@@ -202,16 +209,29 @@ class ConcurrencySuite(Suite):
             hold.remove()
             await lab.complete_all(kit, runs)
 
-    async def _refill_after(
-        self, lab: Lab, upset: Callable[[Harness, Permits, Sequence[Tenant]], Awaitable[None]]
-    ) -> None:
-        group = cap_groups(lab)[0]
-        async with counting(lab, await rule_out_deadlock(lab)) as (kit, permits):
-            await upset(kit, permits, group)
-            await lab.reconcile(kit)
-            permits.hold()
-            await permits.admit(await fill(kit, group))
-            await kit.checkpoint()
+
+@contextlib.asynccontextmanager
+async def _refilling(lab: Lab) -> AsyncIterator[tuple[Harness, Permits]]:
+    """A scenario after whose body a full set of cases must get in."""
+    async with counting(lab, await rule_out_deadlock(lab)) as (kit, permits):
+        yield kit, permits
+        await lab.reconcile(kit)
+        permits.hold()
+        await permits.admit(await fill(kit, cap_groups(lab)[0]))
+        await kit.checkpoint()
+
+
+async def _fill_with_holders(
+    lab: Lab, kit: Harness, permits: Permits, fate: str
+) -> list[CaseHandle]:
+    runs = await fill(kit, cap_groups(lab)[0])
+    await permits.admit(runs)
+    if not any(has_begun(run, permits.cap.step) for run in runs):
+        lab.missed(
+            f"no case came to {step_name(permits.cap.step)}, so none was {fate} with a permit",
+            CAP_REACHED.likely,
+        )
+    return runs
 
 
 async def _overfill(lab: Lab) -> None:
