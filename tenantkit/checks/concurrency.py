@@ -13,7 +13,7 @@ from tenantkit.checks.evidence import Evidence, require
 from tenantkit.checks.owners import notes_on
 from tenantkit.checks.steps import at_case, ending, is_step, severity_of_ending
 from tenantkit.model.policy import Policy
-from tenantkit.model.trace import CaseRecord, Checkpoint, Message, Trace
+from tenantkit.model.trace import CaseRecord, Checkpoint, Trace
 from tenantkit.model.verdict import Finding, Verdict
 
 _ENDED_BADLY = ("failed", "cancelled", "terminated", "timed-out")
@@ -118,8 +118,8 @@ def check_refill(trace: Trace, policy: Policy, *, tenants: Sequence[str], after:
     """Check that a cap's worth of cases, started after position `after`, were all admitted."""
     cases = (case for case in trace.cases if case.tenant in tenants and case.start_order > after)
     stays, tenant = [_stay(trace, policy, case, "") for case in cases], tenants[0]
-    busy = {_target(stay.case) for stay in stays if stay.case.is_turn and stay.entered < math.inf}
-    kept_out = [s.case for s in stays if s.entered == math.inf and _target(s.case) not in busy]
+    busy = {stay.case.workflow for stay in stays if stay.case.is_turn and stay.entered < math.inf}
+    kept_out = [s.case for s in stays if s.entered == math.inf and s.case.workflow not in busy]
     findings = [
         Finding(
             "concurrency/permit-leak",
@@ -138,23 +138,19 @@ def check_refill(trace: Trace, policy: Policy, *, tenants: Sequence[str], after:
 def _stay(trace: Trace, policy: Policy, case: CaseRecord, group: str) -> _Stay:
     step = policy.capped_step
     calls = [call for call in trace.calls_of(case) if step and is_step(call, step)]
-    first_use = [c for c in calls if (c.run_id, c.step_id) == (calls[0].run_id, calls[0].step_id)]
+    first_use = [c for c in calls if c.use == calls[0].use]
     if not first_use:
         return _Stay(case, group, math.inf, math.inf)
     # A cancelled or terminated case may release its permit before its step has ended.
     stopped = [
-        said.order
-        for said in trace.messages
-        if said.kind in ("cancel", "terminate") and _target(said) == _target(case)
-        if said.order > case.start_order
+        message.order
+        for message in trace.messages
+        if message.kind in ("cancel", "terminate") and message.workflow == case.workflow
+        if message.order > case.start_order
     ]
     left = min([first_use[-1].end_order or math.inf, *stopped])
     entered = first_use[0].start_order
     return _Stay(case, group, entered, max(left, entered), first_use[-1].started)
-
-
-def _target(record: CaseRecord | Message) -> tuple[str, str]:
-    return record.namespace, record.workflow_id
 
 
 def _cut_short(stays: Sequence[_Stay], timeout: timedelta | None) -> Sequence[_Stay]:
@@ -193,7 +189,7 @@ def _kept_out(
         for stay in own
         if stay.entered > now
         # A turn may be waiting for an earlier turn of its workflow, and not for a permit.
-        and not any(o.case.is_turn and _target(o.case) == _target(stay.case) for o in inside)
+        and not any(o.case.is_turn and o.case.workflow == stay.case.workflow for o in inside)
         and "mingled" not in stay.case.labels
         # A rejection while the cap really was full is not evidence of a leak.
         and not ("over-cap" in stay.case.labels and stay.case.start_order < last_exit)

@@ -115,8 +115,8 @@ def destination_residency(trace: Trace, policy: Policy) -> Verdict:
     if not declared_destinations(trace, policy):
         notes = ("only task queues were judged: no outside destinations are declared",)
         gaps = tuple(_gaps(trace, policy, flows))
-        return Verdict("residency", gaps, notes=notes if trace.seed is not None else ())
-    if trace.seed is None:
+        return Verdict("residency", gaps, notes=() if trace.is_exported else notes)
+    if trace.is_exported:
         return Verdict(
             "residency",
             notes=("only task queues were judged: a history does not record outside calls",),
@@ -140,12 +140,12 @@ def destination_residency(trace: Trace, policy: Policy) -> Verdict:
 
 def _gaps(trace: Trace, policy: Policy, flows: Sequence[Flow]) -> Iterator[Finding]:
     """Calls that could have carried anything, to a place that nobody has vouched for."""
-    for_tenants = {(call.run_id, call.step_id) for call in trace.calls if call.tenant}
+    for_tenants = {call.use for call in trace.calls if call.tenant}
     unread = {
         (flow.call.destination, flow.call.step): flow.call
         for flow in reversed(flows)
         if trace.canaries and not flow.declared and _needs_declaring(flow.call)
-        if flow.call.tenant or (flow.call.run_id, flow.call.step_id) in for_tenants
+        if flow.call.tenant or flow.call.use in for_tenants
     }
     for call in reversed(unread.values()):
         why = call.unread_because or "tenantkit cannot read this library's traffic"
@@ -177,10 +177,10 @@ def _needs_declaring(call: OutsideCall) -> bool:
 
 
 def _notes(trace: Trace) -> tuple[str, ...]:
-    if trace.seed is not None and not trace.is_outside_observed:
+    if not trace.is_exported and not trace.is_outside_observed:
         return ("requests, statements and files were not observed: `observe` is off",)
     unread = sorted({call.destination for call in trace.outside_calls if not call.is_read})
-    more = f" and {len(unread) - _NAMED} more" * (len(unread) > _NAMED)
+    more = f" and {len(unread) - _NAMED} more" if len(unread) > _NAMED else ""
     return (f"seen and not read: {', '.join(unread[:_NAMED])}{more}",) if unread else ()
 
 
@@ -236,7 +236,9 @@ def _out_of_region(flow: Flow, policy: Policy) -> Iterator[Finding]:
             )
         elif flow.leaves(tenant.region):
             message = f"{name} belongs in {tenant.region}, but its {did} {call.destination}"
-            message += f" in {flow.region}" + f", on attempt {call.attempt}" * (call.attempt > 1)
+            message += f" in {flow.region}"
+            if call.attempt > 1:
+                message += f", on attempt {call.attempt}"
             likely = (
                 "a fixed, default or fallback endpoint: choose it by the tenant's region. "
                 "If any tenant may call it, declare it with no region"

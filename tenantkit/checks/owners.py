@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from tenantkit.model.history import Event, Run
 from tenantkit.model.locator import Envelope
 from tenantkit.model.policy import Policy
+from tenantkit.model.refs import WorkflowRef
 from tenantkit.model.tenant import Tenant
 from tenantkit.model.trace import Message, Trace
 from tenantkit.model.verdict import Finding, Place
@@ -48,10 +49,13 @@ def step_envelope(run: Run, event: Event) -> Envelope:
     )
 
 
-def message_envelope(said: Message) -> Envelope:
+def message_envelope(message: Message) -> Envelope:
     """What a client sent, and where to."""
     return Envelope(
-        name=said.name, values=said.values, workflow_id=said.workflow_id, namespace=said.namespace
+        name=message.name,
+        values=message.values,
+        workflow_id=message.workflow_id,
+        namespace=message.namespace,
     )
 
 
@@ -145,19 +149,19 @@ def notes_on(trace: Trace) -> tuple[str, ...]:
         return (
             f"stubbed, so their own code and storage went untested: {', '.join(trace.stubbed)}",
         )
-    if trace.seed is not None:
+    if not trace.is_exported:
         return ()
     notes = []
     events = [event for run in trace.runs for event in run.events]
-    present = {(run.namespace, run.workflow_id) for run in trace.runs}
+    present = {run.workflow for run in trace.runs}
     children = (
-        (event.namespace or run.namespace, event.workflow_id)
+        run.target_of(event)
         for run in trace.runs
         for event in run.events
         if event.kind == "ChildWorkflowExecutionStarted"
     )
     # An export may not say which namespace it is from.
-    if absent := sum(not {child, ("", child[1])} & present for child in children):
+    if absent := sum(not {child, WorkflowRef("", child.id)} & present for child in children):
         notes.append(f"{absent} child workflows have histories of their own, not examined here")
     if local := sum(event.local for event in events):
         notes.append(f"{local} local activities: a history does not hold their arguments")

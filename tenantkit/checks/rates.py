@@ -42,21 +42,22 @@ def check_rate_limits(trace: Trace, policy: Policy) -> Verdict:
         peak = _busiest(calls, rules.per - min(_LATENESS, rules.per / 4))
         total += len(calls)
         is_refused = any("over-rate" in c.labels for c in trace.cases if c.tenant == tenant.name)
-        reached += is_refused or len(calls) > tenant.rate_limit < 2 * len(peak)
+        asked_for_more = len(calls) > tenant.rate_limit
+        window_over_half_full = 2 * len(peak) > tenant.rate_limit
+        if is_refused or (asked_for_more and window_over_half_full):
+            reached += 1
         if len(peak) > (allowed := int(tenant.rate_limit * rules.burst)):
             span = in_seconds(max(map(_end, peak)) - peak[0].started)
+            burst = f" ({allowed} in a burst)" if rules.burst > 1 else ""
+            hint = "; for fixed windows, set `rate_limit.burst`" if rules.burst == 1 else ""
             findings.append(
                 Finding(
                     "rate/exceeded",
                     f"{tenant.name} made {len(peak)} calls within {span}, against a limit of "
-                    f"{tenant.rate_limit} in {format_duration(rules.per)}"
-                    + f" ({allowed} in a burst)"
-                    * (rules.burst > 1),
+                    f"{tenant.rate_limit} in {format_duration(rules.per)}{burst}",
                     places=(at_call("first", peak[0]), at_call("over", peak[allowed])),
                     likely="a retry or a parallel branch that bypasses the limiter, or a window "
-                    "that continue-as-new resets"
-                    + "; for fixed windows, set `rate_limit.burst`"
-                    * (rules.burst == 1),
+                    f"that continue-as-new resets{hint}",
                     step=peak[allowed].name,
                     tenant=tenant.name,
                 )

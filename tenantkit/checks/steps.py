@@ -8,6 +8,7 @@ from datetime import timedelta
 from tenantkit.model.answers import ask
 from tenantkit.model.durations import format_duration
 from tenantkit.model.policy import Step
+from tenantkit.model.refs import StepUse
 from tenantkit.model.trace import Call, CaseRecord
 from tenantkit.model.verdict import Place, Severity
 
@@ -23,10 +24,10 @@ def is_step(call: Call, step: Step) -> bool:
 
 def uses_of(calls: Iterable[Call], step: Step) -> list[Call]:
     """The first attempt of each use of a step, since a retry is not a second use."""
-    first: dict[tuple[str, str], Call] = {}
+    first: dict[StepUse, Call] = {}
     for call in calls:
         if is_step(call, step):
-            first.setdefault((call.run_id, call.step_id), call)
+            first.setdefault(call.use, call)
     return list(first.values())
 
 

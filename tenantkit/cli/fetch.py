@@ -75,7 +75,8 @@ def fetch(query: str, out: Path, limit: int | None, follow: bool, **connection: 
     if not counts["saved"] + counts["kept"]:
         raise UsageError(f"the query matched no run that still has a history: {query}")
     gone = f", {counts['gone']} past retention" if counts["gone"] else ""
-    gone += f", {counts['refreshed']} refreshed that no longer match" * bool(counts["refreshed"])
+    if counts["refreshed"]:
+        gone += f", {counts['refreshed']} refreshed that no longer match"
     click.echo(printable(f"{out}: {counts['saved']} saved, {counts['kept']} already there{gone}"))
 
 

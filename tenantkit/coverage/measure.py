@@ -127,15 +127,13 @@ def production_target(routes: Iterable[Route]) -> CoverageTarget:
 def reached_in(trace: Trace) -> set[str]:
     """The activities and handlers whose own code ran, named as `Harness.registered` names them."""
     reached = {f"activity {call.name}" for call in trace.calls if call.ran and not call.stubbed}
-    types = {(run.namespace, run.workflow_id): run.workflow_type for run in trace.runs}
+    types = {run.workflow: run.workflow_type for run in trace.runs}
     for run in trace.runs:
         handled = (event for event in run.events if event.kind in _HANDLED)
         reached |= {f"{run.workflow_type} {_HANDLED[e.kind]} {e.name}" for e in handled}
     for message in trace.messages:
         if message.kind == "query" and message.error is None:
-            reached.add(
-                f"{types.get((message.namespace, message.workflow_id))} query {message.name}"
-            )
+            reached.add(f"{types.get(message.workflow)} query {message.name}")
     return reached
 
 

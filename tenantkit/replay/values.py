@@ -37,7 +37,8 @@ class Spot:
         """The path, with `*` for each key that may be data, such as a user's name."""
         first, *keys = self.parts
         shown = (key if isinstance(key, int) or may_show(key) else "*" for key in keys)
-        return ".".join(map(str, (first, *shown))) + " (order only)" * self.is_order_only
+        path = ".".join(map(str, (first, *shown)))
+        return f"{path} (order only)" if self.is_order_only else path
 
 
 def differences(was: Any, now: Any, *parts: str | int, lossy: bool) -> Iterator[Spot]:

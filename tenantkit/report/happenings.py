@@ -89,10 +89,10 @@ def outside_happening(flow: Flow) -> Happening:
     call = flow.call
     name = call.destination.rstrip(f"/{HIDDEN}").rpartition("/")[2]
     facts = [
-        f"to {call.destination}" + f" in {flow.region}" * bool(flow.region),
+        f"to {call.destination} in {flow.region}" if flow.region else f"to {call.destination}",
         f"by attempt {call.attempt} of {call.step}",
         call.error or "",
-        "seen and not read" * (not call.is_read),
+        "" if call.is_read else "seen and not read",
     ]
     return Happening(
         kind="outside",

@@ -30,8 +30,11 @@ def format_recap(trace: Trace, *, lines: int = 25) -> str:
         if run.status != "running" and run.events:
             moments.append((run.events[-1].time, run.workflow_id, run.status))
     for call in trace.calls:
-        remarks = [f"attempt {call.attempt}"] * (call.attempt > 1) + ["stub"] * call.stubbed
-        remarks += [call.error or call.status] * (call.status != "completed")
+        remarks = [f"attempt {call.attempt}"] if call.attempt > 1 else []
+        if call.stubbed:
+            remarks.append("stub")
+        if call.status != "completed":
+            remarks.append(call.error or call.status)
         what = f"{call.name} ({', '.join(remarks)})" if remarks else call.name
         moments.append((call.started, call.workflow_id, what))
     moments += [(f.time, f.workflow_id, f"FAULT {f.kind} {f.step or ''}") for f in trace.faults]

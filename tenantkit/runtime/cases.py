@@ -149,9 +149,7 @@ class Cases:
         """The turn that a use of a step belongs to, if it belongs to one."""
         if (run_id, step_id) not in self._owners:
             attempts = self._scenario.state.attempts.all
-            first = next(
-                a for a in attempts if (a.call.run_id, a.call.step_id) == (run_id, step_id)
-            )
+            first = next(a for a in attempts if a.call.use == (run_id, step_id))
             begun = [
                 one
                 for one in self.all

@@ -36,7 +36,7 @@ async def collect_trace(scenario: Scenario, cases: Cases, *, ask: bool) -> Trace
             source="",
         )
         for live in list(state.runs.by_id.values())
-        if live.events and (live.namespace, live.workflow_id) not in callers
+        if live.events and live.workflow not in callers
     }
     calls = [dataclasses.replace(a.call, values=tuple(a.values)) for a in state.attempts.all]
     calls = [dataclasses.replace(call, answers=_answers(call, state.policy)) for call in calls]
@@ -44,10 +44,10 @@ async def collect_trace(scenario: Scenario, cases: Cases, *, ask: bool) -> Trace
     for position, call in enumerate(calls):
         if has_turns and (turn := cases.turn_of(call.run_id, call.step_id)):
             call = calls[position] = dataclasses.replace(call, turn=turn.order)
-        if caller := callers.get((call.namespace, call.workflow_id)):
+        if caller := callers.get(call.workflow):
             ids: dict[str, Any] = {"workflow_id": caller.workflow_id, "run_id": caller.run_id}
             calls[position] = dataclasses.replace(call, step_id=call.workflow_id, **ids)
-    messages = [m for m in state.recorder.messages if (m.namespace, m.workflow_id) not in callers]
+    messages = [m for m in state.recorder.messages if m.workflow not in callers]
     used = {(e.namespace or r.namespace, e.task_queue) for r in runs.values() for e in r.events}
     effects = state.recorder.effects
     if effects is None:

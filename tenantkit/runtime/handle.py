@@ -68,7 +68,7 @@ class CaseHandle:
     @property
     def path(self) -> list[str]:
         """The steps started so far by the run, its successors and its children, without retries."""
-        return list({(call.run_id, call.step_id): call.name for call in self.calls()}.values())
+        return list({call.use: call.name for call in self.calls()}.values())
 
     def calls(self, step: StepRef | None = None) -> list[Call]:
         """This case's attempts, at one step or at all, in order."""

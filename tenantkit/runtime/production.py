@@ -40,8 +40,10 @@ def production_verdicts(state: ScenarioState) -> list[Verdict]:
     findings = list(state.recorder.warnings)
     for run in runs:
         findings += (*_past_limits(run, state.server_limits), *_lost_messages(run))
+    if not findings:
+        return []
     distinct = {(f.severity, cause_of(f)): f for f in reversed(findings)}
-    return [Verdict("production", tuple(distinct.values()), {"runs": len(runs)})] * bool(findings)
+    return [Verdict("production", tuple(distinct.values()), {"runs": len(runs)})]
 
 
 def _past_limits(run: LiveRun, limits: ServerLimits) -> Iterator[Finding]:

@@ -14,6 +14,7 @@ from temporalio.client import (
 )
 
 from tenantkit.model.errors import UsageError
+from tenantkit.model.refs import WorkflowRef
 from tenantkit.model.tenant import Tenant
 from tenantkit.runtime.scenario import Scenario
 from tenantkit.runtime.state.runs import LiveRun
@@ -54,9 +55,9 @@ async def run_behind(
     """The run that a handle was made for, or else the newest with its workflow id."""
     runs, namespace = scenario.state.runs, scenario.client(tenant).namespace
     run = runs.by_id.get(run_id or handle.result_run_id or handle.first_execution_run_id or "")
-    if run is None and (namespace, handle.id) not in runs.newest:
+    if run is None and WorkflowRef(namespace, handle.id) not in runs.newest:
         await scenario.driver.settle()  # Another workflow may be about to start it.
-    run = run or runs.newest.get((namespace, handle.id))
+    run = run or runs.newest.get(WorkflowRef(namespace, handle.id))
     if run is None:
         raise UsageError(
             f"{handle.id} was not seen to start in {namespace}: use the client that is given"

@@ -17,6 +17,7 @@ from tenantkit.model.answers import ask
 from tenantkit.model.durations import format_duration
 from tenantkit.model.errors import UsageError
 from tenantkit.model.policy import Policy
+from tenantkit.model.refs import StepUse
 from tenantkit.model.store import as_object
 from tenantkit.model.tenant import Tenant
 from tenantkit.model.trace import Call, Trace
@@ -37,9 +38,9 @@ def charges(trace: Trace, policy: Policy) -> dict[str, list[Charge]]:
         for event in run.events
         if event.kind == "ActivityTaskCompleted"
     }
-    paid: dict[str, dict[tuple[str, str], Charge]] = defaultdict(dict)
+    paid: dict[str, dict[StepUse, Charge]] = defaultdict(dict)
     for call in (call for call in trace.calls if call.name in policy.costs):
-        use = (call.run_id, call.step_id)
+        use = call.use
         if call.status == "handed-off" and use in completions:
             results = (v.data for v in completions[use].values if v.role == "result")
             call = replace(call, status="completed", result=as_object(next(results, None)))
@@ -196,7 +197,7 @@ def _overspending(tenant: Tenant, paid: Sequence[Charge], policy: Policy) -> Ite
         spent += price
         if spent > tenant.budget + policy.overshoot + _ROUNDING:
             total = sum(price for _, price in paid)
-            allowed = f" and an overshoot of {policy.overshoot:g}" * bool(policy.overshoot)
+            allowed = f" and an overshoot of {policy.overshoot:g}" if policy.overshoot else ""
             likely = (
                 "a budget check that comes after the spend, races with other cases, or uses a "
                 "counter that was reset; or an adapter that ignores tenant.budget"

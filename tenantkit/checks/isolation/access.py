@@ -25,7 +25,7 @@ _TELLING_LENGTH = 3
 
 def check_access(trace: Trace, policy: Policy) -> Verdict:
     """Check that no other tenant gets a query's result or the owner's id, canary or not."""
-    attempts = [said for said in trace.messages if said.kind == "action" and said.probe]
+    attempts = [message for message in trace.messages if message.kind == "action" and message.probe]
     findings = {
         (attempt.name, attempt.tenant): finding
         for attempt in reversed(attempts)
@@ -37,9 +37,11 @@ def check_access(trace: Trace, policy: Policy) -> Verdict:
 
 def check_entry_points(trace: Trace) -> Verdict:
     """Check that each entry point works for the owner, or rejecting others proves nothing."""
-    own = [said for said in trace.messages if said.kind == "action" and not said.probe]
-    working = {said.name for said in own if said.error is None}
-    failing = {said.name: said.error for said in reversed(own) if said.name not in working}
+    own = [message for message in trace.messages if message.kind == "action" and not message.probe]
+    working = {message.name for message in own if message.error is None}
+    failing = {
+        message.name: message.error for message in reversed(own) if message.name not in working
+    }
     errors = "; ".join(f"{name}: {error}" for name, error in failing.items())
     each_works = Evidence(
         "entry points",
@@ -60,7 +62,7 @@ def _handed_over(attempt: Message, trace: Trace) -> Iterator[Finding]:
     given = _answers(attempt)
     for query in trace.messages:
         is_theirs = query.kind == "query" and query.probe and query.tenant == attempt.tenant
-        same_run = (query.namespace, query.workflow_id) == (attempt.namespace, attempt.workflow_id)
+        same_run = query.workflow == attempt.workflow
         if (
             is_theirs
             and same_run
@@ -72,8 +74,7 @@ def _handed_over(attempt: Message, trace: Trace) -> Iterator[Finding]:
 
 
 def _owner_shown(attempt: Message, trace: Trace, policy: Policy) -> Iterator[Finding]:
-    target = (attempt.namespace, attempt.workflow_id)
-    cases = (case for case in trace.cases if (case.namespace, case.workflow_id) == target)
+    cases = (case for case in trace.cases if case.workflow == attempt.workflow)
     owner = next((policy.tenant(case.tenant) for case in cases), None)
     fields = {spec.rpartition(".")[2] for spec in policy.tenant_of if isinstance(spec, str)}
     for field, leaf in _leaves(_answers(attempt), ""):

@@ -13,6 +13,7 @@ from tenantkit.checks.isolation.leaks import find_leaks
 from tenantkit.checks.owners import Owners, notes_on, place
 from tenantkit.model.history import Event, Run, Value
 from tenantkit.model.policy import Policy
+from tenantkit.model.refs import WorkflowRef
 from tenantkit.model.trace import Trace
 from tenantkit.model.verdict import Finding, Place, Verdict
 
@@ -87,29 +88,31 @@ def _unread_findings(unread: Sequence[tuple[Holding, Value, str]]) -> Iterator[F
 
 
 def _id_collisions(trace: Trace, owners: Owners) -> Iterator[Finding]:
-    claims: dict[tuple[str, str], dict[str, Place]] = {}
-    shared = {(run.namespace, run.workflow_id) for run in trace.runs if owners.is_shared(run)}
+    claims: dict[WorkflowRef, dict[str, Place]] = {}
+    shared = {run.workflow for run in trace.runs if owners.is_shared(run)}
 
-    def claim(namespace: str, workflow_id: str, tenant: str, where: Place) -> None:
-        if (namespace, workflow_id) not in shared:
-            claims.setdefault((namespace, workflow_id), {}).setdefault(tenant, where)
+    def claim(workflow: WorkflowRef, tenant: str, where: Place) -> None:
+        if workflow not in shared:
+            claims.setdefault(workflow, {}).setdefault(tenant, where)
 
     for run in trace.runs:
         if (owner := owners.of(run)) and run.workflow_id:
-            claim(run.namespace, run.workflow_id, owner.name, _claimed(run, None, owner.name))
+            claim(run.workflow, owner.name, _claimed(run, None, owner.name))
             for event in run.events:
                 if event.kind == "StartChildWorkflowExecutionInitiated":
                     where = _claimed(run, event, owner.name)
-                    claim(event.namespace or run.namespace, event.workflow_id, owner.name, where)
-    for said in trace.messages:
-        if said.kind == "start" and said.tenant and not said.probe:
-            where = Place("used by", said.workflow_id, said.run_id, None, f"{said.tenant}'s start")
-            claim(said.namespace, said.workflow_id, said.tenant, where)
-    for (_, workflow_id), by_tenant in claims.items():
+                    claim(run.target_of(event), owner.name, where)
+    for message in trace.messages:
+        if message.kind == "start" and message.tenant and not message.probe:
+            where = Place(
+                "used by", message.workflow_id, message.run_id, None, f"{message.tenant}'s start"
+            )
+            claim(message.workflow, message.tenant, where)
+    for workflow, by_tenant in claims.items():
         if len(by_tenant) > 1:
             yield Finding(
                 "isolation/id-collision",
-                f"{' and '.join(sorted(by_tenant))} both use the workflow id {workflow_id!r}",
+                f"{' and '.join(sorted(by_tenant))} both use the workflow id {workflow.id!r}",
                 places=tuple(by_tenant.values()),
                 likely="put the tenant in the workflow id, or declare the workflow as shared",
             )

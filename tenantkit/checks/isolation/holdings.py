@@ -11,6 +11,7 @@ from tenantkit.checks.owners import Owners
 from tenantkit.model.history import UNREAD, Value
 from tenantkit.model.outside import OutsideCall
 from tenantkit.model.policy import Policy
+from tenantkit.model.refs import WorkflowRef
 from tenantkit.model.trace import Call, CaseRecord, Message, Trace
 from tenantkit.model.verdict import Place
 
@@ -29,9 +30,9 @@ class Holding(NamedTuple):
     namespace: str = ""
 
     @property
-    def workflow(self) -> tuple[str, str]:
-        """Two namespaces may use one workflow id."""
-        return self.namespace, self.workflow_id
+    def workflow(self) -> WorkflowRef:
+        """The workflow that held them."""
+        return WorkflowRef(self.namespace, self.workflow_id)
 
     def at(self, label: str, where: str) -> Place:
         """The place of one of its values."""
@@ -74,11 +75,11 @@ def holdings_of(
         sent, tenant = flow.call, None if flow.is_shared else flow.call.tenant
         subject = subject_of(sent)
         yield Holding(tenant, sent.values, "outside", sent.step, subject, *_place(sent))
-    for said in trace.messages:
+    for message in trace.messages:
         # The test chose a probe's input, so only the platform's response can be a leak.
-        values = [v for v in said.values if not said.probe or v.role in ("result", "failure")]
-        subject = f"{said.kind} {said.name}"
-        yield Holding(said.tenant, values, "message", said.name, subject, *_place(said))
+        values = [v for v in message.values if not message.probe or v.role in ("result", "failure")]
+        subject = f"{message.kind} {message.name}"
+        yield Holding(message.tenant, values, "message", message.name, subject, *_place(message))
     for case in trace.cases:
         values = [Value("result", "outcome", case.outcome)]
         subject = f"case {case.key}"

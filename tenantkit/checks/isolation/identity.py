@@ -18,6 +18,7 @@ from tenantkit.checks.owners import (
 from tenantkit.model.history import Event, Run, Value
 from tenantkit.model.locator import Envelope
 from tenantkit.model.policy import Policy
+from tenantkit.model.refs import WorkflowRef
 from tenantkit.model.tenant import Tenant
 from tenantkit.model.trace import Message, Trace
 from tenantkit.model.verdict import Finding, Place
@@ -29,21 +30,21 @@ _WORK = ("ActivityTaskScheduled", "StartChildWorkflowExecutionInitiated")
 
 def probed(trace: Trace) -> set[tuple[str, int]]:
     """The run id and event id of each message that the test sent as another tenant."""
-    unclaimed: dict[tuple[str, str, str, str], list[tuple[str, Event]]] = {}
+    unclaimed: dict[tuple[WorkflowRef, str, str], list[tuple[str, Event]]] = {}
     for run in trace.runs:
         for event in (event for event in run.events if event.kind in INCOMING):
-            key = (run.namespace, run.workflow_id, event.kind, event.name)
+            key = (run.workflow, event.kind, event.name)
             unclaimed.setdefault(key, []).append((run.run_id, event))
     claimed = set()
-    for said in trace.messages:
-        if not said.probe or (said.kind == "signal" and said.error):
+    for message in trace.messages:
+        if not message.probe or (message.kind == "signal" and message.error):
             continue
         # One update is written as several kinds of event.
-        for kind in (kind for kind, message in INCOMING.items() if message == said.kind):
-            events = unclaimed.get((said.namespace, said.workflow_id, kind, said.name), [])
-            alike = [entry for entry in events if _agree(said.values, entry[1].values, "input")]
+        for kind in (kind for kind, sent_as in INCOMING.items() if sent_as == message.kind):
+            events = unclaimed.get((message.workflow, kind, message.name), [])
+            alike = [entry for entry in events if _agree(message.values, entry[1].values, "input")]
             if alike:
-                run_id, event = entry = min(alike, key=lambda entry: _distance(said, entry[1]))
+                run_id, event = entry = min(alike, key=lambda entry: _distance(message, entry[1]))
                 events.remove(entry)
                 claimed.add((run_id, event.id))
     return claimed
@@ -54,9 +55,9 @@ def _agree(sent: Sequence[Value], recorded: Sequence[Value], role: str) -> bool:
     return ours == theirs or any(value.unreadable for value in (*ours, *theirs))
 
 
-def _distance(said: Message, event: Event) -> tuple[bool, float]:
-    apart = abs((event.time - said.time).total_seconds())
-    return not _agree(said.values, event.values, "header"), apart
+def _distance(message: Message, event: Event) -> tuple[bool, float]:
+    apart = abs((event.time - message.time).total_seconds())
+    return not _agree(message.values, event.values, "header"), apart
 
 
 def identity_findings(trace: Trace, policy: Policy, owners: Owners) -> Iterator[Finding]:
@@ -203,16 +204,16 @@ class _LostIdentities:
 
     def _at_starts(self) -> Iterator[Finding]:
         # The time-skipping server drops a signal-with-start's headers, so the sender counts too.
-        starts = (said for said in self._trace.messages if said.kind == "start")
-        named = (said for said in starts if self._labels(message_envelope(said)))
-        sent_named = {(said.namespace, said.workflow_id) for said in named}
+        starts = (message for message in self._trace.messages if message.kind == "start")
+        named = (message for message in starts if self._labels(message_envelope(message)))
+        sent_named = {message.workflow for message in named}
         cases = {case.run_id for case in self._trace.cases}
         for run in self._owned:
             origin = self._owners.origin(run)
             if self._labels(start_envelope(run)):
                 continue
             if origin is None:
-                if run.run_id in cases and (run.namespace, run.workflow_id) not in sent_named:
+                if run.run_id in cases and run.workflow not in sent_named:
                     yield self._lost("at the start", run, run.events[0], run.workflow_type)
             elif run.previous_run_id and self._labels(start_envelope(origin)):
                 yield self._lost("at continue-as-new", run, run.events[0], run.workflow_type)
@@ -232,19 +233,25 @@ class _LostIdentities:
 
     def _in_updates(self) -> Iterator[Finding]:
         """An API gateway may authorise updates, so report only with evidence of a lost id."""
-        runs = {
-            (run.namespace, run.workflow_id): run
-            for run in self._owned
-            if self._by_header(start_envelope(run))
+        runs = {run.workflow: run for run in self._owned if self._by_header(start_envelope(run))}
+        updates = [
+            message
+            for message in self._trace.messages
+            if message.kind == "update" and message.tenant
+        ]
+        with_header = {
+            message.name for message in updates if self._by_header(message_envelope(message))
         }
-        updates = [said for said in self._trace.messages if said.kind == "update" and said.tenant]
-        with_header = {said.name for said in updates if self._by_header(message_envelope(said))}
-        for said in updates:
-            run = runs.get((said.namespace, said.workflow_id))
-            if run is None or said.probe or self._labels(message_envelope(said)):
+        for message in updates:
+            run = runs.get(message.workflow)
+            if run is None or message.probe or self._labels(message_envelope(message)):
                 continue
-            if said.with_start or said.name in with_header or self._handler_lacks(run, said.name):
-                yield self._lost("in an update", run, None, said.name)
+            if (
+                message.with_start
+                or message.name in with_header
+                or self._handler_lacks(run, message.name)
+            ):
+                yield self._lost("in an update", run, None, message.name)
 
     def _handler_lacks(self, run: Run, update: str) -> bool:
         """Whether the handler began an activity with no identity, where others have a header."""

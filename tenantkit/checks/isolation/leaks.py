@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from tenantkit.checks.isolation.canaries import Canaries
 from tenantkit.checks.isolation.holdings import Holding
+from tenantkit.model.refs import WorkflowRef
 from tenantkit.model.trace import Trace
 from tenantkit.model.verdict import Finding, Place
 
@@ -51,16 +52,16 @@ def find_leaks(trace: Trace, holdings: Sequence[Holding]) -> tuple[list[Finding]
 
 def _entries(trace: Trace, sightings: Sequence[_Sighting]) -> Iterator[_Sighting]:
     """The first sighting in each workflow, and each step that brings the canary in by itself."""
-    workflows = {run.run_id: (run.namespace, run.workflow_id) for run in trace.runs}
+    workflows = {run.run_id: run.workflow for run in trace.runs}
     parents = {
-        (run.namespace, run.workflow_id): workflows.get(
-            run.parent_run_id, (run.namespace, run.parent_workflow_id)
+        run.workflow: workflows.get(
+            run.parent_run_id, WorkflowRef(run.namespace, run.parent_workflow_id)
         )
         for run in trace.runs
     }
     is_passed_on = any(one.holding.kind == "call" and one.was_given for one in sightings)
-    reached: set[tuple[str, str]] = set()
-    reported: set[tuple[tuple[str, str], str]] = set()
+    reached: set[WorkflowRef] = set()
+    reported: set[tuple[WorkflowRef, str]] = set()
     for sighting in sightings:
         holding = sighting.holding
         if holding.kind in ("effect", "outside"):

@@ -115,7 +115,7 @@ class _Case:
     def _repeats_allowed(self, key: str) -> int:
         """An at-least-once step may have its effects once more each time that it is retried."""
         steps = {s for s, glob in self._policy.at_least_once.items() if fnmatchcase(key, glob)}
-        runs = Counter((c.run_id, c.step_id) for c in self._calls if c.name in steps and c.ran)
+        runs = Counter(c.use for c in self._calls if c.name in steps and c.ran)
         return runs.total() - len(runs)
 
     def _doubled(self) -> Iterator[Finding]:
@@ -201,8 +201,7 @@ class _Case:
         step, case = self._policy.commit_step, self._case
         attempts = [call for call in self._calls if step is not None and is_step(call, step)]
         stops = (s for s in self._trace.messages if s.kind in ("cancel", "terminate"))
-        target = (case.namespace, case.workflow_id)
-        stopped = [said.order for said in stops if (said.namespace, said.workflow_id) == target]
+        stopped = [message.order for message in stops if message.workflow == case.workflow]
         ends = (call.end_order or 0 for call in attempts if call.status == "completed")
         if any(all(end < stop for stop in stopped) for end in ends):
             return True

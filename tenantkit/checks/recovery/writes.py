@@ -8,6 +8,7 @@ from tenantkit.checks.destinations import finding_at, subject_of
 from tenantkit.checks.isolation.canaries import Canaries
 from tenantkit.model.outside import OutsideCall, address_of
 from tenantkit.model.policy import Policy
+from tenantkit.model.refs import StepUse
 from tenantkit.model.trace import CaseRecord, Trace
 from tenantkit.model.verdict import Finding
 
@@ -16,10 +17,8 @@ _Shape = tuple[str, str, str]
 
 def writes_of(trace: Trace, case: CaseRecord) -> list[OutsideCall]:
     """The writes of a case's activities, in order, whether or not they took effect."""
-    uses = {(call.run_id, call.step_id) for call in trace.calls_of(case)}
-    return [
-        c for c in trace.outside_calls if c.write and c.tenant and (c.run_id, c.step_id) in uses
-    ]
+    uses = {call.use for call in trace.calls_of(case)}
+    return [c for c in trace.outside_calls if c.write and c.tenant and c.use in uses]
 
 
 def repeated_writes(
@@ -73,9 +72,9 @@ def _shape(write: OutsideCall) -> _Shape:
 
 def _by_use(writes: Sequence[OutsideCall]) -> dict[tuple[_Shape, str, str], list[OutsideCall]]:
     """Group the writes that took effect by step use. Writes with the same key count once."""
-    uses: dict[tuple[_Shape, str, str], dict[object, OutsideCall]] = {}
+    uses: dict[tuple[_Shape, StepUse], dict[object, OutsideCall]] = {}
     for write in (write for write in writes if write.took_effect):
-        use = uses.setdefault((_shape(write), write.run_id, write.step_id), {})
+        use = uses.setdefault((_shape(write), write.use), {})
         use.setdefault(
             (write.key, write.destination, write.path) if write.key else id(write), write
         )

@@ -85,8 +85,8 @@ def repeats(
 
 def _kept_uses(calls: Sequence[Call], step: Step) -> list[Call]:
     """The last attempt of each use, unless it failed, since a workflow may then try again."""
-    last = {(call.run_id, call.step_id): call for call in calls}
-    uses = (last[use.run_id, use.step_id] for use in uses_of(calls, step))
+    last = {call.use: call for call in calls}
+    uses = (last[first.use] for first in uses_of(calls, step))
     return [use for use in uses if use.status not in ("failed", "timed-out")]
 
 

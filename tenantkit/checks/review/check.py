@@ -13,6 +13,7 @@ from tenantkit.checks.review.approvals import repeats
 from tenantkit.checks.steps import at_call, at_case, in_seconds, is_step, uses_of
 from tenantkit.model.durations import format_duration
 from tenantkit.model.policy import Policy, ReviewRules
+from tenantkit.model.refs import StepUse
 from tenantkit.model.trace import Call, CaseRecord, DecisionRecord, Trace
 from tenantkit.model.verdict import Finding, Verdict
 
@@ -249,7 +250,7 @@ class _Review:
     def _latency(self, since: datetime, steps: Sequence[Call]) -> timedelta:
         """The time that the case's tasks waited for workers, which is not the workflow's fault."""
         until = steps[0].started if steps else self.watched_until
-        started = {(c.run_id, c.step_id): c.started for c in self.calls if c.attempt == 1}
+        started = {c.use: c.started for c in self.calls if c.attempt == 1}
         spans = []
         for run in self.runs:
             times = {event.id: event.time for event in run.events}
@@ -257,7 +258,9 @@ class _Review:
                 if event.kind == "WorkflowTaskCompleted" and event.begun_by in times:
                     spans.append((times[event.begun_by], event.time))
                 elif event.kind == "ActivityTaskScheduled":
-                    spans.append((event.time, started.get((run.run_id, event.step_id), event.time)))
+                    spans.append(
+                        (event.time, started.get(StepUse(run.run_id, event.step_id), event.time))
+                    )
         within = (min(end, until or end) - max(start, since) for start, end in spans)
         return sum((length for length in within if length > timedelta(0)), timedelta(0))
 

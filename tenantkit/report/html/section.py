@@ -78,7 +78,7 @@ def section_of(
             unplaced = {anchor: p for anchor, p in unplaced.items() if anchor not in places}
     chosen = chosen[:_FAILING_SCENARIOS] or [(*scenario, {}) for scenario in scenarios[-1:]]
     drawings = (
-        timeline_of(trace, policy, places, show_values=show_values or trace.seed is not None)
+        timeline_of(trace, policy, places, show_values=show_values or not trace.is_exported)
         for trace, policy, places in chosen
     )
     timelines = list(filter(None, drawings))

@@ -118,10 +118,13 @@ def timeline_of(
         values = show_values and (not layout.dense or id(run) in pinned)
         row = layout.row(run, pinned.get(id(run), {}), values)
         lanes.setdefault((*key, (tenant and tenant.region) or ""), []).append(row)
-    count = f"{len(runs):,}" + f" of {len(everything):,}" * (len(runs) < len(everything))
+    count = f"{len(runs):,}"
+    if len(runs) < len(everything):
+        count += f" of {len(everything):,}"
+    noun = "runs" if len(everything) > 1 else "run"
+    origin = f" from {layout.origin}" if trace.is_exported else f", seed {trace.seed}"
     return Timeline(
-        caption=f"{count} run{'s' * (len(everything) > 1)} over {layout.length}"
-        + (f", seed {trace.seed}" if trace.seed is not None else f" from {layout.origin}"),
+        caption=f"{count} {noun} over {layout.length}{origin}",
         lanes=tuple(
             Lane(name=name, region=region, rows=tuple(rows))
             for (_, name, region), rows in sorted(
@@ -188,15 +191,20 @@ class _Layout:
         ended, region = happening.ended or run_end, happening.region
         seconds = (ended - happening.began).total_seconds()
         when = f"at {self.axis.elapsed(happening.began)}"
-        when += f", for {format_roughly(seconds)}" * (seconds > 0)
-        facts = [when + ", never ended" * (happening.ended is None)]
+        if seconds > 0:
+            when += f", for {format_roughly(seconds)}"
+        if happening.ended is None:
+            when += ", never ended"
         if happening.events:
-            facts[0] += f", event {', '.join(map(str, happening.events))}"
+            when += f", event {', '.join(map(str, happening.events))}"
+        facts = [when]
         if happening.task_queue:
             with contextlib.suppress(UsageError):  # The residency check reports such a policy.
                 region = self._policy.region(happening.namespace, happening.task_queue) or ""
-            facts.append(f"on {happening.task_queue}" + f" in {region}" * bool(region))
-        facts += ["answered by a stub"] * happening.stubbed + happening.facts
+            facts.append(f"on {happening.task_queue}" + (f" in {region}" if region else ""))
+        if happening.stubbed:
+            facts.append("answered by a stub")
+        facts += happening.facts
         facts += value_lines(happening.values if show_values else ())
         left = self.axis.at(happening.began)
         styles = {
@@ -206,7 +214,8 @@ class _Layout:
         }
         return Mark(
             kind=happening.kind,
-            label=happening.label + f" \u00d7{happening.attempts}" * (happening.attempts > 1),
+            label=happening.label
+            + (f" \u00d7{happening.attempts}" if happening.attempts > 1 else ""),
             left=left,
             width=round(max(self.axis.at(ended) - left, 0), 4),
             region=region,

@@ -25,6 +25,7 @@ from temporalio.client import (
     WorkflowUpdateHandle,
 )
 
+from tenantkit.model.refs import WorkflowRef
 from tenantkit.runtime.state.attempts import acting, current_attempt
 from tenantkit.runtime.state.runs import LiveRun
 from tenantkit.runtime.state.scenario_state import ScenarioState
@@ -106,7 +107,9 @@ class ClientControl(OutboundInterceptor):
     ) -> WorkflowHistoryEventAsyncIterator:
         """This is how any handle's `result()` waits, so here it moves time."""
         events, runs = self.next.fetch_workflow_history_events(input), self._state.runs
-        run = runs.by_id.get(input.run_id or "") or runs.newest.get((self._namespace, input.id))
+        run = runs.by_id.get(input.run_id or "") or runs.newest.get(
+            WorkflowRef(self._namespace, input.id)
+        )
         wants_end = input.event_filter_type == WorkflowHistoryEventFilterType.CLOSE_EVENT
         if run is None or not (wants_end and input.wait_new_event):
             return events
@@ -138,14 +141,14 @@ class ClientControl(OutboundInterceptor):
         return await self._prepared(start)
 
     async def _sending(self, message: Any) -> Any:
-        target = self._state.runs.newest.get((self._namespace, message.id))
+        target = self._state.runs.newest.get(WorkflowRef(self._namespace, message.id))
         if target and current_attempt() is None:
             name = message.signal if isinstance(message, SignalWorkflowInput) else message.update
             message.headers = {**message.headers, **self._context.hops.forge(target.tenant, name)}
         return await self._prepared(message)
 
     async def _prepared(self, input: Any) -> Any:
-        state, target = self._state, (self._namespace, input.id)
+        state, target = self._state, WorkflowRef(self._namespace, input.id)
         if not state.alarm.loop.is_running():  # An activity's thread may run a loop beside it.
             state.alarm.require_own_loop()
         if target not in state.runs.newest and target not in state.runs.starters:

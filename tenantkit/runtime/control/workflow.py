@@ -187,8 +187,8 @@ class ControlledInstance:
     def _may_continue(self, activation: Activation) -> bool:
         """Not in a run's first task, and not always, or correct code would make no progress."""
         run = self._run
-        runs, own = list(self._state.runs.by_id.values()), (run.namespace, run.workflow_id)
-        alike = (other for other in runs if (other.namespace, other.workflow_id) == own)
+        runs = list(self._state.runs.by_id.values())
+        alike = (other for other in runs if other.workflow == run.workflow)
         is_early = run in itertools.islice(alike, _SUGGESTED_RUNS)
         return is_early and bool(run.tasks) and activation.history_length > run.tasks[0]
 
@@ -280,7 +280,8 @@ class ControlledInstance:
             return
         if failure is None and eviction.reason in FAILED_TASK_EVICTIONS:
             # It was the SDK that failed the task, and not its code.
-            failure = Failure(message=f"[{DEADLOCK}] " * self._stalled + eviction.message)
+            mark = f"[{DEADLOCK}] " if self._stalled else ""
+            failure = Failure(message=mark + eviction.message)
             run.stalls += self._stalled
             if run.stalls >= _STALLS_IN_A_ROW:
                 self._state.alarm.fail(run.stall or stalled_task(run))

@@ -79,4 +79,4 @@ def queued_activities(kit: Harness) -> set[tuple[str, str]]:
     pending = {
         (run.run_id, step.activity_id) for run in runs for step in run.pending.activities.values()
     }
-    return pending - {(call.run_id, call.step_id) for call in kit.calls()}
+    return pending - {call.use for call in kit.calls()}

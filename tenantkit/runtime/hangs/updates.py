@@ -73,7 +73,7 @@ class Updates:
     def _held_for(self, request: Request) -> set[Attempt]:
         """The attempts that a suite holds, and that the update's handler may be awaiting."""
         state, stubs = self._state, self._context.stubs
-        run = state.runs.newest.get((request.namespace, request.workflow_id))
+        run = state.runs.newest.get(request.workflow)
         family = {one.run_id for one in run.family()} if run and stubs.holds_give_way else ()
         held = (a for a in state.attempts.live() if a.state is AttemptState.HELD)
         return {attempt for attempt in held if attempt.call.run_id in family} - stubs.let_go
@@ -85,7 +85,7 @@ class Updates:
             state.progress.tick()
             state.clock.notify()
             return
-        run = state.runs.newest.get((request.namespace, request.workflow_id))
+        run = state.runs.newest.get(request.workflow)
         if run and (
             why := await self._driver.run_until(lambda: request not in state.requests, run)
         ):

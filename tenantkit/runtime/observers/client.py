@@ -28,6 +28,7 @@ from temporalio.converter import WorkflowSerializationContext
 
 from tenantkit.histories.plain import plain
 from tenantkit.model.history import Value
+from tenantkit.model.refs import WorkflowRef
 from tenantkit.model.trace import Message
 from tenantkit.runtime.observers.sizes import check_request
 from tenantkit.runtime.observers.values import argument_values, failure_values
@@ -81,7 +82,7 @@ class ClientObserver(OutboundInterceptor):
     async def create_schedule(self, input: CreateScheduleInput) -> ScheduleHandle:
         action, actor = input.schedule.action, acting.get()
         if isinstance(action, ScheduleActionStartWorkflow) and actor:
-            self._state.runs.starters[self._namespace, action.id] = actor.tenant
+            self._state.runs.starters[WorkflowRef(self._namespace, action.id)] = actor.tenant
         return await self.next.create_schedule(input)
 
     async def signal_workflow(self, input: SignalWorkflowInput) -> None:
@@ -112,15 +113,16 @@ class ClientObserver(OutboundInterceptor):
     async def _starting(self, start: Any) -> Message:
         message = await self._message("start", start.workflow, start.id, start.args, start.headers)
         # The worker may see the run before the server's answer gets back here.
-        self._state.runs.starters[self._namespace, start.id] = message.tenant
-        self._state.runs.start_lines[self._namespace, start.id] = caller()
+        workflow = WorkflowRef(self._namespace, start.id)
+        self._state.runs.starters[workflow] = message.tenant
+        self._state.runs.start_lines[workflow] = caller()
         return message
 
     async def _message(
         self, kind: Any, name: str, workflow_id: str, args: Any, headers: Mapping[str, Any]
     ) -> Message:
         state, namespace = self._state, self._namespace
-        target = state.runs.newest.get((namespace, workflow_id))
+        target = state.runs.newest.get(WorkflowRef(namespace, workflow_id))
         actor = acting.get() or Actor(None, probe=True)
         context = WorkflowSerializationContext(namespace=namespace, workflow_id=workflow_id)
         decoder = state.decoder(namespace, context)
@@ -195,7 +197,7 @@ def _in_flight(state: ScenarioState, request: Request) -> Iterator[None]:
     finally:
         state.requests.remove(request)
         state.progress.tick()
-        target = state.runs.newest.get((request.namespace, request.workflow_id))
+        target = state.runs.newest.get(request.workflow)
         if target is not None and request.kind != "query":
             target.touch()
 

@@ -22,6 +22,7 @@ from temporalio.service import RPCError, RPCStatusCode
 
 from tenantkit.config.settings import Settings
 from tenantkit.model.errors import ServerError, UsageError
+from tenantkit.model.refs import WorkflowRef
 from tenantkit.runtime.servers.base import Server, TaskCheck, Workarounds
 from tenantkit.runtime.state.runs import LiveRun
 from tenantkit.runtime.state.scenario_state import ScenarioState
@@ -141,7 +142,7 @@ class _ForeignWorkflows(Workarounds):
     def __init__(self, cluster: Cluster, state: ScenarioState) -> None:
         self._cluster = cluster
         self._state = state
-        self._cleared: set[tuple[str, str]] = set()
+        self._cleared: set[WorkflowRef] = set()
 
     def check_task(
         self, run: LiveRun, completion: Completion, *, can_wait: bool
@@ -155,7 +156,7 @@ class _ForeignWorkflows(Workarounds):
         self._cleared.difference_update(_targets(run.namespace, completion) if not unknown else ())
         return self._claim(unknown, remember=not can_wait) if unknown else None
 
-    async def _claim(self, workflows: Sequence[tuple[str, str]], *, remember: bool) -> bool:
+    async def _claim(self, workflows: Sequence[WorkflowRef], *, remember: bool) -> bool:
         for namespace, workflow_id in workflows:
             if namespace not in self._cluster.clients:
                 raise UsageError(f"{workflow_id} is in {namespace}, which this test may not use")
@@ -164,8 +165,8 @@ class _ForeignWorkflows(Workarounds):
         return True
 
 
-def _targets(namespace: str, completion: Completion) -> Iterator[tuple[str, str]]:
-    """The namespace and id of each workflow that the commands would signal, cancel or replace."""
+def _targets(namespace: str, completion: Completion) -> Iterator[WorkflowRef]:
+    """Each workflow that the commands would signal, cancel or replace."""
     for kind, command in variants(completion.successful.commands):
         replaces = (
             kind == "start_child_workflow_execution"
@@ -174,4 +175,4 @@ def _targets(namespace: str, completion: Completion) -> Iterator[tuple[str, str]
         if replaces or kind in _REACHING_OUT:
             target = command if replaces else command.workflow_execution
             if target.workflow_id:
-                yield target.namespace or namespace, target.workflow_id
+                yield WorkflowRef(target.namespace or namespace, target.workflow_id)

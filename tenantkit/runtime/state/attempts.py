@@ -14,6 +14,7 @@ from typing import Any
 from temporalio import activity
 
 from tenantkit.model.history import Value
+from tenantkit.model.refs import StepUse
 from tenantkit.model.trace import Call, CallStatus
 from tenantkit.runtime.state.background import Background
 from tenantkit.runtime.state.clock import Clock, after, earliest
@@ -104,7 +105,7 @@ class Attempts:
     def __init__(self, clock: Clock, progress: Progress) -> None:
         self.all: list[Attempt] = []
         self._live: dict[Attempt, None] = {}
-        self._last: dict[tuple[str, str], Attempt] = {}
+        self._last: dict[StepUse, Attempt] = {}
         self._clock = clock
         self._progress = progress
 
@@ -114,16 +115,16 @@ class Attempts:
 
     def last(self, run_id: str, activity_id: str) -> Attempt | None:
         """The newest attempt at one step."""
-        return self._last.get((run_id, activity_id))
+        return self._last.get(StepUse(run_id, activity_id))
 
     def begin(self, attempt: Attempt) -> None:
         """Add an attempt. The server has given up on any earlier one of its step."""
-        earlier = self.last(attempt.call.run_id, attempt.call.step_id)
+        earlier = self._last.get(attempt.call.use)
         if earlier is not None and earlier.state.is_unreported:
             self.expire(earlier)
         self.all.append(attempt)
         self._live[attempt] = None
-        self._last[attempt.call.run_id, attempt.call.step_id] = attempt
+        self._last[attempt.call.use] = attempt
 
     def move(self, attempt: Attempt, state: AttemptState) -> None:
         """Change the state of an attempt, unless it has ended."""

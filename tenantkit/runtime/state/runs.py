@@ -10,7 +10,7 @@ from temporalio.api.history.v1 import HistoryEvent
 
 from tenantkit.histories.history import History
 from tenantkit.model.policy import Policy
-from tenantkit.model.refs import OfWorkflow
+from tenantkit.model.refs import OfWorkflow, WorkflowRef
 from tenantkit.model.verdict import Finding
 from tenantkit.runtime.state.pending import Pending
 from tenantkit.runtime.state.progress import log
@@ -101,13 +101,13 @@ class Runs:
 
     def __init__(self, policy: Policy) -> None:
         self.by_id: dict[str, LiveRun] = {}
-        self.newest: dict[tuple[str, str], LiveRun] = {}
-        """The last run seen of each namespace and workflow id."""
-        self.starters: dict[tuple[str, str], str | None] = {}
-        """The tenant for whom a client asked to start each namespace and workflow id."""
-        self.start_lines: dict[tuple[str, str], str] = {}
+        self.newest: dict[WorkflowRef, LiveRun] = {}
+        """The last run seen of each workflow."""
+        self.starters: dict[WorkflowRef, str | None] = {}
+        """The tenant for whom a client asked to start each workflow."""
+        self.start_lines: dict[WorkflowRef, str] = {}
         """And the user's `file:line` that asked."""
-        self.stand_ins: dict[tuple[str, str], LiveRun] = {}
+        self.stand_ins: dict[WorkflowRef, LiveRun] = {}
         """For each workflow that answers a stubbed Nexus operation, the run that called it."""
         self.activating: dict[str, float] = {}
         """The runs whose workflow code is executing, with the stopwatch's reading as it began."""
@@ -132,10 +132,11 @@ class Runs:
         """The run with this id, which is added if it is new."""
         if run_id in self.by_id:
             return self.by_id[run_id]
-        caller = self.stand_ins.get((namespace, workflow_id))
+        workflow = WorkflowRef(namespace, workflow_id)
+        caller = self.stand_ins.get(workflow)
         previous, parent = self.by_id.get(previous_run_id), self.by_id.get(parent_run_id, caller)
         origin = previous or parent
-        tenant = origin.tenant if origin else self._starter(namespace, workflow_id)
+        tenant = origin.tenant if origin else self._starter(workflow)
         run = LiveRun(
             namespace=namespace,
             workflow_id=workflow_id,
@@ -145,7 +146,7 @@ class Runs:
             parent=parent,
             stubbed=caller is not None,
         )
-        self.by_id[run_id] = self._open[run_id] = self.newest[namespace, workflow_id] = run
+        self.by_id[run_id] = self._open[run_id] = self.newest[workflow] = run
         if previous is not None:
             previous.successor = run
         elif parent is not None:
@@ -153,9 +154,9 @@ class Runs:
         log("run", workflow_id=workflow_id, type=workflow_type, tenant=run.tenant)
         return run
 
-    def _starter(self, namespace: str, workflow_id: str) -> str | None:
-        scheduled = self.starters.get((namespace, _SCHEDULED_AT.sub("", workflow_id)))
-        return self.starters.get((namespace, workflow_id), scheduled)
+    def _starter(self, workflow: WorkflowRef) -> str | None:
+        scheduled = self.starters.get(workflow._replace(id=_SCHEDULED_AT.sub("", workflow.id)))
+        return self.starters.get(workflow, scheduled)
 
     def close(self, run: LiveRun) -> None:
         """Note that a run's history has ended."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from datetime import datetime
 
+from tenantkit.model.refs import StepUse
 from tenantkit.runtime.state.attempts import AttemptState
 from tenantkit.runtime.state.clock import earliest
 from tenantkit.runtime.state.pending import FIRST_TASK, PendingActivity, PendingOperation
@@ -86,7 +87,7 @@ class _Assessment:
         self.outlook.blocked.append(until)
         self._due(run_id, until)
 
-    def _requests(self) -> set[tuple[str, str] | None]:
+    def _requests(self) -> set[StepUse | None]:
         """Gives the attempts that only wait for an update."""
         updates = {(run.run_id, u) for run in self._snapshot.runs for u in run.pending.updates}
         callers = set()

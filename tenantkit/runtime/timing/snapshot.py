@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
+from tenantkit.model.refs import StepUse
 from tenantkit.model.trace import CallStatus
 from tenantkit.runtime.state.attempts import AttemptState
 from tenantkit.runtime.state.pending import Pending
@@ -75,7 +76,7 @@ class RequestView:
     workers_down: bool = False
     is_overdue: bool = False
     """Whether it and its run have been silent so long that the server may have dropped it."""
-    caller: tuple[str, str] | None = None
+    caller: StepUse | None = None
     """The run id and activity id of the attempt that made it."""
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 from datetime import timedelta
 
+from tenantkit.model.refs import WorkflowRef
 from tenantkit.runtime.state.attempts import Attempt, AttemptState
 from tenantkit.runtime.state.background import active
 from tenantkit.runtime.state.diagnostics import unpolled_queue
@@ -98,7 +99,7 @@ class Surveyor:
 
     def _may_arrive(self, run: LiveRun, workflow_id: str) -> bool:
         """Not every server answers a cancellation that finds no run to cancel."""
-        target = self._state.runs.newest.get((run.namespace, workflow_id))
+        target = self._state.runs.newest.get(WorkflowRef(run.namespace, workflow_id))
         is_open = target is not None and not target.closed and not target.pending.cancel_requested
         return is_open or self._has_just_changed(run)
 
@@ -128,7 +129,7 @@ class Surveyor:
         return [r for r in self._state.requests if not (r.attempt and r.attempt.worker in dead)]
 
     def _request(self, request: Request, queues: Queues) -> RequestView:
-        run = self._state.runs.newest.get((request.namespace, request.workflow_id))
+        run = self._state.runs.newest.get(request.workflow)
         call = request.attempt and request.attempt.call
         queue = run.pending.queue if run else ""
         silent_for = self._state.stopwatch.since(max(request.began, run.changed_at if run else 0))
@@ -139,7 +140,7 @@ class Surveyor:
             update_id=request.update_id,
             workers_down=queues.state(request.namespace, queue, "workflow") == "down",
             is_overdue=silent_for > self._state.limits.patience,
-            caller=(call.run_id, call.step_id) if call else None,
+            caller=call.use if call else None,
         )
 
     def _is_orphan(self, attempt: Attempt) -> bool:
@@ -164,5 +165,5 @@ class Surveyor:
         """End the scenario over a task that no worker takes."""
         run, polled = self._state.runs.by_id[task.run_id], self._context.pool.polled_queues()
         finding = unpolled_queue(run, task.event_id, task.name, task.queue, polled)
-        started_at = self._state.runs.start_lines.get((run.namespace, run.workflow_id))
+        started_at = self._state.runs.start_lines.get(run.workflow)
         self._state.alarm.fail(replace(finding, location=finding.location or started_at))

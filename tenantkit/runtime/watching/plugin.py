@@ -10,6 +10,7 @@ from temporalio.api.enums.v1 import EventType, HistoryEventFilterType
 from temporalio.api.failure.v1 import Failure
 from temporalio.service import ServiceClient
 
+from tenantkit.model.refs import WorkflowRef
 from tenantkit.runtime.observers.client import observe_rpc
 from tenantkit.runtime.observers.plugin import ObservingPlugin
 from tenantkit.runtime.observers.runners import Create
@@ -123,7 +124,7 @@ class WatchingPlugin(ObservingPlugin):
             return await call()
         self._adopt(watch, request.namespace, execution.workflow_id)
         run = runs.by_id.get(execution.run_id) or runs.newest.get(
-            (request.namespace, execution.workflow_id)
+            WorkflowRef(request.namespace, execution.workflow_id)
         )
         if run is None:
             return await call()
@@ -135,12 +136,12 @@ class WatchingPlugin(ObservingPlugin):
             return response
 
     def _adopt(self, watch: Watch, namespace: str, workflow_id: str) -> None:
-        left = self._server.left_open.get((namespace, workflow_id))
+        left = self._server.left_open.get(WorkflowRef(namespace, workflow_id))
         state = watch.state
         if (
             left
             and namespace in state.converters
-            and (namespace, workflow_id) not in state.runs.newest
+            and WorkflowRef(namespace, workflow_id) not in state.runs.newest
         ):
             state.runs.see(namespace, workflow_id, *left)
 

@@ -9,6 +9,7 @@ from temporalio.client import Client, ClientConfig
 
 from tenantkit.config.settings import Settings
 from tenantkit.model.errors import ServerError
+from tenantkit.model.refs import WorkflowRef
 from tenantkit.runtime.servers.base import Server
 from tenantkit.runtime.state.runs import LiveRun
 from tenantkit.runtime.workers.worker import WorkerState
@@ -28,8 +29,8 @@ class WatchedServer(Server):
         self.workers: dict[str, WorkerState] = {}
         self.earlier: set[str] = set()
         """The run ids of the tests before this one."""
-        self.left_open: dict[tuple[str, str], tuple[str, str]] = {}
-        """The run id and type of those that were still open, by namespace and workflow id."""
+        self.left_open: dict[WorkflowRef, tuple[str, str]] = {}
+        """The run id and type of those that were still open."""
         self.reported: set[object] = set()
         self._numbers = itertools.count(1)
 
@@ -53,9 +54,9 @@ class WatchedServer(Server):
         """Remember a test's runs, and forget the workers that have stopped."""
         for run in runs:
             self.earlier.add(run.run_id)
-            self.left_open.pop((run.namespace, run.workflow_id), None)
+            self.left_open.pop(run.workflow, None)
             if not run.closed:
-                self.left_open[run.namespace, run.workflow_id] = (run.run_id, run.workflow_type)
+                self.left_open[run.workflow] = (run.run_id, run.workflow_type)
         for identity in [identity for identity, worker in self.workers.items() if worker.dead]:
             del self.workers[identity]
 

@@ -76,7 +76,7 @@ class Stalls:
     def _waits(self) -> list[tuple[str, LiveRun, float]]:
         waits = [(f"the result of {r.workflow_id}", r, at) for r, at in self._results.values()]
         for request in list(self._state.requests):
-            run = self._state.runs.newest.get((request.namespace, request.workflow_id))
+            run = self._state.runs.newest.get(request.workflow)
             if run and request.kind in ("update", "query") and request.attempt is None:
                 waits.append((f"the answer to {request.kind} {request.name}", run, request.began))
         return waits

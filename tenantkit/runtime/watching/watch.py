@@ -99,7 +99,7 @@ class Watch(ScenarioOwner):
         await self.fetch_the_rest()
         scenario = self._scenario
         trace = await collect_trace(scenario, Cases(scenario), ask=False)
-        self.verdicts = [Verdict("progress", tuple(self._found.values()))] * bool(self._found)
+        self.verdicts = [Verdict("progress", tuple(self._found.values()))] if self._found else []
         broken = {place.run_id for finding in self._found.values() for place in finding.places}
         for run in self.state.runs.by_id.values():
             # Another process's code cannot be replayed, and code that has failed need not be.

@@ -17,6 +17,7 @@ from temporalio.client import Client
 from temporalio.exceptions import WorkflowAlreadyStartedError
 from temporalio.worker import Worker
 
+from tenantkit.model.refs import WorkflowRef
 from tenantkit.model.trace import Call
 from tenantkit.runtime.servers.base import Server, TaskCheck
 from tenantkit.runtime.state.attempts import Attempt
@@ -97,8 +98,8 @@ class OutsideWorkflows:
             )
         await asyncio.wait([self._workers[namespace]])
         for rule, command, workflow_id, args in uses:
-            if (namespace, workflow_id) not in self._state.runs.newest:
-                self._state.runs.stand_ins[namespace, workflow_id] = run
+            if (target := WorkflowRef(namespace, workflow_id)) not in self._state.runs.newest:
+                self._state.runs.stand_ins[target] = run
                 with contextlib.suppress(WorkflowAlreadyStartedError):
                     await self._server.clients[namespace].start_workflow(
                         OutsideWorkflow.run, id=workflow_id, task_queue=_QUEUE

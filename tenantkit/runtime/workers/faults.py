@@ -9,6 +9,7 @@ from datetime import timedelta
 
 from tenantkit.model.errors import UsageError
 from tenantkit.model.fault import Fault
+from tenantkit.model.refs import StepUse
 from tenantkit.model.trace import Call, FaultRecord
 from tenantkit.runtime.state.progress import log
 from tenantkit.runtime.state.runs import LiveRun
@@ -19,7 +20,7 @@ from tenantkit.sdk.definitions import step_name
 @dataclass(eq=False)
 class _Armed:
     fault: Fault
-    uses: list[tuple[str, str]] = field(default_factory=list)
+    uses: list[StepUse] = field(default_factory=list)
     fired_at: set[tuple[object, ...]] = field(default_factory=set)
 
 
@@ -51,7 +52,7 @@ class Faults:
 
     def for_attempt(self, call: Call) -> Fault | None:
         """The fault to inject into this attempt, if any."""
-        use = (call.run_id, call.step_id)
+        use = call.use
         self._arrived.add((*use, call.attempt))
         matching = self._matching(call.name, call.tenant, on_task=False)
         for armed in matching:

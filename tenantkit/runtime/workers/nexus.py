@@ -22,6 +22,7 @@ from temporalio.service import RPCError
 from temporalio.worker import Worker
 
 from tenantkit.model.errors import UsageError
+from tenantkit.model.refs import WorkflowRef
 from tenantkit.runtime.servers.base import Server, TaskCheck
 from tenantkit.runtime.state.attempts import Actor, acting
 from tenantkit.runtime.state.diagnostics import unknown_endpoint
@@ -193,6 +194,6 @@ class _StandIn:
         operation = json.loads(context.headers[_ORIGINAL])[2]
         # Not made from the caller's id: older SDKs cannot link to one that holds a slash.
         workflow_id = f"tenantkit-operation-{next(self._numbers)}{self._suffix}"
-        self._state.runs.stand_ins[caller.namespace, workflow_id] = caller
+        self._state.runs.stand_ins[WorkflowRef(caller.namespace, workflow_id)] = caller
         acting.set(Actor(caller.tenant))
         return await context.start_workflow(operation, input, id=workflow_id)

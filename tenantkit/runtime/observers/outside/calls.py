@@ -253,4 +253,5 @@ def _fault(error: Exception) -> str:
 def host_and_port(host: object, port: object) -> str:
     """As they stand in a URL."""
     name = host.decode() if isinstance(host, bytes) else str(host)
-    return (f"[{name}]" if ":" in name else name) + f":{port}" * bool(port)
+    name = f"[{name}]" if ":" in name else name
+    return f"{name}:{port}" if port else name

@@ -32,7 +32,9 @@ def _url(connection: Any, schema: str = "main") -> str:
     """SQLite shows no trace callback a statement that is only explained."""
     sqlite3 = sys.modules["sqlite3"]
     # A statement that is cached does not know of databases that were attached since.
-    query = "EXPLAIN PRAGMA database_list" + f" -- {next(_numbers)}" * (schema != "main")
+    query = "EXPLAIN PRAGMA database_list"
+    if schema != "main":
+        query += f" -- {next(_numbers)}"
     factory, cursor = connection.text_factory, sqlite3.Cursor(connection)
     try:
         if factory is not bytes:

@@ -16,6 +16,7 @@ from temporalio.api.workflowservice.v1 import (
 from temporalio.service import RPCError, RPCStatusCode
 
 from tenantkit.model.errors import ServerError
+from tenantkit.model.refs import WorkflowRef
 from tenantkit.runtime.state.runs import LiveRun
 from tenantkit.runtime.state.scenario_state import ScenarioState
 from tenantkit.sdk.private import RpcCall
@@ -54,7 +55,7 @@ async def call_as_a_real_server_answers(
             return await call()
         runs = state.runs
         run = runs.by_id.get(execution.run_id) or runs.newest.get(
-            (request.namespace, execution.workflow_id)
+            WorkflowRef(request.namespace, execution.workflow_id)
         )
         return await _unless_cut_off(state, run, update_id, call, answer)
     except RPCError as error:

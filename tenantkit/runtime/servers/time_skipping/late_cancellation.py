@@ -79,7 +79,7 @@ class LateCancellations:
 
     async def let_pass(self, attempt: Attempt) -> None:
         """Hold an activity's report until the server has the task that cancels it, if one does."""
-        if (attempt.call.run_id, attempt.call.step_id) in self._cancelled:
+        if attempt.call.use in self._cancelled:
             with contextlib.suppress(RPCError):
                 run = self._state.runs.by_id[attempt.call.run_id]
                 await self._server.task_recorded(run, self._state.limits.clean_up)
