@@ -45,7 +45,8 @@ class CaseDriver(Attendant):
         The cases `beside` it get theirs before any time passes.
         """
         await self.attend(kit, run, beside=beside, until=lambda: has_begun(run, step))
-        await run.reaches(step)
+        with watching_for_leaks(kit, run, self.tenants, self.baselines.values()):
+            await run.reaches(step)
 
     async def complete(
         self,

@@ -82,7 +82,8 @@ def watching_for_leaks(
     group = [s for s in started_cases(kit) if s.run and _cap_of(s.case.tenant) == _cap_of(tenant)]
     polls = _Polls(kit, cap.admit_within)
     enough = cap.reclaim_after + _PERIODS * cap.admit_within
-    enough += max((baseline.length for baseline in clean), default=timedelta(0))
+    lengths = [baseline.length for baseline in clean]
+    enough += max(lengths, default=timedelta(0))
 
     def check() -> bool:
         if polls.length() > enough:
@@ -91,6 +92,8 @@ def watching_for_leaks(
                 wait for started, wait in waits.items() if started.has_ended and wait is not None
             ]
             holders = [s for s, wait in waits.items() if not s.has_ended and wait is not None]
+            # A case may leak its permit short of the step. A clean run then says how long to wait.
+            gone += [timedelta(0) for started in group if started.has_ended and lengths]
             if gone and not holders and polls.length() > enough + min(gone):
                 end_scenario(kit, _leak(kit, run, cap, group))
                 return True
