@@ -70,7 +70,7 @@ def _shape(write: OutsideCall) -> _Shape:
     return write.step, write.operation, host
 
 
-def _by_use(writes: Sequence[OutsideCall]) -> dict[tuple[_Shape, str, str], list[OutsideCall]]:
+def _by_use(writes: Sequence[OutsideCall]) -> dict[tuple[_Shape, StepUse], list[OutsideCall]]:
     """Group the writes that took effect by step use. Writes with the same key count once."""
     uses: dict[tuple[_Shape, StepUse], dict[object, OutsideCall]] = {}
     for write in (write for write in writes if write.took_effect):
