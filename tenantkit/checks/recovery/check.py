@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
+import json
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from fnmatch import fnmatchcase
 
 from tenantkit.checks.comparison import Usual, effects_of, some_of
 from tenantkit.checks.isolation.canaries import Canaries
-from tenantkit.checks.recovery.repeats import repeated_steps
 from tenantkit.checks.recovery.writes import missing_writes, repeated_writes, writes_of
 from tenantkit.checks.steps import at_case, ending, is_step, severity_of_ending
 from tenantkit.model.policy import Policy
-from tenantkit.model.trace import Trace
+from tenantkit.model.trace import CaseRecord, Trace
 from tenantkit.model.verdict import Finding, Verdict
+
+_FAILURES = ("Failed", "TimedOut")
 
 
 def check_recovery(
@@ -165,7 +167,7 @@ class _Case:
             )
 
     def _repeated_steps(self) -> Iterator[Finding]:
-        repeated = repeated_steps(self._clean, self._reference, self._trace, self._case)
+        repeated = _repeated_steps(self._clean, self._reference, self._trace, self._case)
         for name in sorted(repeated - self._policy.at_least_once.keys()):
             yield self._finding(
                 "recovery/step-repeated",
@@ -206,3 +208,47 @@ class _Case:
         if any(all(end < stop for stop in stopped) for end in ends):
             return True
         return None if any(call.ran or call.status != "failed" for call in attempts) else False
+
+
+def _repeated_steps(clean: Trace, usual: CaseRecord, trace: Trace, case: CaseRecord) -> set[str]:
+    """The steps that had completed, and were begun again at once when another one failed.
+
+    Polling and lease renewal repeat a step too, but in the clean run as well, or on a timer.
+    """
+    events = (event for run in clean.runs_of(usual) for event in run.events)
+    counts = Counter(event.name for event in events if event.kind == "ActivityTaskCompleted")
+    done: set[tuple[str, str]] = set()
+    repeated = set()
+    for name, data, is_retry in _completions(trace, case):
+        if (name, data) in done and is_retry and counts[name] == 1:
+            repeated.add(name)
+        done.add((name, data))
+    return repeated
+
+
+def _completions(trace: Trace, case: CaseRecord) -> Iterator[tuple[str, str, bool]]:
+    """Each completed step, with its input and result, and whether a failure alone led to it."""
+    retried = {run.run_id for run in trace.runs if run.status in ("failed", "timed-out")}
+    failed_types: set[str] = set()
+    for run in trace.runs_of(case):
+        by_id = {event.id: event for event in run.events}
+        is_rerun = run.previous_run_id in retried or run.workflow_type in failed_types
+        failed_types |= {run.workflow_type} if run.run_id in retried else set()
+        failed: str | None = None
+        timer_fired, after_failure = False, set()
+        for event in run.events:
+            if event.kind == "TimerFired":
+                failed, timer_fired = None, True
+            elif event.kind == "WorkflowTaskCompleted":
+                timer_fired = False
+            elif event.kind.endswith(_FAILURES) and not event.kind.startswith("Workflow"):
+                failed = None if timer_fired else event.name
+            elif event.kind == "ActivityTaskScheduled" and failed not in (None, event.name):
+                after_failure.add(event.id)
+            elif event.kind == "ActivityTaskScheduled":
+                failed = None
+            elif event.kind == "ActivityTaskCompleted" and event.begun_by in by_id:
+                values = (*by_id[event.begun_by].values, *event.values)
+                data = [value.data for value in values if value.role in ("input", "result")]
+                is_retry = is_rerun or event.begun_by in after_failure
+                yield event.name, json.dumps(data, sort_keys=True), is_retry

@@ -6,10 +6,12 @@ import asyncio
 import contextlib
 import dataclasses
 from collections.abc import Sequence
+from datetime import timedelta
 from traceback import format_tb
 from typing import Any
 
 from temporalio import activity
+from temporalio.api.common.v1 import RetryPolicy
 from temporalio.exceptions import ApplicationError, CancelledError
 from temporalio.worker import (
     ActivityInboundInterceptor,
@@ -19,10 +21,11 @@ from temporalio.worker import (
 
 from tenantkit.checks.steps import at_call
 from tenantkit.model.fault import INJECTED, Fault
-from tenantkit.runtime.control.retries import is_endless
+from tenantkit.model.trace import Call
 from tenantkit.runtime.control.stub_dispatch import StubDispatcher
 from tenantkit.runtime.state.attempts import AttemptState, current_attempt
 from tenantkit.runtime.state.diagnostics import endless_retry
+from tenantkit.runtime.state.pending import Backoff, never_gives_up
 from tenantkit.runtime.state.runs import line_of_step
 from tenantkit.runtime.workers.catch_all import CHILD_QUEUE, any_activity
 from tenantkit.runtime.workers.context import ScenarioContext
@@ -33,6 +36,7 @@ from tenantkit.sdk.definitions import Signature
 from tenantkit.sdk.private import is_handoff
 
 _MALFORMED = [{"malformed": None}, 0]
+_MOST_ATTEMPTS_WORTH_WAITING_FOR = 500
 
 
 class ActivityControl(ActivityInboundInterceptor):
@@ -148,7 +152,7 @@ class ActivityControl(ActivityInboundInterceptor):
         if self._declared_failure or self._dispatcher.failed_on_purpose or self._worker.dead:
             return
         call = self._attempt.call
-        if is_endless(self._context, call, error):
+        if _is_endless(self._context, call, error):
             otherwise_at = self._dispatcher.stubbed_at or line_of_step(self._run, call.name)
             stack, text = (
                 "".join(format_tb(error.__traceback__)),
@@ -166,6 +170,37 @@ def _error_of(fault: Fault) -> ApplicationError:
         non_retryable=behaviour.ends_case,
         next_retry_delay=behaviour.retry_after and (fault.delay or behaviour.retry_after),
     )
+
+
+def _is_endless(context: ScenarioContext, call: Call, error: BaseException) -> bool:
+    """Count a failure that the test did not ask for, and say whether to wait for no more."""
+    info, is_local = activity.info(), call.kind == "local-activity"
+    # Each attempt of a local activity may come under a new id.
+    step = (call.run_id, call.name if is_local else call.step_id)
+    failures = context.failures[step] = 1 if call.attempt == 1 else context.failures[step] + 1
+    policy = _policy(context, info)
+    backoff = Backoff.of(policy)
+    timeout = None if is_local else info.schedule_to_close_timeout or None
+    patience = backoff.after(64) * _MOST_ATTEMPTS_WORTH_WAITING_FOR
+    is_retried = not getattr(error, "non_retryable", False)
+    if not (is_retried and never_gives_up(policy.maximum_attempts, timeout, patience)):
+        return False
+    if not is_local:
+        return failures >= context.max_attempts
+    spent = sum(map(backoff.after, range(1, failures)), timedelta(0))
+    too_slow = spent.total_seconds() > context.state.limits.local_backoff
+    return too_slow or failures >= context.max_attempts
+
+
+def _policy(context: ScenarioContext, info: activity.Info) -> RetryPolicy:
+    """By preference the workflow's own word, since not every server passes the policy on."""
+    run = context.state.runs.by_id.get(info.workflow_run_id or "")
+    policy = run.retry_policies.get(info.activity_id) if run else None
+    if policy is None:
+        policy = RetryPolicy()
+        if info.retry_policy is not None:
+            info.retry_policy.apply_to_proto(policy)
+    return policy
 
 
 def _decoded(raw: Sequence[Any], signature: Signature | None) -> Sequence[Any]:

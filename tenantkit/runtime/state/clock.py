@@ -3,14 +3,64 @@
 from __future__ import annotations
 
 import asyncio
-from datetime import datetime, timedelta
+import contextlib
+import time
+from collections.abc import Callable, Iterator
+from datetime import UTC, datetime, timedelta
+from typing import Any
 
 from google.protobuf.duration_pb2 import Duration
 
-from tenantkit.runtime.state.machine_clock import MachineClock
+from tenantkit.model.errors import UsageError
 
 # The time-skipping server fills in ten years where a timeout is not set.
 _UNSET = timedelta(days=9 * 365)
+
+
+class MachineClock:
+    """Tells the real time, whatever the rest of the process is shown."""
+
+    def __init__(self) -> None:
+        self._now: Callable[[Any], datetime] = datetime.now
+        self._trip: Any = None
+        self._traveller: Any = None
+
+    def real_now(self) -> datetime:
+        """The time of day."""
+        return self._now(UTC)
+
+    def show(self, moment: datetime) -> None:
+        """While the clock is virtual, set it. It ticks on from there."""
+        if traveller := self._traveller:
+            traveller.move_to(moment.timestamp())  # A datetime would set the time zone too.
+            time.time()  # It starts to tick when it is first read.
+
+    @contextlib.contextmanager
+    def virtual(self, moment: datetime) -> Iterator[None]:
+        """Within, `time.time()` and `datetime.now()` follow `show`, in every thread."""
+        import time_machine  # Few scenarios need it.
+
+        if time_machine.escape_hatch.is_travelling():
+            raise UsageError(
+                "`virtual_clock` sets the whole process's clock, and another scenario or "
+                "time_machine.travel() has it already: run them one after the other"
+            )
+        self._travel(moment.timestamp())
+        try:
+            yield
+        finally:
+            self._come_back()
+
+    def _travel(self, timestamp: float) -> None:
+        import time_machine
+
+        self._trip = time_machine.travel(timestamp)
+        self._traveller = self._trip.start()
+        self._now = time_machine.escape_hatch.datetime.datetime.now
+
+    def _come_back(self) -> None:
+        self._now, self._traveller = datetime.now, None
+        self._trip.stop()
 
 
 class Clock:
