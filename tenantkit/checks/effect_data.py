@@ -6,7 +6,7 @@ import contextlib
 import json
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import timedelta
 from typing import Any
 
@@ -25,6 +25,13 @@ _UUID_OR_TIME = re.compile(
 )
 # These can be the same in all clean runs, and still differ rightly once a step is retried.
 _NAMES_AN_ID = re.compile(r"(^|_)(ids?|uuid|guid|pk|rowid|ref|reference|seq|sequence|serial|etag)$")
+# A step makes invoices and payments, but it is usually told whose they are.
+_NAMES_A_PARTY = re.compile(
+    r"(?:^|_)(account|customer|client|user|tenant|org|organi[sz]ation|owner|member|employee|patient"
+    r"|payee|payer|recipient|sender|beneficiary|vendor|supplier|merchant|wallet)_[a-z]+$"
+)
+_CREATES = re.compile(r"creat|open|regist|provision|onboard|enrol|sign_?up|insert|add|new")
+_OWN_ID = ("id", "pk", "rowid", "row_id")
 _NAMES_A_TIME_OR_TRY = re.compile(
     r"(^|_)(at|time|timestamp|ts|date|created|updated|modified|expires|expiry|elapsed|latency"
     r"|duration|attempts?|retry|retries|tries|worker|pid)(_(ms|s|seconds|utc|count|number))?$"
@@ -40,8 +47,9 @@ class UsualData:
 
     def __init__(self, references: Sequence[tuple[Trace, Sequence[Effect]]]) -> None:
         self._seen: dict[str, list[_Held]] = defaultdict(list)
+        self._serials = {name for reference in references for name in _serials(*reference)}
         for trace, effects in references:
-            for key, held in _by_key(trace, effects).items():
+            for key, held in self._by_key(trace, effects).items():
                 self._seen[key].append(held)
 
     @property
@@ -52,10 +60,22 @@ class UsualData:
     def changes(self, trace: Trace, effects: Sequence[Effect]) -> dict[str, list[str]]:
         """By key, the paths of the fields that differ. Values may be secret, so none is given."""
         changes = {}
-        for key, now in _by_key(trace, effects).items():
+        for key, now in self._by_key(trace, effects).items():
             if paths := list(dict.fromkeys(map(_shown, _changed(now, self._seen.get(key, []))))):
                 changes[key] = paths
         return changes
+
+    def _by_key(self, trace: Trace, effects: Sequence[Effect]) -> dict[str, _Held]:
+        by_key: dict[str, _Held] = defaultdict(_Held)
+        for effect in effects:
+            held = by_key[effect.key]
+            held.effects += 1
+            for path, value in _leaves(effect.data, (), trace):
+                name = _name(path)
+                steady = _VARIES if name in self._serials else _steady_part(value, name, trace)
+                for place in dict.fromkeys((path, _unordered(path))):
+                    held.fields[place][steady] += 1
+        return by_key
 
 
 class _Held:
@@ -74,15 +94,32 @@ class _Held:
         return own.keys() <= others.keys() and bool(own) == bool(others)
 
 
-def _by_key(trace: Trace, effects: Sequence[Effect]) -> dict[str, _Held]:
-    by_key: dict[str, _Held] = defaultdict(_Held)
-    for effect in effects:
-        held = by_key[effect.key]
-        held.effects += 1
-        for path, value in _leaves(effect.data, (), trace):
-            for place in dict.fromkeys((path, _unordered(path))):
-                held.fields[place][value] += 1
-    return by_key
+def _serials(trace: Trace, effects: Sequence[Effect]) -> Iterator[str]:
+    """The names of the ids that the run may have generated, and that a retry may so move on."""
+
+    def fields(data: Iterable[Any]) -> set[tuple[str, str]]:
+        return {(_name(path), str(v)) for one in data for path, v in _leaves(one, (), trace)}
+
+    cases = {case.run_id for case in trace.cases}
+    starts = (event for run in trace.runs if run.run_id in cases for event in run.events[:1])
+    given = fields(v.data for start in starts for v in start.values if v.role == "input")
+    # Small numbers are equal by chance, so they count only under the same name.
+    given_texts = {value for _, value in given if not value.isdigit()}
+    held = fields(effect.data for effect in effects)
+    results = fields(v.data for call in trace.calls for v in call.values if v.role == "result")
+    made = {value for _, value in results} | {value for name, value in held if name in _OWN_ID}
+    subjects = " ".join([*(e.key for e in effects), *(call.name for call in trace.calls)]).lower()
+    for name, value in held:
+        if _NAMES_AN_ID.search(name) and re.search(r"\d", value):
+            party = _NAMES_A_PARTY.search(name)
+            is_told = party and value not in made and not _creates(subjects, party[1])
+            if not (is_told or (name, value) in given or value in given_texts):
+                yield name
+
+
+def _creates(subjects: str, party: str) -> bool:
+    """Whether a step or an effect is named as `open_account` or `user/created` is."""
+    return any(party in one and _CREATES.search(one) for one in subjects.split())
 
 
 def _changed(now: _Held, seen: Sequence[_Held]) -> Iterator[_Path]:
@@ -118,13 +155,16 @@ def _leaves(data: Any, path: _Path, trace: Trace) -> Iterator[tuple[_Path, objec
         for position, item in enumerate(data):
             yield from _leaves(item, (*path, position), trace)
     else:
-        name = next((part for part in reversed(path) if isinstance(part, str)), "")
-        yield path, _steady_part(data, _WORD_BREAK.sub("_", name).lower(), trace)
+        yield path, data
+
+
+def _name(path: _Path) -> str:
+    name = next((part for part in reversed(path) if isinstance(part, str)), "")
+    return _WORD_BREAK.sub("_", name).lower()
 
 
 def _steady_part(value: Any, name: str, trace: Trace) -> object:
-    is_generated = _NAMES_AN_ID.search(name) and re.search(r"\d", str(value))
-    if is_generated or _NAMES_A_TIME_OR_TRY.search(name):
+    if _NAMES_A_TIME_OR_TRY.search(name):
         return _VARIES
     if not isinstance(value, int | float):
         return _masked(value if isinstance(value, str) else repr(value), trace)

@@ -3,13 +3,14 @@
 import itertools
 import json
 import uuid
+from dataclasses import replace
 from datetime import UTC, datetime
 
 import pytest
 from temporalio import activity, workflow
 
-from tenantkit import Effect, IsolationSuite, Policy, RecoverySuite, Tenant, Trace
-from tenantkit.checks import CaseRecord
+from tenantkit import Call, Effect, IsolationSuite, Policy, RecoverySuite, Tenant, Trace
+from tenantkit.checks import CaseRecord, Value
 from tenantkit.checks.recovery.check import check_recovery
 from tests.suites.shop import ROWS, STORE, Shop, step, verdicts_of
 
@@ -41,6 +42,8 @@ def messages(now, clean, *again):
         ({"amount": 10, "payee": "ann"}, {"amount": 10}, "data.payee"),
         ({"items": ["a"]}, {"items": ["a", "a"]}, "data.items[1]"),
         ({"account_id": "main"}, {"account_id": "default"}, "data.account_id"),
+        ({"account_id": "acct-1"}, {"account_id": "acct-2"}, "data.account_id"),
+        ({"id": 7, "payeeId": 1}, {"id": 8, "payeeId": 2}, "data.payeeId"),
         ({"sk_live_4eC39Hq": "hunter2"}, {"sk_live_4eC39Hq": "hunter3"}, "data.*"),
     ],
 )
@@ -55,11 +58,23 @@ def test_a_change_is_named_by_its_path_alone(usual, now, path):
         (f"receipt {uuid.UUID(int=1)}", f"receipt {uuid.UUID(int=2)}"),
         (["2030-01-01T10:00:00Z", NOW.timestamp()], ["2030-01-02 11:00:00", NOW.timestamp() + 9]),
         ({"checks": ["fraud", "credit"]}, {"checks": ["credit", "fraud"]}),
+        ({"invoice_id": "INV-1", "payment_ref": 1}, {"invoice_id": "INV-2", "payment_ref": 2}),
+        ({"user": {"id": 1}, "user_id": 1}, {"user": {"id": 2}, "user_id": 2}),
         (float("nan"), float("nan")),
     ],
 )
 def test_what_varies_by_its_nature(usual, now):
     assert messages(holding(now), holding(usual)) == []
+
+
+@pytest.mark.parametrize(
+    ("name", "result"), [("open_account", None), ("prepare", {"number": "acct-1"})]
+)
+def test_an_account_that_a_step_may_have_made(name, result):
+    call = Call(name=name, started=NOW, values=(Value("result", "", result),))
+    clean = replace(holding({"account_id": "acct-1"}), calls=(call,))
+
+    assert messages(holding({"account_id": "acct-2"}), clean) == []
 
 
 def test_a_field_that_varies_between_clean_runs_hides_no_other():
@@ -106,6 +121,19 @@ def added_up(order):
 
 def cached_price(order):
     return STORE.setdefault("price", own_price(order))
+
+
+def test_an_id_that_the_case_was_given_is_compared():
+    @activity.defn
+    async def pay(order: dict) -> None:
+        order_id = order["key"] if activity.info().attempt == 1 else "lost-1"
+        ROWS[:] = (row for row in ROWS if row.tenant != order["org"])
+        ROWS.append(Effect(order["org"], "paid", data={"order_id": order_id}))
+
+    verdicts = verdicts_of(RecoverySuite, Shop(Pays, pay), "lost_ack")
+
+    (finding,) = (f for verdict in verdicts for f in verdict.findings if f.fails)
+    assert "data.order_id" in finding.message
 
 
 @pytest.mark.parametrize(
