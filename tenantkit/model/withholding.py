@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import re
 import secrets
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 HIDDEN = "…"
@@ -29,6 +29,15 @@ def digest_of(text: str) -> str:
 def with_urls_cut(text: str) -> str:
     """The text, with each URL in it cut down to its scheme, host and port."""
     return _ADDRESS.sub(lambda url: f"{url[1]}/{HIDDEN}" if url[2] else url[1], text)
+
+
+def texts_in(data: Any) -> Iterator[str]:
+    """The texts in plain data, without its keys."""
+    if isinstance(data, str):
+        yield data
+    elif isinstance(data, dict | list):
+        for item in data.values() if isinstance(data, dict) else data:
+            yield from texts_in(item)
 
 
 def substituted(data: Any, stand_ins: Mapping[str, str]) -> Any:

@@ -21,6 +21,7 @@ from tenantkit.runtime.harness import Harness
 from tenantkit.runtime.record import ScenarioRecord, take_interruption
 
 _LOG_LINES = 20
+_CAPTURED = ("Captured log", "Captured stdout", "Captured stderr")
 
 
 def records_of(item: pytest.Item) -> list[ScenarioRecord]:
@@ -46,13 +47,16 @@ def report_outcome(item: pytest.Item, report: pytest.TestReport, error: object) 
 
 
 def leave_out_logs(item: pytest.Item, report: pytest.TestReport) -> None:
-    """A suite makes steps fail, and the SDK logs each error, with any credential that it quotes."""
+    """A suite makes steps fail, and the SDK logs each error, with any credential that it quotes.
+
+    structlog and loguru write their lines to the standard streams.
+    """
     settings = (getattr(item, "funcargs", None) or {}).get("tenantkit_settings")
     if settings is None or settings.show_values:
         return
     note = "{} lines are left out; --tenantkit-show-values shows them"
     report.sections[:] = [
-        (name, note.format(len(text.splitlines())) if name.startswith("Captured log") else text)
+        (name, note.format(len(text.splitlines())) if name.startswith(_CAPTURED) else text)
         for name, text in report.sections
     ]
 

@@ -4,6 +4,7 @@ import gzip
 import json
 import logging
 import sqlite3
+import subprocess
 import urllib.request
 from contextlib import closing
 from dataclasses import replace
@@ -105,6 +106,16 @@ def an_echo(url):
     raise ValueError(f"absent: {KEY} is no key of {WORD!r}")
 
 
+def a_logged_line(_):
+    logging.getLogger("shop").warning("trying %s", f"{WORD}7")
+    raise ValueError(f"{WORD}7 did not work")
+
+
+def a_login(url):
+    requests.post(url, auth=("me", WORD))
+    raise ValueError(f"wrong password: {WORD!r}")
+
+
 FAILING = {
     "httpx": lambda url: httpx.get(f"{url}/denied?a={WORD}", verify=False).raise_for_status(),
     "requests": lambda url: requests.get(f"{url}/denied?{KEY}").raise_for_status(),
@@ -112,6 +123,10 @@ FAILING = {
     "http.client": lambda url: urllib.request.build_opener().open(f"{url}/{HEX} {KEY}"),
     "SQLAlchemy": a_refused_row,
     "an echo": an_echo,
+    "a logged line": a_logged_line,
+    "a login": a_login,
+    "a command": lambda _: subprocess.run(["false", "--password", WORD], check=True),
+    "a header that is never sent": lambda url: requests.get(url, headers={"A": f"{KEY}m4\n{HEX}"}),
 }
 
 
@@ -148,7 +163,9 @@ async def test_a_hang_does_not_quote_it_either(eu):
 async def test_an_error_keeps_its_ordinary_words_and_its_canaries(eu):
     def send(order):
         requests.post(f"{eu.url}/payments", json={"state": "declined", "id": order["key"]})
-        text = f"payments declined {order['key']} at {eu.url}/{order['first']}"
+        text = (
+            f"ChargeCardWorkflowV2: payments declined {order['key']} at {eu.url}/{order['first']}"
+        )
         raise ApplicationError(text, non_retryable=True)
 
     kit = tenantkit.Harness(Sender(send), checks=[])
@@ -156,7 +173,8 @@ async def test_an_error_keeps_its_ordinary_words_and_its_canaries(eu):
         await (await kit.start("north", key="case-17")).ends()
 
     assert kit.trace.calls[0].error == (
-        f"ApplicationError: payments declined case-17 at {eu.url}/… {kit.canary('north')}"
+        "ApplicationError: ChargeCardWorkflowV2: "
+        f"payments declined case-17 at {eu.url}/… {kit.canary('north')}"
     )
 
 

@@ -11,6 +11,7 @@ from tenantkit.plugin.warnings import format_warnings
 
 FLOW = """
 import logging
+import structlog
 from datetime import timedelta
 
 import pytest
@@ -102,6 +103,7 @@ class TestOwn(tenantkit.Suite):
             await lab.run_case(kit, lab.tenants[0])
         lab.add(warns("own/rule")())
         logging.warning("token=" + "hunter" + "2")
+        structlog.get_logger().info("login", token="hunter" + "2")
 """
 
 

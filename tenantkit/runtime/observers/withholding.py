@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -10,7 +10,7 @@ from tenantkit.model.history import Event, Value
 from tenantkit.model.locator import Envelope
 from tenantkit.model.policy import Policy
 from tenantkit.model.trace import Call, Message, Trace
-from tenantkit.model.withholding import HIDDEN, digest_of, substituted
+from tenantkit.model.withholding import HIDDEN, digest_of, substituted, texts_in
 from tenantkit.runtime.observers.outside.records import records_of
 from tenantkit.runtime.observers.summaries import Summaries
 from tenantkit.runtime.state.scenario_state import ScenarioState
@@ -79,7 +79,7 @@ def _withheld_headers(trace: Trace, state: ScenarioState) -> Mapping[str, str]:
     withheld: dict[str, str] = {}
     needed: set[str] = set()
     for name, header in headers.values():
-        texts = {text for text in _texts(header.data) if not state.policy.lists(text)}
+        texts = {text for text in texts_in(header.data) if not state.policy.lists(text)}
         for text in texts:
             canaries = (state.canaries.of[tenant] for tenant in state.canaries.tenants_in(text))
             withheld[text] = " ".join([HIDDEN + digest_of(text), *canaries])
@@ -87,14 +87,6 @@ def _withheld_headers(trace: Trace, state: ScenarioState) -> Mapping[str, str]:
             if _ids(state.policy, name, changed) != _ids(state.policy, name, header):
                 needed.add(text)
     return {text: stand_in for text, stand_in in withheld.items() if text not in needed}
-
-
-def _texts(data: Any) -> Iterator[str]:
-    if isinstance(data, str):
-        yield data
-    elif isinstance(data, dict | list):
-        for item in data.values() if isinstance(data, dict) else data:
-            yield from _texts(item)
 
 
 def _ids(policy: Policy, name: str, header: Value) -> object:

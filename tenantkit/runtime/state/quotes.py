@@ -1,7 +1,12 @@
-"""Errors quote what was sent: a URL, a statement's parameters, a header that was refused."""
+"""Errors quote what was sent: a URL, a statement's parameters, a header that was refused.
+
+Not all that they quote has been seen, so a word that looks random is hidden too.
+"""
 
 from __future__ import annotations
 
+import base64
+import contextlib
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cache
@@ -18,19 +23,23 @@ _WORD = re.compile(rf"[\w-]{{{_SHORTEST},}}")
 _ORDINARY = re.compile(r"(?:(?:[A-Z]?[a-z]{2,20}+|[A-Z]{2,20}+)(?![a-z])|[ _-])++")
 _VALUE = re.compile(r"""'((?:[^']|'')*+)'|"[^"]*+":|"((?:[^"\\]|\\.)*+)"|=([^&\s'"]++)""")
 _URL = re.compile(r"[^/]*//(?:([^/@]*)@)?([^/?#]*)([^?#]*)(.*)", re.DOTALL)
+_LONG_WORD = re.compile(r"[A-Za-z\d]{16,}")
+_SYLLABLE = re.compile(r"[A-Z]?[a-z]+|[A-Z]+|\d+")
 _OPENS_A_VALUE = ("'", '"', "=", "(")
 
 
 class Quotes:
-    """Hides, in an error's text, what the scenario's outside calls sent."""
+    """Hides, in an error's text, what the scenario's activities sent or logged."""
 
     def __init__(
         self,
         calls: Iterable[Outgoing],
+        logged: Iterable[str],
         public: Callable[[], str],
         lost: Callable[[str, str], list[str]],
     ) -> None:
         self._calls, self._public, self._lost = calls, cache(public), lost
+        self._logged = logged
         self._pieces: set[str] = set()
         self._lengths: Mapping[str, list[int]] | None = None
         self._known: dict[str, str] = {}
@@ -44,11 +53,17 @@ class Quotes:
         if not isinstance(data, str):
             return data
         if data not in self._known:
-            shown = "".join(self._parts(with_urls_cut(data)))
+            shown = _LONG_WORD.sub(self._unless_random, "".join(self._parts(with_urls_cut(data))))
             self._known[data] = " ".join(
                 [shown, *(self._lost(data, shown) if shown != data else ())]
             )
         return self._known[data]
+
+    def _unless_random(self, match: re.Match[str]) -> str:
+        """A token changes between cases and digits much more often than a name does."""
+        word = match[0]
+        is_random = len(_SYLLABLE.findall(word)) * 4 > len(word) and not _ORDINARY.fullmatch(word)
+        return HIDDEN if is_random and word not in self._public() else word
 
     def _parts(self, text: str) -> Iterator[str]:
         lengths, done = self._index(), 0
@@ -69,7 +84,8 @@ class Quotes:
 
     def _index(self) -> Mapping[str, list[int]]:
         if self._lengths is None:
-            pieces = (piece for call in self._calls for piece in _pieces_of(call))
+            pieces = [piece for call in self._calls for piece in _pieces_of(call)]
+            pieces += _unusual_words(self._logged)
             self._pieces = {piece for piece in pieces if len(piece) >= _SHORTEST}
             lengths: dict[str, set[int]] = {}
             for piece in self._pieces:
@@ -86,9 +102,20 @@ def _pieces_of(call: Outgoing) -> Iterator[str]:
     texts = [query, call.statement, call.sent.head]
     values = [*login.split(":"), path, path + query, *headers]
     values += (header.rpartition(" ")[2] for header in headers)
-    values += call.sent.head.split(SEPARATOR) if call.kind == "sql" else ()
+    values += (part for header in headers for part in _basic_login(header))
+    values += call.sent.head.split(SEPARATOR) if SEPARATOR in call.sent.head else ()
     values += ("".join(value) for text in texts for value in _VALUE.findall(text))
     for value in values:
         yield from {value, unquote_plus(value), repr(value)[1:-1]}
-    words = _WORD.findall(" ".join([path, *headers, *texts]))
-    yield from (word for word in words if not _ORDINARY.fullmatch(word))
+    yield from _unusual_words([path, *headers, *texts])
+
+
+def _unusual_words(texts: Iterable[str]) -> Iterator[str]:
+    return (word for text in texts for word in _WORD.findall(text) if not _ORDINARY.fullmatch(word))
+
+
+def _basic_login(header: str) -> list[str]:
+    scheme, _, encoded = header.partition(" ")
+    with contextlib.suppress(ValueError):
+        return base64.b64decode(encoded).decode().split(":", 1) if scheme == "Basic" else []
+    return []

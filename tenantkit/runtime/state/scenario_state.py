@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, Final
 
 from temporalio.converter import DataConverter, SerializationContext, WorkflowSerializationContext
@@ -12,6 +12,7 @@ from tenantkit.checks.isolation.canaries import Canaries
 from tenantkit.config.settings import ServerLimits
 from tenantkit.histories.payloads import Decoder
 from tenantkit.model.policy import Policy
+from tenantkit.model.withholding import texts_in
 from tenantkit.runtime.state.alarm import Alarm
 from tenantkit.runtime.state.attempts import Attempts
 from tenantkit.runtime.state.background import Completers
@@ -61,16 +62,24 @@ class ScenarioState:
         return self.recorder.outgoing.backlog.canaries
 
     def quotes(self) -> Callable[[Any], Any]:
-        """A function that takes out of an error's text what has been sent so far."""
+        """A function that takes out of an error's text what has been sent or logged so far."""
 
         def public() -> str:
-            calls = [(a.call.name, a.call.workflow_id) for a in self.attempts.all]
+            calls = [(a.call.name, a.call.task_queue) for a in self.attempts.all]
+            runs = [(r.namespace, r.workflow_id, r.run_id) for r in self.runs.by_id.values()]
             given = [v.data for a in self.attempts.all for v in a.values if v.role == "input"]
-            return json.dumps([calls, given, [*self.canaries.of.items()]], default=str)
+            ids = [*self.runs.starters, *self.canaries.of.items()]
+            return json.dumps([calls, runs, given, ids], default=str)
+
+        def logged() -> Iterator[str]:
+            for line, _ in list(self.recorder.logs):
+                for value in line.values:
+                    # The SDK logs each error, which is not thereby a quotation of itself.
+                    yield from texts_in({**value.data, "error": None})
 
         if self.show_values:
             return lambda data: data
-        return Quotes(self.recorder.outgoing, public, self.canaries.lost)
+        return Quotes(self.recorder.outgoing, logged(), public, self.canaries.lost)
 
     def converter(self, namespace: str, workflow_id: str) -> DataConverter:
         """The converter as one workflow has it, since keys may depend on the workflow."""
