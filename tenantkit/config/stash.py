@@ -14,3 +14,5 @@ VERDICTS = pytest.StashKey[list["Verdict"]]()
 """Those on all of a rule's scenarios together."""
 RECORDS = pytest.StashKey[list["ScenarioRecord"]]()
 """The scenarios that count, in place of those that the test happened to run."""
+IS_PARTIAL = pytest.StashKey[bool]()
+"""Whether the rule left out scenarios that a whole run would have."""

@@ -24,6 +24,7 @@ _SEED = pytest.StashKey[int]()
 _WARNINGS = pytest.StashKey[Warnings]()
 SCENARIOS = pytest.StashKey[list["ScenarioOwner"]]()
 """What a test has run: its harnesses, or the servers on which it was watched."""
+_SWEEPS = "tenantkit-sweeps"
 _COVERAGE_OPTIONS = ("coverage", "graph", "production", "fail-under", "save-graph")
 
 
@@ -136,6 +137,9 @@ def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line(
         "markers", "tenantkit_allow(*codes): findings that a watched test causes on purpose"
     )
+    # Under xdist only the workers collect, and they cannot report a wrong option.
+    if any(config.getoption(f"--tenantkit-{name}") for name in ("shard", "time-budget")):
+        _plan_sweeps(config)
     if _may_watch(config):
         _watch(config)
 
@@ -177,14 +181,39 @@ def pytest_configure_node(node: Any) -> None:
     node.workerinput["tenantkit_seed"] = node.config.stash[_SEED]
 
 
-def pytest_collection_finish(session: pytest.Session) -> None:
-    """Plan the suites' sweeps, if the run has any."""
-    if "tenantkit.suites.engine.suite" in sys.modules or session.config.getoption(
-        "--tenantkit-shard"
-    ):
-        from tenantkit.plugin.sweeps import Sweeps
+def _plan_sweeps(config: pytest.Config) -> None:
+    from tenantkit.plugin.sweeps import Sweeps
 
-        session.config.pluginmanager.register(Sweeps(session.config))
+    if not config.pluginmanager.has_plugin(_SWEEPS):
+        config.pluginmanager.register(Sweeps(config), _SWEEPS)
+
+
+def is_shard(config: pytest.Config) -> bool:
+    """Whether other runs hold some of the suites' rules."""
+    return config.getoption("--tenantkit-shard") not in (None, "1/1")
+
+
+def _is_suite(candidate: object) -> bool:
+    suites = sys.modules.get("tenantkit.suites.engine.suite")
+    return bool(suites and isinstance(candidate, type) and issubclass(candidate, suites.Suite))
+
+
+def pytest_collectstart(collector: pytest.Collector) -> None:
+    """Prepare for a suite's rules."""
+    if isinstance(collector, pytest.Class) and _is_suite(collector.obj):
+        from tenantkit.plugin.suites import ask_for_adapter
+
+        ask_for_adapter(collector)
+        _plan_sweeps(collector.config)
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
+    """A suite need not have an `adapter` fixture."""
+    if _is_suite(metafunc.cls):
+        from tenantkit.plugin.suites import do_without_adapter
+
+        do_without_adapter(metafunc)
 
 
 def pytest_runtest_logfinish() -> None:
@@ -290,11 +319,12 @@ def pytest_runtest_makereport(
 ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
     """Save a failed test's trace, or a passing test's histories, and then let go of them."""
     report = yield
-    suites = sys.modules.get("tenantkit.suites.engine.suite")
-    if suites and isinstance(getattr(item, "instance", None), suites.Suite):
+    if _is_suite(getattr(item, "cls", None)):
         from tenantkit.plugin.failures import leave_out_logs
+        from tenantkit.plugin.suites import unlisted_rules
 
         leave_out_logs(item, report)
+        vars(report)["tenantkit_unlisted"] = unlisted_rules(item)
     error = call.excinfo.value if call.excinfo else None
     if report.failed and error and os.getenv("GITHUB_ACTIONS") == "true":
         _attach_annotations(item, error, report)
@@ -349,6 +379,7 @@ def pytest_terminal_summary(terminalreporter: Any) -> None:
         for name, value in getattr(report, "user_properties", ())
         if name == NOT_CHECKED
     ]
+    lines += {line for report in reports for line in getattr(report, "tenantkit_unlisted", ())}
     warnings = [(r.nodeid, w) for r in everything for w in getattr(r, "tenantkit_warnings", ())]
     if warnings:
         from tenantkit.plugin.warnings import format_warnings
@@ -356,7 +387,8 @@ def pytest_terminal_summary(terminalreporter: Any) -> None:
         terminalreporter.section("tenantkit: warnings")
         for block in format_warnings(warnings):
             terminalreporter.line(block)
-    if unused := [r.tenantkit_unused for r in reports if getattr(r, "tenantkit_unused", None)]:
+    unused = [r.tenantkit_unused for r in reports if getattr(r, "tenantkit_unused", None)]
+    if unused and not is_shard(terminalreporter.config):
         from tenantkit.plugin.unused import unused_by_all
 
         lines += unused_by_all(unused)

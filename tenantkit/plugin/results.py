@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import pytest
 
-from tenantkit.config.stash import VERDICTS
+from tenantkit.config.stash import IS_PARTIAL, VERDICTS
 from tenantkit.coverage.measure import reached_in
 from tenantkit.coverage.transitions import Route, route_of
 from tenantkit.model.errors import CheckFailed
@@ -29,6 +29,7 @@ class Digest:
     reached: frozenset[str] = frozenset()
     stubbed: frozenset[str] = frozenset()
     section: Section | None = None
+    is_partial: bool = False
 
     def dumps(self) -> str:
         """As ASCII, since xdist cannot send every Python string."""
@@ -52,6 +53,7 @@ def digest_of(item: pytest.Item, report: pytest.TestReport, error: BaseException
         registered=frozenset(name for record in records for name in record.registered),
         reached=frozenset(name for trace in traces for name in reached_in(trace)),
         stubbed=frozenset(f"activity {name}" for trace in traces for name in trace.stubbed),
+        is_partial=item.stash.get(IS_PARTIAL, False),
         section=_section(item, report, error) if is_drawn else None,
     )
 

@@ -12,11 +12,14 @@ from tenantkit.coverage.measure import Coverage, CoverageTarget, Tally, check_co
 from tenantkit.coverage.targets import read_graph, read_production, write_graph
 from tenantkit.histories.outputs import check_replaceable
 from tenantkit.model.errors import UsageError
+from tenantkit.plugin import is_shard
 from tenantkit.plugin.results import Digest
 from tenantkit.report.coverage_text import format_coverage
 from tenantkit.report.html.page import clear_report, write_report
 from tenantkit.report.html.section import Section, section_of
 from tenantkit.report.text import format_finding, printable
+
+_PARTIAL = "a shard or a time budget left out some scenarios"
 
 
 class SessionReporter:
@@ -30,6 +33,9 @@ class SessionReporter:
         self._tally = Tally()
         self._sections: dict[str, Section] = {}
         self._has_failures = self._is_interrupted = False
+        self._is_partial = is_shard(config)
+        """Whether scenarios were left to another shard, or beyond the time budget."""
+        self._has_budget = config.getoption("--tenantkit-time-budget") is not None
         self._lines: list[tuple[str, bool]] = []
         try:
             self._whole = self._read_whole(config)
@@ -50,6 +56,7 @@ class SessionReporter:
             self._tally.registered |= digest.registered
             self._tally.reached |= digest.reached
             self._tally.stubbed |= digest.stubbed
+            self._is_partial |= digest.is_partial and self._has_budget
             if digest.section:
                 self._sections[report.nodeid] = digest.section
         elif report.failed and self._report:
@@ -73,11 +80,13 @@ class SessionReporter:
         if session.config.getoption("collectonly"):
             return
         coverage = self._tally.coverage(self._whole)
-        verdict = check_coverage(coverage, self._fail_under)
+        verdict = check_coverage(coverage, None if self._is_partial else self._fail_under)
         sections = list(self._sections.values())
         if self._shows_coverage:
             self._lines.append((format_coverage(coverage), False))
             self._lines += [(format_finding(finding), True) for finding in verdict.findings]
+        if self._is_partial and self._fail_under is not None:
+            self._lines.append((f"--tenantkit-fail-under is not checked, since {_PARTIAL}", False))
         if verdict.findings:
             sections.append(section_of("transition coverage", (), [verdict]))
         try:
@@ -108,6 +117,8 @@ class SessionReporter:
         """Why the transitions taken may be fewer than the tests would take."""
         if self._has_failures:
             return "a test failed or could not be collected"
+        if self._is_partial:
+            return _PARTIAL
         if not any(edge.taken_by is not None for edge in coverage.transitions):
             return "no test ran a workflow"
         is_short = any(fails for _, fails in self._lines)

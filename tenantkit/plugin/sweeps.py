@@ -14,7 +14,8 @@ import pytest
 from tenantkit.config.pyproject import parse_shard
 from tenantkit.model.errors import UsageError
 from tenantkit.report.text import printable
-from tenantkit.suites.engine.suite import PLAN, Suite
+from tenantkit.suites.engine.pytest_outcomes import PLAN
+from tenantkit.suites.engine.suite import Suite
 from tenantkit.suites.engine.sweep_plan import SweepPlan
 
 # Some CI services end a job that prints nothing for ten minutes.

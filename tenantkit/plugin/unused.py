@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 import pytest
 
 from tenantkit.checks.declarations import MATCHED_NOTHING
-from tenantkit.config.stash import VERDICTS
+from tenantkit.config.stash import IS_PARTIAL, VERDICTS
 from tenantkit.model.verdict import Verdict
 from tenantkit.plugin.failures import records_of
 from tenantkit.report.text import printable
@@ -20,9 +20,13 @@ def unused_in(item: pytest.Item) -> Unused:
     """One test's share. A rule's verdicts are on all its scenarios together."""
     judged = [(record.adapter_name, record.verdicts) for record in records_of(item)]
     if judged and (overall := item.stash.get(VERDICTS, None)):
-        judged = [(judged[0][0], overall)]
+        # One class of adapter may declare other things for each of a fixture's parameters.
+        parameters = "".join(item.name.partition("[")[1:])
+        judged = [(judged[0][0] + parameters, overall)]
+    # What a rule did not get to might have matched.
+    is_whole = not item.stash.get(IS_PARTIAL, False)
     return _common(
-        {f"{adapter} ({verdict.check})": _unmatched(verdict)}
+        {f"{adapter} ({verdict.check})": _unmatched(verdict) if is_whole else []}
         for adapter, verdicts in judged
         for verdict in verdicts
         if verdict.examined.get("declarations")

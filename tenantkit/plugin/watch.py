@@ -15,7 +15,7 @@ from tenantkit.model.errors import CheckFailed
 from tenantkit.model.policy import Policy
 from tenantkit.model.verdict import Finding, Verdict
 from tenantkit.model.warnings import keep_warnings
-from tenantkit.plugin import SCENARIOS, settings_for
+from tenantkit.plugin import SCENARIOS, is_shard, settings_for
 from tenantkit.plugin.warnings import allowed_in
 from tenantkit.report.text import format_failures
 from tenantkit.runtime.exit_checks import raise_unless_held
@@ -113,7 +113,8 @@ class Watcher:
 
     def _saw_nothing(self, config: pytest.Config) -> bool:
         runs_tests = not (config.getoption("collectonly") or config.getoption("setuponly", False))
-        return runs_tests and not self._runs and not hasattr(config, "workerinput")
+        sees_all = not (hasattr(config, "workerinput") or is_shard(config))
+        return runs_tests and sees_all and not self._runs
 
     def _conclude(self, item: pytest.Item, error: BaseException | None, *, judge: bool) -> None:
         watches = item.stash[_WATCHES] = self._session.end(judge=judge)

@@ -16,6 +16,7 @@ from tenantkit.runtime.handle import CaseHandle
 from tenantkit.runtime.harness import Harness
 from tenantkit.suites.engine.conclusion import FAULTS
 from tenantkit.suites.engine.lab import Lab, NotChecked, RuleEnded
+from tenantkit.suites.engine.ledger import Keep
 from tenantkit.suites.engine.load import POLLS, start_under
 from tenantkit.suites.engine.suite import Suite, rule
 
@@ -53,15 +54,15 @@ class RateLimitSuite(Suite):
                 await kit.settle()
                 hold.remove()
             await lab.complete_all(kit, runs)
-        own = lab.fresh()
-        try:
+
+        def reached_or_not(verdict: Verdict) -> Verdict:
+            """Slow cases never reach the limit in this way, and the first scenario has."""
+            findings = (f for f in verdict.findings if f.code != RATE_REACHED.code)
+            return replace(verdict, findings=tuple(findings))
+
+        with lab.apart(Keep.EVERYTHING, edit=reached_or_not) as own:
             async with load.scenario("one after another", own) as kit:
                 await load.run_in_turn(kit, load.cases)
-        finally:
-            # Slow cases never reach the limit in this way, and the first scenario has.
-            for verdict in own.verdicts:
-                findings = (f for f in verdict.findings if f.code != RATE_REACHED.code)
-                lab.add(replace(verdict, findings=tuple(findings)))
 
     @rule(sees=[RATE_REACHED, FAULTS])
     async def test_retries_count(self, lab: Lab) -> None:

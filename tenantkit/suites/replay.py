@@ -29,7 +29,7 @@ from tenantkit.report.results_text import format_result
 from tenantkit.runtime.worker_options import workers_of
 from tenantkit.suites.engine.spelling import misspelt_settings
 
-_built: dict[type, list[dict[str, Any]]] = {}
+_BUILT = pytest.StashKey[dict[type, list[dict[str, Any]]]]()
 
 
 class ReplaySuite:
@@ -70,7 +70,7 @@ class ReplaySuite:
         for problem in misspelt_settings(type(self)):
             raise UsageError(problem)
         config = table_of(pytestconfig)
-        results = asyncio.run(self._replay(history_file, config))
+        results = asyncio.run(self._replay(history_file, pytestconfig))
         report = "\n\n".join(format_result(result) for result in results if result.findings)
         verdicts = [
             Verdict("replay", result.findings, {"events": result.verified or 0}, result.notes)
@@ -98,20 +98,20 @@ class ReplaySuite:
     def _rules(self, config: Mapping[str, Any]) -> ReplayRules:
         return self.rules or rules_from(config)
 
-    async def _worker(self, config: Mapping[str, Any]) -> Mapping[str, Any]:
-        suite = type(self)
+    async def _worker(self, run: pytest.Config) -> Mapping[str, Any]:
+        suite, config, built = type(self), table_of(run), run.stash.setdefault(_BUILT, {})
         # Read from the class, where a function is not yet a method.
         if source := suite.workers or (not self.workflows and config.get("workers")):
-            if suite not in _built:
+            if suite not in built:
                 converter = self.data_converter or config.get("data-converter")
-                _built[suite] = await workers_of(source, converter)
-            return {"workers": _built[suite]}
+                built[suite] = await workers_of(source, converter)
+            return {"workers": built[suite]}
         own = {"workflows": self.workflows, "data_converter": self.data_converter}
         worker = worker_from(config) | dict(self.worker_options)
         return load_worker(worker | {key: value for key, value in own.items() if value is not None})
 
-    async def _replay(self, source: Source, config: Mapping[str, Any]) -> list[HistoryResult]:
-        async with ReplayGate(await self._worker(config), self._rules(config)) as gate:
+    async def _replay(self, source: Source, run: pytest.Config) -> list[HistoryResult]:
+        async with ReplayGate(await self._worker(run), self._rules(table_of(run))) as gate:
             return [
                 found.as_result() if isinstance(found, Unreadable) else await gate.replay(found)
                 for _, found in read_source(source)

@@ -29,6 +29,7 @@ from tenantkit.runtime.harness import Harness
 from tenantkit.runtime.record import sources_in, workers_in
 from tenantkit.runtime.worker_options import options_of
 from tenantkit.sdk.definitions import step_name
+from tenantkit.suites.engine.pytest_outcomes import take_adapter
 from tenantkit.suites.engine.suite import Suite
 from tenantkit.upgrade.capture_plugin import INDEX, folder_of
 
@@ -94,7 +95,7 @@ class _Replayer:
         suite = pyfuncitem.instance
         if not isinstance(suite, Suite) or not hasattr(pyfuncitem.function, "rule"):
             return None
-        suite._take_adapter(pyfuncitem.funcargs["request"])  # type: ignore[arg-type]
+        take_adapter(suite, pyfuncitem)
         kit = Harness(suite.adapter, checks=[], settings=settings_for(pyfuncitem.config))
         pyfuncitem.stash[SCENARIOS].append(kit)
 

@@ -22,6 +22,9 @@ from tests.platforms.shipping.adapter import Shipping
 class Misrouted(Shipping):
     regions = {"ap": ["depot-eu"], "eu": ["depot-ap"]}
 
+class Undecided(Shipping):
+    reviews = tenantkit.Reviews(opened="geocode", gated=["label"])
+
 class Short(tenantkit.ResidencySuite):
     test_retries_and_compensation_stay_in_region = None
     test_every_size_stays_in_region = None
@@ -51,11 +54,11 @@ def codes(verdicts):
     return {(f.code, f.severity) for verdict in verdicts for f in verdict.findings}
 
 
-def test_a_missing_hook_fails_and_is_named(run_suite):
-    result = run_suite("    adapter = Shipping()")
+def test_half_a_topic_fails_and_the_missing_hook_is_named(run_suite):
+    result = run_suite("    adapter = Undecided()", "-k", "reviews")
 
-    result.assert_outcomes(passed=1, failed=1)
-    result.stdout.fnmatch_lines(["*needs `reviews = Reviews(...)`*", "*needs `async def decide(*"])
+    result.assert_outcomes(failed=1)
+    result.stdout.fnmatch_lines(["*needs `async def decide(*"])
 
 
 def test_a_reason_skips_it_and_the_summary_lists_that(run_suite):
@@ -63,10 +66,11 @@ def test_a_reason_skips_it_and_the_summary_lists_that(run_suite):
 
     result.assert_outcomes(passed=1, skipped=1)
     result.stdout.fnmatch_lines(["*not checked*", "*test_reviews_and*skipped: parcels need none"])
+    result.stdout.fnmatch_lines(["*TestIt::test_an_outage_moves_no_work: turned off with no*"])
 
 
-def test_a_skip_never_hides_a_violation(run_suite):
-    body = "    adapter = Misrouted()\n    skip = {'test_ordinary_cases_stay_in_region': 'later'}"
+def test_a_reason_for_a_part_never_hides_a_violation(run_suite):
+    body = "    adapter = Misrouted()\n    skip = {'regions': 'later'}"
 
     result = run_suite(body, "-k", "ordinary", "--tenantkit-seed", "7")
 
@@ -91,7 +95,7 @@ def test_on_github_a_finding_is_an_annotation(run_suite, monkeypatch):
 
 
 def with_defects(adapter, *defects):
-    lines = [f"adapter = {adapter}()", "skip = {'reviews': 'none'}"]
+    lines = [f"adapter = {adapter}()"]
     return "".join(f"    {line}\n" for line in [*lines, f"known_defects = [{', '.join(defects)}]"])
 
 

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass
+from typing import Any
 
-from tenantkit.adapter import StepRef
+from tenantkit.adapter import Adapter, StepRef
 from tenantkit.config.settings import ServerKind
 from tenantkit.model.errors import did_you_mean
 from tenantkit.model.verdict import Finding
@@ -27,6 +28,13 @@ class KnownDefect:
     """Only at this activity or workflow: the finding's `step`."""
     tenant: str | None = None
     """Only in the work of the tenant of this name: the finding's `tenant`."""
+    when: Callable[[Any], object] | None = None
+    """Only for the adapters that pass this test, where a fixture gives the suite several."""
+
+
+def applies(defect: KnownDefect, adapter: Adapter, server: ServerKind) -> bool:
+    """Whether it is declared for this adapter on this kind of server."""
+    return defect.server in (None, server) and (defect.when is None or bool(defect.when(adapter)))
 
 
 def covers(defect: KnownDefect, finding: Finding, rule: str) -> bool:
@@ -55,5 +63,7 @@ def problems_of(defect: object, rules: Sequence[str], tenants: Sequence[str]) ->
         if name is not None and name not in known:
             hint = did_you_mean(str(name), known)
             yield f"a known defect names {name!r}, which is no {kind}.{hint}"
+    if defect.when is not None and not callable(defect.when):
+        yield f"a known defect's `when` must be a function of the adapter: {defect.when!r}"
     if defect.step is not None and step_name(defect.step) is None:
         yield f"a known defect's step must be an activity, a workflow or a name: {defect.step!r}"

@@ -10,6 +10,7 @@ from typing import Generic, TypeVar
 
 from tenantkit.model.verdict import Finding
 from tenantkit.suites.engine.lab import Lab, RuleEnded
+from tenantkit.suites.engine.ledger import Keep
 from tenantkit.suites.engine.sweep import Outcome, Unit, gather, is_out_of_time, run_apart, sweep
 
 __tracebackhide__ = True
@@ -84,8 +85,7 @@ class _GroupedSweep(Generic[T, R]):
             # Each half of a group that hangs might wait out the same deadline again.
             is_halved = outcome and len(group) > _HALVED_ABOVE
             return [group[:middle], group[middle:]] if is_halved else singles
-        outcome.lab.keep_only_evidence()
-        await gather(self._lab, outcome)
+        await gather(self._lab, outcome, Keep.EVIDENCE)
         self._results |= outcome.result
         return [[item for item in group if item not in outcome.result]]
 

@@ -1,11 +1,19 @@
-"""Where a rule runs its scenarios and gathers their verdicts."""
+"""Where a rule runs its scenarios."""
 
 from __future__ import annotations
 
 import contextlib
 import copy
 import dataclasses
-from collections.abc import AsyncIterator, Awaitable, Callable, Hashable, Mapping, Sequence
+from collections.abc import (
+    AsyncIterator,
+    Awaitable,
+    Callable,
+    Hashable,
+    Iterator,
+    Mapping,
+    Sequence,
+)
 from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
@@ -14,10 +22,9 @@ from tenantkit.adapter.needs import unmet
 from tenantkit.checks.evidence import Evidence
 from tenantkit.config.settings import Settings
 from tenantkit.model.errors import CheckFailed, NeedsTimeSkipping, Stuck, UsageError
-from tenantkit.model.fault import Fault
 from tenantkit.model.tenant import Tenant
 from tenantkit.model.trace import Trace
-from tenantkit.model.verdict import Finding, Verdict, worst_status
+from tenantkit.model.verdict import Verdict, worst_status
 from tenantkit.model.withholding import with_urls_cut
 from tenantkit.runtime.controls.disturbances import prepare_for_suite
 from tenantkit.runtime.controls.records import hider_of_values, unfired_faults
@@ -25,18 +32,17 @@ from tenantkit.runtime.exit_checks import CHECKS, Check, causes_in
 from tenantkit.runtime.handle import CaseHandle
 from tenantkit.runtime.harness import Harness
 from tenantkit.runtime.servers.kinds import SERVERS
+from tenantkit.suites.engine.cache import Shared
 from tenantkit.suites.engine.clean_runs import Baseline, baseline_of, why_unclean
 from tenantkit.suites.engine.driving import CaseDriver
+from tenantkit.suites.engine.ledger import Attempted, Edit, Keep, Ledger, is_for
 from tenantkit.suites.engine.sweep_plan import SweepPlan
 from tenantkit.suites.engine.worlds import Worlds
 
 __tracebackhide__ = True
 
 T = TypeVar("T")
-NOT_TRIED = "suite/not-tried"
 _PLENTY = 10_000
-_MOST_KEPT = 200
-_kept: dict[Hashable, tuple[Lab, Any]] = {}
 
 
 class RuleEnded(Exception):
@@ -47,50 +53,31 @@ class NotChecked(Exception):
     """The rule does not apply here, and is listed as not checked with this reason."""
 
 
-@dataclasses.dataclass(frozen=True)
-class Attempted:
-    """One scenario of a rule."""
-
-    trace: Trace
-    when: str
-    unfired: Sequence[Fault]
-
-
-def is_for(fault: Fault, tenant: str | None, step: str | None) -> bool:
-    """Whether the fault is meant for this step of this tenant's."""
-    return fault.step == step and fault.tenant in (None, tenant)
-
-
-class Lab(CaseDriver):
-    """Runs scenarios of one adapter. A finding is gathered, not raised, so none hides another."""
+class Lab(Ledger, CaseDriver):
+    """Runs scenarios of one adapter, and enters what they find in its ledger."""
 
     def __init__(
         self,
         adapter: Adapter,
         make: Callable[..., Harness],
         settings: Settings,
+        shared: Shared,
         extra_checks: Sequence[Check] = (),
-        options: Mapping[str, Any] | None = None,
     ) -> None:
-        self.options = options or {}
+        super().__init__()
+        self.options: Mapping[str, Any] = {}
         """The `case.options` of the kind of case that it starts."""
         self.adapter = adapter
         self.settings = settings
-        self.scenarios: list[Attempted] = []
-        """The rule's own."""
-        self.baselines: dict[tuple[str, bool], Baseline] = {}
-        """Those that it has used, by tenant and by whether they had a review."""
         self.evidence: list[Evidence] = []
         """The least that its scenarios must show between them."""
-        self.topics: set[str] = set()
-        """The checks whose declarations it has relied on."""
         self.stops_early = False
         self.counts_baselines = True
         """Whether the verdicts of the clean runs that it uses become its own."""
         self.plan = SweepPlan()
         self._make = make
         self._extra_checks = extra_checks
-        self._parts: list[Verdict] = []
+        self._shared = shared
         self._worlds = Worlds()
         self._messages = WeakKeyDictionary()
         # Only the suites of these limits are about reaching them, and they set their own.
@@ -105,86 +92,65 @@ class Lab(CaseDriver):
         self.policy = policy_of(self._adapter_with(self.tenants))
 
     @property
-    def traces(self) -> list[Trace]:
-        """The clean runs' traces, and then those of the rule's own scenarios."""
-        return [b.trace for b in self.baselines.values()] + [s.trace for s in self.scenarios]
-
-    @property
-    def verdicts(self) -> list[Verdict]:
-        """One for each check, over all the scenarios so far."""
-        checks = dict.fromkeys(part.check for part in self._parts)
-        return [Verdict.merged(c, (p for p in self._parts if p.check == c)) for c in checks]
-
-    @property
-    def is_violated(self) -> bool:
-        """Whether any scenario so far has broken a rule."""
-        return any(part.status == "violated" for part in self._parts)
-
-    @property
     def skips_time(self) -> bool:
         """Whether the server can skip time."""
         return SERVERS[self.settings.server].skips_time
 
-    def fresh(self, options: Mapping[str, Any] | None = None) -> Lab:
-        """A lab like this one, with no verdicts yet. Options make it start another kind of case."""
-        options = self.options if options is None else options
-        lab = Lab(self.adapter, self._make, self.settings, self._extra_checks, options)
-        lab._worlds, lab._messages = self._worlds, self._messages
-        return lab
+    @contextlib.contextmanager
+    def apart(
+        self,
+        keep: Keep,
+        *,
+        when: str = "",
+        edit: Edit | None = None,
+        options: Mapping[str, Any] | None = None,
+    ) -> Iterator[Lab]:
+        """An empty lab like this one. However the block ends, this one absorbs `keep` of it.
+
+        `absorb` can take more afterwards. Options make it start another kind of case.
+        """
+        own = copy.copy(self)
+        own.clear()
+        own.options = self.options if options is None else options
+        own.evidence, own.stops_early, own.counts_baselines, own.plan = [], False, True, SweepPlan()
+        try:
+            yield own
+        finally:
+            self.absorb(own, keep, when=when, edit=edit)
+
+    def fresh(self) -> Lab:
+        """An empty lab like this one."""
+        with self.apart(Keep.NOTHING) as own:
+            return own
+
+    def keep_only_evidence(self) -> None:
+        """Forget the findings and the faults that did not fire."""
+        self._parts = [dataclasses.replace(part, findings=()) for part in self._parts]
+        self.scenarios = [dataclasses.replace(one, unfired=()) for one in self.scenarios]
 
     async def apply(self, rule: Callable[[Lab], Awaitable[None]]) -> None:
         """Run a rule's body. It cannot end early and hold."""
         evidence = list(self.evidence)
 
         def forget() -> None:
-            self.scenarios, self.baselines, self.topics, self._parts = [], {}, set(), []
+            self.clear()
             self.evidence = list(evidence)
 
         try:
             await self._worlds.run(lambda: rule(self), forget)
         except RuleEnded as error:
-            if worst_status(self._parts) == "held":
+            if worst_status(self.verdicts) == "held":
                 self.broke_off("the rule", error)
             raise
-
-    def absorb(self, other: Lab, when: str = "") -> None:
-        """Take over what another lab has run and found."""
-        self.add(*other.verdicts, when=when)
-        self.scenarios += other.scenarios
-        self.topics |= other.topics
-
-    def keep_only_evidence(self) -> None:
-        """Forget the findings and the faults that did not fire, which are dealt with elsewhere."""
-        self._parts = [dataclasses.replace(part, findings=()) for part in self._parts]
-        self.scenarios = [dataclasses.replace(one, unfired=()) for one in self.scenarios]
 
     def has(self, part: str) -> bool:
         """Whether the adapter has this part."""
         return not unmet(self.adapter, [part])
 
     def only_with(self, *parts: str) -> None:
-        """Skip the rule unless the adapter has these hooks, so that old subclasses pass."""
+        """Report the rule as not checked if the adapter lacks these parts."""
         if lacking := unmet(self.adapter, parts):
             raise NotChecked(f"needs {' and '.join(lacking.values())}")
-
-    def add(self, *verdicts: Verdict, when: str = "") -> None:
-        """Gather verdicts, with the situation in which they were reached."""
-        for verdict in verdicts:
-            findings = [
-                dataclasses.replace(f, detail=f"{when}\n{f.detail}".strip())
-                for f in verdict.findings
-            ]
-            self._parts.append(dataclasses.replace(verdict, findings=tuple(findings)))
-
-    def lacks(self, code: str, message: str, likely: str) -> None:
-        """Record that the rule could not get its evidence."""
-        finding = Finding(code, message, severity="inconclusive", likely=likely)
-        self.add(Verdict(code.partition("/")[0], (finding,)))
-
-    def missed(self, message: str, likely: str, detail: str = "") -> None:
-        """Record that something which the rule set out to try was not tried."""
-        gap = Finding(NOT_TRIED, message, severity="inconclusive", likely=likely, detail=detail)
-        self.add(Verdict("suite", (gap,)))
 
     def broke_off(self, what: str, error: BaseException) -> None:
         """Record that an error or a hang kept this from being tried to its end."""
@@ -239,6 +205,9 @@ class Lab(CaseDriver):
             if isinstance(error, Stuck) or not isinstance(error, CheckFailed):
                 self._explain(kit, error, when)
                 raise
+        finally:
+            if kit.record:
+                self.records[kit.record] = None
         # A rule sets holds for paths that a case may not take, so unused ones are no fault.
         self.add(*kit.verdicts, when=when)
         self.scenarios.append(Attempted(kit.trace, when, unfired_faults(kit)))
@@ -250,19 +219,19 @@ class Lab(CaseDriver):
         """
         if self.stops_early and self.is_violated:
             return
-        own = self.fresh()
-        try:
-            await work(own)
-        except NeedsTimeSkipping:
-            raise
-        except Exception as error:
-            own.broke_off(f"the scenario {when}", error)
-        else:
-            own.name_unfired_faults()
-        finally:
-            found = [v for v in own.verdicts if v.check in (check, "suite") and v.findings]
-            self.add(*(Verdict(v.check, v.findings) for v in found), when=when)
-            self.scenarios += own.scenarios if found else []
+        with self.apart(Keep.RECORDS) as own:
+            try:
+                await work(own)
+            except NeedsTimeSkipping:
+                raise
+            except Exception as error:
+                own.broke_off(f"the scenario {when}", error)
+            else:
+                own.name_unfired_faults()
+            finally:
+                if found := [v for v in own.verdicts if v.check in (check, "suite") and v.findings]:
+                    self.absorb(own, Keep.SCENARIOS)
+                    self.add(*(Verdict(v.check, v.findings) for v in found), when=when)
 
     def name_unfired_faults(self) -> None:
         """Record a gap for each step that a fault was meant for, and that no scenario disturbed.
@@ -279,17 +248,6 @@ class Lab(CaseDriver):
                     f"{fault!r} never fired, though the clean run took that step",
                     "the platform takes different steps from run to run",
                 )
-
-    def never_fired(self) -> list[Fault]:
-        """The faults at activities that fired in none of the scenarios."""
-        hit = {(f.tenant, f.step) for scenario in self.scenarios for f in scenario.trace.faults}
-        return [
-            fault
-            for scenario in self.scenarios
-            for fault in scenario.unfired
-            if not fault.behaviour.on_task
-            if fault.nth not in (1, None) or not any(is_for(fault, *spot) for spot in hit)
-        ]
 
     async def lead_to(
         self, kit: Harness, run: CaseHandle, step: str, *, beside: Sequence[CaseHandle] = ()
@@ -308,22 +266,22 @@ class Lab(CaseDriver):
         """Run work that all rules need once, in a separate lab. None if it ended early."""
         settings = dataclasses.replace(self.settings, rerun="")
         options = tuple(getattr(self._make, "keywords", {}).items())
-        # The lab keeps the adapter and the checks alive, so that their ids are never another's.
-        checks = tuple(map(id, self._extra_checks))
-        key = (id(self.adapter), settings, options, checks, repr(self.options), key)
+        # A rule may replace the lab's adapter. The cached lab keeps these ids from being reused.
+        ids = tuple(map(id, [self.adapter, *self._extra_checks]))
+        key = (settings, options, ids, repr(self.options), key)
 
         async def run() -> tuple[Lab, T | None]:
-            # An adapter that is a fixture is new in each test, and old ones are of no more use.
-            for old in list(_kept)[:-_MOST_KEPT]:
-                del _kept[old]
-            own, result = self.fresh(), None
-            with contextlib.suppress(RuleEnded):
+            result = None
+            with self.apart(Keep.RECORDS) as own, contextlib.suppress(RuleEnded):
                 result = await work(own)
             if result is not None:
-                _kept[key] = (own, result)
+                self._shared[key] = (own, result)
             return own, result
 
-        return _kept.get(key) or await self._worlds.outside(key, run)
+        own, result = self._shared.get(key) or await self._worlds.outside(key, run)
+        # Each rule that relies on it has its records, so the order of tests makes no difference.
+        self.absorb(own, Keep.RECORDS)
+        return own, result
 
     async def baseline(self, tenant: Tenant, *, review: bool = False) -> Baseline:
         """The tenant's case run alone. If that is not clean, the rule ends."""
@@ -358,10 +316,9 @@ class Lab(CaseDriver):
 
     def _explain(self, kit: Harness, error: Exception, when: str) -> None:
         """End the rule on a hang, or on an error that a violation explains."""
-        try:
-            trace = kit.trace
-        except UsageError:
+        if kit.record is None:
             return
+        trace = kit.trace
         self._worlds.hide = hider_of_values(kit)
         self.scenarios.append(Attempted(trace, when, ()))
         causes = causes_in(trace, policy_of(kit.adapter))

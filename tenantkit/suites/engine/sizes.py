@@ -18,6 +18,7 @@ from tenantkit.runtime.adapters.calling import answer_or_refusal
 from tenantkit.runtime.controls.platform import definitions
 from tenantkit.runtime.harness import Harness
 from tenantkit.suites.engine.lab import Lab, RuleEnded
+from tenantkit.suites.engine.ledger import Keep
 
 __tracebackhide__ = True
 
@@ -65,15 +66,15 @@ async def violations_at(
     """
 
     async def run(some: Sequence[int]) -> tuple[Trace, Verdict]:
-        own, value = lab.fresh(), some[0]
+        value = some[0]
         try:
-            async with own.scenario(reconciles=False) as kit:
-                for value in some:
-                    options = {**own.case_options(review=review), size.option: value}
-                    await _run_case(own, kit, tenant, options, approve=not review)
+            with lab.apart(Keep.SCENARIOS) as own:
+                async with own.scenario(reconciles=False) as kit:
+                    for value in some:
+                        options = {**own.case_options(review=review), size.option: value}
+                        await _run_case(own, kit, tenant, options, approve=not review)
         except RuleEnded as error:
             lab.broke_off(f"{tenant.name}'s case with {size.option}={value}", error)
-        lab.scenarios += own.scenarios
         verdict = judge(kit.trace)
         return kit.trace, replace(verdict, findings=tuple(f for f in verdict.findings if f.fails))
 

@@ -1,48 +1,46 @@
-"""What all suites share: rules as tests, declared skips, and known defects."""
+"""What all suites share: rules, and the one way in which each is decided."""
 
 from __future__ import annotations
 
 import asyncio
 import contextlib
-import dataclasses
 import functools
-import inspect
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 import pytest
 from temporalio.service import RPCError
 
-from tenantkit import NOT_CHECKED
 from tenantkit.adapter import Adapter, StepRef
 from tenantkit.adapter.needs import NEEDS, unmet
 from tenantkit.adapter.validation import validate
 from tenantkit.checks.evidence import Evidence
 from tenantkit.config.settings import Settings
-from tenantkit.config.stash import VERDICTS
-from tenantkit.model.errors import CheckFailed, NeedsTimeSkipping, UsageError, did_you_mean
+from tenantkit.model.errors import NeedsTimeSkipping, UsageError, did_you_mean
 from tenantkit.model.tenant import Tenant
 from tenantkit.model.trace import Trace
 from tenantkit.model.verdict import Finding, Verdict
 from tenantkit.model.warnings import keep_warnings
-from tenantkit.report.text import format_verdict
-from tenantkit.runtime.exit_checks import Check, raise_unless_held
+from tenantkit.runtime.exit_checks import Check
 from tenantkit.runtime.harness import Harness
 from tenantkit.sdk.definitions import step_name
+from tenantkit.suites.engine.cache import Cache, Shared
 from tenantkit.suites.engine.conclusion import ANY_TOPIC, Survey, conclude
-from tenantkit.suites.engine.defects import KnownDefect, covers, describe, problems_of
+from tenantkit.suites.engine.defects import KnownDefect, applies, covers, problems_of
 from tenantkit.suites.engine.lab import Lab, NotChecked, RuleEnded
+from tenantkit.suites.engine.ledger import Keep
+from tenantkit.suites.engine.pytest_outcomes import PLAN, present, shared_in, take_adapter
 from tenantkit.suites.engine.refusals import refused
+from tenantkit.suites.engine.result import RuleResult, defects_result
+from tenantkit.suites.engine.skipping import removed_rules, skip_problems, why_skipped
 from tenantkit.suites.engine.spelling import misspelt_settings
 from tenantkit.suites.engine.sweep import gaps_of
 from tenantkit.suites.engine.sweep_plan import SweepPlan
 
 __tracebackhide__ = True
 
-PLAN = pytest.StashKey[SweepPlan]()
-"""Where the plugin leaves the command line's plan for a rule."""
-_found: dict[tuple[type, str, Settings], list[Finding]] = {}
+DEFECTS_TEST = "test_known_defects_are_still_there"
 
 RuleBody = Callable[[Any, Lab], Awaitable[None]]
 
@@ -54,6 +52,17 @@ class _Rule:
     sees: Sequence[Evidence]
 
 
+@dataclass(frozen=True)
+class _Run:
+    """What pytest, or `examine`, runs a rule with."""
+
+    make: Callable[..., Harness]
+    settings: Settings
+    shared: Shared
+    plan: SweepPlan
+    stops_early: bool = False
+
+
 def rule(*needs: str, sees: Sequence[Evidence]) -> Callable[[RuleBody], Callable[..., None]]:
     """Make a test of `async def test_x(self, lab)`, which needs these parts of the adapter.
 
@@ -62,20 +71,28 @@ def rule(*needs: str, sees: Sequence[Evidence]) -> Callable[[RuleBody], Callable
     """
 
     def decorate(body: RuleBody) -> Callable[..., None]:
-        def test(
-            self: Suite,
-            tenant_harness: Callable[..., Harness],
-            tenantkit_settings: Settings,
-            request: pytest.FixtureRequest,
-        ) -> None:
-            self._take_adapter(request)
-            self._test(body.__name__, tenant_harness, tenantkit_settings, request.node)
-
-        test.__name__, test.__doc__ = body.__name__, body.__doc__
+        test = _as_test(body.__name__, body.__doc__)
         test.__dict__["rule"] = _Rule(body, needs, sees)
         return test
 
     return decorate
+
+
+def _as_test(name: str, docstring: str | None) -> Callable[..., None]:
+    def test(
+        self: Suite,
+        tenant_harness: Callable[..., Harness],
+        tenantkit_settings: Settings,
+        request: pytest.FixtureRequest,
+    ) -> None:
+        item = request.node
+        take_adapter(self, item)
+        shared = shared_in(item, getattr(self, "adapter", None))
+        run = _Run(tenant_harness, tenantkit_settings, shared, item.stash.get(PLAN, SweepPlan()))
+        present(self._decide(name, run), item, tenantkit_settings)
+
+    test.__name__, test.__doc__ = name, docstring
+    return test
 
 
 class Suite:
@@ -83,10 +100,7 @@ class Suite:
 
     adapter: Adapter
     skip: Mapping[str, str] = {}
-    """Reasons, by test name or by the part of the adapter that the platform does not have.
-
-    A reason excuses a missing hook or a lack of evidence. It never excuses a violation.
-    """
+    """Reasons for turning tests off, by test name, or by a hook that the adapter does not have."""
     known_defects: Sequence[KnownDefect] = ()
     extra_checks: Sequence[Check] = ()
     """Functions from a trace and a policy to a verdict, which judge every scenario too."""
@@ -102,7 +116,8 @@ class Suite:
 
     def __init_subclass__(cls) -> None:
         if cls.known_defects:
-            cls.test_known_defects_are_still_there = cls._check_defects  # type: ignore[attr-defined]
+            about = "Each known defect still shows in some rule. If this fails, remove its entry."
+            setattr(cls, DEFECTS_TEST, _as_test(DEFECTS_TEST, about))
 
     @classmethod
     def rule_names(cls) -> list[str]:
@@ -113,35 +128,25 @@ class Suite:
     def examine(
         self, name: str, settings: Settings | None = None, *, stop_early: bool = True
     ) -> tuple[list[Verdict], list[Trace]]:
-        """Run one rule outside pytest, by default as far as its first violation."""
-        settings = settings or Settings()
-        self._validate(name, settings)
-        lab = self._lab(Harness, settings)
-        lab.stops_early = stop_early
-        if why := self._run(name, lab):
-            lab.add(Verdict(self._topic, notes=(f"not checked: {why}",)))
-        return lab.verdicts, lab.traces
+        """Run one rule outside pytest, by default as far as its first violation.
 
-    def _take_adapter(self, request: pytest.FixtureRequest) -> None:
-        """A fixture called `adapter` stands in for the attribute, for this test alone."""
-        given = inspect.getattr_static(self, "adapter", None)
-        if given is not None and not _is_fixture(given):
-            return
-        try:
-            self.adapter = request.getfixturevalue("adapter")
-        except pytest.FixtureLookupError as error:
-            if error.argname != "adapter":
-                raise
+        A verdict fails if the rule's test would. What was not checked, or is known, is a note.
+        """
+        tests = self._test_names()
+        if name not in tests:
+            raise UsageError(f"the suite has no rule {name!r}.{did_you_mean(name, tests)}")
+        shared = self._cache.of(getattr(self, "adapter", None))
+        run = _Run(Harness, settings or Settings(), shared, SweepPlan(), stop_early)
+        result = self._decide(name, run)
+        if result.error:
+            raise result.error
+        notes = [result.known, result.not_checked and f"not checked: {result.not_checked}"]
+        said = [Verdict(self._topic, notes=(note,)) for note in notes if note]
+        return [*result.verdicts, *said], [*result.traces]
 
-    def _lab(
-        self, make: Callable[..., Harness], settings: Settings, plan: SweepPlan | None = None
-    ) -> Lab:
-        make = functools.partial(make, max_attempts=self.max_attempts)
-        lab = Lab(self.adapter, make, settings, self.extra_checks)
-        lab.plan = dataclasses.replace(
-            plan or lab.plan, leave_out=self._left_out(), is_grouped=self._groups_faults
-        )
-        return lab
+    @functools.cached_property
+    def _cache(self) -> Cache:
+        return Cache()
 
     def _left_out(self) -> set[str]:
         return set()
@@ -157,33 +162,76 @@ class Suite:
     def _kinds(self) -> Sequence[Mapping[str, Any]]:
         return self.cases
 
-    def _run(self, name: str, lab: Lab) -> str | None:
-        """Gives the reason if the rule does not apply."""
+    def _test_names(self) -> list[str]:
+        return [*self.rule_names(), *([DEFECTS_TEST] if hasattr(self, DEFECTS_TEST) else [])]
+
+    def _decide(self, name: str, run: _Run) -> RuleResult:
+        """Raises if the adapter or the suite is wrong."""
+        if why := self._why_not_run(name, run.settings):
+            return RuleResult(rule=name, not_checked=why)
+        if name == DEFECTS_TEST:
+            return self._look_for_defects(run)
+        result = self._run_rule(name, run)
+        keep_warnings([*result.findings, *(w for one in result.records for w in one.warnings)])
+        return result
+
+    def _run_rule(self, name: str, run: _Run) -> RuleResult:
+        """Apply it to each kind of case. One to which it does not apply hides no other."""
+        make = functools.partial(run.make, max_attempts=self.max_attempts)
+        whole = Lab(self.adapter, make, run.settings, run.shared, self.extra_checks)
+        plan = replace(run.plan, leave_out=self._left_out(), is_grouped=self._groups_faults)
+        defects, kinds = self._defects(run.settings), self._kinds()
+        # A known defect must not end the search for a new one.
+        stops_early = run.stops_early and not defects
+        traces: list[Trace] = []
+        unchecked: list[tuple[str, Exception]] = []
+        gaps: list[str] = []
+
+        async def apply_to_each_kind() -> None:
+            for number, options in enumerate(kinds):
+                when, edit = f"with the options {options}", None
+                with whole.apart(Keep.NOTHING, options=options) as lab:
+                    lab.stops_early, lab.plan = stops_early, plan
+                    try:
+                        gaps[:] = await self._apply(getattr(self, name).rule, lab)
+                    except (NotChecked, NeedsTimeSkipping) as why:
+                        unchecked.append((when, why))
+                        edit = _without_doubts
+                    except RPCError as error:
+                        lab.add(refused(error))
+                    finally:
+                        whole.absorb(lab, when=when if number else "", edit=edit)
+                        traces.extend(lab.traces)
+                if stops_early and whole.is_violated:
+                    return
+
+        error = None
         try:
-            asyncio.run(self._apply_to_each_kind(getattr(self, name).rule, lab))
-        except NotChecked as why:
-            return str(why)
-        except RPCError as error:
-            lab.add(refused(error))
-        finally:
-            findings = [finding for verdict in lab.verdicts for finding in verdict.findings]
-            _found[self._key(name, lab.settings)] = findings
-            keep_warnings(findings)
-        return None
+            asyncio.run(apply_to_each_kind())
+        except Exception as raised:
+            error = raised
+        is_unchecked = len(unchecked) == len(kinds)
+        gaps += [] if is_unchecked else [f"{when}: {_reason(why)}" for when, why in unchecked]
+        whole.add(*(Verdict(self._topic, notes=(gap,)) for gap in gaps))
+        lacks_time = any(isinstance(why, NeedsTimeSkipping) for _, why in unchecked)
+        result = RuleResult(
+            rule=name,
+            found=whole.verdicts,
+            defects=defects,
+            not_checked=_reason(unchecked[0][1]) if is_unchecked else "",
+            gaps=gaps,
+            is_partial=bool(error or lacks_time or plan.untried),
+            error=error,
+            traces=traces,
+            records=[*whole.records],
+        )
+        if not stops_early:
+            kept = replace(result, error=None, traces=(), records=())
+            run.shared[self._key(name, run.settings)] = kept
+        return result
 
-    async def _apply_to_each_kind(self, rule: _Rule, lab: Lab) -> None:
-        first, *others = self._kinds()
-        lab.options = first
-        await self._apply(rule, lab)
-        for options in others:
-            own = lab.fresh(options)
-            own.stops_early, own.plan = lab.stops_early, lab.plan
-            try:
-                await self._apply(rule, own)
-            finally:
-                lab.absorb(own, when=f"with the options {options}")
-
-    async def _apply(self, rule: _Rule, lab: Lab) -> None:
+    async def _apply(self, rule: _Rule, lab: Lab) -> list[str]:
+        """Gives what the sweeps have not tried."""
         lab.evidence += rule.sees
         with contextlib.suppress(RuleEnded):
             try:
@@ -193,157 +241,78 @@ class Suite:
                 raise
             if not lab.is_violated:
                 await self._confirm_clean_run(lab)
-        lab.plan.gaps = gaps_of(lab)
-        lab.add(*(Verdict(self._topic, notes=(gap,)) for gap in lab.plan.gaps))
+        gaps = gaps_of(lab)
         await conclude(lab, self._topic, None if lab.plan.is_partial else self._survey())
+        return gaps
 
     def _defects(self, settings: Settings) -> list[KnownDefect]:
-        return [defect for defect in self.known_defects if defect.server in (None, settings.server)]
+        return [d for d in self.known_defects if applies(d, self.adapter, settings.server)]
 
     def _is_known(self, finding: Finding, rule: str, settings: Settings) -> bool:
         return any(covers(defect, finding, rule) for defect in self._defects(settings))
 
-    def _test(
-        self, name: str, make: Callable[..., Harness], settings: Settings, item: pytest.Item
-    ) -> None:
-        def leave_unchecked(why: str) -> None:
-            item.user_properties.append((NOT_CHECKED, why))
-
-        excuse = self._excuse(name, settings)
-        missing = self._validate(name, settings, excused=excuse is not None)
-        if missing:
-            leave_unchecked(f"skipped: {excuse}")
-            pytest.skip(str(excuse))
-        lab, unreachable = self._lab(make, settings, item.stash.get(PLAN, None)), None
-        try:
-            if why := self._run(name, lab):
-                leave_unchecked(why)
-                pytest.skip(why)
-        except NeedsTimeSkipping as error:
-            unreachable = error  # What was found before it still counts.
-        for gap in lab.plan.gaps:
-            leave_unchecked(gap)
-        verdicts = item.stash[VERDICTS] = lab.verdicts
-        item.add_report_section(
-            "call", "tenantkit verdicts", "\n".join(map(format_verdict, verdicts))
-        )
-        failing = [finding for v in verdicts for finding in v.findings if finding.fails]
-        can_excuse = self.skip.get(name) is not None or unreachable is not None
-        excused = [f for f in failing if f.severity == "inconclusive" and can_excuse]
-        known = [finding for finding in failing if self._is_known(finding, name, settings)]
-        self._fail_on(verdicts, lambda f: f not in known and f not in excused, name, settings)
-        if known:
-            met = (d for d in self._defects(settings) if any(covers(d, f, name) for f in known))
-            why = "; ".join(f"known defect {describe(d)}: {d.reason}" for d in met)
-            leave_unchecked(why)
-            pytest.xfail(why)
-        if unreachable is not None:
-            raise unreachable
-        if excused:
-            leave_unchecked(f"skipped: {excuse}")
-            pytest.skip(str(excuse))
-
-    def _fail_on(
-        self,
-        verdicts: Sequence[Verdict],
-        counts: Callable[[Finding], bool],
-        name: str,
-        settings: Settings,
-    ) -> None:
-        kept = [
-            dataclasses.replace(v, findings=tuple(filter(counts, v.findings))) for v in verdicts
-        ]
-        try:
-            raise_unless_held(kept, settings.rerun)
-        except CheckFailed as error:
-            raise type(error)(
-                f"{error}\n\n{inspect.getdoc(getattr(self, name))}", error.verdicts
-            ) from None
-
-    def _check_defects(
-        self,
-        tenant_harness: Callable[..., Harness],
-        tenantkit_settings: Settings,
-        request: pytest.FixtureRequest,
-    ) -> None:
-        """Each known defect still shows in some rule. If this fails, remove its entry."""
-        self._take_adapter(request)
-        settings = tenantkit_settings
+    def _look_for_defects(self, run: _Run) -> RuleResult:
+        """It runs the rules that this process has not, and their scenarios count for nothing."""
+        settings, run = run.settings, replace(run, stops_early=False)
         gone = self._defects(settings)
         if not gone:
-            pytest.skip(f"no defect is declared for the {settings.server} server")
-        if (plan := request.node.stash.get(PLAN, None)) and plan.is_partial:
-            pytest.skip("a time budget may not reach a known defect")
-        # Rules that have run in this process need not run again.
-        for name in sorted(self.rule_names(), key=lambda n: self._key(n, settings) not in _found):
-            may_show = any(defect.rule in (None, name) for defect in gone)
-            if not self._validate(name, settings, excused=True) and may_show:
-                if self._key(name, settings) not in _found:
-                    self._run(name, self._lab(tenant_harness, settings))
-                found = _found[self._key(name, settings)]
-                gone = [d for d in gone if not any(covers(d, f, name) for f in found)]
-        findings = [
-            Finding(
-                "suite/defect-gone",
-                f"no rule finds {describe(defect)} any more",
-                likely="remove it from known_defects",
-            )
-            for defect in gone
-        ]
-        raise_unless_held([Verdict("known defects", tuple(findings))], settings.rerun)
+            why = f"no defect is declared for this adapter on the {settings.server} server"
+            return RuleResult(rule=DEFECTS_TEST, not_checked=why)
+        if run.plan.is_partial:
+            why = "a time budget may not reach a known defect"
+            return RuleResult(rule=DEFECTS_TEST, not_checked=why)
+        done = {name: run.shared.get(self._key(name, settings)) for name in self.rule_names()}
+        unfinished = []
+        for name in sorted(done, key=lambda name: done[name] is None):
+            if any(d.rule in (None, name) for d in gone) and self._can_run(name, settings):
+                result = done[name] or self._run_rule(name, run)
+                gone = [d for d in gone if not any(covers(d, f, name) for f in result.findings)]
+                if result.is_partial:
+                    unfinished.append(name)
+        return defects_result(DEFECTS_TEST, gone, sorted(unfinished))
 
     def _key(self, name: str, settings: Settings) -> tuple[type, str, Settings]:
-        return type(self), name, dataclasses.replace(settings, rerun="")
+        return type(self), name, replace(settings, rerun="")
+
+    def _can_run(self, name: str, settings: Settings) -> bool:
+        return name not in self.skip and not self._lacking(name, settings)
 
     def _lacking(self, name: str, settings: Settings) -> dict[str, str]:
         """The parts that a rule needs and the adapter does not have, each with what to add."""
-        adapter = getattr(self, "adapter", None)
+        if name == DEFECTS_TEST or not isinstance(self.adapter, Adapter):
+            return {}
         needs = [n for n in self.needs if n != "effects" or not self._uses_writes(settings)]
-        needs += getattr(self, name).rule.needs
-        return unmet(adapter, needs) if isinstance(adapter, Adapter) else {}
+        return unmet(self.adapter, [*needs, *getattr(self, name).rule.needs])
 
     def _uses_writes(self, settings: Settings) -> bool:
         """Whether observed writes stand in for `effects`. A reason to skip those still holds."""
         return settings.observe and "effects" not in (self.skip or ())
 
-    def _excuse(self, name: str, settings: Settings) -> str | None:
-        """The reason given for this test, or for a part of the adapter that it lacks."""
-        lacking = self._lacking(name, settings)
-        given = next((self.skip[key] for key in (name, *lacking) if key in self.skip), None)
-        if given is None and [*lacking] == ["effects"] and self._uses_writes(settings):
-            return "only effects() can say which writes are undone by which"
-        return given
-
-    def _validate(
-        self, name: str, settings: Settings, *, excused: bool = False
-    ) -> Mapping[str, str]:
-        """Raise with every problem of the adapter and the suite, or give the excused parts."""
+    def _why_not_run(self, name: str, settings: Settings) -> str:
+        """Raises with every problem of the adapter and the suite."""
         if not hasattr(self, "adapter"):
             raise UsageError(
                 f"{type(self).__name__} needs `adapter = YourAdapter()`, or a fixture `adapter`"
             )
         lacking = self._lacking(name, settings)
+        skip = self.skip if isinstance(self.skip, Mapping) else {}
+        why = why_skipped(name, lacking, skip, self.adapter, self.needs)
+        if not why and [*lacking] == ["effects"] and self._uses_writes(settings):
+            why = "skipped: only effects() can say which writes are undone by which"
         problems = [
             f"{name} needs {what}; or give a reason: skip = {{{part!r}: '…'}}"
             for part, what in lacking.items()
-            if not excused
+            if not why
         ]
         validate(self.adapter, [*problems, *self._own_problems()])
-        return lacking
+        return why
 
     def _own_problems(self) -> Iterator[str]:
         own = (need for name in self.rule_names() for need in getattr(self, name).rule.needs)
-        known = [*self.rule_names(), *NEEDS, *self.needs, *own]
+        known = [*self._test_names(), *removed_rules(type(self)), *NEEDS, *self.needs, *own]
         if not self.cases or not all(isinstance(case, Mapping) for case in self.cases):
             yield "`cases` must list the options of at least one case, such as [{}]"
-        if not isinstance(self.skip, Mapping):
-            yield "`skip` must map test names, or parts of the adapter, to reasons"
-            return
-        for key, reason in self.skip.items():
-            if key not in known:
-                yield f"`skip` names {key!r}, which is no test or part.{did_you_mean(key, known)}"
-            if not isinstance(reason, str) or not reason.strip():
-                yield f"`skip` needs a reason for {key!r}"
+        yield from skip_problems(self.skip, known)
         listed = getattr(self.adapter, "tenants", ())
         tenants = (
             [t.name for t in listed if isinstance(t, Tenant)]
@@ -373,6 +342,11 @@ class SweepSuite(Suite):
             yield "`leave_out` must list activities or workflows, or their names"
 
 
-def _is_fixture(attribute: object) -> bool:
-    """pytest 8.4 made fixtures objects. Before it, they were marked functions."""
-    return inspect.isfunction(attribute) or type(attribute).__module__.startswith("_pytest.")
+def _reason(why: Exception) -> str:
+    return f"needs time skipping: {why}" if isinstance(why, NeedsTimeSkipping) else str(why)
+
+
+def _without_doubts(verdict: Verdict) -> Verdict:
+    """A rule that does not apply needs no evidence. A violation that it met still counts."""
+    findings = (finding for finding in verdict.findings if finding.severity != "inconclusive")
+    return replace(verdict, findings=tuple(findings))

@@ -12,6 +12,7 @@ from tenantkit.model.errors import UsageError, did_you_mean
 from tenantkit.model.verdict import Finding
 from tenantkit.suites.engine.conclusion import has_evidence
 from tenantkit.suites.engine.lab import Lab, RuleEnded
+from tenantkit.suites.engine.ledger import Keep
 from tenantkit.suites.engine.refusals import refused
 
 __tracebackhide__ = True
@@ -45,25 +46,27 @@ class Outcome(Generic[T]):
         return [finding for verdict in self.lab.verdicts for finding in verdict.findings]
 
 
-async def run_apart(lab: Lab, work: Callable[[Lab], Awaitable[T]]) -> Outcome[T]:
-    """Run it in a separate lab, so that what it finds can be looked at before it counts."""
-    own = lab.fresh()
-    own.counts_baselines = False
-    try:
-        return Outcome(own, await work(own), ends_rule=False)
-    except RuleEnded:
-        return Outcome(own, None, ends_rule=True)
-    except RPCError as error:
-        own.add(refused(error))
-        return Outcome(own, None, ends_rule=True)
+async def run_apart(
+    lab: Lab, work: Callable[[Lab], Awaitable[T]], keep: Keep = Keep.NOTHING
+) -> Outcome[T]:
+    """Run it in a separate lab. Unless its outcome is gathered, only `keep` of it counts."""
+    with lab.apart(keep) as own:
+        own.counts_baselines = False
+        try:
+            return Outcome(own, await work(own), ends_rule=False)
+        except RuleEnded:
+            pass
+        except RPCError as error:
+            own.add(refused(error))
+    return Outcome(own, None, ends_rule=True)
 
 
-async def gather(lab: Lab, outcome: Outcome[T]) -> None:
+async def gather(lab: Lab, outcome: Outcome[T], keep: Keep = Keep.EVERYTHING) -> None:
     """Take an outcome into the rule's verdicts. Each clean run that it used counts once."""
     tenants = {tenant.name: tenant for tenant in lab.tenants}
     for name, review in outcome.lab.baselines:
         await lab.baseline(tenants[name], review=review)
-    lab.absorb(outcome.lab)
+    lab.absorb(outcome.lab, keep)
 
 
 async def sweep(lab: Lab, units: Sequence[Unit[T]]) -> list[Outcome[T]]:
@@ -86,7 +89,7 @@ async def outcomes(lab: Lab, units: Sequence[Unit[T]]) -> AsyncIterator[tuple[Un
             lab.plan.untried.append(unit.name)
             continue
         lab.plan.show(unit.name)
-        yield unit, await run_apart(lab, unit.work)
+        yield unit, await run_apart(lab, unit.work, Keep.RECORDS)
 
 
 def is_out_of_time(lab: Lab) -> bool:

@@ -19,8 +19,6 @@ class SweepPlan:
     """Replaces the line of progress."""
     untried: list[str] = field(default_factory=list)
     """The scenarios that the time did not reach."""
-    gaps: list[str] = field(default_factory=list)
-    """What was left out or not tried, in words, once the rule has run."""
     _began: float = field(default_factory=time.monotonic)
 
     @property

@@ -15,6 +15,7 @@ from tenantkit.runtime.handle import CaseHandle
 from tenantkit.runtime.harness import Harness
 from tenantkit.suites.engine.attending import Visit
 from tenantkit.suites.engine.lab import Lab
+from tenantkit.suites.engine.ledger import Keep
 from tenantkit.suites.engine.references import judge_against
 
 __tracebackhide__ = True
@@ -29,7 +30,8 @@ async def try_entry_points(lab: Lab) -> None:
     trace = await _run_cases(lab, intrude=True)
 
     async def again(number: int) -> Trace:
-        return await _run_cases(lab.fresh(), intrude=False)
+        with lab.apart(Keep.RECORDS) as own:
+            return await _run_cases(own, intrude=False)
 
     for owner in lab.tenants[:2]:
         judge = functools.partial(

@@ -16,6 +16,7 @@ from tenantkit.runtime.controls.disturbances import forge_headers, suggest_conti
 from tenantkit.runtime.controls.platform import calls_that_name
 from tenantkit.runtime.harness import Harness
 from tenantkit.suites.engine.lab import Lab, RuleEnded
+from tenantkit.suites.engine.ledger import Keep
 from tenantkit.suites.engine.probes import reach_each, went_through
 
 __tracebackhide__ = True
@@ -78,22 +79,23 @@ async def under_another_header(lab: Lab, headers: Mapping[str, Payload]) -> None
             return headers
 
         # The checks would take the forged message itself for a leak, so their verdicts stay apart.
-        apart = own.fresh()
-        try:
-            async with apart.scenario(reconciles=False) as kit:
-                forge_headers(kit, forge)
-                error = await answer_or_refusal(_send_messages(apart, kit))
-                if error and not forged:
-                    raise error
-        except RuleEnded:
-            # A later request may wait for what a message that was rightly ignored would have done.
-            failing = {f.code for v in apart.verdicts for f in v.findings if f.fails}
-            if not forged or "hang/waits-forever" not in failing:
-                raise
-        finally:
-            own.scenarios += apart.scenarios
-            found = (f for s in apart.scenarios for f in steps_run_as_others(s.trace, own.policy))
-            own.add(Verdict("isolation", tuple(map(_as_warning, found))))
+        with own.apart(Keep.SCENARIOS) as apart:
+            try:
+                async with apart.scenario(reconciles=False) as kit:
+                    forge_headers(kit, forge)
+                    error = await answer_or_refusal(_send_messages(apart, kit))
+                    if error and not forged:
+                        raise error
+            except RuleEnded:
+                # A later request may wait for what a rightly ignored message would have done.
+                failing = {f.code for v in apart.verdicts for f in v.findings if f.fails}
+                if not forged or "hang/waits-forever" not in failing:
+                    raise
+            finally:
+                found = (
+                    f for s in apart.scenarios for f in steps_run_as_others(s.trace, own.policy)
+                )
+                own.add(Verdict("isolation", tuple(map(_as_warning, found))))
         return forged
 
     async def run(own: Lab) -> None:

@@ -14,6 +14,7 @@ from tenantkit.model.verdict import Verdict
 from tenantkit.runtime.controls.disturbances import suggest_continue_as_new
 from tenantkit.suites.engine.conclusion import FAULTS
 from tenantkit.suites.engine.lab import Lab, NotChecked, RuleEnded
+from tenantkit.suites.engine.ledger import Keep
 from tenantkit.suites.engine.suite import Suite, rule
 from tenantkit.suites.messages.conversation import Conversation
 from tenantkit.suites.recovery.trial import as_code
@@ -134,8 +135,7 @@ class MessageSuite(Suite):
         self, lab: Lab, when: str, *, rolls: bool = False, **options: Any
     ) -> AsyncIterator[Conversation]:
         """A case that has run, and whose messages are judged at the end."""
-        own = lab.fresh()
-        try:
+        with lab.apart(Keep.EVERYTHING, when=when, edit=_with_losses_as_violations) as own:
             async with own.scenario(**options) as kit:
                 if rolls:
                     suggest_continue_as_new(kit)
@@ -157,9 +157,6 @@ class MessageSuite(Suite):
                 is_final=talk.is_final,
             )
             own.add(verdict)
-        finally:
-            lab.scenarios += own.scenarios
-            lab.add(*map(_with_losses_as_violations, own.verdicts), when=when)
         if lab.stops_early and lab.is_violated:
             raise RuleEnded
 

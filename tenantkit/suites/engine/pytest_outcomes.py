@@ -1,0 +1,69 @@
+"""A rule as a pytest test: what it takes from pytest, and how its result is shown."""
+
+from __future__ import annotations
+
+import inspect
+from dataclasses import replace
+from typing import Any
+
+import pytest
+
+from tenantkit import NOT_CHECKED
+from tenantkit.config.settings import Settings
+from tenantkit.config.stash import IS_PARTIAL, RECORDS, VERDICTS
+from tenantkit.model.errors import CheckFailed
+from tenantkit.report.text import format_verdict
+from tenantkit.runtime.exit_checks import raise_unless_held
+from tenantkit.suites.engine.cache import Cache, Shared
+from tenantkit.suites.engine.result import RuleResult
+from tenantkit.suites.engine.sweep_plan import SweepPlan
+
+__tracebackhide__ = True
+
+PLAN = pytest.StashKey[SweepPlan]()
+"""Where the plugin leaves the command line's plan for a rule."""
+_CACHE = pytest.StashKey[Cache]()
+
+
+def wants_adapter_fixture(suite: object) -> bool:
+    """Whether the suite, or its class, has no adapter of its own."""
+    given = inspect.getattr_static(suite, "adapter", None)
+    # pytest 8.4 made fixtures objects. Before it, they were marked functions.
+    is_fixture = inspect.isfunction(given) or type(given).__module__.startswith("_pytest.")
+    return given is None or is_fixture
+
+
+def take_adapter(suite: Any, item: pytest.Function) -> None:
+    """A fixture called `adapter` stands in for the attribute, for this test alone."""
+    if wants_adapter_fixture(suite) and "adapter" in item.funcargs:
+        suite.adapter = item.funcargs["adapter"]
+
+
+def parameters_of(item: pytest.Item) -> str:
+    """The part of a test's name in brackets."""
+    return str(item.callspec.id) if hasattr(item, "callspec") else ""
+
+
+def shared_in(item: pytest.Item, adapter: object) -> Shared:
+    """What this run's other tests of the adapter have found."""
+    return item.config.stash.setdefault(_CACHE, Cache()).of(adapter, parameters_of(item))
+
+
+def present(result: RuleResult, item: pytest.Function, settings: Settings) -> None:
+    """Pass, fail, xfail or skip, and leave what the summary and the report need."""
+    item.stash[VERDICTS], item.stash[IS_PARTIAL] = [*result.found], result.is_partial
+    # A clean run may come from another test.
+    item.stash[RECORDS] = [replace(record, rerun=settings.rerun) for record in result.records]
+    item.user_properties += [(NOT_CHECKED, gap) for gap in result.gaps]
+    if result.error:
+        raise result.error
+    item.add_report_section(
+        "call", "tenantkit verdicts", "\n".join(map(format_verdict, result.found))
+    )
+    try:
+        raise_unless_held(result.verdicts, settings.rerun)
+    except CheckFailed as error:
+        raise type(error)(f"{error}\n\n{inspect.getdoc(item.function)}", error.verdicts) from None
+    if why := result.known or result.not_checked:
+        item.user_properties.append((NOT_CHECKED, why))
+        (pytest.xfail if result.known else pytest.skip)(why)
