@@ -128,6 +128,12 @@ async def piped(note):
     return (await process.communicate(note.encode()))[0]
 
 
+def written_to(note):
+    with subprocess.Popen(["cat"], stdin=-1, stdout=-1, text=True) as process:
+        print(note, file=process.stdin)
+        return process.communicate()[0].encode()
+
+
 async def test_what_a_subprocess_is_given_is_searched():
     output = subprocess.check_output
     ways = {
@@ -135,6 +141,8 @@ async def test_what_a_subprocess_is_given_is_searched():
         "shell": lambda note: output(f"echo {note}", shell=True),
         "environment": lambda note: output(["env"], env=os.environ | {"NOTE": note}),
         "input": lambda note: output(["cat"], input=note.encode()),
+        "long input": lambda note: output(["cat"], input=note.rjust(4104).encode(), timeout=60),
+        "pipe": written_to,
         "asyncio": piped,
         "system": lambda note: os.system(f"test {note}") or note.encode(),
     }

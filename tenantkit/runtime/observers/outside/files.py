@@ -36,17 +36,27 @@ _by_file: weakref.WeakKeyDictionary[Any, dict[Origin, Outgoing | None]] = (
 _by_descriptor: dict[tuple[Origin, int, str], Outgoing | None] = {}
 _holds_heard_text: weakref.WeakSet[Any] = weakref.WeakSet()
 _passing_down = threading.local()
+program_of_pipe: dict[int, str] = {}
+"""By its inode, the program that reads each pipe."""
 
 
 def forget() -> None:
     """Drop what was kept for the scenarios that have ended."""
     _by_file.clear()
     _by_descriptor.clear()
+    program_of_pipe.clear()
 
 
 def begin_file(call: Call, path: str, operation: str = "write") -> Outgoing:
     """Report a write to an absolute path."""
     return call.begin("file", f"file:///{path.replace(os.sep, '/').lstrip('/')}", operation)
+
+
+def begin_run(call: Call, program: str) -> Outgoing:
+    """Report data for a program, which is a file on the worker. What it does with it is unseen."""
+    outgoing = begin_file(call, program, "run")
+    outgoing.is_read = False
+    return outgoing
 
 
 def add_contents(outgoing: Outgoing, *paths: Any) -> None:
@@ -92,6 +102,8 @@ def _begin_writes(call: Call, descriptor: int, name: Any = None) -> Outgoing | N
     status, frame = os.fstat(descriptor), caller()
     if stat.S_ISSOCK(status.st_mode):
         return sending_on_descriptor(call, descriptor)
+    if stat.S_ISFIFO(status.st_mode) and status.st_ino in program_of_pipe:
+        return begin_run(call, program_of_pipe[status.st_ino])
     writer = package_of(frame)
     is_log = writer in LOGGERS
     if is_log:
@@ -203,7 +215,7 @@ def _to_descriptor(position: int, name: str, sent: Callable[[Call, int], Any]) -
         if is_copying(call):
             return
         status = os.fstat(descriptor)
-        if stat.S_ISREG(status.st_mode):
+        if stat.S_ISREG(status.st_mode) or stat.S_ISFIFO(status.st_mode):
             key = (call.origin, status.st_ino, path_of(descriptor))
             if key not in _by_descriptor:
                 _by_descriptor[key] = _begin_writes(call, descriptor)
