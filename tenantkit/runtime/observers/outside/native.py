@@ -12,7 +12,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from tenantkit.runtime.observers.outside.calls import Call, feed, hook, host_and_port
-from tenantkit.runtime.observers.outside.sockets import connection
+from tenantkit.runtime.observers.outside.sockets import connection, covering
 from tenantkit.runtime.state.outgoing import Outgoing
 
 __tracebackhide__ = True
@@ -125,7 +125,7 @@ def _produce(call: Call) -> None:
 
 
 def _mysql_query(call: Call) -> None:
-    if not call.layer_above("sql"):  # Or else SQLAlchemy or Django has read it.
+    if not covering(call):  # Or else SQLAlchemy or Django has read it.
         host, _, way = call.target.get_host_info().partition(" via ")
         address = host_and_port(host, call.target.port if "TCP" in way else None)
         _send(call, f"mysql://{address}", *call.args)

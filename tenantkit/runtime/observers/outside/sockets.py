@@ -52,7 +52,8 @@ def _url(own: Any, address: Any) -> str | None:
     return f"{scheme}://{host_and_port(host, address[1])}"
 
 
-def _covering(call: Call) -> Call | None:
+def covering(call: Call) -> Call | None:
+    """The call above this one that accounts for what is sent."""
     above = call.above
     while above and not above.covers:
         above = above.above
@@ -70,7 +71,7 @@ def connection(call: Call, url: str, operation: str) -> Outgoing:
 
 def sending(call: Call, own: Any, address: Any = None) -> Outgoing | None:
     """The record for what is about to be sent on a socket, unless that needs none."""
-    above, call.covers = _covering(call), True
+    above, call.covers = covering(call), True
     is_shared = isinstance(own, socket.socket)  # Others cannot be referred to weakly.
     if above:
         if is_shared and above.outgoing and above.library.startswith("httpx"):
@@ -113,7 +114,7 @@ def _sendmsg(call: Call) -> None:
 def _connect(call: Call) -> None:
     own = call.target
     if own.type != socket.SOCK_DGRAM and (url := _url(own, call.args[0])):
-        if _covering(call):
+        if covering(call):
             call.ask_to_connect(url)
         else:
             connection(call, url, "connect")
