@@ -24,7 +24,6 @@ class TestBudget(tenantkit.BudgetSuite):
 
 class TestReview(tenantkit.ReviewSuite):
     adapter = PLATFORM
-    skip = {"pool_of": "it has no pools"}
 
 
 class TestConcurrency(tenantkit.ConcurrencySuite):

@@ -61,4 +61,3 @@ class TestIsolation(tenantkit.IsolationSuite):
 
 @pytest.mark.usefixtures("transactional_db")
 class TestRecovery(tenantkit.RecoverySuite):
-    skip = {"reviews": "notes have none"}
