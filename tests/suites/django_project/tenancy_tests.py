@@ -60,4 +60,4 @@ class TestIsolation(tenantkit.IsolationSuite):
 
 
 @pytest.mark.usefixtures("transactional_db")
-class TestRecovery(tenantkit.RecoverySuite):
+class TestRecovery(tenantkit.RecoverySuite): ...
