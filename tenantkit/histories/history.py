@@ -7,9 +7,11 @@ from dataclasses import dataclass, field
 
 from temporalio.api.history.v1 import HistoryEvent
 
+from tenantkit.model.refs import OfWorkflow
+
 
 @dataclass(frozen=True, kw_only=True)
-class History:
+class History(OfWorkflow):
     """The events of one run, oldest first, beginning with its start event."""
 
     events: Sequence[HistoryEvent] = field(repr=False)

@@ -41,7 +41,7 @@ def format_warnings(warnings: Iterable[tuple[str, str]]) -> Iterator[str]:
         rows = [("also", other.message) for other in others[:_VARIANTS_SHOWN]]
         if len(others) > _VARIANTS_SHOWN:
             rows.append(("also", f"{len(others) - _VARIANTS_SHOWN} more of this cause"))
-        rows.append(("in", test + f" and {len(more)} more" * bool(more)))
+        rows.append(("in", f"{test} and {len(more)} more" if more else test))
         lines = (printable(f"  {label:<8} {text}") for label, text in rows)
         yield "\n".join([format_finding(replace(first, step=None, tenant=None)), *lines])
 

@@ -92,7 +92,8 @@ class Watcher:
         runs, text = getattr(report, "tenantkit_watched", (0, ""))
         self._tests += bool(runs)
         self._runs += runs
-        self._reported += [(report.nodeid, text)] * bool(text)
+        if text:
+            self._reported.append((report.nodeid, text))
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         """Fail a session that watched no workflow, so that it does not look like a pass."""

@@ -31,6 +31,8 @@ class ScenarioRecord:
     """The command that runs its test again."""
     registered: frozenset[str]
     """What the workers had, such as `activity charge` and `Order signal approve`."""
+    queries: frozenset[str]
+    """The query handlers among those."""
     sources: frozenset[str]
     """The files that the workers' workflows came from."""
     dropped_signals: frozenset[str]
@@ -70,6 +72,7 @@ class ScenarioOwner:
             adapter_name=type(scenario.adapter).__name__,
             rerun=scenario.settings.rerun,
             registered=frozenset(self.registered),
+            queries=frozenset(scenario.handlers("query")),
             sources=sources_in(self),
             dropped_signals=frozenset(n for r in runs if r.handlers for n in r.handlers.dropped),
             was_interrupted=state.alarm.problem is not None,

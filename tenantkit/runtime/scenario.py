@@ -192,9 +192,16 @@ class Scenario:
     def registered(self) -> set[str]:
         """What the workers have, such as `activity charge` and `Order signal approve`."""
         workers = self.pool.workers.values()
-        flows = [flow for worker in workers for flow in worker.workflows.values() if flow.name]
         steps = {f"activity {name}" for worker in workers for name in worker.steps if name}
-        return steps | {f"{flow.name} {handler}" for flow in flows for handler in flow.handlers}
+        return steps | self.handlers("signal", "update", "query")
+
+    def handlers(self, *kinds: str) -> set[str]:
+        """The workflows' handlers of these kinds, named as in `registered`."""
+        workers = self.pool.workers.values()
+        flows = (flow for worker in workers for flow in worker.workflows.values() if flow.name)
+        return {
+            f"{f.name} {kind} {name}" for f in flows for kind, name in f.handlers if kind in kinds
+        }
 
     def step_names(self) -> set[str]:
         """The activities and workflows that the workers have."""

@@ -21,8 +21,8 @@ class Signature:
     arg_types: Sequence[Any] | None
     return_type: Any
     """None where it is not annotated."""
-    handlers: tuple[str, ...] = ()
-    """A workflow's signals, updates and queries, such as `signal approve`."""
+    handlers: tuple[tuple[str, str], ...] = ()
+    """The kind and name of each of a workflow's signals, updates and queries."""
 
 
 def signature_of(target: object) -> Signature | None:
@@ -35,9 +35,7 @@ def signature_of(target: object) -> Signature | None:
     flow = workflow_definition(target)
     if flow is not None:
         kinds = {"signal": flow.signals, "update": flow.updates, "query": flow.queries}
-        handlers = tuple(
-            f"{kind} {name}" for kind, names in kinds.items() for name in names if name
-        )
+        handlers = tuple((kind, name) for kind, names in kinds.items() for name in names if name)
         return Signature(flow.name, True, flow.arg_types, flow.ret_type, handlers)
     step = activity_definition(target)
     return Signature(step.name, False, step.arg_types, step.ret_type) if step else None

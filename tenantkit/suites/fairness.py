@@ -107,7 +107,7 @@ async def _behind_a_backlog(
         waiting = queued_activities(kit)
         hold.remove()
         await lab.complete_all(kit, runs)
-    calls = [c for c in kit.trace.calls if c.attempt == 1 and (c.run_id, c.step_id) in waiting]
+    calls = [c for c in kit.trace.calls if c.attempt == 1 and c.use in waiting]
     backlog, others = (
         [call for call in calls if call.tenant == tenant.name and _queue(call) == queue]
         for tenant in (noisy, quiet)

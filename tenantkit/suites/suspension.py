@@ -20,6 +20,7 @@ from tenantkit import (
     rule,
 )
 from tenantkit.model.errors import PROGRAMMING_ERRORS
+from tenantkit.model.refs import StepUse
 
 _WORK = Evidence(
     "steps to stop",
@@ -133,7 +134,7 @@ async def _work_of(lab: RuleContext, tenant: Tenant, *, review: bool = False) ->
         return [call.name for call in _stopped_steps(kit, run.calls())]
 
 
-async def _suspend(lab: RuleContext, kit: Harness, tenant: Tenant) -> set[tuple[str, str]]:
+async def _suspend(lab: RuleContext, kit: Harness, tenant: Tenant) -> set[StepUse]:
     """Suspend the tenant. Returns the work that started before the suspension had to hold."""
     suspension = kit.adapter.suspension
     assert suspension is not None
@@ -141,7 +142,7 @@ async def _suspend(lab: RuleContext, kit: Harness, tenant: Tenant) -> set[tuple[
     await lab.call(kit, tenant, "suspend", tenant)
     await kit.advance(suspension.within)
     calls = (call for step in suspension.stops for call in kit.calls(step, tenant=tenant))
-    return {(call.run_id, call.step_id) for call in calls}
+    return {call.use for call in calls}
 
 
 async def _may_be_refused(request: Awaitable[object]) -> object:
@@ -153,22 +154,18 @@ async def _may_be_refused(request: Awaitable[object]) -> object:
         return refusal
 
 
-def _nothing_new(
-    kit: Harness, tenant: Tenant, begun: Collection[tuple[str, str]], ahead: int
-) -> Verdict:
+def _nothing_new(kit: Harness, tenant: Tenant, begun: Collection[StepUse], ahead: int) -> Verdict:
     calls = _stopped_steps(kit, kit.calls(tenant=tenant))
     findings = [
         Finding(
             "suspension/work-continued",
             f"{call.name} began for {tenant.name} after it was suspended",
             places=(Place("found", call.workflow_id, call.run_id, None, call.name),),
-            likely="a check that is made once, or a cached answer; if a suspension takes time to "
-            "spread, set `suspension.within`",
             step=call.name,
             tenant=tenant.name,
         )
         for call in calls
-        if (call.run_id, call.step_id) not in begun
+        if call.use not in begun
     ]
     return Verdict("suspension", tuple(findings[:1]), {"steps to stop": max(ahead, 0)})
 

@@ -41,7 +41,8 @@ def pytest_runtest_makereport(
             index = {
                 "test": item.nodeid,
                 "sources": sorted({file for one in sound for file in one.sources}),
-                "registered": sorted({name for one in sound for name in one.registered}),
+                # Queries leave no history events, so a deploy cannot break their replay.
+                "registered": sorted({n for one in sound for n in one.registered - one.queries}),
                 "dropped": sorted({name for one in sound for name in one.dropped_signals}),
             }
             write_file(folder / INDEX, json.dumps(index))

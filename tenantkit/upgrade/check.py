@@ -69,7 +69,7 @@ def _judge(
     drifting = {Path(r.source).parent for r in results if r.status == "drift" and not r.exit_status}
     control = before.replay(sorted(drifting), rules).results if drifting else None
     unstable = {(r.source, f.code, f.event_id) for r in control or () for f in r.findings}
-    removed = {n.removeprefix("activity ") for n in recording.all("registered") - plan.registered}
+    removed = recording.all("registered") - plan.registered
     gone = defined_workflows(before.copy) - defined_workflows(after.copy)
     for result in results:
         if result.status == "inconclusive" and not result.findings:
@@ -107,7 +107,9 @@ def _removed_steps(
 ) -> Iterator[Finding]:
     events = recording.runs[result.source].events
     scheduled = {
-        e.name: e for e in events if e.kind == "ActivityTaskScheduled" and e.name in removed
+        e.name: e
+        for e in events
+        if e.kind == "ActivityTaskScheduled" and f"activity {e.name}" in removed
     }
     for name, event in scheduled.items():
         yield Finding(

@@ -45,8 +45,6 @@ class Recording:
         for run in self.runs.values():
             tally.add_routes([route_of(run)], self.test_of(run.source))
             tally.reached |= {*reached_in(Trace(runs=(run,))), *_activities(run)}
-        # Queries leave no history events, so a deploy cannot break their replay.
-        tally.registered = {name for name in tally.registered if " query " not in name}
         types = {run.workflow_type for run in self.runs.values()}
         yield printable(f"workflow types covered: {', '.join(sorted(types))}")
         yield printable(

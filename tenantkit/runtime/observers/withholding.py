@@ -27,7 +27,7 @@ def with_observations(trace: Trace, state: ScenarioState) -> Trace:
             values=tuple(summaries.of(value.role, value.key, value.data) for value in line.values),
         )
         for line, origin in list(state.recorder.logs)
-        if (line.namespace, line.workflow_id) not in state.runs.stand_ins
+        if line.workflow not in state.runs.stand_ins
     ]
     trace = replace(
         trace,

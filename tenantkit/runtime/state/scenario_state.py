@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
 from typing import Any, Final
 
 from temporalio.converter import DataConverter, SerializationContext, WorkflowSerializationContext
@@ -12,18 +13,37 @@ from tenantkit.checks.isolation.canaries import Canaries
 from tenantkit.config.settings import ServerLimits
 from tenantkit.histories.payloads import Decoder
 from tenantkit.model.policy import Policy
+from tenantkit.model.trace import Checkpoint, DecisionRecord, Effect, FaultRecord, Message
+from tenantkit.model.verdict import Finding
 from tenantkit.model.withholding import texts_in
 from tenantkit.runtime.state.alarm import Alarm
 from tenantkit.runtime.state.attempts import Attempts
 from tenantkit.runtime.state.background import Completers
 from tenantkit.runtime.state.clock import Clock
 from tenantkit.runtime.state.limits import Limits
+from tenantkit.runtime.state.outgoing import Origin, OutgoingCalls
 from tenantkit.runtime.state.progress import Progress
 from tenantkit.runtime.state.quotes import Quotes
-from tenantkit.runtime.state.recorder import Recorder
 from tenantkit.runtime.state.requests import Request
 from tenantkit.runtime.state.runs import Runs
 from tenantkit.runtime.state.stopwatch import Stopwatch
+
+
+@dataclass
+class Recorder:
+    """Workflow and activity threads write here too, so every change is one append."""
+
+    messages: list[Message] = field(default_factory=list)
+    logs: list[tuple[Message, Origin | None]] = field(default_factory=list)
+    """Each line, with its activity unless workflow code wrote it."""
+    outgoing: OutgoingCalls = field(default_factory=OutgoingCalls)
+    faults: list[FaultRecord] = field(default_factory=list)
+    decisions: list[DecisionRecord] = field(default_factory=list)
+    checkpoints: list[Checkpoint] = field(default_factory=list)
+    warnings: list[Finding] = field(default_factory=list)
+    """What would trouble production, and does not stop the scenario."""
+    effects: tuple[Effect, ...] | None = None
+    """The effects, if they were read before the scenario's end."""
 
 
 class ScenarioState:

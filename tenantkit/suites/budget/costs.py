@@ -66,11 +66,7 @@ async def bill_of(lab: Lab, tenant: Tenant) -> Bill:
     lab.topics.add("budget")
     paid = charges(await lab.clean_run(tenant), lab.policy).get(tenant.name, [])
     if not any(price for _, price in paid):
-        lab.lacks(
-            "budget/no-evidence",
-            "an ordinary case runs no paid step",
-            "the names in `costs` are not those of the activities that run",
-        )
+        lab.lacks("budget/no-evidence", "an ordinary case runs no paid step")
         raise RuleEnded
     bill = Bill(lab, tenant, paid)
     if bill.is_metered:

@@ -10,6 +10,7 @@ from tenantkit.checks.budget.check import PAID_STEPS, check_graceful, check_refi
 from tenantkit.checks.comparison import OUTCOMES
 from tenantkit.checks.evidence import Evidence
 from tenantkit.model.fault import Fault
+from tenantkit.model.refs import WorkflowRef
 from tenantkit.model.tenant import Tenant
 from tenantkit.model.trace import Trace
 from tenantkit.model.verdict import Verdict
@@ -77,7 +78,10 @@ class BudgetSuite(Suite):
         bill = await _bill(lab)
         steps = (await lab.baseline(bill.tenant)).steps
         first = bill.running_totals[0]
-        for limit in (first, bill.total + first, *[bill.headroom] * bill.is_metered):
+        limits = [first, bill.total + first]
+        if bill.is_metered:
+            limits.append(bill.headroom)
+        for limit in limits:
             async with bill.scenario(limit) as kit:
                 await lab.complete_all(kit, await lab.in_lockstep(kit, steps, [bill.tenant] * 3))
 
@@ -145,7 +149,6 @@ class BudgetSuite(Suite):
                 f"{which}, which spent() asks, never continued as new in {most} cases"
                 if counters
                 else f"no workflow continued as new within {most} cases",
-                "lower the platform's threshold for tests, or raise Budget.rollover_within",
             )
             return
         if not counters:
@@ -263,22 +266,24 @@ def _never_stopped(lab: Lab, cases: int) -> None:
 
 async def _run_out(lab: Lab) -> None:
     bill = await _bill(lab)
-    for total in (*[0.0] * bool(lab.policy.overshoot), *bill.running_totals):
+    totals = [0.0, *bill.running_totals] if lab.policy.overshoot else bill.running_totals
+    for total in totals:
         await _run_within(lab, bill, max(total - bill.unit, 0), "")
 
 
-async def _asked_for_spent(kit: Harness, tenant: Tenant) -> set[tuple[str, str]]:
+async def _asked_for_spent(kit: Harness, tenant: Tenant) -> set[WorkflowRef]:
     """The namespaces and ids of the workflows that the adapter asks for the tenant's counter."""
     await kit.settle()
     before = len(messages_sent(kit))
     await kit.checkpoint()
-    asked = (said for said in messages_sent(kit)[before:] if said.kind in ("query", "update"))
-    return {(said.namespace, said.workflow_id) for said in asked if said.tenant == tenant.name}
+    sent = messages_sent(kit)[before:]
+    asked = (message for message in sent if message.kind in ("query", "update"))
+    return {message.workflow for message in asked if message.tenant == tenant.name}
 
 
-def _has_continued(kit: Harness, counters: Collection[tuple[str, str]]) -> bool:
+def _has_continued(kit: Harness, counters: Collection[WorkflowRef]) -> bool:
     return any(
         history.events[-1].HasField("workflow_execution_continued_as_new_event_attributes")
         for history in kit.histories
-        if (history.namespace, history.workflow_id) in counters or not counters
+        if history.workflow in counters or not counters
     )

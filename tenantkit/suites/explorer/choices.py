@@ -37,7 +37,7 @@ class Choice:
         return ".".join(map(str, self.spot))
 
     def __str__(self) -> str:
-        step = self.step + f" (use {self.nth})" * (self.nth > 1)
+        step = f"{self.step} (use {self.nth})" if self.nth > 1 else self.step
         if self.kind != "result":
             return f"{step} fails" if self.kind == "failure" else f"{step} gets {self.value}"
         value = self.value

@@ -124,7 +124,8 @@ class _Exploration:
         self._ground |= taken.ground
         self._registered |= taken.registered
         self._reached |= taken.reached
-        self._waiting_forever += [path] * taken.waits_forever
+        if taken.waits_forever:
+            self._waiting_forever.append(path)
         self._unreachable = taken.unreachable or self._unreachable
         self._frontier.extend(path, taken.forks)
 
@@ -143,7 +144,6 @@ class _Exploration:
                     "explorer/out-of-budget",
                     f"{self._paths} paths were not enough: {len(left)} or more were never taken",
                     severity="inconclusive",
-                    likely="raise max_paths, or leave paths out in rules_out()",
                     detail="\n".join(map(str, left[:_PATHS_LISTED])),
                 )
             )
@@ -153,7 +153,6 @@ class _Exploration:
                     "explorer/nothing-to-vary",
                     "the cases have no step or wait that could go another way",
                     severity="inconclusive",
-                    likely="a case that runs no activity here, or a rules_out() that refuses all",
                 )
             )
         elif spare:

@@ -30,6 +30,7 @@ from tenantkit.suites.explorer.choices import Choice, Fork, Path
 __tracebackhide__ = True
 
 REVIEW, FINISH, SILENCE = "review", "finish", "silence"
+_APPROVALS, _LATE = ("approve", "approve late"), ("approve late", "deny late")
 _MAX_REVIEWS = 10
 # The activity that opens a review either returns, or is left for the reviewer to complete.
 _OPEN = ("completed", "handed-off")
@@ -120,9 +121,9 @@ class Walk:
         """The steps and waits that the case went through, in order."""
         case = next(case for case in trace.cases if case.tenant == self._tenant.name)
         # Keyed by first attempt, holding the last.
-        uses = {(call.run_id, call.step_id): call for call in trace.calls_of(case)}
+        uses = {call.use: call for call in trace.calls_of(case)}
         sources = _sources(trace)
-        reviews = [(call.run_id, call.step_id) for call in self._reviews]
+        reviews = [call.use for call in self._reviews]
         forks, counts = [], dict[str, int]()
         if self._needs_finish:
             silence = Choice(kind="wait", step=FINISH, value=SILENCE)
@@ -143,7 +144,7 @@ class Walk:
     @property
     def _answers(self) -> list[str]:
         reviews = self._kit.adapter.reviews
-        late = ["approve late", "deny late"] if reviews and reviews.deadline else []
+        late = _LATE if reviews and reviews.deadline else ()
         return ["deny", SILENCE, *late]
 
     async def _finish(self, run: CaseHandle) -> None:
@@ -163,19 +164,19 @@ class Walk:
         opened = as_step(reviews.opened)
 
         def opens_another(call: Call) -> bool:
-            seen = any((c.run_id, c.step_id) == (call.run_id, call.step_id) for c in self._reviews)
+            seen = any(c.use == call.use for c in self._reviews)
             return not seen and is_step(call, opened) and call.status in _OPEN
 
         reached = await run.reaches(opens_another)
         while reached and len(self._reviews) < _MAX_REVIEWS:
             self._reviews.append(run.calls(opens_another)[0])
             answer = self._waits.get((REVIEW, len(self._reviews)), "approve")
-            if answer.endswith("late") and reviews.deadline:
+            if answer in _LATE and reviews.deadline:
                 await kit.advance(reviews.deadline + _PAST_THE_DEADLINE)
             if answer == SILENCE:
                 reached = await run.reaches(opens_another)
             else:
-                sent = await lab.sending(kit, run.decide(answer.startswith("approve")))
+                sent = await lab.sending(kit, run.decide(answer in _APPROVALS))
                 if not self._needs_finish:  # A reviewed case gets its `finish` after the decision.
                     await lab.finish(kit, run)
                 reached = await lab.alongside(sent, run.reaches(opens_another))

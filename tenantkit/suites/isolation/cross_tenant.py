@@ -50,7 +50,8 @@ async def try_entry_points(lab: Lab) -> None:
 async def _run_cases(lab: Lab, *, intrude: bool) -> Trace:
     pair = lab.tenants[:2]
     decisions = [None, False, True] if lab.can_review else [None]
-    async with lab.scenario("isolation", *[check_access] * intrude) as kit:
+    checks = [check_access] if intrude else []
+    async with lab.scenario("isolation", *checks) as kit:
         turns = itertools.product((pair, pair[::-1]), decisions)
         for number, ((owner, other), decision) in enumerate(turns):
             visit = functools.partial(_attempt, kit, other, None if intrude else ())

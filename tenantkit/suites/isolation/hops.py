@@ -57,17 +57,16 @@ async def with_each_kind_of_call(lab: Lab, kit: Harness) -> None:
     )
     # Where no message names its tenant, an API in front checks the caller, by design.
     is_uneven = bool(skipped) and any(carries.get(kind) for kind in ("signal", "query", "update"))
-    notes = (finding.message,) * (bool(skipped) and not is_uneven)
-    lab.add(
-        Verdict("isolation", (finding,) * is_uneven, {"kinds of client call": len(carries)}, notes)
-    )
+    findings = (finding,) if is_uneven else ()
+    notes = (finding.message,) if skipped and not is_uneven else ()
+    lab.add(Verdict("isolation", findings, {"kinds of client call": len(carries)}, notes))
 
 
 async def under_another_header(lab: Lab, headers: Mapping[str, Payload]) -> None:
     """An API in front may stop such a message, so a handler that trusts it only warns."""
     owner, review = lab.tenants[0], lab.can_review
     clean = (await lab.baseline(owner, review=review)).trace
-    names = [said.name for said in clean.messages if said.kind in ("signal", "update")]
+    names = [message.name for message in clean.messages if message.kind in ("signal", "update")]
 
     async def send(own: Lab, left: Sequence[str]) -> set[str]:
         forged: set[str] = set()

@@ -161,7 +161,6 @@ async def _with_keys_that_join_alike(short: Tenant, long: Tenant, lab: Lab) -> N
             "isolation/id-collision",
             f"{short.name} can reach {long.name}'s workflow id {ids[0][1]!r} by its choice of key",
             severity="warning",
-            likely="join the tenant and the key with a character that no tenant's name may hold",
         )
         lab.add(Verdict("isolation", (finding,)))
 
@@ -174,7 +173,7 @@ def _hops_taken(trace: Trace) -> Verdict:
     taken = {
         "children": sum(bool(run.parent_run_id) for run in trace.runs),
         "retries": sum(call.attempt > 1 for call in trace.calls),
-        "updates": sum(said.kind == "update" for said in trace.messages),
+        "updates": sum(message.kind == "update" for message in trace.messages),
         "continuations": sum(bool(run.previous_run_id) for run in trace.runs),
     }
     unseen = [hop for hop, count in taken.items() if not count]

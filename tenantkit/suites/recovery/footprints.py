@@ -35,8 +35,8 @@ async def footprints_of(lab: Lab) -> Footprints:
 
 async def _survey(lab: Lab) -> Footprints:
     clean = await lab.baseline(lab.tenants[0])
-    writes = {(w.run_id, w.step_id) for w in writes_of(clean.trace, clean.trace.cases[0])}
-    writers = {call.name for call in clean.uses if (call.run_id, call.step_id) in writes}
+    writes = {w.use for w in writes_of(clean.trace, clean.trace.cases[0])}
+    writers = {call.name for call in clean.uses if call.use in writes}
     steps = dict.fromkeys(call.name for call in clean.uses if call.kind == "activity")
     changes = await _changes(lab, [*steps]) if lab.has("effects") else {}
     writers |= {step for (step, _), change in changes.items() if any(change.values())}
@@ -65,7 +65,7 @@ async def _changes(lab: Lab, steps: Sequence[str]) -> dict[Use, Counter[Hashable
 
 def _uses(calls: Sequence[Call]) -> Iterator[Use]:
     counts: Counter[str] = Counter()
-    for name in {(call.run_id, call.step_id): call.name for call in calls}.values():
+    for name in {call.use: call.name for call in calls}.values():
         counts[name] += 1
         yield name, counts[name]
 

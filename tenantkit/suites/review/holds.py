@@ -31,7 +31,7 @@ class Hold:
         def passes(*_: object) -> bool:
             info = activity.info() if activity.in_activity() else None
             use = info and not info.is_local and (info.workflow_run_id, info.activity_id)
-            return any((c.run_id, c.step_id) == use and is_step(c, step) for c in kit.calls())
+            return any(c.use == use and is_step(c, step) for c in kit.calls())
 
         names = activity_names(kit)
         return [kit.stub(name, when=passes) for name in names]
