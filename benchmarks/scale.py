@@ -11,7 +11,7 @@ from benchmarks.jobs import Jobs
 from benchmarks.timing import Row
 from tenantkit import Harness, Policy, Trace, Verdict
 from tenantkit.checks.isolation.check import check_isolation
-from tenantkit.checks.residency import check_residency
+from tenantkit.checks.residency.check import check_residency
 
 _CASES_EACH = 20
 

@@ -20,7 +20,7 @@ from tenantkit.adapter import (
     Suspension,
     provides,
 )
-from tenantkit.checks.residency import UNSERVED_REGION
+from tenantkit.checks.residency.check import UNSERVED_REGION
 from tenantkit.model.errors import UsageError
 from tenantkit.model.locator import Locator
 from tenantkit.model.outside import Destination, Sealing, problems_of

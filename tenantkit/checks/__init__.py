@@ -4,11 +4,11 @@ A check is a pure function from a trace and a policy to a verdict.
 """
 
 from tenantkit.checks.budget.check import check_budget
-from tenantkit.checks.concurrency import check_concurrency
+from tenantkit.checks.concurrency.check import check_concurrency
 from tenantkit.checks.fairness import check_fairness_keys
 from tenantkit.checks.isolation.check import check_isolation
-from tenantkit.checks.rates import check_rate_limits
-from tenantkit.checks.residency import check_residency
+from tenantkit.checks.rates.check import check_rate_limits
+from tenantkit.checks.residency.check import check_residency
 from tenantkit.checks.review.check import check_reviews
 from tenantkit.model.history import Event, Run, Value
 from tenantkit.model.outside import OutsideCall

@@ -9,7 +9,7 @@ from temporalio.converter import DataConverter
 
 from tenantkit.checks.declarations import Unused
 from tenantkit.checks.isolation.check import check_isolation
-from tenantkit.checks.residency import check_residency
+from tenantkit.checks.residency.check import check_residency
 from tenantkit.histories.decoding import CodecTimeoutError, decode_in_time
 from tenantkit.histories.history import History
 from tenantkit.histories.payloads import Decoder

@@ -7,13 +7,13 @@ import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from tenantkit.checks.budget.check import check_budget
-from tenantkit.checks.concurrency import check_concurrency
+from tenantkit.checks.concurrency.check import check_concurrency
 from tenantkit.checks.declarations import always_raising, check_declarations
 from tenantkit.checks.evidence import Evidence, require
 from tenantkit.checks.isolation.check import check_isolation
 from tenantkit.checks.owners import involves_tenants
-from tenantkit.checks.rates import check_rate_limits
-from tenantkit.checks.residency import check_residency, has_residency
+from tenantkit.checks.rates.check import check_rate_limits
+from tenantkit.checks.residency.check import check_residency, has_residency
 from tenantkit.checks.review.check import check_reviews
 from tenantkit.histories.history import History
 from tenantkit.model.errors import CheckFailed, Inconclusive, UsageError, did_you_mean

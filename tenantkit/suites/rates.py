@@ -7,7 +7,7 @@ from contextlib import AbstractAsyncContextManager
 from dataclasses import replace
 
 from tenantkit.checks.evidence import Evidence
-from tenantkit.checks.rates import RATE_REACHED, check_unslowed, counted_calls
+from tenantkit.checks.rates.check import RATE_REACHED, check_unslowed, counted_calls
 from tenantkit.model.fault import Fault
 from tenantkit.model.tenant import Tenant
 from tenantkit.model.verdict import Verdict

@@ -9,7 +9,7 @@ from tenantkit import Effect, Policy, Tenant, Trace, Verdict, checks
 from tenantkit.checks.budget.check import check_budget
 from tenantkit.checks.isolation.check import check_isolation
 from tenantkit.checks.recovery.check import check_recovery
-from tenantkit.checks.residency import check_residency
+from tenantkit.checks.residency.check import check_residency
 from tenantkit.model.history import Event, Run, Value
 from tenantkit.model.trace import CaseRecord, Message
 from tenantkit.report.text import format_failures

@@ -6,7 +6,7 @@ import pytest
 
 from tenantkit import Call, Policy, Tenant, Trace
 from tenantkit.checks import check_concurrency, check_fairness_keys
-from tenantkit.checks.concurrency import check_refill
+from tenantkit.checks.concurrency.check import check_refill
 from tenantkit.model.history import Event, Run
 from tenantkit.model.trace import CaseRecord, Message
 

@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from tenantkit import Policy, Tenant, Trace
-from tenantkit.checks.rates import check_unslowed
+from tenantkit.checks.rates.check import check_unslowed
 from tenantkit.model.history import Event, Run
 from tenantkit.model.policy import RateRules
 from tenantkit.model.trace import Call, CaseRecord

@@ -14,7 +14,7 @@ from temporalio import activity
 import tenantkit
 from tenantkit import ChaosSuite, Destination, Recovery, RecoverySuite, ResidencySuite
 from tenantkit.adapter import policy_of
-from tenantkit.checks.residency import check_residency
+from tenantkit.checks.residency.check import check_residency
 from tenantkit.histories import read_policy
 from tenantkit.report.html.page import write_report
 from tenantkit.report.html.section import section_of

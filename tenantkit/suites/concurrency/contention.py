@@ -8,7 +8,7 @@ import itertools
 from collections.abc import AsyncIterator
 from dataclasses import replace
 
-from tenantkit.checks.concurrency import check_concurrency, check_deadlock
+from tenantkit.checks.concurrency.check import check_concurrency, check_deadlock
 from tenantkit.model.policy import Policy
 from tenantkit.model.trace import Trace
 from tenantkit.model.verdict import Verdict

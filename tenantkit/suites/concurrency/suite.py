@@ -10,7 +10,7 @@ from temporalio import activity
 from temporalio.exceptions import ApplicationError
 
 from tenantkit.adapter import Concurrency
-from tenantkit.checks.concurrency import CAP_REACHED
+from tenantkit.checks.concurrency.check import CAP_REACHED
 from tenantkit.checks.evidence import Evidence
 from tenantkit.runtime.controls.disturbances import lengthen_timeouts, narrow_stub
 from tenantkit.runtime.controls.records import was_called

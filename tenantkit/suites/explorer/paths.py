@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from tenantkit.checks.residency import has_residency
+from tenantkit.checks.residency.check import has_residency
 from tenantkit.checks.steps import at_call, at_case, ending, severity_of_ending
 from tenantkit.model.errors import NeedsTimeSkipping, TenantkitError, is_crash
 from tenantkit.model.tenant import Tenant

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from tenantkit.adapter import provides
 from tenantkit.checks.budget.check import check_reservations
-from tenantkit.checks.concurrency import check_refill
+from tenantkit.checks.concurrency.check import check_refill
 from tenantkit.model.errors import NeedsTimeSkipping
 from tenantkit.model.tenant import Tenant
 from tenantkit.model.trace import Trace

@@ -12,7 +12,7 @@ from tenantkit.checks.comparison import effects_of
 from tenantkit.checks.evidence import Evidence, require
 from tenantkit.checks.recovery.check import check_recovery
 from tenantkit.checks.recovery.writes import writes_of
-from tenantkit.checks.residency import check_residency, has_residency
+from tenantkit.checks.residency.check import check_residency, has_residency
 from tenantkit.checks.review.check import check_reviews
 from tenantkit.model.fault import Fault
 from tenantkit.model.policy import Policy

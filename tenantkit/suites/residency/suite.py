@@ -10,7 +10,7 @@ from datetime import timedelta
 
 from tenantkit.adapter.needs import sizes_of
 from tenantkit.checks.evidence import Evidence
-from tenantkit.checks.residency import UNSERVED_REGION, check_residency
+from tenantkit.checks.residency.check import UNSERVED_REGION, check_residency
 from tenantkit.checks.review.check import REVIEWS, check_reviews
 from tenantkit.checks.steps import ending
 from tenantkit.model.errors import PROGRAMMING_ERRORS
