@@ -2,63 +2,36 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable
 
-from tenantkit.adapter import Adapter, Size, provides
-from tenantkit.adapter.validation import hook_outline
+from tenantkit.adapter.base import HOOKS, Adapter, hook_outline, provides
+from tenantkit.checks.registry import TOPICS, parts
+from tenantkit.checks.shapes import is_list
+from tenantkit.checks.topic import Need
 from tenantkit.model.tenant import Tenant
 
-Need = tuple[Callable[[Adapter], object], str]
 
-
-def _part(name: str, what: str) -> Need:
-    return (lambda adapter: provides(adapter, name)), what
-
-
-def _hook(name: str) -> Need:
-    return _part(name, f"`{hook_outline(name)}`")
-
-
-def _own(name: str) -> Need:
-    """A part that only a user's own suite knows of."""
-    return (lambda adapter: getattr(adapter, name, None) is not None), f"`{name}`"
-
-
-def sizes_of(adapter: Adapter) -> list[Size]:
-    """The sizes that the adapter declares."""
-    return list(adapter.sizes)
-
-
-def _tenants(adapter: Adapter) -> list[Tenant]:
-    listed = adapter.tenants if isinstance(adapter.tenants, list | tuple) else ()
-    return [tenant for tenant in listed if isinstance(tenant, Tenant)]
-
-
-NEEDS: Mapping[str, Need] = {
-    "tenants": (lambda adapter: len(_tenants(adapter)) > 1, "at least two `tenants`"),
-    "tenant_of": _part("tenant_of", "`tenant_of`, such as ['input:0.tenant_id']"),
-    "regions": (
-        lambda adapter: (
-            (adapter.regions or provides(adapter, "region_of"))
-            and len({tenant.region for tenant in _tenants(adapter)} - {None}) > 1
-        ),
-        "`regions` or `region_of`, and tenants in at least two regions",
-    ),
-    "reviews": _part("reviews", "`reviews = Reviews(...)`"),
-    "budget": _part("budget", "`budget = Budget(...)`"),
-    "concurrency": (
-        lambda adapter: adapter.concurrency and any(t.max_concurrent for t in _tenants(adapter)),
-        "`concurrency = Concurrency(...)`, and tenants with `max_concurrent`",
-    ),
-    "rate_limit": _part("rate_limit", "`rate_limit = RateLimit(...)`"),
-    "suspension": _part("suspension", "`suspension = Suspension(...)`"),
-    "sizes": _part("sizes", "`sizes = [Size(...)]`"),
-    **{name: _hook(name) for name in ("act_as", "decide", "effects", "pool_of", "spent")},
-    **{name: _hook(name) for name in ("amend", "handled_turns", "send_turn", "suspend")},
-}
+def known_needs() -> dict[str, Need]:
+    """By the name that `rule` and `skip` take."""
+    outlines = {hook: hook_outline(hook) for hook in HOOKS} | {"sizes": "sizes = [Size(...)]"}
+    outlines |= {p.attribute: f"{p.attribute} = {p.kind.__name__}(...)" for p in parts()}
+    needs = {name: Need(f"`{outline}`", [name]) for name, outline in outlines.items()}
+    return needs | {name: need for topic in TOPICS.values() for name, need in topic.needs.items()}
 
 
 def unmet(adapter: Adapter, needs: Iterable[str]) -> dict[str, str]:
     """The needs that the adapter does not meet, each with what to add."""
-    known = {need: NEEDS.get(need) or _own(need) for need in needs}
-    return {need: what for need, (is_met, what) in known.items() if not is_met(adapter)}
+    known, lacking = known_needs(), {}
+    for name in needs:
+        if name in known:
+            if not _meets(adapter, known[name]):
+                lacking[name] = known[name].what
+        elif getattr(adapter, name, None) is None:  # A part that only a user's own suite knows of.
+            lacking[name] = f"`{name}`"
+    return lacking
+
+
+def _meets(adapter: Adapter, need: Need) -> bool:
+    listed = adapter.tenants if is_list(adapter.tenants) else ()
+    is_given = not need.any_of or any(provides(adapter, name) for name in need.any_of)
+    return is_given and need.tenants([one for one in listed if isinstance(one, Tenant)])

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from datetime import timedelta
 from fnmatch import fnmatchcase
 from functools import cache, cached_property
+from typing import Any, TypeVar
 
 from tenantkit.model.errors import UsageError
 from tenantkit.model.locator import Envelope, Locator
@@ -16,27 +17,9 @@ from tenantkit.model.trace import Call, Queue
 
 Step = str | Callable[[Call], bool]
 """A step's name, or a predicate on its calls."""
-
-
-@dataclass(frozen=True, kw_only=True)
-class ReviewRules:
-    """Which steps mark the stages of a human review."""
-
-    opened: Step
-    gated: Sequence[Step]
-    refused: Sequence[Step] = ()
-    escalation: Step | None = None
-    deadline: timedelta | None = None
-    expiry: timedelta | None = None
-
-
-@dataclass(frozen=True, kw_only=True)
-class RateRules:
-    """Which steps count against a tenant's rate limit, and over how long."""
-
-    steps: Collection[str]
-    per: timedelta
-    burst: float = 1
+StepRef = str | Callable[..., Any]
+"""An activity or workflow, or its name. Any other function is a predicate on a `Call`."""
+P = TypeVar("P")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,7 +39,6 @@ class Policy:
     """Maps a namespace and a task queue to a region, where globs cannot."""
     costs: Mapping[str, float | Callable[[Call], float]] = field(default_factory=dict)
     """The price of each paid step."""
-    reviews: ReviewRules | None = None
     capped_step: Step | None = None
     """A step that a case runs only while it holds a permit."""
     commit_step: Step | None = None
@@ -71,7 +53,12 @@ class Policy:
     overshoot: float = 0
     """How much a tenant's spending may exceed its budget."""
     budget_period: timedelta | None = None
-    rate: RateRules | None = None
+    parts: Sequence[object] = ()
+    """What an adapter declares for each topic, such as its `Reviews`, with steps by name."""
+
+    def part(self, kind: type[P]) -> P | None:
+        """The part of this class, as in `policy.part(Reviews)`."""
+        return next((part for part in self.parts if isinstance(part, kind)), None)
 
     def tenant(self, any_id: object) -> Tenant | None:
         """The tenant with this name or id. `7` and `"7"` are the same id."""

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import dataclasses
 import json
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from temporalio.exceptions import ApplicationError
 
-from tenantkit.adapter import Adapter, provides
+from tenantkit.adapter import provides
+from tenantkit.checks.registry import TOPICS, endings
 from tenantkit.histories.plain import plain, text_or_unread
 from tenantkit.histories.runs import decode_run
 from tenantkit.model.answers import SHAPE_ERRORS, answers_of
@@ -39,7 +40,11 @@ async def collect_trace(scenario: Scenario, cases: Cases, *, ask: bool) -> Trace
         if live.events and live.workflow not in callers
     }
     calls = [dataclasses.replace(a.call, values=tuple(a.values)) for a in state.attempts.all]
-    calls = [dataclasses.replace(call, answers=_answers(call, state.policy)) for call in calls]
+    predicates = _predicates(state.policy)
+    calls = [
+        dataclasses.replace(call, answers=_answers(call, predicates, state.policy))
+        for call in calls
+    ]
     has_turns = any(started.turn for started in cases)
     for position, call in enumerate(calls):
         if has_turns and (turn := cases.turn_of(call.run_id, call.step_id)):
@@ -73,12 +78,13 @@ async def collect_trace(scenario: Scenario, cases: Cases, *, ask: bool) -> Trace
     return with_observations(trace, state)
 
 
-def _answers(call: Call, policy: Policy) -> tuple[tuple[str, Any], ...]:
-    asked: list[Any] = [policy.capped_step, policy.commit_step]
-    if reviews := policy.reviews:
-        asked += [reviews.opened, reviews.escalation, *reviews.gated, *reviews.refused]
-    if call.status == "completed":
-        asked.append(policy.costs.get(call.name))
+def _predicates(policy: Policy) -> list[Callable[[Call], Any]]:
+    declared = (one for topic in TOPICS.values() for one in topic.declarations(policy))
+    return [one.predicate for one in declared if one.predicate]
+
+
+def _answers(call: Call, predicates: Sequence[Any], policy: Policy) -> tuple[tuple[str, Any], ...]:
+    asked = [*predicates, policy.costs.get(call.name) if call.status == "completed" else None]
     if not (functions := list(filter(callable, asked))):
         return ()
     [loaded] = with_arguments(Trace(calls=(call,))).calls
@@ -109,9 +115,8 @@ async def _case_record(scenario: Scenario, started: StartedCase, ask: bool) -> C
     adapter, run, status = scenario.adapter, started.run, started.status
     has_ended = ask and status != "running"
     ending = await started.ending() if has_ended else started.refusal
-    answers = {
-        label: _label(test, ending) for label, test in _label_tests(adapter) if has_ended and test
-    }
+    tests = {label: one.test_in(adapter) for label, one in endings().items()}
+    answers = {label: _label(test, ending) for label, test in tests.items() if has_ended and test}
     labels = {label for label, answer in answers.items() if answer is True}
     labels |= started.labels - ({"stalled", "gave-up"} if status != "running" else set())
     outcome = None
@@ -135,14 +140,6 @@ async def _case_record(scenario: Scenario, started: StartedCase, ask: bool) -> C
         is_turn=started.turn is not None,
         ended=started.turn.ended if started.turn else None,
     )
-
-
-def _label_tests(adapter: Adapter) -> Iterator[tuple[str, Callable[[Any], bool] | None]]:
-    yield "out-of-budget", adapter.budget.stopped if adapter.budget else None
-    yield "over-cap", adapter.concurrency.rejected if adapter.concurrency else None
-    yield "over-rate", adapter.rate_limit.rejected if adapter.rate_limit else None
-    if adapter.recovery:
-        yield from (("failed", adapter.recovery.failed), ("unknown", adapter.recovery.unknown))
 
 
 def _label(test: Callable[[Any], bool], ending: Any) -> bool | str:

@@ -4,17 +4,13 @@ from __future__ import annotations
 
 import dataclasses
 import inspect
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 
-from tenantkit.checks.budget.check import check_budget
-from tenantkit.checks.concurrency.check import check_concurrency
 from tenantkit.checks.declarations import always_raising, check_declarations
 from tenantkit.checks.evidence import Evidence, require
-from tenantkit.checks.isolation.check import check_isolation
 from tenantkit.checks.owners import involves_tenants
-from tenantkit.checks.rates.check import check_rate_limits
-from tenantkit.checks.residency.check import check_residency, has_residency
-from tenantkit.checks.review.check import check_reviews
+from tenantkit.checks.registry import default_checks, named_checks
+from tenantkit.checks.topic import Check
 from tenantkit.histories.history import History
 from tenantkit.model.errors import CheckFailed, Inconclusive, UsageError, did_you_mean
 from tenantkit.model.policy import Policy
@@ -30,15 +26,6 @@ from tenantkit.runtime.workers.worker import WorkerState
 
 __tracebackhide__ = True
 
-Check = Callable[[Trace, Policy], Verdict]
-CHECKS: Mapping[str, Check] = {
-    "isolation": check_isolation,
-    "residency": check_residency,
-    "budget": check_budget,
-    "review": check_reviews,
-    "concurrency": check_concurrency,
-    "rate": check_rate_limits,
-}
 _REPLAYED = Evidence(
     "histories",
     "replay/nothing-to-replay",
@@ -50,9 +37,9 @@ _REPLAYED = Evidence(
 def validate_checks(checks: Sequence[str | Check]) -> None:
     """Refuse a misspelt check, which would otherwise check nothing."""
     for check in [None] if isinstance(checks, str) else checks:
-        if not callable(check) and check not in (*CHECKS, "replay"):
+        if not callable(check) and check not in (*named_checks(), "replay"):
             raise UsageError(
-                f"`checks` is a list of functions or of {', '.join(CHECKS)} and replay, "
+                f"`checks` is a list of functions or of {', '.join(named_checks())} and replay, "
                 f"not {check or checks!r}"
             )
         if inspect.iscoroutinefunction(check):
@@ -85,7 +72,7 @@ def causes_in(
 ) -> list[Verdict]:
     """The violations in a scenario that ended early. They often explain its hang or error."""
     names = (name for name in _tenancy_checks(trace, policy) if checks is None or name in checks)
-    verdicts = (CHECKS[name](trace, policy) for name in names)
+    verdicts = (named_checks()[name](trace, policy) for name in names)
     return [violations_of(verdict) for verdict in verdicts if verdict.status == "violated"]
 
 
@@ -155,14 +142,14 @@ async def _judge_by_default(scenario: Scenario, trace: Trace) -> list[Verdict]:
 def _tenancy_checks(trace: Trace, policy: Policy) -> list[str]:
     if not involves_tenants(trace, policy):
         return []
-    return ["isolation", "residency"] if has_residency(policy) else ["isolation"]
+    return default_checks(policy)
 
 
 def _named_check(name: str, trace: Trace, policy: Policy) -> Verdict:
     for message in always_raising([trace], policy, name):
         raise UsageError(message)
     declared = check_declarations([trace], policy, name)
-    return Verdict.merged(name, [CHECKS[name](trace, policy), declared])
+    return Verdict.merged(name, [named_checks()[name](trace, policy), declared])
 
 
 def _own_check(scenario: Scenario, trace: Trace, check: Check) -> Verdict:

@@ -11,7 +11,8 @@ from typing import Any
 from temporalio.client import WorkflowHandle
 
 from tenantkit.adapter import Case, Decision, StepRef, as_step, provides
-from tenantkit.adapter.validation import hook_outline
+from tenantkit.adapter.base import hook_outline
+from tenantkit.checks.review.part import Reviews
 from tenantkit.checks.steps import is_step
 from tenantkit.histories.sdk_objects import read_answer
 from tenantkit.model.errors import UsageError
@@ -264,7 +265,7 @@ class CaseHandle:
         return await self._cases.run_out(self._started)
 
     def _opens_review(self, call: Call) -> bool:
-        reviews = self._scenario.policy.reviews
+        reviews = self._scenario.policy.part(Reviews)
         if reviews is None:
             raise UsageError("this needs the adapter to have `reviews`")
         return is_step(call, reviews.opened) and call.status in ("completed", "handed-off")

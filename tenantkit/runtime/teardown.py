@@ -6,6 +6,8 @@ import asyncio
 import contextlib
 from collections.abc import Awaitable, Callable, Sequence
 
+from tenantkit.checks.registry import needs_checkpoint
+from tenantkit.checks.topic import Check
 from tenantkit.model.errors import Stuck
 from tenantkit.model.trace import Trace
 from tenantkit.model.verdict import Verdict
@@ -25,7 +27,7 @@ class Teardown:
         self,
         scenario: Scenario,
         cases: Cases,
-        checks: Sequence[str | exit_checks.Check] | None,
+        checks: Sequence[str | Check] | None,
         checkpoint: Callable[[], Awaitable[None]],
     ) -> None:
         self.trace: Trace | None = None
@@ -78,7 +80,7 @@ class Teardown:
 
     async def _record(self) -> Trace:
         scenario = self._scenario
-        if "budget" in (self._checks or ()):
+        if needs_checkpoint(self._checks or ()):
             await self._checkpoint()
         async with scenario.watchdog.waiting("recording the trace"):
             if scenario.state.runs.open() or scenario.state.attempts.live():

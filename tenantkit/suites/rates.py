@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from tenantkit.checks.evidence import Evidence
 from tenantkit.checks.rates.check import RATE_REACHED, check_unslowed, counted_calls
+from tenantkit.checks.rates.part import RateLimit
 from tenantkit.model.fault import Fault
 from tenantkit.model.tenant import Tenant
 from tenantkit.model.verdict import Verdict
@@ -115,17 +116,19 @@ class _Load:
     """A limit that one case fits, and enough cases to pass it."""
 
     def __init__(self, lab: Lab, steps: list[str]) -> None:
-        assert lab.policy.rate is not None
+        rules = lab.policy.part(RateLimit)
+        assert rules is not None
         self.tenant, self.steps = lab.tenants[0], steps
         self.limit = len(steps) + 1
-        self.cases = math.ceil(self.limit * lab.policy.rate.burst / len(steps)) + 2
+        self.cases = math.ceil(self.limit * rules.burst / len(steps)) + 2
         self._lab = lab
 
     @staticmethod
     async def of(lab: Lab) -> _Load:
-        assert lab.policy.rate is not None
+        rules = lab.policy.part(RateLimit)
+        assert rules is not None
         clean = await lab.clean_run(lab.tenants[0])
-        if calls := counted_calls(clean.calls, lab.policy.rate):
+        if calls := counted_calls(clean.calls, rules):
             return _Load(lab, [call.name for call in calls])
         lab.lacks(RATE_REACHED.code, "an ordinary case makes no limited call", RATE_REACHED.likely)
         raise RuleEnded

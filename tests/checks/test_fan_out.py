@@ -7,12 +7,12 @@ import pytest
 
 from tenantkit import Call, Policy, Tenant, Trace
 from tenantkit.checks import check_reviews
+from tenantkit.checks.review.part import Reviews
 from tenantkit.model.history import Run, Value
-from tenantkit.model.policy import ReviewRules
 from tenantkit.model.trace import CaseRecord, DecisionRecord
 
 NOW = datetime(2031, 3, 1, tzinfo=UTC)
-POLICY = Policy(tenants=[Tenant("a")], reviews=ReviewRules(opened="ask", gated=["pay"]))
+POLICY = Policy(tenants=[Tenant("a")], parts=[Reviews(opened="ask", gated=["pay"])])
 RUN = {"workflow_id": "w", "run_id": "r"}
 
 

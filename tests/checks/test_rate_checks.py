@@ -6,12 +6,14 @@ import pytest
 
 from tenantkit import Policy, Tenant, Trace
 from tenantkit.checks.rates.check import check_unslowed
+from tenantkit.checks.rates.part import RateLimit
 from tenantkit.model.history import Event, Run
-from tenantkit.model.policy import RateRules
 from tenantkit.model.trace import Call, CaseRecord
 
 NOW = datetime(2030, 1, 1, tzinfo=UTC)
-POLICY = Policy(tenants=[Tenant("acme")], rate=RateRules(steps=["send"], per=timedelta(minutes=10)))
+POLICY = Policy(
+    tenants=[Tenant("acme")], parts=[RateLimit(steps=["send"], per=timedelta(minutes=10))]
+)
 
 
 def served(seconds, *, slept):

@@ -7,13 +7,13 @@ import pytest
 
 from tenantkit import Call, Policy, Tenant, Trace
 from tenantkit.checks.review.check import check_reviews
+from tenantkit.checks.review.part import Reviews
 from tenantkit.model.history import Event, Run
-from tenantkit.model.policy import ReviewRules
 from tenantkit.model.trace import CaseRecord
 
 OPENED = datetime(2030, 1, 1, tzinfo=UTC)
 DEADLINE = timedelta(hours=48)
-RULES = ReviewRules(opened="open", gated=["pay"], escalation="escalate", deadline=DEADLINE)
+RULES = Reviews(opened="open", gated=["pay"], escalation="escalate", deadline=DEADLINE)
 
 
 def escalated_late(task=0, queue=0, timer=0):
@@ -49,7 +49,7 @@ def escalated_late(task=0, queue=0, timer=0):
 )
 def test_the_time_that_tasks_took_does_not_count(delays, codes):
     verdict = check_reviews(
-        escalated_late(**delays), Policy(tenants=[Tenant("acme")], reviews=RULES)
+        escalated_late(**delays), Policy(tenants=[Tenant("acme")], parts=[RULES])
     )
 
     assert [finding.code for finding in verdict.findings] == codes
@@ -67,8 +67,8 @@ def test_a_review_that_was_withdrawn_has_not_expired_early(kind, codes):
     trace = escalated_late()
     events = (*trace.runs[0].events, Event(id=4, time=trace.ended, kind=kind))
     trace = replace(trace, runs=(replace(trace.runs[0], events=events),))
-    rules = ReviewRules(opened="open", gated=["pay"], refused=["escalate"], expiry=2 * DEADLINE)
+    rules = Reviews(opened="open", gated=["pay"], refused=["escalate"], expiry=2 * DEADLINE)
 
-    verdict = check_reviews(trace, Policy(tenants=[Tenant("acme")], reviews=rules))
+    verdict = check_reviews(trace, Policy(tenants=[Tenant("acme")], parts=[rules]))
 
     assert [finding.code for finding in verdict.findings] == codes

@@ -6,9 +6,10 @@ from collections.abc import Sequence
 from datetime import datetime, timedelta
 
 from tenantkit.checks.evidence import Evidence, require
+from tenantkit.checks.rates.part import RateLimit
 from tenantkit.checks.steps import at_call, at_case, in_seconds
 from tenantkit.model.durations import format_duration
-from tenantkit.model.policy import Policy, RateRules
+from tenantkit.model.policy import Policy
 from tenantkit.model.trace import Call, CaseRecord, Trace
 from tenantkit.model.verdict import Finding, Verdict
 
@@ -22,7 +23,7 @@ RATE_REACHED = Evidence(
 )
 
 
-def counted_calls(calls: Sequence[Call], rules: RateRules) -> list[Call]:
+def counted_calls(calls: Sequence[Call], rules: RateLimit) -> list[Call]:
     """The attempts that did their work. A failed one may have been rejected by the limiter."""
     return [
         call
@@ -34,7 +35,7 @@ def counted_calls(calls: Sequence[Call], rules: RateRules) -> list[Call]:
 
 def check_rate_limits(trace: Trace, policy: Policy) -> Verdict:
     """Check that no sliding window holds more of a tenant's calls than its rate limit."""
-    findings, reached, total, rules = [], 0, 0, policy.rate
+    findings, reached, total, rules = [], 0, 0, policy.part(RateLimit)
     for tenant in policy.tenants:
         if rules is None or tenant.rate_limit is None:
             continue
@@ -68,7 +69,7 @@ def check_rate_limits(trace: Trace, policy: Policy) -> Verdict:
 
 def check_unslowed(alone: Trace, trace: Trace, policy: Policy, *, tenant: str) -> Verdict:
     """A tenant that is within its own limit is served as fast as it is alone."""
-    rules = policy.rate
+    rules = policy.part(RateLimit)
     assert rules is not None
     case = next(case for case in trace.cases if case.tenant == tenant)
     usual, taken = _time_taken(alone, alone.cases[0], rules), _time_taken(trace, case, rules)
@@ -108,6 +109,6 @@ def _busiest(calls: Sequence[Call], window: timedelta) -> list[Call]:
     return max(windows, key=len, default=[])
 
 
-def _time_taken(trace: Trace, case: CaseRecord, rules: RateRules) -> timedelta:
+def _time_taken(trace: Trace, case: CaseRecord, rules: RateLimit) -> timedelta:
     calls = counted_calls(trace.calls_of(case), rules)
     return max((call.started for call in calls), default=case.started) - case.started

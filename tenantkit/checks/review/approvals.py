@@ -7,17 +7,18 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+from tenantkit.checks.review.part import Reviews
 from tenantkit.checks.steps import at_call, uses_of
 from tenantkit.model.answers import SHAPE_ERRORS
 from tenantkit.model.errors import UsageError
-from tenantkit.model.policy import ReviewRules, Step
+from tenantkit.model.policy import Step
 from tenantkit.model.trace import Call, CaseRecord, Trace
 from tenantkit.model.verdict import Finding, Verdict
 
 Content = Callable[[Call], Any]
 
 
-def check_content(trace: Trace, rules: ReviewRules, content: Content) -> Verdict:
+def check_content(trace: Trace, rules: Reviews, content: Content) -> Verdict:
     """Check that each gated step's content matches a request approved before it ran."""
     findings, compared = [], 0
     for case in trace.cases:
@@ -44,7 +45,7 @@ def check_content(trace: Trace, rules: ReviewRules, content: Content) -> Verdict
     return Verdict("review", tuple(findings), {"contents compared": compared})
 
 
-def check_gate(trace: Trace, rules: ReviewRules) -> Verdict:
+def check_gate(trace: Trace, rules: Reviews) -> Verdict:
     """Check that no gated step ran unapproved. Every case in the trace must need a review."""
     findings = [
         Finding(
@@ -101,7 +102,7 @@ def _most_alike(uses: Sequence[Call], *, exactly: bool = False) -> list[Call]:
     return max((own for own in alike.values() if len(own) > 1), key=len, default=[])
 
 
-def _gated(trace: Trace, rules: ReviewRules, case: CaseRecord) -> Iterator[Call]:
+def _gated(trace: Trace, rules: Reviews, case: CaseRecord) -> Iterator[Call]:
     calls = [] if "mingled" in case.labels else trace.calls_of(case)
     return (use for step in rules.gated for use in uses_of(calls, step))
 

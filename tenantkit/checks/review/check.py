@@ -10,9 +10,10 @@ from math import inf
 from tenantkit.checks.evidence import Evidence, require
 from tenantkit.checks.owners import notes_on
 from tenantkit.checks.review.approvals import repeats
+from tenantkit.checks.review.part import Reviews
 from tenantkit.checks.steps import at_call, at_case, in_seconds, is_step, uses_of
 from tenantkit.model.durations import format_duration
-from tenantkit.model.policy import Policy, ReviewRules
+from tenantkit.model.policy import Policy
 from tenantkit.model.refs import StepUse
 from tenantkit.model.trace import Call, CaseRecord, DecisionRecord, Trace
 from tenantkit.model.verdict import Finding, Verdict
@@ -37,7 +38,7 @@ def check_reviews(trace: Trace, policy: Policy, *, clean: Trace | None = None) -
 
     `clean` has a case that was approved once, and shows how often that runs each gated step.
     """
-    rules = policy.reviews
+    rules = policy.part(Reviews)
     cases = [case for case in trace.cases if "mingled" not in case.labels]
     reviews = [_Review(trace, policy, rules, case, clean) for case in cases] if rules else []
     reviews = [review for review in reviews if review.opened]
@@ -66,7 +67,7 @@ class _Review:
         self,
         trace: Trace,
         policy: Policy,
-        rules: ReviewRules,
+        rules: Reviews,
         case: CaseRecord,
         clean: Trace | None,
     ) -> None:

@@ -9,10 +9,10 @@ from collections.abc import AsyncIterator
 from dataclasses import replace
 
 from tenantkit.checks.concurrency.check import check_concurrency, check_deadlock
+from tenantkit.checks.topic import Check
 from tenantkit.model.policy import Policy
 from tenantkit.model.trace import Trace
 from tenantkit.model.verdict import Verdict
-from tenantkit.runtime.exit_checks import Check
 from tenantkit.runtime.harness import Harness
 from tenantkit.sdk.definitions import step_name
 from tenantkit.suites.concurrency.permits import Permits, cap_groups, fill

@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Sequence
 from datetime import timedelta
 
-from tenantkit.adapter import Concurrency
+from tenantkit.checks.concurrency.part import Concurrency
 from tenantkit.model.tenant import Tenant
 from tenantkit.runtime.controls.cases import has_ended
 from tenantkit.runtime.controls.records import mark

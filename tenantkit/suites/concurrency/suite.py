@@ -9,8 +9,8 @@ from datetime import timedelta
 from temporalio import activity
 from temporalio.exceptions import ApplicationError
 
-from tenantkit.adapter import Concurrency
 from tenantkit.checks.concurrency.check import CAP_REACHED
+from tenantkit.checks.concurrency.part import Concurrency
 from tenantkit.checks.evidence import Evidence
 from tenantkit.runtime.controls.disturbances import lengthen_timeouts, narrow_stub
 from tenantkit.runtime.controls.records import was_called

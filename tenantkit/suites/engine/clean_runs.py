@@ -6,18 +6,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 
+from tenantkit.checks.registry import endings
 from tenantkit.checks.steps import at_case, ending
 from tenantkit.histories.history import History
 from tenantkit.model.trace import Call, Trace
 from tenantkit.model.verdict import Finding
-
-_UNCLEAN = {
-    "out-of-budget": "`budget.stopped`",
-    "over-cap": "`concurrency.rejected`",
-    "over-rate": "`rate_limit.rejected`",
-    "failed": "`recovery.failed`",
-    "unknown": "`recovery.unknown`",
-}
 
 
 @dataclass(frozen=True)
@@ -82,8 +75,8 @@ def why_unclean(baseline: Baseline) -> Finding | None:
     if case.status != "completed" or not baseline.uses:
         message = f"a clean case must run an activity and complete, not be {ending(case)}"
         likely = "correct the adapter's start(), or add finish() if a case awaits a message"
-    elif labels := sorted(case.labels & _UNCLEAN.keys()):
-        message = f"{_UNCLEAN[labels[0]]} is true of an undisturbed case, which {ending(case)}"
+    elif labels := sorted(case.labels & endings().keys()):
+        message = f"{endings()[labels[0]]} is true of an undisturbed case, which {ending(case)}"
         likely = "correct that test, or the adapter's start()"
     else:
         return None

@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable, Iterator
 
 from tenantkit.checks.declarations import always_raising, check_declarations, is_in_doubt
 from tenantkit.checks.evidence import Evidence, require
-from tenantkit.checks.steps import has_failed
+from tenantkit.checks.registry import has_failed
 from tenantkit.model.errors import NeedsTimeSkipping, UsageError
 from tenantkit.model.trace import CaseRecord, Trace
 from tenantkit.model.verdict import Verdict, worst_status

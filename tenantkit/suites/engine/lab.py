@@ -5,11 +5,13 @@ from __future__ import annotations
 import contextlib
 import copy
 import dataclasses
+import inspect
 from collections.abc import (
     AsyncIterator,
     Awaitable,
     Callable,
     Hashable,
+    Iterable,
     Iterator,
     Mapping,
     Sequence,
@@ -20,15 +22,18 @@ from weakref import WeakKeyDictionary
 from tenantkit.adapter import Adapter, policy_of
 from tenantkit.adapter.needs import unmet
 from tenantkit.checks.evidence import Evidence
+from tenantkit.checks.registry import named_checks, needs_checkpoint
+from tenantkit.checks.shapes import is_list
+from tenantkit.checks.topic import Check
 from tenantkit.config.settings import Settings
-from tenantkit.model.errors import CheckFailed, NeedsTimeSkipping, Stuck, UsageError
+from tenantkit.model.errors import CheckFailed, NeedsTimeSkipping, Stuck, UsageError, did_you_mean
 from tenantkit.model.tenant import Tenant
 from tenantkit.model.trace import Trace
 from tenantkit.model.verdict import Verdict, worst_status
 from tenantkit.model.withholding import with_urls_cut
 from tenantkit.runtime.controls.disturbances import prepare_for_suite
 from tenantkit.runtime.controls.records import hider_of_values, unfired_faults
-from tenantkit.runtime.exit_checks import CHECKS, Check, causes_in
+from tenantkit.runtime.exit_checks import causes_in, validate_checks
 from tenantkit.runtime.handle import CaseHandle
 from tenantkit.runtime.harness import Harness
 from tenantkit.runtime.servers.kinds import SERVERS
@@ -42,6 +47,7 @@ from tenantkit.suites.engine.worlds import Worlds
 __tracebackhide__ = True
 
 T = TypeVar("T")
+_OPTIONS = sorted(inspect.signature(Harness).parameters.keys() - {"adapter", "checks", "settings"})
 _PLENTY = 10_000
 
 
@@ -51,6 +57,12 @@ class RuleEnded(Exception):
 
 class NotChecked(Exception):
     """The rule does not apply here, and is listed as not checked with this reason."""
+
+
+def _refuse_unknown(what: str, given: Iterable[str], known: Sequence[str]) -> None:
+    for name in given:
+        if name not in known:
+            raise UsageError(f"{name!r} is not {what}.{did_you_mean(name, known)}")
 
 
 class Lab(Ledger, CaseDriver):
@@ -167,6 +179,9 @@ class Lab(Ledger, CaseDriver):
 
     def changed(self, changes: Mapping[str, Mapping[str, Any]]) -> list[Tenant]:
         """The tenants, with other settings for those that are named."""
+        _refuse_unknown("a tenant", changes, [tenant.name for tenant in self.tenants])
+        for settings in changes.values():
+            _refuse_unknown("a setting of a tenant", settings, list(Tenant.__annotations__))
         return [dataclasses.replace(t, **changes.get(t.name, {})) for t in self.tenants]
 
     @contextlib.asynccontextmanager
@@ -181,11 +196,14 @@ class Lab(Ledger, CaseDriver):
         """A harness whose findings are collected here. If it ends early, so does the rule."""
         if self.stops_early and self.is_violated:
             raise RuleEnded
+        validate_checks(checks)
+        _refuse_unknown("an option of a rule's scenario", options, _OPTIONS)
+        named = named_checks()
         # Given as functions, they leave the declarations to be judged over all scenarios.
-        judges = [CHECKS[check] if isinstance(check, str) else check for check in checks]
-        self.topics |= {check for check in checks if isinstance(check, str)}
+        judges = [named.get(check, check) if isinstance(check, str) else check for check in checks]
+        self.topics |= {name for name in named if name in checks}
         kit = self._make(
-            self._adapter_with(tenants or self.tenants),
+            self._adapter_with(self.tenants if tenants is None else tenants),
             checks=[*judges, *self._extra_checks],
             settings=self.settings,
             **options,
@@ -197,7 +215,7 @@ class Lab(Ledger, CaseDriver):
                 await self.await_last_answers(kit)
                 if reconciles:
                     await self.reconcile(kit)
-                if "budget" in checks:
+                if needs_checkpoint(checks):
                     await kit.checkpoint()
         except (UsageError, NeedsTimeSkipping):
             raise
@@ -311,7 +329,7 @@ class Lab(Ledger, CaseDriver):
 
     def _adapter_with(self, tenants: Sequence[Tenant]) -> Adapter:
         adapter = copy.copy(self.adapter)
-        adapter.tenants = list(tenants)
+        adapter.tenants = list(tenants) if is_list(tenants) else tenants
         return adapter
 
     def _explain(self, kit: Harness, error: Exception, when: str) -> None:

@@ -6,7 +6,8 @@ import contextlib
 from collections.abc import Iterable, Sequence
 from datetime import timedelta
 
-from tenantkit.adapter import Concurrency, StepRef, as_step
+from tenantkit.adapter import StepRef, as_step
+from tenantkit.checks.concurrency.part import Concurrency
 from tenantkit.checks.steps import is_step
 from tenantkit.model.tenant import Tenant
 from tenantkit.model.trace import Trace

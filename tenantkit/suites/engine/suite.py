@@ -13,16 +13,16 @@ import pytest
 from temporalio.service import RPCError
 
 from tenantkit.adapter import Adapter, StepRef
-from tenantkit.adapter.needs import NEEDS, unmet
+from tenantkit.adapter.needs import known_needs, unmet
 from tenantkit.adapter.validation import validate
 from tenantkit.checks.evidence import Evidence
+from tenantkit.checks.topic import Check
 from tenantkit.config.settings import Settings
 from tenantkit.model.errors import NeedsTimeSkipping, UsageError, did_you_mean
 from tenantkit.model.tenant import Tenant
 from tenantkit.model.trace import Trace
 from tenantkit.model.verdict import Finding, Verdict
 from tenantkit.model.warnings import keep_warnings
-from tenantkit.runtime.exit_checks import Check
 from tenantkit.runtime.harness import Harness
 from tenantkit.sdk.definitions import step_name
 from tenantkit.suites.engine.cache import Cache, Shared
@@ -309,7 +309,7 @@ class Suite:
 
     def _own_problems(self) -> Iterator[str]:
         own = (need for name in self.rule_names() for need in getattr(self, name).rule.needs)
-        known = [*self._test_names(), *removed_rules(type(self)), *NEEDS, *self.needs, *own]
+        known = [*self._test_names(), *removed_rules(type(self)), *known_needs(), *self.needs, *own]
         if not self.cases or not all(isinstance(case, Mapping) for case in self.cases):
             yield "`cases` must list the options of at least one case, such as [{}]"
         yield from skip_problems(self.skip, known)

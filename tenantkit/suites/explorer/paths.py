@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from tenantkit.checks.residency.check import has_residency
+from tenantkit.checks.registry import default_checks
 from tenantkit.checks.steps import at_call, at_case, ending, severity_of_ending
 from tenantkit.model.errors import NeedsTimeSkipping, TenantkitError, is_crash
 from tenantkit.model.tenant import Tenant
@@ -36,7 +36,7 @@ class Taken:
 async def take_path(path: Path, ground: frozenset[object], lab: Lab) -> Taken:
     """Take one tenant along the path, and a second if it leaves the known ground."""
     when, taken, walks = f"on the path: {path}", Taken({*ground}), list[Walk]()
-    checks = ["isolation", "residency"] if has_residency(lab.policy) else ["isolation"]
+    checks = default_checks(lab.policy)
     lab.adapter = Steering(path).installed_in(lab.adapter)
     try:
         async with lab.scenario(*checks, when=when) as kit:

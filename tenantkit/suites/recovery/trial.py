@@ -14,12 +14,13 @@ from tenantkit.checks.recovery.check import check_recovery
 from tenantkit.checks.recovery.writes import writes_of
 from tenantkit.checks.residency.check import check_residency, has_residency
 from tenantkit.checks.review.check import check_reviews
+from tenantkit.checks.topic import Check
 from tenantkit.model.fault import Fault
 from tenantkit.model.policy import Policy
 from tenantkit.model.tenant import Tenant
 from tenantkit.model.trace import Trace
 from tenantkit.model.verdict import Verdict
-from tenantkit.runtime.exit_checks import Check, violations_of
+from tenantkit.runtime.exit_checks import violations_of
 from tenantkit.runtime.harness import Harness
 from tenantkit.suites.engine.clean_runs import Baseline
 from tenantkit.suites.engine.lab import Lab

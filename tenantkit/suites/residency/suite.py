@@ -8,7 +8,6 @@ import uuid
 from collections.abc import Awaitable, Callable, Sequence
 from datetime import timedelta
 
-from tenantkit.adapter.needs import sizes_of
 from tenantkit.checks.evidence import Evidence
 from tenantkit.checks.residency.check import UNSERVED_REGION, check_residency
 from tenantkit.checks.review.check import REVIEWS, check_reviews
@@ -75,7 +74,7 @@ class ResidencySuite(Suite):
         def judge(trace: Trace) -> Verdict:
             return check_residency(trace, lab.policy.with_regions(trace.queues))
 
-        for size in sizes_of(self.adapter):
+        for size in self.adapter.sizes:
             values = await values_of(lab, size, "residency")
             for tenant in _one_per_region(lab):
                 await violations_at(lab, tenant, size, values, judge, review=False)

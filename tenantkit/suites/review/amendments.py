@@ -8,6 +8,7 @@ from typing import Any
 
 from tenantkit.checks.evidence import Evidence
 from tenantkit.checks.review.approvals import Content, check_content
+from tenantkit.checks.review.part import Reviews
 from tenantkit.checks.steps import is_step
 from tenantkit.model.policy import Policy
 from tenantkit.model.trace import Trace
@@ -38,8 +39,9 @@ async def approve_and_amend(lab: Lab, content: Content) -> None:
     """Whatever the platform makes of an amendment, it may run only what was approved."""
 
     def judge(trace: Trace, policy: Policy) -> Verdict:
-        assert policy.reviews is not None
-        return check_content(trace, policy.reviews, content)
+        rules = policy.part(Reviews)
+        assert rules is not None
+        return check_content(trace, rules, content)
 
     lab.topics.add("review")
     async with lab.scenario(judge) as kit:
@@ -98,7 +100,7 @@ async def _go_on(lab: Lab, kit: Harness, run: CaseHandle) -> None:
 
 async def _steps_before_the_gate(lab: Lab) -> list[str]:
     """The activities from the approval up to the last gated one, which is left out."""
-    clean, rules = await lab.baseline(lab.tenants[0], review=True), lab.policy.reviews
+    clean, rules = await lab.baseline(lab.tenants[0], review=True), lab.policy.part(Reviews)
     assert rules is not None
     approved = min((decision.order for decision in clean.trace.decisions), default=0)
     later = [use for use in clean.uses if use.start_order > approved and use.kind == "activity"]

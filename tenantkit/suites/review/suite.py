@@ -9,11 +9,11 @@ from collections.abc import AsyncIterator, Callable
 from datetime import timedelta
 from typing import Any
 
-from tenantkit.adapter import Reviews, StepRef, as_step, provides
-from tenantkit.adapter.needs import sizes_of
+from tenantkit.adapter import StepRef, as_step, provides
 from tenantkit.checks.evidence import Evidence
 from tenantkit.checks.review.approvals import check_gate
 from tenantkit.checks.review.check import REVIEWS, check_reviews, tolerance
+from tenantkit.checks.review.part import Reviews
 from tenantkit.checks.steps import is_step
 from tenantkit.model.tenant import Tenant
 from tenantkit.model.trace import Trace
@@ -300,9 +300,10 @@ class ReviewSuite(Suite):
         A failure is a branch for large or empty requests that leaves the review out.
         """
         lab.only_with("sizes")
-        assert lab.policy.reviews is not None
-        judge = functools.partial(check_gate, rules=lab.policy.reviews)
-        for size in sizes_of(self.adapter):
+        rules = lab.policy.part(Reviews)
+        assert rules is not None
+        judge = functools.partial(check_gate, rules=rules)
+        for size in self.adapter.sizes:
             floor = -1 if size.review_above is None else size.review_above
             values = [value for value in await values_of(lab, size, "review") if value > floor]
             await violations_at(lab, lab.tenants[0], size, values, judge, review=True)

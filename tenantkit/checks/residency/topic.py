@@ -1,0 +1,51 @@
+"""How residency fits into the harness and the suites."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from fnmatch import fnmatchcase
+
+from tenantkit.checks.declared import Declaration
+from tenantkit.checks.residency.check import check_residency, has_residency
+from tenantkit.checks.topic import Need, Topic
+from tenantkit.model.outside import Destination, matching
+from tenantkit.model.policy import Policy
+from tenantkit.model.trace import Trace
+
+
+def _declarations(policy: Policy) -> Iterator[Declaration]:
+    for region, globs in policy.regions.items():
+        yield from (_queues(f"the queue glob {glob!r} of {region}", glob) for glob in globs)
+    yield from (_queues(f"the queue glob {glob!r} in `anywhere`", glob) for glob in policy.anywhere)
+    yield from map(_destination, policy.destinations)
+
+
+def _queues(text: str, glob: str) -> Declaration:
+    def matches(trace: Trace) -> bool:
+        used = {event.task_queue for run in trace.runs for event in run.events}
+        return any(fnmatchcase(name, glob) for name in used.union(q.name for q in trace.queues))
+
+    return Declaration(text, matches)
+
+
+def _destination(destination: Destination) -> Declaration:
+    def matches(trace: Trace) -> bool:
+        is_exported = trace.seed is None  # An export has no outside calls, as its verdict notes.
+        return is_exported or any(matching([destination], call) for call in trace.outside_calls)
+
+    return Declaration(f"the destination {destination.shown().pattern!r}", matches)
+
+
+RESIDENCY = Topic(
+    "residency",
+    check=check_residency,
+    applies=has_residency,
+    needs={
+        "regions": Need(
+            "`regions` or `region_of`, and tenants in at least two regions",
+            ["regions", "region_of"],
+            lambda tenants: len({tenant.region for tenant in tenants} - {None}) > 1,
+        )
+    },
+    declarations=_declarations,
+)
