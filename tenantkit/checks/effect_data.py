@@ -30,7 +30,8 @@ _NAMES_A_PARTY = re.compile(
     r"(?:^|_)(account|customer|client|user|tenant|org|organi[sz]ation|owner|member|employee|patient"
     r"|payee|payer|recipient|sender|beneficiary|vendor|supplier|merchant|wallet)_[a-z]+$"
 )
-_CREATES = re.compile(r"creat|open|regist|provision|onboard|enrol|sign_?up|insert|add|new")
+_CREATES = re.compile(r"creat|open|insert|add|new")
+_ENROLS = re.compile(r"regist|provision|onboard|enrol|sign_?up")
 _OWN_ID = ("id", "pk", "rowid", "row_id")
 _NAMES_A_TIME_OR_TRY = re.compile(
     r"(^|_)(at|time|timestamp|ts|date|created|updated|modified|expires|expiry|elapsed|latency"
@@ -118,8 +119,9 @@ def _serials(trace: Trace, effects: Sequence[Effect]) -> Iterator[str]:
 
 
 def _creates(subjects: str, party: str) -> bool:
-    """Whether a step or an effect is named as `open_account` or `user/created` is."""
-    return any(party in one and _CREATES.search(one) for one in subjects.split())
+    """Whether a step or an effect is named as `open_account`, `user/created` or `sign_up` is."""
+    is_created = any(party in one and _CREATES.search(one) for one in subjects.split())
+    return is_created or bool(_ENROLS.search(subjects))
 
 
 def _changed(now: _Held, seen: Sequence[_Held]) -> Iterator[_Path]:

@@ -68,7 +68,8 @@ def test_what_varies_by_its_nature(usual, now):
 
 
 @pytest.mark.parametrize(
-    ("name", "result"), [("open_account", None), ("prepare", {"number": "acct-1"})]
+    ("name", "result"),
+    [("open_account", None), ("sign_up", None), ("prepare", {"number": "acct-1"})],
 )
 def test_an_account_that_a_step_may_have_made(name, result):
     call = Call(name=name, started=NOW, values=(Value("result", "", result),))
