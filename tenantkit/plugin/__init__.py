@@ -319,13 +319,15 @@ def pytest_runtest_makereport(
 ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
     """Save a failed test's trace, or a passing test's histories, and then let go of them."""
     report = yield
-    if _is_suite(getattr(item, "cls", None)):
-        from tenantkit.plugin.failures import leave_out_logs
+    error = call.excinfo.value if call.excinfo else None
+    if is_rule := _is_suite(getattr(item, "cls", None)):
         from tenantkit.plugin.suites import unlisted_rules
 
-        leave_out_logs(item, report)
         vars(report)["tenantkit_unlisted"] = unlisted_rules(item)
-    error = call.excinfo.value if call.excinfo else None
+    if is_rule or (report.failed and item.stash.get(SCENARIOS, None)):
+        from tenantkit.plugin.secrets import withhold_values
+
+        withhold_values(item, report, error, is_rule=is_rule)
     if report.failed and error and os.getenv("GITHUB_ACTIONS") == "true":
         _attach_annotations(item, error, report)
     if call.when == "call" and (item.stash.get(SCENARIOS, None) or item.stash.get(VERDICTS, None)):

@@ -21,7 +21,6 @@ from tenantkit.runtime.harness import Harness
 from tenantkit.runtime.record import ScenarioRecord, take_interruption
 
 _LOG_LINES = 20
-_CAPTURED = ("Captured log", "Captured stdout", "Captured stderr")
 
 
 def records_of(item: pytest.Item) -> list[ScenarioRecord]:
@@ -44,21 +43,6 @@ def report_outcome(item: pytest.Item, report: pytest.TestReport, error: object) 
         except (OSError, UsageError) as problem:
             report.outcome = "failed"
             report.longrepr = f"--tenantkit-record cannot write to {folder}: {problem}"
-
-
-def leave_out_logs(item: pytest.Item, report: pytest.TestReport) -> None:
-    """A suite makes steps fail, and the SDK logs each error, with any credential that it quotes.
-
-    structlog and loguru write their lines to the standard streams.
-    """
-    settings = (getattr(item, "funcargs", None) or {}).get("tenantkit_settings")
-    if settings is None or settings.show_values:
-        return
-    note = "{} lines are left out; --tenantkit-show-values shows them"
-    report.sections[:] = [
-        (name, note.format(len(text.splitlines())) if name.startswith(_CAPTURED) else text)
-        for name, text in report.sections
-    ]
 
 
 def raise_cause_of_interruption(item: pytest.Item, error: BaseException) -> None:

@@ -12,6 +12,7 @@ from tenantkit.coverage.measure import Coverage, CoverageTarget, Tally, check_co
 from tenantkit.coverage.targets import read_graph, read_production, write_graph
 from tenantkit.histories.outputs import check_replaceable
 from tenantkit.model.errors import UsageError
+from tenantkit.model.withholding import with_urls_cut
 from tenantkit.plugin import is_shard
 from tenantkit.plugin.results import Digest
 from tenantkit.report.coverage_text import format_coverage
@@ -62,14 +63,14 @@ class SessionReporter:
         elif report.failed and self._report:
             # Otherwise a fixture failure or a lost xdist worker would leave the report all green.
             name = f"{report.nodeid} ({report.when})"
-            self._sections[name] = section_of(name, (), error=report.longreprtext[-2000:] or "?")
+            self._sections[name] = section_of(name, (), error=_error_of(report))
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         """Show a file that could not be collected, for the same reason."""
         self._has_failures |= report.failed
         if report.failed and self._report:
             name = f"{report.nodeid} (collection)"
-            self._sections[name] = section_of(name, (), error=report.longreprtext[-2000:] or "?")
+            self._sections[name] = section_of(name, (), error=_error_of(report))
 
     def pytest_keyboard_interrupt(self) -> None:
         """`pytest.exit()` comes here too, and may give any status."""
@@ -148,3 +149,10 @@ def _path(config: pytest.Config, option: str) -> Path | None:
     """Made absolute at once, since a test may change the current folder."""
     given: str | None = config.getoption(option)
     return config.invocation_params.dir / given if given else None
+
+
+def _error_of(report: pytest.TestReport | pytest.CollectReport) -> str:
+    """Not the traceback, in which pytest shows arguments, nor the values in an assertion."""
+    crash = getattr(report.longrepr, "reprcrash", None)
+    text = crash.message.partition("\n")[0] if crash else report.longreprtext
+    return with_urls_cut(text)[-2000:] or "?"
