@@ -130,16 +130,6 @@ class Lab(Ledger, CaseDriver):
         finally:
             self.absorb(own, keep, when=when, edit=edit)
 
-    def fresh(self) -> Lab:
-        """An empty lab like this one."""
-        with self.apart(Keep.NOTHING) as own:
-            return own
-
-    def keep_only_evidence(self) -> None:
-        """Forget the findings and the faults that did not fire."""
-        self._parts = [dataclasses.replace(part, findings=()) for part in self._parts]
-        self.scenarios = [dataclasses.replace(one, unfired=()) for one in self.scenarios]
-
     async def apply(self, rule: Callable[[Lab], Awaitable[None]]) -> None:
         """Run a rule's body. It cannot end early and hold."""
         evidence = list(self.evidence)

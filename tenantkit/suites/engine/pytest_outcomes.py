@@ -63,7 +63,8 @@ def present(result: RuleResult, item: pytest.Function, settings: Settings) -> No
     try:
         raise_unless_held(result.verdicts, settings.rerun)
     except CheckFailed as error:
-        raise type(error)(f"{error}\n\n{inspect.getdoc(item.function)}", error.verdicts) from None
+        about = inspect.getdoc(item.function) or ""
+        raise type(error)(f"{error}\n\n{about}".rstrip(), error.verdicts) from None
     if why := result.known or result.not_checked:
         item.user_properties.append((NOT_CHECKED, why))
         (pytest.xfail if result.known else pytest.skip)(why)
