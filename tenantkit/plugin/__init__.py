@@ -239,8 +239,11 @@ def settings_for(config: pytest.Config, test: pytest.Item | None = None) -> Sett
     if test is not None:
         file = os.path.relpath(test.path, config.invocation_params.dir)
         rerun += " " + shlex.quote(f"{file}::{test.nodeid.partition('::')[2]}")
-    rerun += " --tenantkit-watch" * config.getoption("--tenantkit-watch")
-    rerun += f" --tenantkit-seed {seed}" + f" --tenantkit-server {server}" * (server == "dev")
+    if config.getoption("--tenantkit-watch"):
+        rerun += " --tenantkit-watch"
+    rerun += f" --tenantkit-seed {seed}"
+    if server == "dev":
+        rerun += " --tenantkit-server dev"
     dev_server_args = tuple(config.getoption("--tenantkit-dev-server-arg"))
     rerun += "".join(f" --tenantkit-dev-server-arg={shlex.quote(arg)}" for arg in dev_server_args)
     return Settings(

@@ -110,7 +110,9 @@ class SessionReporter:
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
         """Print the coverage, and where the files are."""
         if self._lines:
-            terminalreporter.section("tenantkit" + ": transition coverage" * self._shows_coverage)
+            terminalreporter.section(
+                "tenantkit: transition coverage" if self._shows_coverage else "tenantkit"
+            )
         for text, fails in self._lines:
             terminalreporter.line(text, red=fails)
 

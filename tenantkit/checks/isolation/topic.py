@@ -34,7 +34,7 @@ def _unknown_tenants(traces: Sequence[Trace], policy: Policy) -> Iterator[Findin
 
 def _envelopes(trace: Trace) -> Iterator[Envelope]:
     yield from (envelope for run in trace.runs for _, envelope in addressed_steps(run))
-    yield from (message_envelope(said) for said in trace.messages if said.kind != "log")
+    yield from (message_envelope(message) for message in trace.messages if message.kind != "log")
     yield from (Envelope(name=call.name, values=call.values) for call in trace.calls)
 
 

@@ -30,7 +30,7 @@ def _queues(text: str, glob: str) -> Declaration:
 
 def _destination(destination: Destination) -> Declaration:
     def matches(trace: Trace) -> bool:
-        is_exported = trace.seed is None  # An export has no outside calls, as its verdict notes.
+        is_exported = trace.is_exported  # An export has no outside calls, as its verdict notes.
         return is_exported or any(matching([destination], call) for call in trace.outside_calls)
 
     return Declaration(f"the destination {destination.shown().pattern!r}", matches)

@@ -56,7 +56,7 @@ class Permits:
         self._arrival = arrival(clean.trace, cap.step)
         first = (use.start_order for use in clean.uses if use.name == step_name(cap.step))
         reached = next(first, 0)
-        self._follows_review = any(said.order < reached for said in clean.trace.decisions)
+        self._follows_review = any(decision.order < reached for decision in clean.trace.decisions)
 
     def hold(self) -> Stub:
         """Keep each case that gets a permit in the capped step."""

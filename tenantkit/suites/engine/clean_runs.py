@@ -49,7 +49,7 @@ class Baseline:
 def baseline_of(trace: Trace, histories: Sequence[History]) -> Baseline:
     """From a scenario in which one case ran."""
     calls = [call for call in trace.calls_of(trace.cases[0]) if call.kind != "child"]
-    uses = {(call.run_id, call.step_id): call for call in reversed(calls)}
+    uses = {call.use: call for call in reversed(calls)}
     events = [event for history in histories for event in history.events]
     scheduled = [event.activity_task_scheduled_event_attributes for event in events]
     starts = [event.workflow_execution_started_event_attributes for event in events]

@@ -12,6 +12,7 @@ from tenantkit.model.errors import NeedsTimeSkipping, TenantkitError, is_crash
 from tenantkit.model.tenant import Tenant
 from tenantkit.model.trace import Trace
 from tenantkit.model.verdict import Finding, Verdict
+from tenantkit.runtime.controls.platform import activity_names
 from tenantkit.runtime.harness import Harness
 from tenantkit.suites.engine.lab import Lab, RuleEnded
 from tenantkit.suites.explorer.choices import Choice, Fork, Path
@@ -40,7 +41,7 @@ async def take_path(path: Path, ground: frozenset[object], lab: Lab) -> Taken:
     lab.adapter = Steering(path).installed_in(lab.adapter)
     try:
         async with lab.scenario(*checks, when=when) as kit:
-            taken.registered = kit.registered
+            taken.registered = set(activity_names(kit))
             for tenant in _tenants(lab):
                 walks.append(Walk(lab, kit, path, tenant))
                 # A case that never ends may hold what the next one would wait for.
@@ -63,7 +64,7 @@ async def take_path(path: Path, ground: frozenset[object], lab: Lab) -> Taken:
         lab.add(Verdict("explorer", tuple(_findings(path, kit, walks[0]))), when=when)
         is_open = any(case.status == "running" for case in kit.trace.cases)
         taken.waits_forever = is_open and walks[0].is_silent
-    taken.reached = {f"activity {call.name}" for call in kit.trace.calls}
+    taken.reached = {call.name for call in kit.trace.calls}
     if not path.choices and kit.trace.cases[0].status != "completed":
         return taken  # Every path from here would only repeat the finding.
     forks = walks[0].forks(kit.trace)
@@ -102,7 +103,6 @@ def _findings(path: Path, kit: Harness, walk: Walk) -> Iterator[Finding]:
                 f"an undisturbed case must complete, and this one is {ending(case)}",
                 severity="inconclusive",
                 places=(at_case(case),),
-                likely="correct the adapter's start(), or add finish() for a case that waits",
             )
         elif case.status == "running":
             yield Finding(
@@ -112,15 +112,13 @@ def _findings(path: Path, kit: Harness, walk: Walk) -> Iterator[Finding]:
                 step=path.choices[-1].step,
                 tenant=case.tenant,
                 places=(at_case(case),),
-                likely="a wait that nothing on this path satisfies; if it awaits a person, "
-                "describe that in the adapter's `reviews` or finish()",
             )
     yield from _crashes(kit.trace)
 
 
 def _crashes(trace: Trace) -> Iterator[Finding]:
     """Under a bounded retry policy, a bug in an activity looks like any other failed step."""
-    for call in {(call.run_id, call.step_id): call for call in trace.calls}.values():
+    for call in {call.use: call for call in trace.calls}.values():
         if is_crash(call.error_type):
             yield Finding(
                 "explorer/step-crashed",
@@ -137,8 +135,6 @@ def _unrepeatable(choice: Choice) -> Finding:
         "explorer/not-repeatable",
         f"the case did not come to {choice.step} again, so this was never tried: {choice}",
         severity="inconclusive",
-        likely="a result that depends on chance or on an earlier scenario: stub it in the "
-        "adapter, or reset it in world()",
     )
 
 
@@ -147,5 +143,4 @@ def _adapter_error(error: str) -> Finding:
         "explorer/adapter-error",
         f"the adapter cannot cope with this path: {error}",
         severity="inconclusive",
-        likely="finish(), outcome() or effects() expects the usual result",
     )

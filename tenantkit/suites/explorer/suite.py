@@ -160,7 +160,7 @@ class _Exploration:
                 f"every choice was taken; {len(spare)} or more further combinations were not, "
                 f"such as: {spare[0]}"
             )
-        unreached = sorted(n for n in self._registered - self._reached if n.startswith("activity "))
+        unreached = [f"activity {name}" for name in sorted(self._registered - self._reached)]
         if unreached and not self._should_stop() and not plan.is_partial:
             notes.append(f"no path reached {', '.join(unreached)}")
         notes += [f"waits forever when {path}" for path in self._waiting_forever[:_PATHS_LISTED]]

@@ -32,7 +32,6 @@ _EFFECTS = Evidence(
     "effects",
     "recovery/no-effects",
     "a clean run has no effects, so none could be seen doubled or lost",
-    "leave the activities that write unstubbed, and list what they wrote in effects()",
 )
 COMPARED = Evidence("runs", "suite/no-clean-run", "no case was compared with its clean run")
 # More clean runs can explain these. A missed compensation, say, is wrong whatever they show.
