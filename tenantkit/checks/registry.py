@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+import inspect
+from collections.abc import Collection, Sequence
 from typing import Any
 
 from tenantkit.checks.budget.topic import BUDGET
 from tenantkit.checks.concurrency.topic import CONCURRENCY
 from tenantkit.checks.isolation.topic import ISOLATION
+from tenantkit.checks.owners import involves_tenants
 from tenantkit.checks.rates.topic import RATE
 from tenantkit.checks.recovery.topic import RECOVERY
 from tenantkit.checks.residency.topic import RESIDENCY
 from tenantkit.checks.review.topic import REVIEW
 from tenantkit.checks.suspension.topic import SUSPENSION
 from tenantkit.checks.topic import Check, Ending, Part
+from tenantkit.model.errors import UsageError
 from tenantkit.model.policy import Policy
-from tenantkit.model.trace import CaseRecord
+from tenantkit.model.trace import CaseRecord, Trace
+from tenantkit.model.verdict import Verdict, violations_of
 
 TOPICS = {
     topic.name: topic
@@ -53,3 +57,32 @@ def has_failed(case: CaseRecord) -> bool:
     is_stopped = any(one.is_limit for label, one in endings().items() if label in case.labels)
     ended_badly = case.status not in ("completed", "running") or "failed" in case.labels
     return ended_badly and not is_stopped
+
+
+def tenancy_checks(trace: Trace, policy: Policy) -> list[str]:
+    """The default checks, if the scenario has any tenants to judge."""
+    if not involves_tenants(trace, policy):
+        return []
+    return default_checks(policy)
+
+
+def validate_checks(checks: Sequence[str | Check]) -> None:
+    """Refuse a misspelt check, which would otherwise check nothing."""
+    __tracebackhide__ = True
+    for check in [None] if isinstance(checks, str) else checks:
+        if not callable(check) and check not in (*named_checks(), "replay"):
+            raise UsageError(
+                f"`checks` is a list of functions or of {', '.join(named_checks())} and replay, "
+                f"not {check or checks!r}"
+            )
+        if inspect.iscoroutinefunction(check):
+            raise UsageError(f"the check {check.__name__} must be a plain function, not async")
+
+
+def causes_in(
+    trace: Trace, policy: Policy, checks: Sequence[str | Check] | None = None
+) -> list[Verdict]:
+    """The violations in a scenario that ended early. They often explain its hang or error."""
+    names = (name for name in tenancy_checks(trace, policy) if checks is None or name in checks)
+    verdicts = (named_checks()[name](trace, policy) for name in names)
+    return [violations_of(verdict) for verdict in verdicts if verdict.status == "violated"]

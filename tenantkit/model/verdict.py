@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from tenantkit.model.codes import advice_for
@@ -106,3 +106,9 @@ class Verdict:
 def worst_status(verdicts: Iterable[Verdict]) -> Status:
     """The status of several verdicts taken together."""
     return Verdict("", tuple(f for verdict in verdicts for f in verdict.findings)).status
+
+
+def violations_of(verdict: Verdict) -> Verdict:
+    """The verdict without its doubts and warnings."""
+    findings = tuple(finding for finding in verdict.findings if finding.severity == "violation")
+    return replace(verdict, findings=findings)

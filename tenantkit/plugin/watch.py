@@ -17,8 +17,7 @@ from tenantkit.model.verdict import Finding, Verdict
 from tenantkit.model.warnings import keep_warnings
 from tenantkit.plugin import SCENARIOS, is_shard, settings_for
 from tenantkit.plugin.warnings import allowed_in
-from tenantkit.report.text import format_failures
-from tenantkit.runtime.exit_checks import raise_unless_held
+from tenantkit.report.text import format_failures, raise_unless_held
 from tenantkit.runtime.watching.session import WatchedSession
 from tenantkit.runtime.watching.watch import Watch
 

@@ -5,7 +5,8 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Mapping
 
-from tenantkit.model.verdict import Finding, Verdict
+from tenantkit.model.errors import CheckFailed, Inconclusive
+from tenantkit.model.verdict import Finding, Verdict, worst_status
 
 # Control codes, and the marks that reverse the direction of text.
 _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -94,3 +95,12 @@ def natural_order(name: str) -> list[tuple[int, str]]:
     """A sort key that puts `tenant-2` before `tenant-10`."""
     parts = re.split(r"(\d+)", name)
     return [(len(part) * (position % 2), part) for position, part in enumerate(parts)]
+
+
+def raise_unless_held(verdicts: Iterable[Verdict], rerun: str = "") -> None:
+    """Raise `CheckFailed`, or `Inconclusive` if nothing was actually violated."""
+    __tracebackhide__ = True
+    failed = [verdict for verdict in verdicts if verdict.status != "held"]
+    if failed:
+        error = CheckFailed if worst_status(failed) == "violated" else Inconclusive
+        raise error(format_failures(failed, rerun=rerun), failed)

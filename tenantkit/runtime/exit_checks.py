@@ -2,22 +2,18 @@
 
 from __future__ import annotations
 
-import dataclasses
-import inspect
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from tenantkit.checks.declarations import always_raising, check_declarations
 from tenantkit.checks.evidence import Evidence, require
-from tenantkit.checks.owners import involves_tenants
-from tenantkit.checks.registry import default_checks, named_checks
+from tenantkit.checks.registry import named_checks, tenancy_checks
 from tenantkit.checks.topic import Check
 from tenantkit.histories.history import History
-from tenantkit.model.errors import CheckFailed, Inconclusive, UsageError, did_you_mean
+from tenantkit.model.errors import UsageError, did_you_mean
 from tenantkit.model.policy import Policy
 from tenantkit.model.trace import Trace
-from tenantkit.model.verdict import Finding, Verdict, worst_status
+from tenantkit.model.verdict import Finding, Verdict
 from tenantkit.replay.scenario import replay_scenario
-from tenantkit.report.text import format_failures
 from tenantkit.runtime.control.replay_options import replay_options
 from tenantkit.runtime.hangs.blocked_loop import interrupting_blocked_loop
 from tenantkit.runtime.production import production_verdicts
@@ -32,18 +28,6 @@ _REPLAYED = Evidence(
     "no worker in this process completed a workflow task",
     "no workflow ran, or all ran on external_queues: use `tenantkit replay`",
 )
-
-
-def validate_checks(checks: Sequence[str | Check]) -> None:
-    """Refuse a misspelt check, which would otherwise check nothing."""
-    for check in [None] if isinstance(checks, str) else checks:
-        if not callable(check) and check not in (*named_checks(), "replay"):
-            raise UsageError(
-                f"`checks` is a list of functions or of {', '.join(named_checks())} and replay, "
-                f"not {check or checks!r}"
-            )
-        if inspect.iscoroutinefunction(check):
-            raise UsageError(f"the check {check.__name__} must be a plain function, not async")
 
 
 async def judge(
@@ -65,21 +49,6 @@ async def judge(
         else:
             verdicts.append(_own_check(scenario, trace, check))
     return verdicts + production
-
-
-def causes_in(
-    trace: Trace, policy: Policy, checks: Sequence[str | Check] | None = None
-) -> list[Verdict]:
-    """The violations in a scenario that ended early. They often explain its hang or error."""
-    names = (name for name in _tenancy_checks(trace, policy) if checks is None or name in checks)
-    verdicts = (named_checks()[name](trace, policy) for name in names)
-    return [violations_of(verdict) for verdict in verdicts if verdict.status == "violated"]
-
-
-def violations_of(verdict: Verdict) -> Verdict:
-    """The verdict without its doubts and warnings."""
-    findings = tuple(finding for finding in verdict.findings if finding.severity == "violation")
-    return dataclasses.replace(verdict, findings=findings)
 
 
 def unused_setup(scenario: Scenario) -> Verdict:
@@ -123,26 +92,12 @@ def unused_setup(scenario: Scenario) -> Verdict:
     return Verdict("scenario", tuple(findings))
 
 
-def raise_unless_held(verdicts: Iterable[Verdict], rerun: str = "") -> None:
-    """Raise `CheckFailed`, or `Inconclusive` if nothing was actually violated."""
-    failed = [verdict for verdict in verdicts if verdict.status != "held"]
-    if failed:
-        error = CheckFailed if worst_status(failed) == "violated" else Inconclusive
-        raise error(format_failures(failed, rerun=rerun), failed)
-
-
 async def _judge_by_default(scenario: Scenario, trace: Trace) -> list[Verdict]:
     policy = scenario.policy
-    verdicts = [_named_check(name, trace, policy) for name in _tenancy_checks(trace, policy)]
+    verdicts = [_named_check(name, trace, policy) for name in tenancy_checks(trace, policy)]
     replay = await _replay(scenario)
     is_empty = any(finding.code == _REPLAYED.code for finding in replay.findings)
     return verdicts if is_empty else [*verdicts, replay]
-
-
-def _tenancy_checks(trace: Trace, policy: Policy) -> list[str]:
-    if not involves_tenants(trace, policy):
-        return []
-    return default_checks(policy)
 
 
 def _named_check(name: str, trace: Trace, policy: Policy) -> Verdict:

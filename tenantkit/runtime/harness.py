@@ -16,6 +16,7 @@ from temporalio.client import Client
 
 from tenantkit.adapter import Adapter, Case, StepRef, provides
 from tenantkit.adapter.validation import validate
+from tenantkit.checks.registry import validate_checks
 from tenantkit.config.settings import Settings
 from tenantkit.histories.history import History
 from tenantkit.model.errors import UsageError
@@ -25,7 +26,6 @@ from tenantkit.model.tenant import Tenant
 from tenantkit.model.trace import Call, Checkpoint, Trace
 from tenantkit.model.verdict import Verdict
 from tenantkit.model.warnings import keep_warnings
-from tenantkit.runtime import exit_checks
 from tenantkit.runtime.adapters.calling import resolved
 from tenantkit.runtime.adapters.default import DefaultAdapter
 from tenantkit.runtime.cases import Cases, StartedCase, turn_for
@@ -111,7 +111,7 @@ class Harness(ScenarioOwner):
                 "`start_time` needs a time zone, and must lie ahead: the server's clock begins at "
                 "the real time and only moves forward. Pick the same day of a later year."
             )
-        exit_checks.validate_checks(checks or ())
+        validate_checks(checks or ())
         settings = settings or Settings()
         self.adapter = adapter
         self.settings = dataclasses.replace(settings, timeout=timeout or settings.timeout)

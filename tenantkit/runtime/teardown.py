@@ -6,12 +6,12 @@ import asyncio
 import contextlib
 from collections.abc import Awaitable, Callable, Sequence
 
-from tenantkit.checks.registry import needs_checkpoint
+from tenantkit.checks.registry import causes_in, needs_checkpoint
 from tenantkit.checks.topic import Check
 from tenantkit.model.errors import Stuck
 from tenantkit.model.trace import Trace
 from tenantkit.model.verdict import Verdict
-from tenantkit.report.text import format_failures
+from tenantkit.report.text import format_failures, raise_unless_held
 from tenantkit.runtime import exit_checks
 from tenantkit.runtime.cases import Cases
 from tenantkit.runtime.collect import collect_trace
@@ -50,7 +50,7 @@ class Teardown:
     def _explain(self, stuck: Stuck) -> None:
         """Add what may have led to the hang, such as a lost identity."""
         trace, policy = self.trace, self._scenario.policy
-        if causes := trace and exit_checks.causes_in(trace, policy, self._checks):
+        if causes := trace and causes_in(trace, policy, self._checks):
             stuck.args = (f"{stuck}\n\nThis may explain it:\n\n{format_failures(causes)}",)
             stuck.verdicts += tuple(causes)
 
@@ -74,7 +74,7 @@ class Teardown:
             # From here on there is no wait of the test's that it could interrupt.
             await scenario.watchdog.stop()
         self.verdicts = await exit_checks.judge(scenario, trace, self._checks)
-        exit_checks.raise_unless_held(
+        raise_unless_held(
             [*self.verdicts, exit_checks.unused_setup(scenario)], scenario.settings.rerun
         )
 

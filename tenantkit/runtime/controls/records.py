@@ -8,6 +8,7 @@ from typing import Any
 from tenantkit.model.fault import Fault
 from tenantkit.model.trace import Call, Message
 from tenantkit.runtime.harness import Harness
+from tenantkit.runtime.record import ScenarioRecord as ScenarioRecord
 from tenantkit.runtime.state.attempts import acting
 from tenantkit.runtime.workers.stubs import Stub
 

@@ -7,9 +7,11 @@ import contextlib
 from collections.abc import Awaitable, Callable, Iterator
 from typing import Any
 
+from tenantkit.config.settings import Settings
 from tenantkit.model.verdict import Finding
 from tenantkit.runtime.handle import CaseHandle
 from tenantkit.runtime.harness import Harness
+from tenantkit.runtime.servers.kinds import SERVERS
 from tenantkit.runtime.timing.driver import Unreached
 
 __tracebackhide__ = True
@@ -71,3 +73,8 @@ def is_ending_waits(kit: Harness) -> bool:
 def end_scenario(kit: Harness, finding: Finding) -> None:
     """Have the wait that is under way raise with this finding."""
     kit._scenario.state.alarm.fail(finding)
+
+
+def server_skips_time(settings: Settings) -> bool:
+    """Whether the kind of server that the settings name can skip time."""
+    return SERVERS[settings.server].skips_time

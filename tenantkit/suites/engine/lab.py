@@ -22,7 +22,7 @@ from weakref import WeakKeyDictionary
 from tenantkit.adapter import Adapter, policy_of
 from tenantkit.adapter.needs import unmet
 from tenantkit.checks.evidence import Evidence
-from tenantkit.checks.registry import named_checks, needs_checkpoint
+from tenantkit.checks.registry import causes_in, named_checks, needs_checkpoint, validate_checks
 from tenantkit.checks.shapes import is_list
 from tenantkit.checks.topic import Check
 from tenantkit.config.settings import Settings
@@ -33,10 +33,9 @@ from tenantkit.model.verdict import Verdict, worst_status
 from tenantkit.model.withholding import with_urls_cut
 from tenantkit.runtime.controls.disturbances import prepare_for_suite
 from tenantkit.runtime.controls.records import hider_of_values, unfired_faults
-from tenantkit.runtime.exit_checks import causes_in, validate_checks
+from tenantkit.runtime.controls.waits import server_skips_time
 from tenantkit.runtime.handle import CaseHandle
 from tenantkit.runtime.harness import Harness
-from tenantkit.runtime.servers.kinds import SERVERS
 from tenantkit.suites.engine.cache import Shared
 from tenantkit.suites.engine.clean_runs import Baseline, baseline_of, why_unclean
 from tenantkit.suites.engine.driving import CaseDriver
@@ -106,7 +105,7 @@ class Lab(Ledger, CaseDriver):
     @property
     def skips_time(self) -> bool:
         """Whether the server can skip time."""
-        return SERVERS[self.settings.server].skips_time
+        return server_skips_time(self.settings)
 
     @contextlib.contextmanager
     def apart(

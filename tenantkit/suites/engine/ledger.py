@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from tenantkit.model.fault import Fault
 from tenantkit.model.trace import Trace
 from tenantkit.model.verdict import Finding, Verdict
-from tenantkit.runtime.record import ScenarioRecord
+from tenantkit.runtime.controls.records import ScenarioRecord
 from tenantkit.suites.engine.clean_runs import Baseline
 
 NOT_TRIED = "suite/not-tried"

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from tenantkit.model.trace import Trace
 from tenantkit.model.verdict import Finding, Verdict
-from tenantkit.runtime.record import ScenarioRecord
+from tenantkit.runtime.controls.records import ScenarioRecord
 from tenantkit.suites.engine.defects import KnownDefect, covers, describe
 
 

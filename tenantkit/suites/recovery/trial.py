@@ -19,8 +19,7 @@ from tenantkit.model.fault import Fault
 from tenantkit.model.policy import Policy
 from tenantkit.model.tenant import Tenant
 from tenantkit.model.trace import Trace
-from tenantkit.model.verdict import Verdict
-from tenantkit.runtime.exit_checks import violations_of
+from tenantkit.model.verdict import Verdict, violations_of
 from tenantkit.runtime.harness import Harness
 from tenantkit.suites.engine.clean_runs import Baseline
 from tenantkit.suites.engine.lab import Lab
