@@ -12,8 +12,9 @@ class Swept(NamedTuple):
     scenarios: int
 
 
-def swept(suite, adapter, rule, *, is_grouped, seed=1):
-    bound = type("Suite", (suite,), {"adapter": adapter, "_groups_faults": is_grouped})()
+def swept(suite, adapter, rule, *, is_grouped, seed=1, **settings):
+    settings |= {"adapter": adapter, "_groups_faults": is_grouped}
+    bound = type("Suite", (suite,), settings)()
     name = next(name for name in bound.rule_names() if rule in name)
     verdicts, traces = bound.examine(name, tenantkit.Settings(seed=seed), stop_early=False)
     findings = {
@@ -24,5 +25,5 @@ def swept(suite, adapter, rule, *, is_grouped, seed=1):
     return Swept(findings, sum(len(trace.faults) for trace in traces), len(traces))
 
 
-def twins(suite, adapter, rule):
-    return [swept(suite, adapter, rule, is_grouped=grouped) for grouped in (True, False)]
+def twins(suite, adapter, rule, **settings):
+    return [swept(suite, adapter, rule, is_grouped=way, **settings) for way in (True, False)]

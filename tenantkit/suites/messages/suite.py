@@ -4,21 +4,27 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from tenantkit.checks.evidence import Evidence
 from tenantkit.checks.messages import check_messages
 from tenantkit.model.fault import Fault
 from tenantkit.model.verdict import Verdict
-from tenantkit.runtime.controls.disturbances import suggest_continue_as_new
+from tenantkit.runtime.controls.disturbances import disarm_faults, suggest_continue_as_new
+from tenantkit.runtime.controls.records import unfired_faults
 from tenantkit.suites.engine.conclusion import FAULTS
+from tenantkit.suites.engine.grouping import sweep_in_groups
 from tenantkit.suites.engine.lab import Lab, NotChecked, RuleEnded
 from tenantkit.suites.engine.ledger import Keep
 from tenantkit.suites.engine.suite import Suite, rule
+from tenantkit.suites.engine.sweep import Unit
 from tenantkit.suites.messages.conversation import Conversation
 from tenantkit.suites.recovery.trial import as_code
 
+_Upset = Callable[[Conversation], Awaitable[bool]]
+"""Sends messages under a disturbance, and says whether they really met it."""
 _BURST = 6
 _MESSAGES = Evidence(
     "messages",
@@ -49,11 +55,8 @@ class MessageSuite(Suite):
         A failure means that a handler does the work itself, or keeps only the newest message.
         Have it append to an inbox that the run method works through.
         """
-        for step in await self._steps_of_a_turn(lab):
-            async with self._conversation(lab, f"a burst during {step}") as talk:
-                hold = talk.kit.stub(step).holds()
-                await _burst(talk)
-                hold.remove()
+        steps = await self._steps_of_a_turn(lab)
+        await self._sweep(lab, {f"a burst during {s}": partial(_burst_during, s) for s in steps})
 
     @rule(sees=[_MESSAGES])
     async def test_continue_as_new_at_each_turn(self, lab: Lab) -> None:
@@ -63,9 +66,7 @@ class MessageSuite(Suite):
         """
         turns, steps = await self._rollover(lab)
         async with self._conversation(lab, "a burst across continue-as-new", rolls=True) as talk:
-            hold = talk.kit.stub(steps[0]).holds()
-            await _burst(talk, turns + _BURST)
-            hold.remove()
+            await _burst_during(steps[0], talk, turns + _BURST)
 
     @rule(sees=[_MESSAGES])
     async def test_a_message_during_the_rollover(self, lab: Lab) -> None:
@@ -89,11 +90,9 @@ class MessageSuite(Suite):
 
         A failure means a step that is not idempotent, or an inbox in a worker's memory.
         """
-        for step in await self._steps_of_a_turn(lab):
-            for fault in (Fault("crash-before", step), Fault("crash-after", step)):
-                async with self._conversation(lab, as_code([fault]), restartable=True) as talk:
-                    talk.kit.inject(fault)
-                    await _burst(talk, 2)
+        steps = await self._steps_of_a_turn(lab)
+        faults = [f for s in steps for f in (Fault("crash-before", s), Fault("crash-after", s))]
+        await self._sweep(lab, {as_code([f]): partial(_crash, f) for f in faults}, restartable=True)
 
     @rule(sees=[_MESSAGES])
     async def test_a_message_that_is_delivered_twice(self, lab: Lab) -> None:
@@ -129,6 +128,28 @@ class MessageSuite(Suite):
     def _require_deduplication(self) -> None:
         if not self.deduplicates:
             raise NotChecked("`deduplicates` is off")
+
+    async def _sweep(self, lab: Lab, upsets: Mapping[str, _Upset], **options: Any) -> None:
+        """They share a conversation. Each has messages of its own, so no two can cancel out."""
+
+        async def alone(when: str, own: Lab) -> None:
+            async with self._conversation(own, when, **options) as talk:
+                await upsets[when](talk)
+
+        async def together(group: Sequence[str], own: Lab) -> dict[str, None] | None:
+            met = []
+            async with self._conversation(own, "messages one by one", **options) as talk:
+                for when in group:
+                    if await upsets[when](talk):
+                        met.append(when)
+                    await talk.drain()
+                    disarm_faults(talk.kit)
+                    # Later messages might shake loose one that is stuck.
+                    if not {*talk.accepted} <= {*talk.handled}:
+                        return None
+            return dict.fromkeys(met)
+
+        await sweep_in_groups(lab, [[*upsets]], lambda w: Unit(w, partial(alone, w)), together)
 
     @contextlib.asynccontextmanager
     async def _conversation(
@@ -206,6 +227,21 @@ async def _burst(talk: Conversation, count: int = _BURST) -> list[str]:
         turns.append(await talk.send())
         await talk.kit.settle()
     return turns
+
+
+async def _burst_during(step: str, talk: Conversation, count: int = _BURST) -> bool:
+    hold = talk.kit.stub(step).holds()
+    turns = await _burst(talk, count)
+    is_met = bool(hold.held) and {*turns} <= {*talk.accepted}
+    hold.remove()
+    return is_met
+
+
+async def _crash(fault: Fault, talk: Conversation) -> bool:
+    talk.kit.inject(fault)
+    turns = await _burst(talk, 2)
+    await talk.drain()
+    return fault not in unfired_faults(talk.kit) and {*turns} <= {*talk.accepted}
 
 
 async def _one_by_one(talk: Conversation, count: int) -> None:
