@@ -43,6 +43,15 @@ async def sweep_in_groups(
     return await _GroupedSweep(lab, alone, together).run(groups)
 
 
+async def run_group(lab: Lab, work: Callable[[Lab], Awaitable[R]]) -> Outcome[R] | None:
+    """None if it broke off. Faults that do so only together are no mistake of anyone's."""
+    try:
+        outcome = await run_apart(lab, work)
+    except Exception:
+        return None
+    return None if outcome.ends_rule else outcome
+
+
 class _GroupedSweep(Generic[T, R]):
     def __init__(
         self,
@@ -90,12 +99,7 @@ class _GroupedSweep(Generic[T, R]):
         return [[item for item in group if item not in outcome.result]]
 
     async def _run(self, group: Sequence[T]) -> Outcome[Mapping[T, R] | None] | None:
-        """None if it broke off. Faults that do so only together are no mistake of anyone's."""
-        try:
-            outcome = await run_apart(self._lab, partial(self._together, group))
-        except Exception:
-            return None
-        return None if outcome.ends_rule else outcome
+        return await run_group(self._lab, partial(self._together, group))
 
     async def _has_nothing_new(self, findings: Sequence[Finding]) -> bool:
         """A finding that needs no fault would have every group narrowed down, for nothing."""

@@ -5,18 +5,22 @@ from __future__ import annotations
 import dataclasses
 import itertools
 import random
-from collections.abc import Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from datetime import timedelta
 from functools import partial
+from typing import NamedTuple
 
 from tenantkit.model.fault import Fault, FaultKind
+from tenantkit.model.trace import Trace
 from tenantkit.model.verdict import Finding, Verdict
+from tenantkit.suites.engine.clean_runs import Baseline
 from tenantkit.suites.engine.conclusion import FAULTS, Survey
-from tenantkit.suites.engine.lab import Lab
+from tenantkit.suites.engine.grouping import grouped_by, sweep_in_groups
+from tenantkit.suites.engine.lab import Lab, RuleEnded
 from tenantkit.suites.engine.suite import SweepSuite, rule
-from tenantkit.suites.engine.sweep import Outcome, Unit, gather, outcomes, run_apart
+from tenantkit.suites.engine.sweep import Outcome, Unit, gather, run_apart
 from tenantkit.suites.recovery.suite import fail_at_each_step
-from tenantkit.suites.recovery.transient import faults_at_each_use
+from tenantkit.suites.recovery.transient import faults_at_each_use, may_repeats_cancel_out, survived
 from tenantkit.suites.recovery.trial import COMPARED, as_code, crashes_workers, trial
 
 # Repeats make the cheap faults, and those with the worst record, the likeliest.
@@ -30,6 +34,13 @@ _KINDS: Sequence[FaultKind] = (
     "crash-after",
 )
 _MOST_SHRINKING_RUNS = 60
+
+
+class _Plan(NamedTuple):
+    name: str
+    round: int
+    """No two plans of a round hit the same use of a tenant's step."""
+    faults: tuple[Fault, ...]
 
 
 class ChaosSuite(SweepSuite):
@@ -53,59 +64,105 @@ class ChaosSuite(SweepSuite):
         A failure comes with the fewest faults that still cause it. Paste that line into a test
         to work on it; the same --tenantkit-seed gives the same plans.
         """
-        plans = {f"plan {n + 1}": await self._plan(lab, n) for n in range(self.runs)}
-        units = [Unit(name, partial(_run, plan)) for name, plan in plans.items()]
-        async for unit, outcome in outcomes(lab, units):
-            # Until a plan has shrunk to one step, a defect that names a step cannot be told.
-            if codes := {finding.code for finding in self._new_violations(lab, outcome)}:
-                plan = plans[unit.name]
-                smallest = await _shrink(lab, plan, codes)
-                final = await _try(lab, smallest)
-                outcome = final if _violations(final) else outcome
-                note = f"{unit.name} shrank from {len(plan)} faults to {len(smallest)}"
-                lab.add(Verdict("recovery", notes=(note,)))
-            await gather(lab, outcome)
-            lab.add(Verdict("recovery", examined={"plans": 1}))
-            if self._new_violations(lab, outcome):
-                return
+        clean = await lab.baseline(lab.tenants[0])
+        groups = grouped_by(await self._plans(lab), lambda plan: _group_of(plan, clean))
+        if lab.plan.is_grouped and len(groups) < self.runs and await may_repeats_cancel_out(lab):
+            groups = [[plan] for group in groups for plan in group]
+
+        def alone(plan: _Plan) -> Unit[None]:
+            return Unit(plan.name, partial(self._run_and_shrink, plan))
+
+        await sweep_in_groups(lab, groups, alone, _together)
+
+    async def _run_and_shrink(self, plan: _Plan, lab: Lab) -> None:
+        outcome = await _try(lab, plan.faults)
+        # Until a plan has shrunk to one step, a defect that names a step cannot be told.
+        if codes := {finding.code for finding in self._new_violations(lab, outcome)}:
+            smallest = await _shrink(lab, list(plan.faults), codes)
+            final = await _try(lab, smallest)
+            outcome = final if _violations(final) else outcome
+            note = f"{plan.name} shrank from {len(plan.faults)} faults to {len(smallest)}"
+            lab.add(Verdict("recovery", notes=(note,)))
+        await gather(lab, outcome)
+        lab.add(Verdict("recovery", examined={"plans": 1}))
+        if self._new_violations(lab, outcome):
+            raise RuleEnded
 
     def _new_violations(self, lab: Lab, outcome: Outcome[None]) -> list[Finding]:
         rule = "test_combinations_of_faults"
         return [f for f in _violations(outcome) if not self._is_known(f, rule, lab.settings)]
 
-    async def _plan(self, lab: Lab, number: int) -> list[Fault]:
-        chance = random.Random(f"{lab.settings.seed}/chaos/{number}")
-        plan = []
+    async def _plans(self, lab: Lab) -> list[_Plan]:
+        """Steps are dealt as from a pack of cards, so that a round's plans can share a scenario."""
+        chance, each = random.Random(f"{lab.settings.seed}/chaos"), self.steps_per_tenant
+        packs = []
         for tenant in lab.tenants:
-            baseline = await lab.baseline(tenant)
+            clean = await lab.baseline(tenant)
             # Sorted, since parallel steps begin in either order.
-            spots = sorted(faults_at_each_use(baseline, "fail", tenant), key=repr)
-            spots = [spot for spot in spots if spot.step not in lab.plan.leave_out]
-            for spot in chance.sample(spots, min(self.steps_per_tenant, len(spots))):
-                is_retried = spot.step in baseline.retried_steps
-                for attempt in range(1, 1 + (chance.choice((1, 2, 2)) if is_retried else 1)):
-                    # A local activity's timeouts and delays cannot be skipped.
-                    kind = chance.choice(_KINDS if is_retried else _COMMON)
-                    delay = timedelta(seconds=chance.randint(1, 5)) if kind == "delay" else None
-                    plan.append(dataclasses.replace(spot, kind=kind, attempt=attempt, delay=delay))
-        return plan
+            spots = sorted(faults_at_each_use(clean, "fail", tenant), key=repr)
+            packs.append((clean, [spot for spot in spots if spot.step not in lab.plan.leave_out]))
+        per_round = max(min(len(pack) for _, pack in packs) // max(each, 1), 1)
+        plans = []
+        for number in range(self.runs):
+            round_, hand = divmod(number, per_round)
+            faults: list[Fault] = []
+            for clean, pack in packs:
+                if not hand:
+                    chance.shuffle(pack)
+                for spot in pack[hand * each : (hand + 1) * each]:
+                    faults += _faults_at(spot, clean, chance)
+            plans.append(_Plan(f"plan {number + 1}", round_, tuple(faults)))
+        return plans
 
 
-async def _run(plan: Sequence[Fault], lab: Lab) -> None:
+def _faults_at(spot: Fault, clean: Baseline, chance: random.Random) -> Iterator[Fault]:
+    is_retried = spot.step in clean.retried_steps
+    for attempt in range(1, 1 + (chance.choice((1, 2, 2)) if is_retried else 1)):
+        # A local activity's timeouts and delays cannot be skipped.
+        kind = chance.choice(_KINDS if is_retried else _COMMON)
+        delay = timedelta(seconds=chance.randint(1, 5)) if kind == "delay" else None
+        yield dataclasses.replace(spot, kind=kind, attempt=attempt, delay=delay)
+
+
+def _group_of(plan: _Plan, clean: Baseline) -> Hashable:
+    """None if it may use up a step's attempts. Tenants take turns only in a plan that crashes."""
+    if any(clean.attempts_allowed.get(str(fault.step)) == fault.attempt for fault in plan.faults):
+        return None
+    return plan.round, crashes_workers(plan.faults, clean)
+
+
+async def _together(group: Sequence[_Plan], lab: Lab) -> dict[_Plan, None] | None:
+    trace = await _run([fault for plan in group for fault in plan.faults], lab)
+    if not all(survived(trace, case) for case in trace.cases[: len(lab.tenants)]):
+        return None
+    # A delay lets its attempt succeed, so a later attempt's fault need not fire.
+    missed = {fault for fault in lab.scenarios[-1].unfired if fault.attempt == 1}
+    tried = [plan for plan in group if missed.isdisjoint(plan.faults)]
+    lab.add(Verdict("recovery", examined={"plans": len(tried)}))
+    return dict.fromkeys(tried)
+
+
+async def _run(plan: Sequence[Fault], lab: Lab) -> Trace:
     crashes = crashes_workers(plan, await lab.baseline(lab.tenants[0]))
-    async with trial(lab, lab.tenants, when=as_code(plan), faults=plan, restartable=crashes) as kit:
+    when = as_code(plan) if plan else "with no fault"
+    async with trial(lab, lab.tenants, when=when, faults=plan, restartable=crashes) as kit:
         if not crashes:
             await lab.complete_all(kit, [await kit.start(tenant) for tenant in lab.tenants])
         # A crash also hits whatever else is running, which no seed could pin down.
         for tenant in lab.tenants if crashes else ():
             await lab.run_case(kit, tenant)
-    if kit.trace.faults:  # A plan is drawn at random, and one fault may rightly forestall another.
-        lab.scenarios[-1] = dataclasses.replace(lab.scenarios[-1], unfired=())
+    return kit.trace
 
 
 async def _try(lab: Lab, plan: Sequence[Fault]) -> Outcome[None]:
-    """An attempt at shrinking, which leaves no findings behind."""
-    return await run_apart(lab, partial(_run, plan))
+    """Its findings count only once they are gathered."""
+
+    async def run(own: Lab) -> None:
+        # A plan is drawn at random, and one fault may rightly forestall another.
+        if (await _run(plan, own)).faults:
+            own.scenarios[-1] = dataclasses.replace(own.scenarios[-1], unfired=())
+
+    return await run_apart(lab, run)
 
 
 def _violations(outcome: Outcome[None]) -> list[Finding]:

@@ -11,9 +11,9 @@ from typing import NamedTuple
 from tenantkit.checks.steps import has_failed
 from tenantkit.model.fault import KINDS, Fault, FaultKind
 from tenantkit.model.tenant import Tenant
-from tenantkit.model.trace import Trace
+from tenantkit.model.trace import CaseRecord, Trace
 from tenantkit.suites.engine.clean_runs import Baseline
-from tenantkit.suites.engine.grouping import grouped_by, sweep_in_groups
+from tenantkit.suites.engine.grouping import grouped_by, run_group, sweep_in_groups
 from tenantkit.suites.engine.lab import Lab
 from tenantkit.suites.engine.sweep import Unit
 from tenantkit.suites.recovery.footprints import footprints_of
@@ -57,7 +57,27 @@ async def at_each_step(lab: Lab, kind: FaultKind) -> list[Placed]:
 
 async def sweep_steps(lab: Lab, kind: FaultKind) -> None:
     """Try a fault of this kind at each use of each step."""
-    placed = await at_each_step(lab, kind)
+    groups = await _groups(lab, kind, await at_each_step(lab, kind))
+    await sweep_in_groups(lab, groups, _alone, _together)
+
+
+async def may_repeats_cancel_out(lab: Lab) -> bool:
+    """Whether one step's repeat might hide another's. It takes two that each do harm alone."""
+    clean = await lab.baseline(lab.tenants[0])
+    placed = [
+        Placed(fault)
+        for fault in faults_at_each_use(clean, "lose-ack", lab.tenants[0])
+        if fault.step not in lab.plan.leave_out and clean.attempts_allowed.get(str(fault.step)) != 1
+    ]
+    # Two that cancel out are in different groups, so one group need not be tried.
+    for group in sorted(await _groups(lab, "lose-ack", placed), key=len)[:-1]:
+        outcome = await run_group(lab, partial(_together, group))
+        if not outcome or len(outcome.result or ()) < len(group) or outcome.lab.is_violated:
+            return True
+    return False
+
+
+async def _groups(lab: Lab, kind: FaultKind, placed: Sequence[Placed]) -> list[list[Placed]]:
     may_cancel_out = KINDS[kind].repeats_step and lab.plan.is_grouped
     lowered = (await footprints_of(lab)).lowered if may_cancel_out else {}
     clean = {p.review: await lab.baseline(lab.tenants[0], review=p.review) for p in placed}
@@ -75,7 +95,7 @@ async def sweep_steps(lab: Lab, kind: FaultKind) -> None:
         may_give_back = tuple(bool(before) or is_later for before in sides)
         return one.review, may_give_back, lowered.get((step, one.fault.nth), frozenset())
 
-    await sweep_in_groups(lab, grouped_by(placed, group_of), _alone, _together)
+    return grouped_by(placed, group_of)
 
 
 async def sweep_workflow_tasks(lab: Lab) -> None:
@@ -110,7 +130,8 @@ async def _together(group: Sequence[Placed], lab: Lab) -> dict[Placed, object] |
             lost_tasks[fault.step] += 1
     trace = await _run([*faults.values()], any(one.review for one in group), lab)
     unfired = lab.scenarios[-1].unfired
-    return {p: None for p in group if faults[p] not in unfired} if _survived(trace) else None
+    fired: dict[Placed, object] = {one: None for one in group if faults[one] not in unfired}
+    return fired if survived(trace, trace.cases[0]) else None
 
 
 async def _run(faults: Sequence[Fault], review: bool, lab: Lab) -> Trace:
@@ -128,9 +149,8 @@ async def _run(faults: Sequence[Fault], review: bool, lab: Lab) -> Trace:
     return kit.trace
 
 
-def _survived(trace: Trace) -> bool:
+def survived(trace: Trace, case: CaseRecord) -> bool:
     """Whether the case completed, and each step that a fault hit was tried until it did too."""
-    case = trace.cases[0]
     last = {(call.run_id, call.step_id): call for call in trace.calls_of(case)}
     hit = {(fault.run_id, fault.step) for fault in trace.faults}
     return (
