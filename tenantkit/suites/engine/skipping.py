@@ -2,22 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from tenantkit.adapter import Adapter, provides
+from tenantkit.adapter.needs import known_needs
+from tenantkit.checks.registry import parts
 from tenantkit.model.errors import did_you_mean
 
 
-def _declared(*parts: str) -> Callable[[Adapter], bool]:
-    return lambda adapter: any(provides(adapter, part) for part in parts)
-
-
-_TOPICS = ("reviews", "budget", "concurrency", "rate_limit", "suspension", "sizes", "send_turn")
-_HAS_TOPIC: Mapping[str, Callable[[Adapter], bool]] = {
-    **{part: _declared(part) for part in _TOPICS},
-    "regions": lambda adapter: bool(adapter.regions) or provides(adapter, "region_of"),
-    "pool_of": lambda adapter: any(getattr(t, "pool", None) for t in adapter.tenants or ()),
-}
+def _lacks_topic(adapter: Adapter, need: str) -> bool:
+    """Whether the platform has no such topic at all, as against a part that it has left out."""
+    if need == "pool_of":
+        return not any(getattr(tenant, "pool", None) for tenant in adapter.tenants or ())
+    is_topic = need in ("regions", "sizes", "send_turn", *(part.attribute for part in parts()))
+    return is_topic and not any(provides(adapter, name) for name in known_needs()[need].any_of)
 
 
 def why_skipped(
@@ -35,7 +33,7 @@ def why_skipped(
             return f"skipped: {skip[part]}"
     if lacking.keys().isdisjoint(suite_needs):
         for part, what in lacking.items():
-            if part in _HAS_TOPIC and not _HAS_TOPIC[part](adapter):
+            if _lacks_topic(adapter, part):
                 return f"needs {what}"
     return ""
 
