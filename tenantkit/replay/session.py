@@ -8,14 +8,15 @@ import logging
 import queue
 import sys
 import threading
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
 from concurrent.futures import Future, InvalidStateError, ThreadPoolExecutor
 from contextvars import ContextVar
 from typing import Any
 
 from temporalio.client import WorkflowHistory
 from temporalio.converter import DataConverter
-from temporalio.worker import Plugin, Replayer, ReplayerConfig, Worker, WorkerConfig
+from temporalio.plugin import SimplePlugin
+from temporalio.worker import Replayer, ReplayerConfig
 
 from tenantkit.model.errors import UsageError
 from tenantkit.replay.observe import Observation, ObservingRunner, failed_completion
@@ -79,10 +80,11 @@ class WorkflowThread(ThreadPoolExecutor):
                         future.set_result(failed_completion())
 
 
-class Session(Plugin):
+class Session(SimplePlugin):
     """Replays histories in turn. As the last plugin, it sees what the user's plugins set up."""
 
     def __init__(self, worker: Mapping[str, Any], namespace: str) -> None:
+        super().__init__("tenantkit.replay")
         self.namespace = namespace
         self.types: set[str | None] = set()
         """The registered workflow types. None stands for a dynamic workflow."""
@@ -176,15 +178,3 @@ class Session(Plugin):
         for key in ("workflow_runner", "unsandboxed_workflow_runner"):
             config[key] = ObservingRunner(config[key], lambda: self._seen, self.types)
         return config
-
-    def run_replayer(self, replayer: Replayer, histories: Any, next: Any) -> Any:
-        """Change nothing."""
-        return next(replayer, histories)
-
-    def configure_worker(self, config: WorkerConfig) -> WorkerConfig:
-        """Change nothing."""
-        return config
-
-    async def run_worker(self, worker: Worker, next: Callable[[Worker], Awaitable[None]]) -> None:
-        """Change nothing."""
-        await next(worker)

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable
 from typing import Any
 
-from temporalio.worker import Interceptor, Plugin, Replayer, ReplayerConfig, Worker, WorkerConfig
+from temporalio.plugin import SimplePlugin
+from temporalio.worker import Interceptor, Plugin, Replayer
 
 from tenantkit.runtime.observers.plugin import is_users
 from tenantkit.runtime.observers.runners import unwrapped
@@ -35,20 +35,12 @@ def replay_options(worker: WorkerState) -> dict[str, Any]:
     }
 
 
-class _RunContext(Plugin):
+class _RunContext(SimplePlugin):
     """Only what a plugin does around a replay. The worker's settings already hold the rest."""
 
     def __init__(self, plugin: Plugin) -> None:
+        super().__init__(plugin.name())
         self._plugin = plugin
 
     def run_replayer(self, replayer: Replayer, histories: Any, next: Any) -> Any:
         return self._plugin.run_replayer(replayer, histories, next)
-
-    def configure_replayer(self, config: ReplayerConfig) -> ReplayerConfig:
-        return config
-
-    def configure_worker(self, config: WorkerConfig) -> WorkerConfig:
-        return config
-
-    async def run_worker(self, worker: Worker, next: Callable[[Worker], Awaitable[None]]) -> None:
-        await next(worker)

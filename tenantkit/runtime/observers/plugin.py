@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import AbstractAsyncContextManager
+from collections.abc import Awaitable, Callable
 from typing import Any, cast
 
 from temporalio import activity, client, worker
+from temporalio.plugin import SimplePlugin
 from temporalio.service import ConnectConfig, ServiceClient
 
 from tenantkit.runtime.observers.activity import AttemptObserver, WorkObserver
@@ -20,13 +20,14 @@ from tenantkit.sdk.compat import active_config
 from tenantkit.sdk.private import around_rpcs, before_reports
 
 
-class ObservingPlugin(client.Plugin, worker.Plugin):
+class ObservingPlugin(SimplePlugin):
     """Goes last among a client's plugins, so that it sees what the others have set up.
 
     By itself it changes nothing. The harness's plugin adds control through the `control_` methods.
     """
 
     def __init__(self, state: ScenarioState | None) -> None:
+        super().__init__(type(self).__qualname__)
         self._state = state
 
     def state_for(
@@ -111,17 +112,6 @@ class ObservingPlugin(client.Plugin, worker.Plugin):
         """Look at what a worker is about to send."""
         if self._state:
             check_report(self._state, report)
-
-    def configure_replayer(self, config: worker.ReplayerConfig) -> worker.ReplayerConfig:
-        return config
-
-    def run_replayer(
-        self,
-        replayer: worker.Replayer,
-        histories: AsyncIterator[client.WorkflowHistory],
-        next: Callable[..., AbstractAsyncContextManager[AsyncIterator[Any]]],
-    ) -> AbstractAsyncContextManager[AsyncIterator[worker.WorkflowReplayResult]]:
-        return next(replayer, histories)
 
 
 def connection_of(connected: client.Client) -> client.ClientConfig:
