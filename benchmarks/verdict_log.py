@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from tenantkit.config.stash import VERDICTS
+from tenantkit.stash import VERDICTS
 
 _results: dict[str, list[str]] = {}
 

@@ -12,8 +12,8 @@ import pytest
 
 from tenantkit import NOT_CHECKED
 from tenantkit.config.project import pyprojects, table_of
-from tenantkit.config.stash import RECORDS, VERDICTS
 from tenantkit.model.warnings import Warnings
+from tenantkit.stash import RECORDS, VERDICTS
 
 if TYPE_CHECKING:
     from tenantkit.config.settings import Settings

@@ -10,7 +10,6 @@ from pathlib import Path
 import pytest
 
 from tenantkit.config.project import root_of
-from tenantkit.config.stash import RECORDS
 from tenantkit.histories.store import record_history, safe_name
 from tenantkit.model.errors import CheckFailed, UsageError
 from tenantkit.model.store import save_trace
@@ -19,6 +18,7 @@ from tenantkit.plugin import SCENARIOS
 from tenantkit.report.recap import format_recap
 from tenantkit.runtime.harness import Harness
 from tenantkit.runtime.record import ScenarioRecord, take_interruption
+from tenantkit.stash import RECORDS
 
 _LOG_LINES = 20
 

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 
 import pytest
 
-from tenantkit.config.stash import IS_PARTIAL, VERDICTS
 from tenantkit.coverage.measure import reached_in
 from tenantkit.coverage.transitions import Route, route_of
 from tenantkit.model.errors import CheckFailed
@@ -16,6 +15,7 @@ from tenantkit.plugin import SCENARIOS
 from tenantkit.plugin.failures import records_of
 from tenantkit.report.html.section import Section, section_of
 from tenantkit.runtime.record import without_sent_values
+from tenantkit.stash import IS_PARTIAL, VERDICTS
 
 _ERROR_LENGTH = 4000
 

@@ -7,10 +7,10 @@ from collections.abc import Iterable, Mapping, Sequence
 import pytest
 
 from tenantkit.checks.declarations import MATCHED_NOTHING
-from tenantkit.config.stash import IS_PARTIAL, VERDICTS
 from tenantkit.model.verdict import Verdict
 from tenantkit.plugin.failures import records_of
 from tenantkit.report.text import printable
+from tenantkit.stash import IS_PARTIAL, VERDICTS
 
 Unused = Mapping[str, Sequence[str]]
 """Notes, by the adapter and the check that they are about. Plain data, for xdist."""

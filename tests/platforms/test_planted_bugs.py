@@ -5,7 +5,7 @@ import dataclasses
 import pytest
 
 import tenantkit
-from tenantkit.config.stash import VERDICTS
+from tenantkit.stash import VERDICTS
 from tests.platforms.assistant_bugs import ASSISTANT_BUGS
 from tests.platforms.bugs import AT_ONCE, BUGS, LOST_ACK, NEEDS_TWO_FAULTS, ONE_RELEASE
 from tests.platforms.correct_designs import (

@@ -12,7 +12,8 @@ from tenantkit.model.trace import CaseRecord
 from tenantkit.runtime.adapters.calling import answer_or_refusal
 from tenantkit.runtime.controls.cases import has_ended
 from tenantkit.runtime.harness import Harness
-from tenantkit.suites.engine.lab import Lab, is_for
+from tenantkit.suites.engine.lab import Lab
+from tenantkit.suites.engine.ledger import is_for
 
 __tracebackhide__ = True
 

@@ -10,9 +10,9 @@ import pytest
 
 from tenantkit import NOT_CHECKED
 from tenantkit.config.settings import Settings
-from tenantkit.config.stash import IS_PARTIAL, RECORDS, VERDICTS
 from tenantkit.model.errors import CheckFailed
 from tenantkit.report.text import format_verdict, raise_unless_held
+from tenantkit.stash import IS_PARTIAL, RECORDS, VERDICTS
 from tenantkit.suites.engine.cache import Cache, Shared
 from tenantkit.suites.engine.result import RuleResult
 from tenantkit.suites.engine.sweep_plan import SweepPlan
