@@ -136,7 +136,9 @@ def _worker(settings: dict[str, Any], options: dict[str, Any]) -> dict[str, Any]
             f"the workers of {settings['workers']} supply their own workflows, interceptors, "
             "plugins and sandbox settings: remove the options that set those"
         )
-    from tenantkit.runtime.worker_options import workers_of  # The harness is slow to import.
+    from tenantkit.runtime.controls.worker_options import (
+        workers_of,  # The harness is slow to import.
+    )
 
     converter = settings.get("data-converter")
     return {"workers": functools.partial(workers_of, settings["workers"], converter)}

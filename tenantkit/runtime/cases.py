@@ -17,8 +17,8 @@ from temporalio.client import (
 )
 
 from tenantkit.adapter import Case, provides
+from tenantkit.adapter.calling import answer_or_refusal
 from tenantkit.histories.runs import status_of
-from tenantkit.runtime.adapters.calling import answer_or_refusal
 from tenantkit.runtime.scenario import Scenario
 from tenantkit.runtime.state.attempts import Attempt
 from tenantkit.runtime.state.runs import LiveRun

@@ -12,6 +12,7 @@ from temporalio.client import WorkflowHandle
 
 from tenantkit.adapter import Case, Decision, StepRef, as_step, provides
 from tenantkit.adapter.base import hook_outline
+from tenantkit.adapter.calling import answer_or_refusal, resolved
 from tenantkit.checks.review.part import Reviews
 from tenantkit.checks.steps import is_step
 from tenantkit.histories.sdk_objects import read_answer
@@ -19,7 +20,6 @@ from tenantkit.model.errors import UsageError
 from tenantkit.model.history import Value
 from tenantkit.model.tenant import Tenant
 from tenantkit.model.trace import Call, DecisionRecord, Message
-from tenantkit.runtime.adapters.calling import answer_or_refusal, resolved
 from tenantkit.runtime.cases import Cases, StartedCase
 from tenantkit.runtime.observers.values import failure_values
 from tenantkit.runtime.scenario import Scenario

@@ -15,6 +15,7 @@ from typing import Any, Self
 from temporalio.client import Client
 
 from tenantkit.adapter import Adapter, Case, StepRef, provides
+from tenantkit.adapter.calling import resolved
 from tenantkit.adapter.validation import validate
 from tenantkit.checks.registry import validate_checks
 from tenantkit.config.settings import Settings
@@ -26,10 +27,9 @@ from tenantkit.model.tenant import Tenant
 from tenantkit.model.trace import Call, Checkpoint, Trace
 from tenantkit.model.verdict import Verdict
 from tenantkit.model.warnings import keep_warnings
-from tenantkit.runtime.adapters.calling import resolved
-from tenantkit.runtime.adapters.default import DefaultAdapter
 from tenantkit.runtime.cases import Cases, StartedCase, turn_for
 from tenantkit.runtime.control.client import starting_after
+from tenantkit.runtime.default_adapter import DefaultAdapter
 from tenantkit.runtime.handle import CaseHandle
 from tenantkit.runtime.record import ScenarioOwner
 from tenantkit.runtime.rerun import Incident, read_incident

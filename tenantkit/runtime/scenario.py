@@ -14,6 +14,7 @@ from typing import Any, NoReturn
 from temporalio.client import Client
 
 from tenantkit.adapter import Adapter, policy_of
+from tenantkit.adapter.calling import Hooks, resolved
 from tenantkit.adapter.validation import destination_problems
 from tenantkit.checks.isolation.canaries import Canaries
 from tenantkit.config.settings import Settings
@@ -22,7 +23,6 @@ from tenantkit.model.policy import Policy
 from tenantkit.model.tenant import Tenant
 from tenantkit.model.trace import Queue
 from tenantkit.model.verdict import Finding
-from tenantkit.runtime.adapters.calling import Hooks, resolved
 from tenantkit.runtime.control.network import Network
 from tenantkit.runtime.control.plugin import HarnessPlugin
 from tenantkit.runtime.control.redirect import redirecting_clients

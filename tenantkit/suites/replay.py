@@ -26,7 +26,7 @@ from tenantkit.replay.loading import load_worker, rules_from, worker_from
 from tenantkit.replay.rules import ReplayRules
 from tenantkit.replay.selection import any_replayable
 from tenantkit.report.results_text import format_result
-from tenantkit.runtime.worker_options import workers_of
+from tenantkit.runtime.controls.worker_options import workers_of
 from tenantkit.suites.engine.spelling import misspelt_settings
 
 _BUILT = pytest.StashKey[dict[type, list[dict[str, Any]]]]()

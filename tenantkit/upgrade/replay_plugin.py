@@ -25,9 +25,9 @@ from tenantkit.model.files import write_file
 from tenantkit.plugin import SCENARIOS, settings_for
 from tenantkit.replay.gate import ReplayGate
 from tenantkit.replay.rules import DROPPED_SIGNAL, AcceptedDrift, ReplayRules
+from tenantkit.runtime.controls.worker_options import options_of
 from tenantkit.runtime.harness import Harness
 from tenantkit.runtime.record import sources_in, workers_in
-from tenantkit.runtime.worker_options import options_of
 from tenantkit.sdk.definitions import step_name
 from tenantkit.suites.engine.pytest_outcomes import take_adapter
 from tenantkit.suites.engine.suite import Suite

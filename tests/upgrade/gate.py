@@ -7,7 +7,7 @@ from pathlib import Path
 from tenantkit.histories.reader import read_histories
 from tenantkit.replay.gate import ReplayGate
 from tenantkit.replay.rules import ReplayRules
-from tenantkit.runtime.worker_options import workers_of
+from tenantkit.runtime.controls.worker_options import workers_of
 
 
 async def failing_codes(files, wanted):

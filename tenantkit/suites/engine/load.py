@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
+from tenantkit.adapter.calling import answer_or_refusal
 from tenantkit.checks.concurrency.part import Concurrency
 from tenantkit.checks.rates.part import RateLimit
 from tenantkit.model.tenant import Tenant
-from tenantkit.runtime.adapters.calling import answer_or_refusal
 from tenantkit.runtime.handle import CaseHandle
 from tenantkit.runtime.harness import Harness
 

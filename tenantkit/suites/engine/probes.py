@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Awaitable, Callable, Collection, Iterable, Sequence
 from typing import TypeVar
 
+from tenantkit.adapter.calling import answer_or_refusal
 from tenantkit.checks.registry import has_failed
 from tenantkit.model.fault import Fault
 from tenantkit.model.tenant import Tenant
 from tenantkit.model.trace import CaseRecord
-from tenantkit.runtime.adapters.calling import answer_or_refusal
 from tenantkit.runtime.controls.cases import has_ended
 from tenantkit.runtime.harness import Harness
 from tenantkit.suites.engine.lab import Lab

@@ -10,11 +10,11 @@ from dataclasses import replace
 from types import CodeType, ModuleType
 
 from tenantkit.adapter import Size
+from tenantkit.adapter.calling import answer_or_refusal
 from tenantkit.checks.evidence import Evidence
 from tenantkit.model.tenant import Tenant
 from tenantkit.model.trace import CaseRecord, Trace
 from tenantkit.model.verdict import Verdict
-from tenantkit.runtime.adapters.calling import answer_or_refusal
 from tenantkit.runtime.controls.platform import definitions
 from tenantkit.runtime.harness import Harness
 from tenantkit.suites.engine.lab import Lab, RuleEnded

@@ -6,11 +6,11 @@ import functools
 import itertools
 from collections.abc import Sequence
 
+from tenantkit.adapter.calling import answer_or_refusal
 from tenantkit.checks.comparison import check_unchanged
 from tenantkit.checks.isolation.access import check_access, check_entry_points
 from tenantkit.model.tenant import Tenant
 from tenantkit.model.trace import Trace
-from tenantkit.runtime.adapters.calling import answer_or_refusal
 from tenantkit.runtime.handle import CaseHandle
 from tenantkit.runtime.harness import Harness
 from tenantkit.suites.engine.attending import Visit

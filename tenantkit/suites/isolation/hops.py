@@ -8,10 +8,10 @@ from dataclasses import replace
 
 from temporalio.api.common.v1 import Payload
 
+from tenantkit.adapter.calling import answer_or_refusal
 from tenantkit.checks.isolation.identity import steps_run_as_others
 from tenantkit.checks.steps import ending
 from tenantkit.model.verdict import Finding, Verdict
-from tenantkit.runtime.adapters.calling import answer_or_refusal
 from tenantkit.runtime.controls.disturbances import forge_headers, suggest_continue_as_new
 from tenantkit.runtime.controls.platform import calls_that_name
 from tenantkit.runtime.harness import Harness

@@ -7,13 +7,13 @@ import itertools
 import re
 from collections.abc import Sequence
 
+from tenantkit.adapter.calling import answer_or_refusal
 from tenantkit.checks.comparison import OUTCOMES
 from tenantkit.checks.isolation.access import REQUESTS
 from tenantkit.model.fault import Fault
 from tenantkit.model.tenant import Tenant
 from tenantkit.model.trace import Trace
 from tenantkit.model.verdict import Finding, Verdict
-from tenantkit.runtime.adapters.calling import answer_or_refusal
 from tenantkit.runtime.controls.platform import start_headers
 from tenantkit.runtime.harness import Harness
 from tenantkit.suites.engine.conclusion import FAULTS, TWO_TENANTS, Survey

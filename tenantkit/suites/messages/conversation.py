@@ -7,8 +7,8 @@ import json
 import re
 from string import ascii_lowercase
 
+from tenantkit.adapter.calling import answer_or_refusal
 from tenantkit.histories.plain import plain, text_or_unread
-from tenantkit.runtime.adapters.calling import answer_or_refusal
 from tenantkit.runtime.controls.cases import has_open_task, rollovers
 from tenantkit.runtime.controls.waits import advance_until, refresh_histories
 from tenantkit.runtime.handle import CaseHandle

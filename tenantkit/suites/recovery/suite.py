@@ -5,9 +5,9 @@ from __future__ import annotations
 from functools import partial
 
 from tenantkit.adapter import provides
+from tenantkit.adapter.calling import answer_or_refusal
 from tenantkit.checks.review.check import REVIEWS
 from tenantkit.model.fault import FaultKind
-from tenantkit.runtime.adapters.calling import answer_or_refusal
 from tenantkit.suites.engine.conclusion import FAULTS, Survey
 from tenantkit.suites.engine.lab import Lab
 from tenantkit.suites.engine.suite import SweepSuite, rule

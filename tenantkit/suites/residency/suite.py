@@ -8,6 +8,7 @@ import uuid
 from collections.abc import Awaitable, Callable, Sequence
 from datetime import timedelta
 
+from tenantkit.adapter.calling import answer_or_refusal
 from tenantkit.checks.evidence import Evidence
 from tenantkit.checks.residency.check import UNSERVED_REGION, check_residency
 from tenantkit.checks.review.check import REVIEWS, check_reviews
@@ -17,7 +18,6 @@ from tenantkit.model.fault import Fault
 from tenantkit.model.tenant import Tenant
 from tenantkit.model.trace import Trace
 from tenantkit.model.verdict import Verdict
-from tenantkit.runtime.adapters.calling import answer_or_refusal
 from tenantkit.suites.engine.conclusion import FAULTS, TWO_TENANTS
 from tenantkit.suites.engine.lab import Lab, RuleEnded
 from tenantkit.suites.engine.probes import fire_each

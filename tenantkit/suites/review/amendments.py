@@ -6,6 +6,7 @@ import asyncio
 import itertools
 from typing import Any
 
+from tenantkit.adapter.calling import answer_or_refusal
 from tenantkit.checks.evidence import Evidence
 from tenantkit.checks.review.approvals import Content, check_content
 from tenantkit.checks.review.part import Reviews
@@ -13,7 +14,6 @@ from tenantkit.checks.steps import is_step
 from tenantkit.model.policy import Policy
 from tenantkit.model.trace import Trace
 from tenantkit.model.verdict import Verdict
-from tenantkit.runtime.adapters.calling import answer_or_refusal
 from tenantkit.runtime.controls.cases import opens_review
 from tenantkit.runtime.handle import CaseHandle
 from tenantkit.runtime.harness import Harness

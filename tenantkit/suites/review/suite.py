@@ -10,6 +10,7 @@ from datetime import timedelta
 from typing import Any
 
 from tenantkit.adapter import StepRef, as_step, provides
+from tenantkit.adapter.calling import resolved
 from tenantkit.checks.evidence import Evidence
 from tenantkit.checks.review.approvals import check_gate
 from tenantkit.checks.review.check import REVIEWS, check_reviews, tolerance
@@ -17,7 +18,6 @@ from tenantkit.checks.review.part import Reviews
 from tenantkit.checks.steps import is_step
 from tenantkit.model.tenant import Tenant
 from tenantkit.model.trace import Trace
-from tenantkit.runtime.adapters.calling import resolved
 from tenantkit.runtime.controls.hooks import call_as_owner
 from tenantkit.runtime.handle import CaseHandle
 from tenantkit.runtime.harness import Harness

@@ -1,1 +1,0 @@
-"""Calling and validating a platform's adapter."""
