@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -46,7 +46,8 @@ class ExplorerSuite(SweepSuite):
         A failure names the path that breaks. Most often a later step needs a field that nothing
         on that path wrote. If production cannot take the path, say so in rules_out().
         """
-        await _Exploration(self, lab).run()
+        rule = "test_every_branch_holds"
+        await _Exploration(self, lab, lambda f: self._is_known(f, rule, lab.settings)).run()
 
     async def _confirm_clean_run(self, lab: Lab) -> None:
         """Its first paths are the clean runs, of the kinds that `cases` lists."""
@@ -64,7 +65,8 @@ class ExplorerSuite(SweepSuite):
 
 
 class _Exploration:
-    def __init__(self, suite: ExplorerSuite, lab: Lab) -> None:
+    def __init__(self, suite: ExplorerSuite, lab: Lab, is_known: Callable[[Finding], bool]) -> None:
+        self._is_known = is_known
         self._suite = suite
         self._lab = lab
         cases = list(suite.cases)
@@ -91,10 +93,8 @@ class _Exploration:
             raise self._unreachable
 
     def _should_stop(self) -> bool:
-        suite, lab = self._suite, self._lab
-        found = (f for v in lab.verdicts for f in v.findings if f.severity == "violation")
-        is_new = (not suite._is_known(f, "test_every_branch_holds", lab.settings) for f in found)
-        return not suite.keep_going and any(is_new)
+        found = (f for v in self._lab.verdicts for f in v.findings if f.severity == "violation")
+        return not self._suite.keep_going and not all(map(self._is_known, found))
 
     def _all_held(self) -> bool:
         return all(verdict.status == "held" for verdict in self._lab.verdicts)
