@@ -11,9 +11,6 @@ from tenantkit.model.policy import Policy
 from tenantkit.model.trace import Trace
 from tenantkit.model.verdict import Verdict
 
-MATCHED_NOTHING = " matched nothing"
-"""The suffix of the note for a declaration that matched nothing, but may still be right."""
-
 
 def declarations(policy: Policy, topic: str) -> Iterator[Declaration]:
     """The declarations that the topic's check relies on."""
@@ -38,7 +35,7 @@ class Unused:
     def messages(self) -> list[str]:
         """A message for each unmatched declaration. Empty if no trace was seen."""
         hints = self._hints.items()
-        return [f"{text}{MATCHED_NOTHING}. {hint}".strip() for text, hint in hints]
+        return [f"{text} matched nothing. {hint}".strip() for text, hint in hints]
 
 
 def always_raising(traces: Sequence[Trace], policy: Policy, topic: str) -> Iterator[str]:
@@ -72,11 +69,13 @@ def check_declarations(
         if why is None and declared.predicate and on_every_path:
             why = "It is false for every step on every path."
         if why is None:
-            notes.append(declared.text + MATCHED_NOTHING)
+            notes.append(f"{declared.text} matched nothing")
         else:
             findings.append(unmatched(f"{declared.text} matches nothing. {why}"))
-    examined = {"declarations": len(relied_on)} if relied_on else {}
-    return Verdict(topic, tuple(findings), examined, tuple(notes))
+    if not relied_on:
+        return Verdict(topic, tuple(findings))
+    examined = {"declarations": len(relied_on)}
+    return Verdict(topic, tuple(findings), examined, tuple(notes), unmatched=tuple(notes))
 
 
 def _ending_errors(label: str, trace: Trace) -> list[str | None]:

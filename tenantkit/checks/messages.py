@@ -26,9 +26,7 @@ def check_messages(
     """
     detail = f"accepted  {' '.join(accepted)}\nhandled   {' '.join(handled)}"
 
-    def finding(
-        code: str, message: str, likely: str = "", severity: Severity = "violation"
-    ) -> Finding:
+    def finding(code: str, message: str, likely: str, severity: Severity = "violation") -> Finding:
         return Finding(
             code,
             message,

@@ -76,6 +76,8 @@ class Verdict:
     """The counts in `examined` that are of the same items in every scenario, such as tenants.
     `merged` takes their highest, since a sum would overstate the evidence.
     """
+    unmatched: tuple[str, ...] | None = field(default=None, kw_only=True)
+    """The notes on declarations that matched nothing. None if the check relied on none."""
 
     @property
     def status(self) -> Status:
@@ -92,15 +94,25 @@ class Verdict:
         notes: dict[str, None] = {}
         examined: dict[str, int] = {}
         highest: dict[str, int] = {}
+        unmatched: tuple[str, ...] | None = None
         for part in parts:
             findings |= dict.fromkeys(part.findings)
             notes |= dict.fromkeys(part.notes)
+            if part.unmatched is not None:
+                unmatched = tuple(dict.fromkeys((*(unmatched or ()), *part.unmatched)))
             for what, count in part.examined.items():
                 if what in part.recounted:
                     count = max(count - highest.get(what, 0), 0)
                     highest[what] = highest.get(what, 0) + count
                 examined[what] = examined.get(what, 0) + count
-        return Verdict(check, tuple(findings), examined, tuple(notes), recounted=tuple(highest))
+        return Verdict(
+            check,
+            tuple(findings),
+            examined,
+            tuple(notes),
+            recounted=tuple(highest),
+            unmatched=unmatched,
+        )
 
 
 def worst_status(verdicts: Iterable[Verdict]) -> Status:

@@ -6,8 +6,6 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import pytest
 
-from tenantkit.checks.declarations import MATCHED_NOTHING
-from tenantkit.model.verdict import Verdict
 from tenantkit.plugin.failures import records_of
 from tenantkit.report.text import printable
 from tenantkit.stash import IS_PARTIAL, VERDICTS
@@ -26,10 +24,10 @@ def unused_in(item: pytest.Item) -> Unused:
     # What a rule did not get to might have matched.
     is_whole = not item.stash.get(IS_PARTIAL, False)
     return _common(
-        {f"{adapter} ({verdict.check})": _unmatched(verdict) if is_whole else []}
+        {f"{adapter} ({verdict.check})": verdict.unmatched if is_whole else []}
         for adapter, verdicts in judged
         for verdict in verdicts
-        if verdict.examined.get("declarations")
+        if verdict.unmatched is not None
     )
 
 
@@ -37,10 +35,6 @@ def unused_by_all(tests: Iterable[Unused]) -> list[str]:
     """A line for each declaration that matched nothing in any test that relied on it."""
     common = _common(tests).items()
     return [printable(f"{subject}: {note}") for subject, notes in common for note in notes]
-
-
-def _unmatched(verdict: Verdict) -> list[str]:
-    return [note for note in verdict.notes if note.endswith(MATCHED_NOTHING)]
 
 
 def _common(shares: Iterable[Unused]) -> Unused:

@@ -22,12 +22,7 @@ from tenantkit.suites.engine.load import POLLS, start_under
 from tenantkit.suites.engine.suite import Suite, rule
 
 _BYSTANDERS = Evidence("bystanders", RATE_REACHED.code, "the other tenant made no limited call")
-_ROLLOVERS = Evidence(
-    "rollovers",
-    "rate/no-rollover",
-    "no workflow continued as new",
-    "raise the suite's `rollover_within`; if no workflow keeps the window, skip this test",
-)
+_ROLLOVERS = Evidence("rollovers", "rate/no-rollover", "no workflow continued as new")
 
 
 class RateLimitSuite(Suite):

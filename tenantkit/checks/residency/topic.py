@@ -30,8 +30,8 @@ def _queues(text: str, glob: str) -> Declaration:
 
 def _destination(destination: Destination) -> Declaration:
     def matches(trace: Trace) -> bool:
-        is_exported = trace.is_exported  # An export has no outside calls, as its verdict notes.
-        return is_exported or any(matching([destination], call) for call in trace.outside_calls)
+        # An export has no outside calls, as its verdict notes.
+        return trace.is_exported or any(matching([destination], c) for c in trace.outside_calls)
 
     return Declaration(f"the destination {destination.shown().pattern!r}", matches)
 

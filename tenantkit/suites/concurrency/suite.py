@@ -192,11 +192,7 @@ class ConcurrencySuite(Suite):
         """
         first, *others = cap_groups(lab)
         if not others:
-            lab.lacks(
-                "concurrency/one-cap",
-                "all tenants with max_concurrent share one cap",
-                "add a tenant that has a cap of its own",
-            )
+            lab.lacks("concurrency/one-cap", "all tenants with max_concurrent share one cap")
             raise RuleEnded
         async with counting(lab, await rule_out_deadlock(lab)) as (kit, permits):
             hold = permits.hold()
@@ -242,4 +238,4 @@ def _is_step_of(run: CaseHandle) -> bool:
     """Whether the activity that is running belongs to this case."""
     info = activity.info()
     use = (info.workflow_run_id, info.activity_id)
-    return any((call.run_id, call.step_id) == use for call in run.calls())
+    return any(call.use == use for call in run.calls())

@@ -93,7 +93,7 @@ def _on_faults(lab: Lab, topic: str) -> Verdict:
     fired = sum(len(trace.faults) for trace in traces)
     hit = [case for trace in traces for case in _hit(trace)]
     failed = sum(map(has_failed, hit))
-    notes = [f"{failed} of the {len(hit)} cases that a fault hit failed"] * bool(failed)
+    notes = [f"{failed} of the {len(hit)} cases that a fault hit failed"] if failed else []
     calm = [case for trace in traces if not trace.faults for case in trace.cases]
     if unprovoked := sum(case.status == "failed" and has_failed(case) for case in calm):
         notes.append(f"{unprovoked} of the {len(calm)} cases with no fault failed")

@@ -292,7 +292,7 @@ class Lab(Ledger, CaseDriver):
 
     async def baseline(self, tenant: Tenant, *, review: bool = False) -> Baseline:
         """The tenant's case run alone. If that is not clean, the rule ends."""
-        when = f"running {tenant.name} alone{', with a review' * review}"
+        when = f"running {tenant.name} alone{', with a review' if review else ''}"
 
         async def run(lab: Lab) -> Baseline:
             async with lab.scenario(when=when) as kit:

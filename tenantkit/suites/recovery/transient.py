@@ -151,7 +151,7 @@ async def _run(faults: Sequence[Fault], review: bool, lab: Lab) -> Trace:
 
 def survived(trace: Trace, case: CaseRecord) -> bool:
     """Whether the case completed, and each step that a fault hit was tried until it did too."""
-    last = {(call.run_id, call.step_id): call for call in trace.calls_of(case)}
+    last = {call.use: call for call in trace.calls_of(case)}
     hit = {(fault.run_id, fault.step) for fault in trace.faults}
     return (
         case.status == "completed"
