@@ -62,14 +62,13 @@ class ResidencySuite(Suite):
             lab.evidence.append(_TO_A_REGION)
             await _probe(lab, "with a large input", endpoints.with_a_large_input)
 
-    @rule(sees=[SIZES])
+    @rule("sizes", sees=[SIZES])
     async def test_every_size_stays_in_region(self, lab: Lab) -> None:
         """In each region each of the adapter's `sizes` is tried at zero, around each number in
         the platform's code, and at its largest.
 
         A failure is a branch for large requests that uses a default queue or endpoint.
         """
-        lab.only_with("sizes")
 
         def judge(trace: Trace) -> Verdict:
             return check_residency(trace, lab.policy.with_regions(trace.queues))

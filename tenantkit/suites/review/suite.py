@@ -292,14 +292,13 @@ class ReviewSuite(Suite):
             raise NotChecked("needs `reviews.content`")
         await amendments.approve_and_amend(lab, self._reviews.content)
 
-    @rule(sees=[SIZES])
+    @rule("sizes", sees=[SIZES])
     async def test_no_size_goes_round_the_review(self, lab: Lab) -> None:
         """Each of the adapter's `sizes` is tried at zero, around each number in the platform's
         code, and at its largest, wherever that needs a review. Each review is denied.
 
         A failure is a branch for large or empty requests that leaves the review out.
         """
-        lab.only_with("sizes")
         rules = lab.policy.part(Reviews)
         assert rules is not None
         judge = functools.partial(check_gate, rules=rules)
