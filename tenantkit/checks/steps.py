@@ -52,13 +52,6 @@ def severity_of_ending(case: CaseRecord) -> Severity:
     return "inconclusive" if "gave-up" in case.labels else "violation"
 
 
-def has_failed(case: CaseRecord) -> bool:
-    """Whether the case failed for a reason other than a budget, cap or rate limit."""
-    is_stopped = bool(case.labels & {"out-of-budget", "over-cap", "over-rate"})
-    ended_badly = case.status not in ("completed", "running") or "failed" in case.labels
-    return ended_badly and not is_stopped
-
-
 def in_seconds(length: timedelta) -> str:
     """A measured duration for a message, rounded to whole seconds."""
     return format_duration(round(length.total_seconds()))

@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
-from tenantkit.checks.steps import has_failed
+from tenantkit.checks.registry import has_failed
 from tenantkit.model.fault import KINDS, Fault, FaultKind
 from tenantkit.model.tenant import Tenant
 from tenantkit.model.trace import CaseRecord, Trace
