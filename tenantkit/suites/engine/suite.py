@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import contextlib
 import functools
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
@@ -18,7 +17,7 @@ from tenantkit.adapter.validation import validate
 from tenantkit.checks.evidence import Evidence
 from tenantkit.checks.topic import Check
 from tenantkit.config.settings import Settings
-from tenantkit.model.errors import NeedsTimeSkipping, UsageError, did_you_mean
+from tenantkit.model.errors import UsageError, did_you_mean
 from tenantkit.model.tenant import Tenant
 from tenantkit.model.trace import Trace
 from tenantkit.model.verdict import Finding, Verdict
@@ -28,14 +27,12 @@ from tenantkit.sdk.definitions import step_name
 from tenantkit.suites.engine.cache import Cache, Shared
 from tenantkit.suites.engine.conclusion import ANY_TOPIC, Survey, conclude
 from tenantkit.suites.engine.defects import KnownDefect, applies, covers, problems_of
-from tenantkit.suites.engine.lab import Lab, NotChecked, RuleEnded
-from tenantkit.suites.engine.ledger import Keep
+from tenantkit.suites.engine.kinds import EachKind
+from tenantkit.suites.engine.lab import Lab, RuleEnded
 from tenantkit.suites.engine.pytest_outcomes import PLAN, present, shared_in, take_adapter
-from tenantkit.suites.engine.refusals import refused
 from tenantkit.suites.engine.result import RuleResult, defects_result
 from tenantkit.suites.engine.skipping import removed_rules, skip_problems, why_skipped
 from tenantkit.suites.engine.spelling import misspelt_settings
-from tenantkit.suites.engine.sweep import gaps_of
 from tenantkit.suites.engine.sweep_plan import SweepPlan
 
 __tracebackhide__ = True
@@ -176,62 +173,20 @@ class Suite:
         return result
 
     def _run_rule(self, name: str, run: _Run) -> RuleResult:
-        """Apply it to each kind of case. One to which it does not apply hides no other."""
         make = functools.partial(run.make, max_attempts=self.max_attempts)
-        whole = Lab(self.adapter, make, run.settings, run.shared, self.extra_checks)
-        plan = replace(run.plan, leave_out=self._left_out(), is_grouped=self._groups_faults)
-        defects, kinds = self._defects(run.settings), self._kinds()
+        lab = Lab(self.adapter, make, run.settings, run.shared, self.extra_checks)
+        lab.plan = replace(run.plan, leave_out=self._left_out(), is_grouped=self._groups_faults)
+        defects = self._defects(run.settings)
         # A known defect must not end the search for a new one.
-        stops_early = run.stops_early and not defects
-        traces: list[Trace] = []
-        unchecked: list[tuple[str, Exception]] = []
-        gaps: list[str] = []
-
-        async def apply_to_each_kind() -> None:
-            for number, options in enumerate(kinds):
-                when, edit = f"with the options {options}", None
-                with whole.apart(Keep.NOTHING, options=options) as lab:
-                    lab.stops_early, lab.plan = stops_early, plan
-                    try:
-                        gaps[:] = await self._apply(getattr(self, name).rule, lab)
-                    except (NotChecked, NeedsTimeSkipping) as why:
-                        unchecked.append((when, why))
-                        edit = _without_doubts
-                    except RPCError as error:
-                        lab.add(refused(error))
-                    finally:
-                        whole.absorb(lab, when=when if number else "", edit=edit)
-                        traces.extend(lab.traces)
-                if stops_early and whole.is_violated:
-                    return
-
-        error = None
-        try:
-            asyncio.run(apply_to_each_kind())
-        except Exception as raised:
-            error = raised
-        is_unchecked = len(unchecked) == len(kinds)
-        gaps += [] if is_unchecked else [f"{when}: {_reason(why)}" for when, why in unchecked]
-        whole.add(*(Verdict(self._topic, notes=(gap,)) for gap in gaps))
-        lacks_time = any(isinstance(why, NeedsTimeSkipping) for _, why in unchecked)
-        result = RuleResult(
-            rule=name,
-            found=whole.verdicts,
-            defects=defects,
-            not_checked=_reason(unchecked[0][1]) if is_unchecked else "",
-            gaps=gaps,
-            is_partial=bool(error or lacks_time or plan.untried),
-            error=error,
-            traces=traces,
-            records=[*whole.records],
-        )
-        if not stops_early:
+        lab.stops_early = run.stops_early and not defects
+        each_kind = EachKind(lab, functools.partial(self._apply, getattr(self, name).rule))
+        result = replace(each_kind.run(name, self._topic, self._kinds()), defects=defects)
+        if defects:
             kept = replace(result, error=None, traces=(), records=())
             run.shared[self._key(name, run.settings)] = kept
         return result
 
-    async def _apply(self, rule: _Rule, lab: Lab) -> list[str]:
-        """Gives what the sweeps have not tried."""
+    async def _apply(self, rule: _Rule, lab: Lab) -> None:
         lab.evidence += rule.sees
         with contextlib.suppress(RuleEnded):
             try:
@@ -241,9 +196,7 @@ class Suite:
                 raise
             if not lab.is_violated:
                 await self._confirm_clean_run(lab)
-        gaps = gaps_of(lab)
         await conclude(lab, self._topic, None if lab.plan.is_partial else self._survey())
-        return gaps
 
     def _defects(self, settings: Settings) -> list[KnownDefect]:
         return [d for d in self.known_defects if applies(d, self.adapter, settings.server)]
@@ -253,7 +206,7 @@ class Suite:
 
     def _look_for_defects(self, run: _Run) -> RuleResult:
         """It runs the rules that this process has not, and their scenarios count for nothing."""
-        settings, run = run.settings, replace(run, stops_early=False)
+        settings = run.settings
         gone = self._defects(settings)
         if not gone:
             why = f"no defect is declared for this adapter on the {settings.server} server"
@@ -340,13 +293,3 @@ class SweepSuite(Suite):
         steps = self.leave_out
         if not isinstance(steps, list | tuple | set) or None in map(step_name, steps):
             yield "`leave_out` must list activities or workflows, or their names"
-
-
-def _reason(why: Exception) -> str:
-    return f"needs time skipping: {why}" if isinstance(why, NeedsTimeSkipping) else str(why)
-
-
-def _without_doubts(verdict: Verdict) -> Verdict:
-    """A rule that does not apply needs no evidence. A violation that it met still counts."""
-    findings = (finding for finding in verdict.findings if finding.severity != "inconclusive")
-    return replace(verdict, findings=tuple(findings))
