@@ -182,7 +182,6 @@ class ResidencySuite(Suite):
             lab.lacks(
                 "residency/refusal-unproven",
                 f"a new tenant is not served even in {region}: {refusal}",
-                "an adapter that sets the platform up from a constant, not from self.tenants",
             )
 
 

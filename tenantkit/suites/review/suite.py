@@ -65,7 +65,7 @@ class ReviewSuite(Suite):
             for tenant in lab.tenants:
                 await (await _open(lab, kit, tenant)).pool()
         if not any(tenant.pool for tenant in lab.tenants):
-            lab.lacks("review/no-pool", "no tenant has a pool to compare with", "set Tenant.pool")
+            lab.lacks("review/no-pool", "no tenant has a pool to compare with")
 
     @rule(sees=[REVIEWS, _DECISIONS])
     async def test_an_approval_opens_the_gate(self, lab: Lab) -> None:
