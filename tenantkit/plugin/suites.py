@@ -17,7 +17,7 @@ def ask_for_adapter(suite: pytest.Class) -> None:
 def do_without_adapter(metafunc: pytest.Metafunc) -> None:
     """If there is no such fixture, the suite's set-up may assign one, or else the rule says so."""
     # pytest has no public way to ask whether a fixture exists.
-    exists = metafunc._arg2fixturedefs.get("adapter")
+    exists = metafunc._arg2fixturedefs.get("adapter")  # noqa: SLF001
     if not exists and "adapter" in metafunc.fixturenames:
         metafunc.fixturenames.remove("adapter")
 

@@ -71,7 +71,7 @@ class Sweeps:
         writer = self._config.get_terminal_writer()
         room = max(writer.fullwidth - writer.width_of_current_line % writer.fullwidth - 2, 0)
         # Past the writer, which would count these characters as part of its line.
-        writer._file.write(f"\x1b7 {line[:room]}\x1b[K\x1b8")
+        writer._file.write(f"\x1b7 {line[:room]}\x1b[K\x1b8")  # noqa: SLF001
         writer.flush()
 
 
