@@ -81,7 +81,7 @@ class FairnessSuite(Suite):
             if queue in firsts[quiet] and any(fnmatchcase(queue[1], glob) for glob in self.queues)
         }
         if not pairs:
-            lab.lacks(SHARED_TASKS.code, SHARED_TASKS.lack, SHARED_TASKS.likely)
+            lab.inconclusive(SHARED_TASKS.code, SHARED_TASKS.lack, SHARED_TASKS.likely)
         for queue, (noisy, quiet) in pairs.items():
             is_favoured = (
                 clean[noisy].fairness_weight > clean[quiet].fairness_weight * _WEIGHT_THAT_SHOWS

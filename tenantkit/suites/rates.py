@@ -125,7 +125,9 @@ class _Load:
         clean = await lab.clean_run(lab.tenants[0])
         if calls := counted_calls(clean.calls, rules):
             return _Load(lab, [call.name for call in calls])
-        lab.lacks(RATE_REACHED.code, "an ordinary case makes no limited call", RATE_REACHED.likely)
+        lab.inconclusive(
+            RATE_REACHED.code, "an ordinary case makes no limited call", RATE_REACHED.likely
+        )
         raise RuleEnded
 
     def scenario(self, when: str, lab: Lab | None = None) -> AbstractAsyncContextManager[Harness]:

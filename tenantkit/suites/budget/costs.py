@@ -66,11 +66,13 @@ async def bill_of(lab: Lab, tenant: Tenant) -> Bill:
     lab.topics.add("budget")
     paid = charges(await lab.clean_run(tenant), lab.policy).get(tenant.name, [])
     if not any(price for _, price in paid):
-        lab.lacks("budget/no-evidence", "an ordinary case runs no paid step")
+        lab.inconclusive("budget/no-evidence", "an ordinary case runs no paid step")
         raise RuleEnded
     bill = Bill(lab, tenant, paid)
     if bill.is_metered:
-        own, least = await lab.kept(("least", tenant.name), functools.partial(_least_limit, bill))
+        own, least = await lab.run_once(
+            ("least", tenant.name), functools.partial(_least_limit, bill)
+        )
         if least is None:
             lab.absorb(own)
             raise RuleEnded

@@ -144,7 +144,7 @@ class BudgetSuite(Suite):
                 cases += 1
         if not has_rolled_over:
             which = " or ".join(sorted(workflow_id for _, workflow_id in counters))
-            lab.lacks(
+            lab.inconclusive(
                 "budget/no-rollover",
                 f"{which}, which spent() asks, never continued as new in {most} cases"
                 if counters
@@ -256,7 +256,7 @@ async def _run_until_stopped(lab: Lab, bill: Bill) -> None:
 
 
 def _never_stopped(lab: Lab, cases: int) -> None:
-    lab.lacks(
+    lab.inconclusive(
         "budget/no-evidence",
         f"{cases} cases did not use up a budget for one",
         "an adapter that ignores tenant.budget, or an `overshoot` far above a case's cost",

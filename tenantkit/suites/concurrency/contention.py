@@ -61,7 +61,7 @@ async def contend(lab: Lab, clean: Baseline) -> tuple[Verdict, Verdict]:
 
 async def deadlock_in(lab: Lab) -> Verdict | None:
     """The verdict, if cases block each other. Permits then look leaked, or wrongly declared."""
-    _, verdict = await lab.kept("deadlock", _look_for_deadlock)
+    _, verdict = await lab.run_once("deadlock", _look_for_deadlock)
     return verdict if verdict and verdict.status == "violated" else None
 
 

@@ -192,7 +192,7 @@ class ConcurrencySuite(Suite):
         """
         first, *others = cap_groups(lab)
         if not others:
-            lab.lacks("concurrency/one-cap", "all tenants with max_concurrent share one cap")
+            lab.inconclusive("concurrency/one-cap", "all tenants with max_concurrent share one cap")
             raise RuleEnded
         async with counting(lab, await rule_out_deadlock(lab)) as (kit, permits):
             hold = permits.hold()

@@ -58,7 +58,7 @@ async def _on_declarations(lab: Lab, topic: str, survey: Survey | None) -> list[
     traces, is_surveyed = lab.traces, False
     if survey and not lab.is_violated and is_in_doubt(traces, lab.policy, topic):
         try:
-            own, ended = await lab.kept(("survey", topic), _to_the_end(survey))
+            own, ended = await lab.run_once(("survey", topic), _to_the_end(survey))
             traces, is_surveyed = traces + own.traces, bool(ended)
         except NeedsTimeSkipping:
             pass

@@ -250,7 +250,7 @@ class Lab(Ledger, CaseDriver):
         usual |= {(t.name, step) for t in self.tenants if t.name not in known for _, step in usual}
         for fault in self.never_fired():
             if fault.nth in (1, None) and any(is_for(fault, *spot) for spot in usual):
-                self.lacks(
+                self.inconclusive(
                     "fault/never-fired",
                     f"{fault!r} never fired, though the clean run took that step",
                     "the platform takes different steps from run to run",
@@ -267,7 +267,7 @@ class Lab(Ledger, CaseDriver):
                 "a path that depends on chance or on an earlier case",
             )
 
-    async def kept(
+    async def run_once(
         self, key: Hashable, work: Callable[[Lab], Awaitable[T]]
     ) -> tuple[Lab, T | None]:
         """Run work that all rules need once, in a separate lab. None if it ended early."""
@@ -304,7 +304,7 @@ class Lab(Ledger, CaseDriver):
             return baseline
 
         if (tenant.name, review) not in self.baselines:
-            own, baseline = await self.kept(("baseline", tenant.name, review), run)
+            own, baseline = await self.run_once(("baseline", tenant.name, review), run)
             if baseline is None:
                 self.absorb(own)
                 raise RuleEnded

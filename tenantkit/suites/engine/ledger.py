@@ -103,7 +103,7 @@ class Ledger:
             verdicts = [v if is_whole else replace(v, findings=()) for v in other.verdicts]
             self.add(*(map(edit, verdicts) if edit else verdicts), when=when)
 
-    def lacks(self, code: str, message: str, likely: str = "") -> None:
+    def inconclusive(self, code: str, message: str, likely: str = "") -> None:
         """Record that the rule could not get its evidence."""
         finding = Finding(code, message, severity="inconclusive", likely=likely)
         self.add(Verdict(code.partition("/")[0], (finding,)))

@@ -73,7 +73,9 @@ async def _again(
             await own.run_case(kit, tenant, review=review)
         return kit.trace
 
-    return (await lab.kept(("again", tenant.name, review, number, after and after.name), run))[1]
+    return (await lab.run_once(("again", tenant.name, review, number, after and after.name), run))[
+        1
+    ]
 
 
 async def compare_with_alone(

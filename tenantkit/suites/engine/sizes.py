@@ -40,7 +40,7 @@ async def values_of(lab: Lab, size: Size, topic: str) -> list[int]:
             modules = _platform_modules(kit)
         return {number for module in modules for number in _numbers_in(module)}
 
-    own, found = await lab.kept("constants", read)
+    own, found = await lab.run_once("constants", read)
     if found is None:
         lab.absorb(own)
         raise RuleEnded

@@ -199,9 +199,9 @@ class MessageSuite(Suite):
                     turns, has_rolled = turns + 1, talk.rollovers > before
                 calls = [call for call in talk.kit.calls()[known:] if call.kind == "activity"]
             if not calls:
-                own.lacks(_MESSAGES.code, "a message led to no activity", _MESSAGES.likely)
+                own.inconclusive(_MESSAGES.code, "a message led to no activity", _MESSAGES.likely)
             elif rolls and not has_rolled:
-                own.lacks(
+                own.inconclusive(
                     "message/no-rollover",
                     f"the workflow did not continue as new in {turns} messages, though the server "
                     "suggested it",
@@ -213,7 +213,7 @@ class MessageSuite(Suite):
             return turns, list(dict.fromkeys(call.name for call in calls))
 
         await lab.baseline(lab.tenants[0])
-        own, seen = await lab.kept(("turns", rolls, self.ordered, self.rollover_within), watch)
+        own, seen = await lab.run_once(("turns", rolls, self.ordered, self.rollover_within), watch)
         if seen is None:
             lab.absorb(own)
             raise RuleEnded

@@ -90,7 +90,7 @@ async def _groups(lab: Lab, endings: Sequence[Ending]) -> list[list[Ending]]:
         return ledgers_judged_after(lab, steps, lost)
 
     may_share = lab.plan.is_grouped and len(endings) >= _WORTH_SHARING and not is_out_of_time(lab)
-    if may_share and (await lab.kept("later cases", _are_later_cases_alike))[1]:
+    if may_share and (await lab.run_once("later cases", _are_later_cases_alike))[1]:
         return grouped_by(endings, group_of)
     return [[ending] for ending in endings]
 

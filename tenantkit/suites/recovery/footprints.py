@@ -30,7 +30,7 @@ class Footprints:
 
 async def footprints_of(lab: Lab) -> Footprints:
     """Those of the first tenant's ordinary case."""
-    return (await lab.kept("footprints", _survey))[1] or Footprints(frozenset(), {})
+    return (await lab.run_once("footprints", _survey))[1] or Footprints(frozenset(), {})
 
 
 async def _survey(lab: Lab) -> Footprints:

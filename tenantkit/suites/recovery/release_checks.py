@@ -83,7 +83,7 @@ class Leftovers:
 
         if large:
             with contextlib.suppress(NeedsTimeSkipping):
-                if (await lab.kept(("small caps", *caps), is_obeyed))[1]:
+                if (await lab.run_once(("small caps", *caps), is_obeyed))[1]:
                     self._everyone = changed
         return self._everyone
 
@@ -119,7 +119,7 @@ class Leftovers:
             others = (f for f in verdict.findings if f.code != "concurrency/permit-leak")
             return dataclasses.replace(verdict, findings=(*deadlock.findings, *others))
         names = tuple(tenant.name for tenant in self._tenants)
-        _, control = await self._lab.kept(("leftovers", names), self._after_clean_cases)
+        _, control = await self._lab.run_once(("leftovers", names), self._after_clean_cases)
         findings = [
             dataclasses.replace(
                 finding,

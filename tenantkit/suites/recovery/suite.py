@@ -144,7 +144,7 @@ async def _cancelled_while_waiting(what: str, lab: Lab) -> None:
         if not review:
             await kit.settle()
         elif not await run.reaches_review():
-            lab.lacks(REVIEWS.code, REVIEWS.lack, REVIEWS.likely)
+            lab.inconclusive(REVIEWS.code, REVIEWS.lack, REVIEWS.likely)
         await lab.cancel(run)
         await run.ends()
         await lab.complete_all(kit, [await kit.start(tenant) for tenant in others])
@@ -156,7 +156,7 @@ async def _crash_during_the_review(lab: Lab) -> None:
     async with trial(lab, [victim, *others], when=when, reviewed=[victim], restartable=True) as kit:
         runs = [await kit.start(victim, **lab.case_options(review=True))]
         if not await runs[0].reaches_review():
-            lab.lacks(REVIEWS.code, REVIEWS.lack, REVIEWS.likely)
+            lab.inconclusive(REVIEWS.code, REVIEWS.lack, REVIEWS.likely)
         await kit.crash(resume_with=2)
         await kit.settle()
         await lab.complete_all(kit, runs + [await kit.start(tenant) for tenant in others])

@@ -179,7 +179,7 @@ class ResidencySuite(Suite):
         lab.add(Verdict("residency", (), {"unknown regions": 1}, notes))
         # A platform that serves no new tenant at all has not shown that it looks at the region.
         if refusal := await _why_unserved(lab, _newcomer(lab, region)):
-            lab.lacks(
+            lab.inconclusive(
                 "residency/refusal-unproven",
                 f"a new tenant is not served even in {region}: {refusal}",
             )

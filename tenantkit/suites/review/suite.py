@@ -65,7 +65,7 @@ class ReviewSuite(Suite):
             for tenant in lab.tenants:
                 await (await _open(lab, kit, tenant)).pool()
         if not any(tenant.pool for tenant in lab.tenants):
-            lab.lacks("review/no-pool", "no tenant has a pool to compare with")
+            lab.inconclusive("review/no-pool", "no tenant has a pool to compare with")
 
     @rule(sees=[REVIEWS, _DECISIONS])
     async def test_an_approval_opens_the_gate(self, lab: Lab) -> None:
@@ -323,7 +323,7 @@ class ReviewSuite(Suite):
 @contextlib.asynccontextmanager
 async def _scenario(lab: Lab, **options: Any) -> AsyncIterator[Harness]:
     """One whose reviews are judged beside a case that was approved once."""
-    _, clean = await lab.kept("approved once", _approved_once)
+    _, clean = await lab.run_once("approved once", _approved_once)
     lab.topics.add("review")
     async with lab.scenario(functools.partial(check_reviews, clean=clean), **options) as kit:
         yield kit
