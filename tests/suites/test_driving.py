@@ -6,6 +6,7 @@ import pytest
 from temporalio import activity, workflow
 
 from tenantkit import Harness, Reviews, Settings
+from tenantkit.suites.engine.cache import Shared
 from tenantkit.suites.engine.lab import Lab
 from tests.suites.shop import Shop, save, step
 
@@ -61,7 +62,7 @@ class Orders(Shop):
 
 @pytest.fixture
 def lab():
-    return Lab(Orders(Order, ask), Harness, Settings())
+    return Lab(Orders(Order, ask), Harness, Settings(), Shared())
 
 
 async def test_each_wait_is_visited_before_the_case_is_moved_on(lab):
