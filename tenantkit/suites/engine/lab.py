@@ -148,11 +148,6 @@ class Lab(Ledger, CaseDriver):
         """Whether the adapter has this part."""
         return not unmet(self.adapter, [part])
 
-    def only_with(self, *parts: str) -> None:
-        """Report the rule as not checked if the adapter lacks these parts."""
-        if lacking := unmet(self.adapter, parts):
-            raise NotChecked(f"needs {' and '.join(lacking.values())}")
-
     def broke_off(self, what: str, error: BaseException) -> None:
         """Record that an error or a hang kept this from being tried to its end."""
         cause = error.__cause__ or error if isinstance(error, RuleEnded) else error
