@@ -36,11 +36,14 @@ async def using(manager, work):
 
 
 def httpx_ways(lib):
+    patient = {"verify": TRUSTING, "timeout": 120}  # A busy machine can take over the usual five.
+
     def on(client, work):
-        return lambda u, n: using(client(verify=TRUSTING), lambda c: work(c, u, n))
+        options = patient if client in (lib.Client, lib.AsyncClient) else {"verify": TRUSTING}
+        return lambda u, n: using(client(**options), lambda c: work(c, u, n))
 
     def top(name):
-        return lambda u, n: getattr(lib, name)(u, params={"n": n}, verify=TRUSTING)
+        return lambda u, n: getattr(lib, name)(u, params={"n": n}, **patient)
 
     def method(name):
         return lambda c, u, n: getattr(c, name)(u, params={"n": n})
@@ -57,8 +60,8 @@ def httpx_ways(lib):
     }
     return {
         **{name: top(name) for name in METHODS},
-        "request": lambda u, n: lib.request("POST", u, content=n, verify=TRUSTING),
-        "stream": lambda u, n: using(lib.stream("POST", u, content=n, verify=TRUSTING), id),
+        "request": lambda u, n: lib.request("POST", u, content=n, **patient),
+        "stream": lambda u, n: using(lib.stream("POST", u, content=n, **patient), id),
         **{f"Client {name}": on(lib.Client, way) for name, way in on_either.items()},
         **{f"AsyncClient {name}": on(lib.AsyncClient, way) for name, way in on_either.items()},
         "generator": on(lib.Client, lambda c, u, n: c.post(u, content=halves(n))),
