@@ -254,7 +254,7 @@ async def test_a_hook_whose_target_has_moved(library, send, moved, eu, request, 
 
 
 async def test_every_hook_finds_its_target_in_the_installed_versions():
-    for name in calls.HOOKS.keys() - {"uvloop"}:
+    for name in calls.HOOKS.keys() - {"uvloop", "MySQLdb.connections"}:  # Not installed here.
         __import__(name)
 
     with libraries._hooked():
