@@ -16,12 +16,12 @@ from tenantkit import (
     RuleContext,
     Suite,
     Tenant,
+    TenantkitError,
     Verdict,
     rule,
 )
-from tenantkit.model.errors import PROGRAMMING_ERRORS
-from tenantkit.model.refs import StepUse
 
+_SLIPS = (AttributeError, ImportError, NameError, TypeError, TenantkitError)
 _WORK = Evidence(
     "steps to stop",
     "suspension/no-evidence",
@@ -134,7 +134,7 @@ async def _work_of(lab: RuleContext, tenant: Tenant, *, review: bool = False) ->
         return [call.name for call in _stopped_steps(kit, run.calls())]
 
 
-async def _suspend(lab: RuleContext, kit: Harness, tenant: Tenant) -> set[StepUse]:
+async def _suspend(lab: RuleContext, kit: Harness, tenant: Tenant) -> set[tuple[str, str]]:
     """Suspend the tenant. Returns the work that started before the suspension had to hold."""
     suspension = kit.adapter.suspension
     assert suspension is not None
@@ -142,19 +142,21 @@ async def _suspend(lab: RuleContext, kit: Harness, tenant: Tenant) -> set[StepUs
     await lab.call(kit, tenant, "suspend", tenant)
     await kit.advance(suspension.within)
     calls = (call for step in suspension.stops for call in kit.calls(step, tenant=tenant))
-    return {call.use for call in calls}
+    return {(call.run_id, call.step_id) for call in calls}
 
 
 async def _may_be_refused(request: Awaitable[object]) -> object:
     try:
         return await request
-    except PROGRAMMING_ERRORS:
+    except _SLIPS:
         raise
     except Exception as refusal:
         return refusal
 
 
-def _nothing_new(kit: Harness, tenant: Tenant, begun: Collection[StepUse], ahead: int) -> Verdict:
+def _nothing_new(
+    kit: Harness, tenant: Tenant, begun: Collection[tuple[str, str]], ahead: int
+) -> Verdict:
     calls = _stopped_steps(kit, kit.calls(tenant=tenant))
     findings = [
         Finding(
@@ -165,7 +167,7 @@ def _nothing_new(kit: Harness, tenant: Tenant, begun: Collection[StepUse], ahead
             tenant=tenant.name,
         )
         for call in calls
-        if call.use not in begun
+        if (call.run_id, call.step_id) not in begun
     ]
     return Verdict("suspension", tuple(findings[:1]), {"steps to stop": max(ahead, 0)})
 
