@@ -47,6 +47,8 @@ def _pairs() -> Iterator[tuple[str, str]]:
     yield from ((name, bug.rule) for name, bug in _BUGS.items())
     yield from ((name, f"{bug.suite}.{bug.rule}") for name, bug in LOAN_BUGS.items())
     yield from ((name, f"RecoverySuite.{rule}") for name in _DESIGNS for rule in _RECOVERY)
+    chaos = "ChaosSuite.test_combinations_of_faults"
+    yield from ((name, chaos) for name in ("needs-two-faults", "key-holds-the-attempt", "shipping"))
 
 
 def _adapter(name: str, folder: Path) -> Any:
