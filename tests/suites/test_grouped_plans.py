@@ -20,7 +20,7 @@ PLATFORMS = {
     ),
     "repeats that cancel out": (
         line(parts={"effects": balances}, b=counting(5), e=counting(-5)),
-        {"recovery/outcome-changed"},
+        {"recovery/unexpected-effect"},
     ),
 }
 
