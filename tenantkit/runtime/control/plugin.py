@@ -95,12 +95,15 @@ class HarnessPlugin(ObservingPlugin):
             config["activities"] = [*activities, any_activity]
         if workflows and None not in worker.workflows:
             config["workflows"] = [*workflows, any_workflow(versioned=worker.version is not None)]
-        if context.workflow_cache is not None:
+        # Workers that will never be crashed may have their cache, and so need not replay each task.
+        is_spared = context.faults.are_the_only_crashes and not context.faults.may_fire_again()
+        if context.workflow_cache is not None and not (context.keeps_workflows and is_spared):
             config["max_cached_workflows"] = working_cache_size(context.workflow_cache)
         config = super().configure_worker(config)
         # The SDK asks an instance for its pending steps, to tell such a codec whose a payload is.
         codec = connection_of(config["client"])["data_converter"].payload_codec
-        if context.keeps_workflows and not isinstance(codec, WithSerializationContext):
+        keeps = context.keeps_workflows and not is_spared
+        if keeps and not isinstance(codec, WithSerializationContext):
             _keep_workflows(config)
         return config
 

@@ -48,6 +48,11 @@ def disarm_faults(kit: Harness) -> None:
     kit._scenario.context.faults.disarm()
 
 
+def end_crashes_with_faults(kit: Harness) -> None:
+    """Promise that workers which start once the injected faults have fired are never stopped."""
+    kit._scenario.context.faults.are_the_only_crashes = True
+
+
 def lengthen_timeouts(hold: Stub, length: timedelta) -> Stub:
     """Add this to the timeouts of the steps that the stub holds."""
     hold._rule.extra_time = length

@@ -28,6 +28,8 @@ class Faults:
     """The faults of one scenario."""
 
     def __init__(self, state: ScenarioState, seed: int) -> None:
+        self.are_the_only_crashes = False
+        """Whether the test has promised to stop no worker that starts after they have fired."""
         self._state = state
         self._seed = seed
         self._armed: list[_Armed] = []
@@ -49,6 +51,13 @@ class Faults:
     def unfired(self) -> list[Fault]:
         """The faults that never found their moment."""
         return [armed.fault for armed in (*self._spent, *self._armed) if not armed.fired_at]
+
+    def may_fire_again(self) -> bool:
+        """Whether any fault has yet to fire, or fires more than once."""
+        return any(
+            not armed.fired_at or None in (armed.fault.nth, armed.fault.attempt)
+            for armed in self._armed
+        )
 
     def for_attempt(self, call: Call) -> Fault | None:
         """The fault to inject into this attempt, if any."""

@@ -22,7 +22,7 @@ _WARM = 1000
 class RecoverySuite(SweepSuite):
     """A clean run is the oracle, and gives the boundaries at which faults are placed.
 
-    In every run a second tenant's case goes on alongside, and must not be changed.
+    A second tenant's case goes on alongside, and must not be changed.
     """
 
     needs = ("effects",)

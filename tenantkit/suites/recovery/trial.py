@@ -20,6 +20,7 @@ from tenantkit.model.policy import Policy
 from tenantkit.model.tenant import Tenant
 from tenantkit.model.trace import Trace
 from tenantkit.model.verdict import Verdict, violations_of
+from tenantkit.runtime.controls.disturbances import end_crashes_with_faults
 from tenantkit.runtime.harness import Harness
 from tenantkit.suites.engine.clean_runs import Baseline
 from tenantkit.suites.engine.lab import Lab
@@ -83,6 +84,7 @@ async def trial(
     async with lab.scenario(*checks, when=when, reconciles=False, **options) as kit:
         await series.run(lab, kit)
         kit.inject(*faults)
+        end_crashes_with_faults(kit)
         yield kit
         await lab.reconcile(kit)
         if counts_ledgers:
