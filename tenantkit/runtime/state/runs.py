@@ -155,7 +155,9 @@ class Runs:
         return run
 
     def _starter(self, workflow: WorkflowRef) -> str | None:
-        scheduled = self.starters.get(workflow._replace(id=_SCHEDULED_AT.sub("", workflow.id)))
+        scheduled = self.starters.get(
+            WorkflowRef(workflow.namespace, _SCHEDULED_AT.sub("", workflow.id))
+        )
         return self.starters.get(workflow, scheduled)
 
     def close(self, run: LiveRun) -> None:

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Awaitable, Callable, Hashable, Iterable, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from tenantkit.model.verdict import Finding
 from tenantkit.suites.engine.lab import Lab, RuleEnded
@@ -18,6 +18,16 @@ __tracebackhide__ = True
 T = TypeVar("T")
 R = TypeVar("R")
 _HALVED_ABOVE = 4
+
+
+@dataclass(frozen=True)
+class Suspect(Generic[T]):
+    """The member at which a group went wrong, where that can be told."""
+
+    item: T
+
+
+Together = Callable[[Sequence[T], Lab], Awaitable[Mapping[T, R] | Suspect[T] | None]]
 
 
 def grouped_by(items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
@@ -33,12 +43,13 @@ async def sweep_in_groups(
     lab: Lab,
     groups: Iterable[Sequence[T]],
     alone: Callable[[T], Unit[R]],
-    together: Callable[[Sequence[T], Lab], Awaitable[Mapping[T, R] | None]],
+    together: Together[T, R],
 ) -> dict[T, R]:
     """Try each item, with the findings that each would give alone, and give their results.
 
     `together` runs a group in one scenario. It gives a result for each item that was really
-    tried, or None if the case did not end cleanly. Given no items, it runs undisturbed.
+    tried; or a suspect, or None, if the case did not end cleanly. Given no items, it runs
+    undisturbed.
     """
     return await _GroupedSweep(lab, alone, together).run(groups)
 
@@ -57,12 +68,12 @@ class _GroupedSweep(Generic[T, R]):
         self,
         lab: Lab,
         alone: Callable[[T], Unit[R]],
-        together: Callable[[Sequence[T], Lab], Awaitable[Mapping[T, R] | None]],
+        together: Together[T, R],
     ) -> None:
         self._lab, self._alone, self._together = lab, alone, together
         self._results: dict[T, R] = {}
         self._suspects: set[T] = set()
-        self._calm: list[Outcome[Mapping[T, R] | None] | None] = []
+        self._calm: list[Outcome[Any] | None] = []
         """The scenario with no fault, once it has been needed."""
         self._is_calm_gathered = False
 
@@ -87,6 +98,9 @@ class _GroupedSweep(Generic[T, R]):
         singles, middle = [[item] for item in group], len(group) // 2
         self._lab.plan.show(f"{self._alone(group[0]).name} and {len(group) - 1} more")
         outcome = await self._run(group)
+        if outcome and isinstance(outcome.result, Suspect):
+            self._suspects.add(suspect := outcome.result.item)
+            return [[suspect], [item for item in group if item != suspect]]
         if outcome and outcome.result == {}:
             return singles
         if not (outcome and outcome.result and await self._has_nothing_new(outcome.findings)):
@@ -98,7 +112,7 @@ class _GroupedSweep(Generic[T, R]):
         self._results |= outcome.result
         return [[item for item in group if item not in outcome.result]]
 
-    async def _run(self, group: Sequence[T]) -> Outcome[Mapping[T, R] | None] | None:
+    async def _run(self, group: Sequence[T]) -> Outcome[Any] | None:
         return await run_group(self._lab, partial(self._together, group))
 
     async def _has_nothing_new(self, findings: Sequence[Finding]) -> bool:

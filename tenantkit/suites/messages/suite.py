@@ -15,7 +15,7 @@ from tenantkit.model.verdict import Verdict
 from tenantkit.runtime.controls.disturbances import disarm_faults, suggest_continue_as_new
 from tenantkit.runtime.controls.records import unfired_faults
 from tenantkit.suites.engine.conclusion import FAULTS
-from tenantkit.suites.engine.grouping import sweep_in_groups
+from tenantkit.suites.engine.grouping import Suspect, sweep_in_groups
 from tenantkit.suites.engine.lab import Lab, NotChecked, RuleEnded
 from tenantkit.suites.engine.ledger import Keep
 from tenantkit.suites.engine.suite import Suite, rule
@@ -136,7 +136,7 @@ class MessageSuite(Suite):
             async with self._conversation(own, when, **options) as talk:
                 await upsets[when](talk)
 
-        async def together(group: Sequence[str], own: Lab) -> dict[str, None] | None:
+        async def together(group: Sequence[str], own: Lab) -> dict[str, None] | Suspect[str]:
             met = []
             async with self._conversation(own, "messages one by one", **options) as talk:
                 for when in group:
@@ -145,8 +145,9 @@ class MessageSuite(Suite):
                     await talk.drain()
                     disarm_faults(talk.kit)
                     # Later messages might shake loose one that is stuck.
-                    if not {*talk.accepted} <= {*talk.handled}:
-                        return None
+                    order = list if self.ordered else sorted
+                    if order(talk.handled) != order(talk.accepted):
+                        return Suspect(when)
             return dict.fromkeys(met)
 
         await sweep_in_groups(lab, [[*upsets]], lambda w: Unit(w, partial(alone, w)), together)
