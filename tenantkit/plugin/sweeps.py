@@ -59,13 +59,17 @@ class Sweeps:
         terminal = self._config.pluginmanager.get_plugin("terminalreporter")
         line = printable(text.partition("\n")[0])
         if terminal and terminal.isatty and not hasattr(self._config, "workerinput"):
-            self._after_the_dots(line)
+            with self._uncaptured():
+                self._after_the_dots(line)
         elif line and time.monotonic() - self._quiet_since >= QUIET_SECONDS:
             self._quiet_since = time.monotonic()
-            capture = self._config.pluginmanager.get_plugin("capturemanager")
             # Of an xdist worker's output, only its standard error reaches the user.
-            with capture.global_and_fixture_disabled() if capture else contextlib.nullcontext():
+            with self._uncaptured():
                 print(f"\n{printable(item.name)} is at: {line}", file=sys.stderr, flush=True)
+
+    def _uncaptured(self) -> contextlib.AbstractContextManager[object]:
+        capture = self._config.pluginmanager.get_plugin("capturemanager")
+        return capture.global_and_fixture_disabled() if capture else contextlib.nullcontext()
 
     def _after_the_dots(self, line: str) -> None:
         writer = self._config.get_terminal_writer()

@@ -7,7 +7,7 @@ import pytest
 from temporalio import activity, workflow
 from temporalio.exceptions import ActivityError
 
-from tenantkit import Concurrency, Effect, RecoverySuite, Tenant
+from tenantkit import Budget, Concurrency, Effect, RecoverySuite, Tenant
 from tests.suites.shop import ROWS, STORE, Shop, has, step, write
 from tests.suites.twins import swept, twins
 
@@ -197,3 +197,36 @@ def test_a_finding_that_needs_no_fault_is_not_narrowed_down():
 
     assert found == {("isolation/foreign-data", "violation", "b", "with no fault")}
     assert scenarios == 4
+
+
+def test_one_cases_refund_does_not_hide_anothers_overcharge():
+    def refund_unless_after_b(order):
+        undo(order)
+        STORE[order["org"]] -= has(order, "a") and has(order, "b") == has(order, "c")
+
+    def spent(client, tenant):
+        return STORE.get(tenant.name, 0)
+
+    def paid(order):
+        counting(1)(order)
+        write(order, "a", reversible=True)
+
+    def charges_again(order):
+        write(order, "b", reversible=True)
+        counting(1)(order)
+
+    def gives_it_back(order):
+        write(order, "c", reversible=True)
+        counting(-1)(order)
+
+    tenants = [Tenant(name, budget=5) for name in ("north", "south")]
+    budget = Budget(costs={"a": 1}, stopped=lambda result: False)
+    parts = {"tenants": tenants, "budget": budget, "spent": spent}
+    adapter = line(
+        parts=parts, a=paid, b=charges_again, c=gives_it_back, undo=refund_unless_after_b
+    )
+
+    grouped, single = twins(RecoverySuite, adapter, "cancel")
+
+    assert grouped.findings == single.findings
+    assert {finding[:3:2] for finding in grouped.findings} == {("budget/overcharged", "b")}

@@ -126,7 +126,7 @@ def test_a_time_budget_does_not_drop_what_a_group_has_shown(sweep):
 def test_a_terminal_shows_progress_and_named_steps_are_left_out(sweep):
     ours, theirs = pty.openpty()
     with os.fdopen(ours, "rb", buffering=0) as terminal:
-        status, _, faults = sweep("-qq", stdout=theirs, LEAVE_OUT="log", COLUMNS="120")
+        status, _, faults = sweep("-qq", "-rN", stdout=theirs, LEAVE_OUT="log", COLUMNS="120")
         shown = terminal.read(65536).decode()
         os.close(theirs)
 

@@ -86,13 +86,18 @@ def check_budget(trace: Trace, policy: Policy) -> Verdict:
 
 
 def check_reservations(trace: Trace, policy: Policy) -> Verdict:
-    """At the first checkpoint, no idle tenant is charged for more than may have been done."""
+    """Between checkpoints, no idle tenant is charged for more than may have been done.
+
+    Each stretch is judged by itself, or one case's refund could hide another's overcharge.
+    """
     findings, readings = [], 0
-    for checkpoint in trace.checkpoints[:1]:
-        calls = [c for c in trace.calls if c.start_order < checkpoint.order]
+    for before, checkpoint in zip((None, *trace.checkpoints), trace.checkpoints, strict=False):
+        since = before.order if before else -1
+        calls = [c for c in trace.calls if since < c.start_order < checkpoint.order]
         # A platform cannot tell whether an attempt that timed out or was cancelled did its work.
         owed = [c for c in calls if c.name in policy.costs and (c.ran or c.status != "failed")]
-        for tenant, counted in checkpoint.spent.items():
+        for tenant, total in checkpoint.spent.items():
+            counted = total - (before.spent[tenant] if before else 0)
             prices = [_price(call, policy) for call in owed if call.tenant == tenant]
             known = [price for price in prices if not isinstance(price, str)]
             if tenant in checkpoint.active or len(known) < len(prices):

@@ -40,8 +40,8 @@ class Series:
         self._keys = [f"case-{number}" for number in range(2, len(earlier) + 2)]
         self._effects: list[Sequence[Effect]] = []
 
-    async def run(self, lab: Lab, kit: Harness) -> None:
-        """Run the earlier cases, and note what effects there are around each."""
+    async def run(self, lab: Lab, kit: Harness, *, reads_counters: bool) -> None:
+        """Run the earlier cases, and note the effects, and perhaps the spending, after each."""
         share_data(kit, dict.fromkeys(self._keys, _FIRST_KEY))
         for key, case in zip(self._keys, self._earlier, strict=True):
             if not self._effects:
@@ -49,7 +49,7 @@ class Series:
             kit.inject(*case.faults)
             await case.run(kit, key)
             await lab.reconcile(kit)
-            await kit.settle()
+            await (kit.checkpoint() if reads_counters else kit.settle())
             disarm_faults(kit)
             self._effects.append(await effects_now(kit))
 

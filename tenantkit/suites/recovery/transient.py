@@ -8,6 +8,7 @@ from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
+from tenantkit.checks.budget.check import check_reservations
 from tenantkit.checks.registry import has_failed
 from tenantkit.model.fault import KINDS, Fault, FaultKind
 from tenantkit.model.tenant import Tenant
@@ -81,19 +82,24 @@ async def _groups(lab: Lab, kind: FaultKind, placed: Sequence[Placed]) -> list[l
     may_cancel_out = KINDS[kind].repeats_step and lab.plan.is_grouped
     lowered = (await footprints_of(lab)).lowered if may_cancel_out else {}
     clean = {p.review: await lab.baseline(lab.tenants[0], review=p.review) for p in placed}
-    guarded = [lab.policy.capped_step, *lab.policy.costs]
+    costs = lab.policy.costs
+    guarded = [lab.policy.capped_step, *costs]
 
     def group_of(one: Placed) -> Hashable:
         step, steps = str(one.fault.step), clean[one.review].steps
         if clean[one.review].attempts_allowed.get(step) == 1:
             return None
+        # What may be repeated, or may have cost anything, could excuse what another step does.
+        is_excused = _is_metered(lab) and KINDS[kind].effect == "no-answer" and step in costs
+        is_excused |= may_cancel_out and step in lab.policy.at_least_once
         if not may_cancel_out:
-            return one.review
+            return one.review, is_excused
         # A permit or an amount that is taken twice, and given back twice, would look right.
         sides = ({*steps[: steps.index(step)]} & {*names} for names in (guarded[:1], guarded[1:]))
-        is_later = one.fault.nth != 1 and bool(lab.policy.capped_step or lab.policy.costs)
+        is_later = one.fault.nth != 1 and bool(lab.policy.capped_step or costs)
         may_give_back = tuple(bool(before) or is_later for before in sides)
-        return one.review, may_give_back, lowered.get((step, one.fault.nth), frozenset())
+        gives_back = lowered.get((step, one.fault.nth), frozenset())
+        return one.review, is_excused, may_give_back, gives_back
 
     return grouped_by(placed, group_of)
 
@@ -131,7 +137,18 @@ async def _together(group: Sequence[Placed], lab: Lab) -> dict[Placed, object] |
     trace = await _run([*faults.values()], any(one.review for one in group), lab)
     unfired = lab.scenarios[-1].unfired
     fired: dict[Placed, object] = {one: None for one in group if faults[one] not in unfired}
-    return fired if survived(trace, trace.cases[0]) else None
+    return fired if survived(trace, trace.cases[0]) and _is_charged_once(lab, trace) else None
+
+
+def _is_metered(lab: Lab) -> bool:
+    return any(map(callable, lab.policy.costs.values()))
+
+
+def _is_charged_once(lab: Lab, trace: Trace) -> bool:
+    """A paid step's repeat may be charged, and that allowance could hide another step's charge."""
+    last = {call.use: call for call in trace.calls}
+    once = check_reservations(replace(trace, calls=tuple(last.values())), lab.policy)
+    return _is_metered(lab) or not once.findings
 
 
 async def _run(faults: Sequence[Fault], review: bool, lab: Lab) -> Trace:

@@ -25,7 +25,7 @@ from tenantkit.runtime.harness import Harness
 from tenantkit.suites.engine.clean_runs import Baseline
 from tenantkit.suites.engine.lab import Lab
 from tenantkit.suites.engine.references import after_another_tenant, judge_against_alone
-from tenantkit.suites.recovery.release_checks import Leftovers
+from tenantkit.suites.recovery.release_checks import Leftovers, ledgers_judged_after
 from tenantkit.suites.recovery.series import Earlier, Series
 
 _EFFECTS = Evidence(
@@ -58,7 +58,9 @@ async def trial(
     `losing` ones have a step fail permanently. The first tenant's `earlier` cases come before all
     that, and `views` gets a trace for each of its cases.
     """
-    await lab.baseline(tenants[0])
+    usual = (await lab.baseline(tenants[0])).steps
+    lost_steps = [str(fault.step) for fault in faults if fault.behaviour.ends_case]
+    judges_money = counts_ledgers and ledgers_judged_after(lab, usual, lost_steps)[0]
     clean = [await lab.baseline(tenant, review=tenant in reviewed) for tenant in tenants]
     hit = [t for t in tenants if t is tenants[0] or any(f.tenant == t.name for f in faults)]
     effects = sum(
@@ -82,13 +84,13 @@ async def trial(
     leftovers = Leftovers(lab, hit)
     options["tenants"] = await leftovers.tenants()
     async with lab.scenario(*checks, when=when, reconciles=False, **options) as kit:
-        await series.run(lab, kit)
+        await series.run(lab, kit, reads_counters=judges_money)
         kit.inject(*faults)
         end_crashes_with_faults(kit)
         yield kit
         await lab.reconcile(kit)
         if counts_ledgers:
-            await leftovers.probe(kit, [str(f.step) for f in faults if f.behaviour.ends_case])
+            await leftovers.probe(kit, lost_steps)
     views = [] if views is None else views
     views += series.views(kit.trace, tenants[0].name)
     verdicts = [
