@@ -7,9 +7,9 @@ import subprocess
 
 import pytest
 
-from tenantkit.cli import _report
 from tenantkit.histories import sources
 from tenantkit.histories.store import history_json
+from tenantkit.report.html import histories as reported
 from tests.replay.command import ROOT, command_line, environment, invoke, run
 
 
@@ -53,7 +53,7 @@ def test_a_full_output_exits_2(replay):
 
 
 def test_standard_input_keeps_its_limit_when_a_report_needs_it_too(monkeypatch, tmp_path):
-    for module in (sources, _report):
+    for module in (sources, reported):
         monkeypatch.setattr(module, "MAX_BYTES", 1000)
     (tmp_path / "p.toml").write_text('tenant = "namespace"')
     endless = io.BytesIO(b" " * 10**6)
