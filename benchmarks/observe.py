@@ -79,7 +79,7 @@ async def _scenario(observe: bool) -> float:
 
 
 def measure() -> list[Row]:
-    """One row. Each side has its own processes, since hooks stay once they are on."""
+    """One row. Each side has its own processes, since an audit hook cannot be removed."""
 
     def seconds(side: str) -> float:
         command = [sys.executable, "-m", "benchmarks.observe", side]
