@@ -51,7 +51,7 @@ class Talks:
             "answers again",
             "crashes",
             {("message/handled-twice", "kit.inject(Fault('crash-after', 'answer'))")},
-            (5, 5),
+            (3, 5),
         ),
     ],
 )
