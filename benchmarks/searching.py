@@ -6,6 +6,7 @@ import asyncio
 import random
 import resource
 import sqlite3
+import statistics
 import subprocess
 import sys
 import threading
@@ -25,6 +26,7 @@ from benchmarks.timing import ROOT, Row
 from tenantkit import Adapter, Case, CheckFailed, Harness, Settings, Tenant
 
 _MEGABYTE = 1_000_000
+_ROUNDS = 5
 
 
 @workflow.defn(sandboxed=False)
@@ -111,14 +113,10 @@ def measure() -> list[Row]:
         command = [sys.executable, "-m", "benchmarks.searching", work, str(size), side]
         return [float(figure) for figure in subprocess.check_output(command, cwd=ROOT).split()]
 
-    rows = [
-        (
-            "10,000 signed requests, against 1,000",
-            cost("calls", 10_000)[0],
-            cost("calls", 1000)[0],
-            "s",
-        )
-    ]
+    # A run of under a second varies by half, so the two sizes take turns.
+    pairs = [(cost("calls", 10_000)[0], cost("calls", 1000)[0]) for _ in range(_ROUNDS)]
+    many, few = (statistics.median(side) for side in zip(*pairs, strict=True))
+    rows = [("10,000 signed requests, against 1,000", many, few, "s")]
     for work in ("blob", "upload"):
         (seconds, memory), small = cost(work, 100), cost(work, 10)
         rows.append((f"a 100 MB {work}, against 10 MB", seconds, small[0], "s"))
