@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import functools
 import types
 import typing
 from collections.abc import Iterator, Mapping, Sequence
@@ -55,9 +56,15 @@ def field_types(owner: Any) -> dict[str, Any]:
     if not is_typeddict(owner) and not dataclasses.is_dataclass(owner):
         return {}
     try:
-        return typing.get_type_hints(owner, include_extras=True)
+        return dict(_hints(owner))
     except NameError:
         return {}
+
+
+@functools.lru_cache(maxsize=512)
+def _hints(owner: Any) -> dict[str, Any]:
+    """Evaluating annotations is slow, and every step's arguments ask for the same few."""
+    return typing.get_type_hints(owner, include_extras=True)
 
 
 def optional_keys(typed_dict: Any) -> list[str]:

@@ -29,6 +29,8 @@ _CROWD_SPAN = timedelta(seconds=2)
 _LONGEST_LOCAL_HOLD = timedelta(seconds=5)
 _POLL_SECONDS = 0.005
 _MOST_POLLS_BETWEEN_SURVEYS = 64
+_LULL_SECONDS = 0.012
+_MOST_POLLS_FOR_A_LULL = 20
 
 
 @dataclass(frozen=True)
@@ -206,15 +208,14 @@ class TimeDriver:
             before, outlook, certain = state.progress.events, None, False
             if thorough or (self._timekeeper.is_barrier and not self._surveyor.is_plain()):
                 outlook, certain = await self._surveyor.survey(thorough=thorough)
-            is_busy = outlook is not None and bool(outlook.busy)
-            if is_busy and thorough:
-                is_idle, polls = False, min(2 * polls, _MOST_POLLS_BETWEEN_SURVEYS)
+            is_idle, is_stale = False, state.progress.events != before
+            if outlook is not None and outlook.busy:
+                polls = min(2 * polls, _MOST_POLLS_BETWEEN_SURVEYS)
                 await self._await_progress(before, polls)
-            else:
+            elif not is_stale:
                 blocked = outlook.blocked if outlook else ()
                 is_idle = await self._timekeeper.confirm_idle(blocked, certain=certain)
-            has_moved = state.progress.events != before or bool(state.runs.activating)
-            if is_idle and not is_busy and not has_moved:
+            if is_idle and state.progress.events == before and not state.runs.activating:
                 if self.when_idle is not None:
                     await self.when_idle()
                 if state.progress.events == before:
@@ -223,6 +224,18 @@ class TimeDriver:
                 return outlook
             thorough = state.progress.events == before
             polls = polls if thorough else 2
+            # What moved during a survey is most often a timeout that the survey itself noted.
+            if not (thorough or is_idle) and (not is_stale or (outlook and outlook.busy)):
+                await self._await_lull()
+
+    async def _await_lull(self) -> None:
+        """While the workers are seen to be at work, asking the server would only slow them."""
+        progress = self._state.progress
+        for _ in range(_MOST_POLLS_FOR_A_LULL):
+            before = progress.events
+            await asyncio.sleep(_LULL_SECONDS)
+            if progress.events == before and not self._state.runs.activating:
+                return
 
     async def _await_progress(self, since: int, polls: int) -> None:
         for _ in range(polls):
