@@ -1,4 +1,4 @@
-"""Where a suite's test leaves its results for the plugin, which does not import the suites."""
+"""Where a test leaves its results for the plugin, which does not import the suites."""
 
 from __future__ import annotations
 
@@ -8,8 +8,10 @@ import pytest
 
 if TYPE_CHECKING:
     from tenantkit.model.verdict import Verdict
-    from tenantkit.runtime.record import ScenarioRecord
+    from tenantkit.runtime.record import ScenarioOwner, ScenarioRecord
 
+SCENARIOS = pytest.StashKey[list["ScenarioOwner"]]()
+"""What a test has run: its harnesses, or the servers on which it was watched."""
 VERDICTS = pytest.StashKey[list["Verdict"]]()
 """Those on all of a rule's scenarios together."""
 RECORDS = pytest.StashKey[list["ScenarioRecord"]]()

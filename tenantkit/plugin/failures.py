@@ -14,11 +14,10 @@ from tenantkit.histories.store import record_history, safe_name
 from tenantkit.model.errors import CheckFailed, UsageError
 from tenantkit.model.store import save_trace
 from tenantkit.model.verdict import worst_status
-from tenantkit.plugin import SCENARIOS
 from tenantkit.report.recap import format_recap
 from tenantkit.runtime.harness import Harness
 from tenantkit.runtime.record import ScenarioRecord, take_interruption
-from tenantkit.stash import RECORDS
+from tenantkit.stash import RECORDS, SCENARIOS
 
 _LOG_LINES = 20
 

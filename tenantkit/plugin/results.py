@@ -11,11 +11,10 @@ from tenantkit.coverage.measure import reached_in
 from tenantkit.coverage.transitions import Route, route_of
 from tenantkit.model.errors import CheckFailed
 from tenantkit.model.store import from_plain, to_plain
-from tenantkit.plugin import SCENARIOS
 from tenantkit.plugin.failures import records_of
 from tenantkit.report.html.section import Section, section_of
 from tenantkit.runtime.record import without_sent_values
-from tenantkit.stash import IS_PARTIAL, VERDICTS
+from tenantkit.stash import IS_PARTIAL, SCENARIOS, VERDICTS
 
 _ERROR_LENGTH = 4000
 

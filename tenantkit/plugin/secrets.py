@@ -10,9 +10,9 @@ from temporalio.exceptions import TemporalError
 
 from tenantkit.model.errors import TenantkitError
 from tenantkit.model.withholding import with_urls_cut
-from tenantkit.plugin import SCENARIOS
 from tenantkit.runtime.harness import Harness
 from tenantkit.runtime.record import without_sent_values
+from tenantkit.stash import SCENARIOS
 
 # structlog and loguru write their lines to the standard streams.
 _CAPTURED = ("Captured log", "Captured stdout", "Captured stderr")

@@ -13,7 +13,7 @@ from tenantkit.coverage.targets import read_graph, read_production, write_graph
 from tenantkit.histories.outputs import check_replaceable
 from tenantkit.model.errors import UsageError
 from tenantkit.model.withholding import with_urls_cut
-from tenantkit.plugin import is_shard
+from tenantkit.plugin.options import is_shard
 from tenantkit.plugin.results import Digest
 from tenantkit.report.coverage_text import format_coverage
 from tenantkit.report.html.page import clear_report, write_report

@@ -15,11 +15,12 @@ from tenantkit.model.errors import CheckFailed
 from tenantkit.model.policy import Policy
 from tenantkit.model.verdict import Finding, Verdict
 from tenantkit.model.warnings import keep_warnings
-from tenantkit.plugin import SCENARIOS, is_shard, settings_for
+from tenantkit.plugin.options import is_shard, settings_for
 from tenantkit.plugin.warnings import allowed_in
 from tenantkit.report.text import format_failures, raise_unless_held
 from tenantkit.runtime.watching.session import WatchedSession
 from tenantkit.runtime.watching.watch import Watch
+from tenantkit.stash import SCENARIOS
 
 __tracebackhide__ = True
 

@@ -22,13 +22,14 @@ from tenantkit.histories.history import History
 from tenantkit.histories.reader import read_histories
 from tenantkit.histories.result import HistoryResult
 from tenantkit.model.files import write_file
-from tenantkit.plugin import SCENARIOS, settings_for
+from tenantkit.plugin.options import settings_for
 from tenantkit.replay.gate import ReplayGate
 from tenantkit.replay.rules import DROPPED_SIGNAL, AcceptedDrift, ReplayRules
 from tenantkit.runtime.controls.worker_options import options_of
 from tenantkit.runtime.harness import Harness
 from tenantkit.runtime.record import sources_in, workers_in
 from tenantkit.sdk.definitions import step_name
+from tenantkit.stash import SCENARIOS
 from tenantkit.suites.engine.pytest_outcomes import take_adapter
 from tenantkit.suites.engine.suite import Suite
 from tenantkit.upgrade.capture_plugin import INDEX, folder_of
