@@ -22,15 +22,24 @@ class ServerLimits:
     """What your production server accepts. The defaults are Temporal's."""
 
     payload_bytes: int = 2 * _MEGABYTE
-    """One step's arguments, or one result, after the codec."""
+    """One step's arguments, one result or a workflow's failure, after the codec."""
+    memo_bytes: int = 2 * _MEGABYTE
+    """A run's whole memo, with what it has upserted."""
+    search_attribute_bytes: int = 2 * 1024
+    search_attributes_bytes: int = 40 * 1024
+    """All of a run's search attributes together."""
     message_bytes: int = 4 * _MEGABYTE
     """One request, or all that one workflow task sends."""
     id_bytes: int = 1000
     """A workflow's or a step's id or type, a task queue, or a signal's name."""
+    fairness_key_bytes: int = 64
     history_events: int = 51_200
     history_bytes: int = 50 * _MEGABYTE
     pending_steps: int = 2000
     """A run's pending activities; and likewise its children, signals and cancellations."""
+    pending_nexus_operations: int = 30
+    signals: int = 10_000
+    """Those that one run receives."""
     updates_in_flight: int = 10
     updates: int = 2000
     payload_bytes_warning: int = 512 * 1024

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+
+from temporalio.api.history.v1 import HistoryEvent
 
 from tenantkit.config.settings import ServerLimits
 from tenantkit.histories.runs import kind_of, step_name
@@ -20,16 +22,23 @@ _OPENS = {
     "SignalExternalWorkflowExecutionInitiated": "outgoing signals",
     "RequestCancelExternalWorkflowExecutionInitiated": "outgoing cancellations",
     "WorkflowExecutionUpdateAccepted": "updates",
+    "NexusOperationScheduled": "Nexus operations",
 }
 _CLOSES = {
     **{f"ActivityTask{end}": "activities" for end in _ENDS},
     **{f"ChildWorkflowExecution{end}": "children" for end in _ENDS},
+    **{f"NexusOperation{end}": "Nexus operations" for end in _ENDS},
     "StartChildWorkflowExecutionFailed": "children",
     "ExternalWorkflowExecutionSignaled": "outgoing signals",
     "SignalExternalWorkflowExecutionFailed": "outgoing signals",
     "ExternalWorkflowExecutionCancelRequested": "outgoing cancellations",
     "RequestCancelExternalWorkflowExecutionFailed": "outgoing cancellations",
     "WorkflowExecutionUpdateCompleted": "updates",
+}
+_RUN_ENDS = {f"WorkflowExecution{end}" for end in (*_ENDS, "ContinuedAsNew")}
+_TOTALS = {
+    "WorkflowExecutionSignaled": ("limit/history", "signals"),
+    "WorkflowExecutionUpdateAccepted": ("limit/updates", "updates"),
 }
 _ROLL_OVER = "continue as new when workflow.info().is_continue_as_new_suggested()"
 
@@ -65,38 +74,51 @@ def _past_limits(run: LiveRun, limits: ServerLimits) -> Iterator[Finding]:
         )
         return [finding]
 
-    sizes = {"events": len(run.events), "bytes": sum(event.ByteSize() for event in run.events)}
+    counted = _while_open(run.events)
+    sizes = {"events": len(counted), "bytes": sum(event.ByteSize() for event in counted)}
     for unit, size in sizes.items():
         for limit in (f"history_{unit}", f"history_{unit}_warning"):
             if found := past("limit/history", size, f"{unit} of history", limit, 0, _ROLL_OVER):
                 yield from found
                 break
-    peaks, updates = _peaks(run)
-    for what, (count, at) in peaks.items():
+    kinds = [kind_of(event.event_type) for event in run.events]
+    for what, (count, at) in _peaks(kinds).items():
         if what == "updates":
             advice = "let update handlers return sooner, or queue the work with a signal"
             yield from past(
                 "limit/updates", count, "updates in flight", "updates_in_flight", at, advice
             )
-            yield from past("limit/updates", updates, "updates in all", "updates", at, _ROLL_OVER)
         else:
+            limit = "pending_nexus_operations" if what == "Nexus operations" else "pending_steps"
             advice = "begin them in batches, or spread them over child workflows"
-            yield from past("limit/pending", count, f"pending {what}", "pending_steps", at, advice)
+            yield from past("limit/pending", count, f"pending {what}", limit, at, advice)
+    for kind, (code, what) in _TOTALS.items():
+        if kind in kinds:
+            count, at = kinds.count(kind), kinds.index(kind)
+            yield from past(code, count, f"{what} in all", what, at, _ROLL_OVER)
 
 
-def _peaks(run: LiveRun) -> tuple[dict[str, tuple[int, int]], int]:
-    """The most of each kind that were pending at once, and where; and the number of updates."""
-    pending, peaks, updates = Counter[str](), dict[str, tuple[int, int]](), 0
-    for position, event in enumerate(run.events):
-        kind = kind_of(event.event_type)
+def _while_open(events: Sequence[HistoryEvent]) -> Sequence[HistoryEvent]:
+    """Without the events that closed the run: the server takes those whatever their size."""
+    last = events[-1]
+    if kind_of(last.event_type) not in _RUN_ENDS:
+        return events
+    attributes = getattr(last, last.WhichOneof("attributes") or "", None)
+    first = getattr(attributes, "workflow_task_completed_event_id", 0) or last.event_id
+    return [event for event in events if event.event_id < first]
+
+
+def _peaks(kinds: Sequence[str]) -> dict[str, tuple[int, int]]:
+    """The most of each kind of step that were pending at once, and where."""
+    pending, peaks = Counter[str](), dict[str, tuple[int, int]]()
+    for position, kind in enumerate(kinds):
         if what := _OPENS.get(kind):
             pending[what] += 1
-            updates += what == "updates"
             if pending[what] > peaks.get(what, (0, 0))[0]:
                 peaks[what] = (pending[what], position)
         elif what := _CLOSES.get(kind):
             pending[what] -= 1
-    return peaks, updates
+    return peaks
 
 
 def _line(run: LiveRun, step: str) -> str | None:

@@ -47,7 +47,12 @@ LOG_FIELDS = frozenset({"temporal_activity", "temporal_workflow", "activity_info
 """What the SDK's loggers add to each line."""
 SYSTEM_ENDPOINT_PREFIX = "__temporal"
 """Of the Nexus endpoints that are built into a server."""
-REPORTS = ("complete_workflow_activation", "complete_activity_task", "record_activity_heartbeat")
+REPORTS = (
+    "complete_workflow_activation",
+    "complete_activity_task",
+    "record_activity_heartbeat",
+    "complete_nexus_task",
+)
 FAILED_TASK_EVICTIONS = (RemoveFromCache.LANG_FAIL, RemoveFromCache.NONDETERMINISM)
 
 RpcCall = Callable[[], Awaitable[Any]]
@@ -186,6 +191,18 @@ def around_rpcs(
         return await around(rpc, req, functools.partial(send, rpc, req, *args, **options))
 
     connection._rpc_call = rpc_call
+
+
+def after_polls(worker: Worker, see: Callable[[Activation], None]) -> None:
+    """Show each activation to `see`, as it comes from the server: before the codec."""
+    bridge: Any = worker._bridge_worker
+    poll = bridge.poll_workflow_activation
+
+    async def poll_and_see() -> Any:
+        see(activation := await poll())
+        return activation
+
+    bridge.poll_workflow_activation = poll_and_see
 
 
 def before_reports(worker: Worker, see: Callable[[Any], None]) -> None:

@@ -179,6 +179,7 @@ def test_reports_and_patches_still_pass_where_we_look():
     bridge = importlib.import_module("temporalio.bridge.worker").Worker
     instance = importlib.import_module("temporalio.worker._workflow_instance")._WorkflowInstanceImpl
     assert all(hasattr(bridge, name) for name in private.REPORTS), "sizes would go unmeasured"
+    assert ".poll_workflow_activation()" in sdk_source("worker._workflow"), "after_polls sees none"
     assert "self._bridge_worker =" in sdk_source("worker._worker"), "before_reports has no worker"
     assert "deprecated" in inspect.signature(instance.workflow_patch).parameters, "no `unpatched`"
     assert private.UNREGISTERED_ACTIVITY in sdk_source("worker._activity"), "watch would miss it"

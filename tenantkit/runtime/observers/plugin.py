@@ -13,11 +13,11 @@ from temporalio.service import ConnectConfig, ServiceClient
 from tenantkit.runtime.observers.activity import AttemptObserver, WorkObserver
 from tenantkit.runtime.observers.client import ClientObserver, observe_rpc
 from tenantkit.runtime.observers.runners import Create, wrapped
-from tenantkit.runtime.observers.sizes import check_report
+from tenantkit.runtime.observers.sizes import WorkerSizes
 from tenantkit.runtime.observers.workflow import ObservedInstance
 from tenantkit.runtime.state.scenario_state import ScenarioState
 from tenantkit.sdk.compat import active_config
-from tenantkit.sdk.private import around_rpcs, before_reports
+from tenantkit.sdk.private import after_polls, around_rpcs, before_reports
 
 
 class ObservingPlugin(SimplePlugin):
@@ -105,13 +105,14 @@ class ObservingPlugin(SimplePlugin):
     async def run_worker(
         self, worker: worker.Worker, next: Callable[[worker.Worker], Awaitable[None]]
     ) -> None:
-        before_reports(worker, functools.partial(self.see_report, worker))
+        sizes = WorkerSizes(self.current_state)
+        after_polls(worker, sizes.see_activation)
+        before_reports(worker, sizes.see_report)
         await next(worker)
 
-    def see_report(self, sender: worker.Worker, report: Any) -> None:
-        """Look at what a worker is about to send."""
-        if self._state:
-            check_report(self._state, report)
+    def current_state(self) -> ScenarioState | None:
+        """The scenario that what a worker sends now is held against."""
+        return self._state
 
 
 def connection_of(connected: client.Client) -> client.ClientConfig:

@@ -14,7 +14,6 @@ from tenantkit.model.refs import WorkflowRef
 from tenantkit.runtime.observers.client import observe_rpc
 from tenantkit.runtime.observers.plugin import ObservingPlugin
 from tenantkit.runtime.observers.runners import Create
-from tenantkit.runtime.observers.sizes import check_report
 from tenantkit.runtime.state.attempts import current_attempt
 from tenantkit.runtime.state.diagnostics import task_failure
 from tenantkit.runtime.state.runs import LiveRun
@@ -100,9 +99,8 @@ class WatchingPlugin(ObservingPlugin):
             for one in known:
                 one.dead = True
 
-    def see_report(self, sender: worker.Worker, report: Any) -> None:
-        if watch := self._watch:
-            check_report(watch.state, report)
+    def current_state(self) -> ScenarioState | None:
+        return watch.state if (watch := self._watch) else None
 
     async def rpc(self, name: str, request: Any, call: RpcCall) -> Any:
         """Make one of the connection's calls, and interrupt it if it can never be answered."""
