@@ -9,6 +9,7 @@ REFILL = "BudgetSuite.test_the_budget_is_refilled_on_time"
 CONTENT = "ReviewSuite.test_what_runs_is_what_was_approved"
 KEYS = "FairnessSuite.test_every_task_has_its_tenants_key"
 NO_FAIRNESS_KEY = {"priority=Priority(fairness_key=self.org),": ""}
+SHORT_TURNS = {"answer = await self.think(job, note)": 'answer = "noted"'}
 
 
 def bug(rule, code, edits):

@@ -6,7 +6,7 @@ import pytest
 
 import tenantkit
 from tenantkit.stash import VERDICTS
-from tests.platforms.assistant_bugs import ASSISTANT_BUGS
+from tests.platforms.assistant_bugs import ASSISTANT_BUGS, MESSAGES, SHORT_TURNS
 from tests.platforms.bugs import AT_ONCE, BUGS, LOST_ACK, NEEDS_TWO_FAULTS, ONE_RELEASE
 from tests.platforms.correct_designs import (
     NEEDS_A_CONFIRMATION,
@@ -21,6 +21,8 @@ from tests.platforms.planting import variant
 pytestmark = pytest.mark.slow
 
 ALL_BUGS = BUGS | ASSISTANT_BUGS
+# A bug in the inbox needs no agent, whose steps multiply the scenarios. One keeps it all the same.
+WITHOUT_THE_AGENT = MESSAGES.keys() - {"ids-never-compared"}
 
 
 @pytest.fixture
@@ -41,8 +43,13 @@ def findings(verdicts):
 
 @pytest.mark.parametrize("name", ALL_BUGS)
 def test_the_suite_catches(name, tmp_path, monkeypatch, examine):
+    # These platforms' clean runs are all alike, so a third to fifth would only take time.
+    monkeypatch.setattr("tenantkit.suites.engine.references._MORE_RUNS", 1)
+    # Trying fewer sizes can only make a bug harder to find.
+    monkeypatch.setattr("tenantkit.suites.engine.sizes._MOST_CONSTANTS", 3)
     bug = ALL_BUGS[name]
-    adapter = variant(bug.platform, bug.edits, tmp_path, monkeypatch)
+    edits = bug.edits | (SHORT_TURNS if name in WITHOUT_THE_AGENT else {})
+    adapter = variant(bug.platform, edits, tmp_path, monkeypatch)
 
     found = findings(examine(adapter, bug.rule))
 

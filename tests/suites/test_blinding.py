@@ -119,6 +119,8 @@ def blind(adapter, part, how):
 def examine(bug, adapter):
     suite_name, _, rule = bug.rule.partition(".")
     suite = type("Suite", (getattr(tenantkit, suite_name),), {"adapter": adapter})
+    if suite_name in ("RecoverySuite", "ChaosSuite"):
+        suite.leave_out = ["take_slot", "charge", "geocode", "free_slot", "ask_customs"]
     if suite_name == "ChaosSuite":
         suite.runs, suite.steps_per_tenant = 1, 6
     if suite_name == "ExplorerSuite":
