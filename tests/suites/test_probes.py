@@ -176,18 +176,19 @@ async def give_back(order: dict) -> None:
 @workflow.defn
 class Capped:
     @workflow.run
-    async def run(self, order: dict) -> None:
+    async def run(self, order: dict) -> str:
         if not await step(take, order):
-            await workflow.wait_condition(lambda: False)
+            return "full"
         await step(save, order)
         await step(give_back, order)
+        return "done"
 
 
 @pytest.mark.parametrize(("forgets", "expected"), [(0, set()), (1, {"concurrency/permit-leak"})])
 def test_the_permits_of_a_large_cap_are_counted(forgets, expected):
     parts = {
-        "tenants": [Tenant("north", max_concurrent=500)],
-        "concurrency": Concurrency(step=save),
+        "tenants": [Tenant("north", max_concurrent=101)],  # The least that is never filled.
+        "concurrency": Concurrency(step=save, rejected=lambda result: result == "full"),
     }
     adapter = Shop(Capped, take, give_back, **parts)
 
