@@ -1,3 +1,4 @@
+import gc
 from dataclasses import replace
 from functools import partial
 
@@ -6,10 +7,29 @@ import pytest
 from tests.runtime.environment import SharedServer, forget_real_clusters
 from tests.tools import require_tool
 
+# Loading these doubles the time that pytest takes to start.
+UNUSED_PLUGINS = ("faker", "hypothesispytest", "platformdirs", "respx", "time_machine")
+
+
+def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: not item.get_closest_marker("early"))
+
+
+def pytest_collection_finish():
+    # Or each full collection walks every library that any test imports.
+    gc.collect()
+    gc.freeze()
+
 
 @pytest.fixture(autouse=True)
 def _no_real_cluster(monkeypatch):
     forget_real_clusters(monkeypatch)
+
+
+@pytest.fixture
+def pytester(pytester, monkeypatch):
+    monkeypatch.setenv("PYTEST_ADDOPTS", " ".join(f"-p no:{name}" for name in UNUSED_PLUGINS))
+    return pytester
 
 
 @pytest.fixture(scope="session")

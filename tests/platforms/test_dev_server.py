@@ -13,7 +13,7 @@ from tests.platforms.shipping import flow
 from tests.platforms.shipping.full_adapter import Platform
 from tests.tools import require_tool
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.early]
 
 PLATFORM = Platform()
 

@@ -67,8 +67,7 @@ async def test_{scope}_loop(tenant_harness):
 def project(pytester):
     def run(tests, *options):
         pytester.makepyfile(test_users=tests)
-        slow_to_load = ["-p", "no:hypothesispytest", "-p", "no:faker", "-p", "no:respx"]
-        return pytester.runpytest_subprocess(*slow_to_load, *options, timeout=240)
+        return pytester.runpytest_subprocess(*options, timeout=240)
 
     return run
 

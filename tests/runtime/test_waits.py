@@ -248,6 +248,7 @@ async def test_an_endless_loop_ends_at_a_stated_limit(
 
 
 @pytest.mark.slow
+@pytest.mark.early
 async def test_five_thousand_activities_in_a_row_pass_with_the_default_settings():
     async with Harness(workflows=[Steps], activities=[flows.greet]) as kit:
         await kit.execute_workflow(Steps, 5000)
