@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import os
+from warnings import filterwarnings
 
 import pytest
 
+from tenantkit import unpatched  # noqa: F401  It must be imported before any test runs.
 from tenantkit.config.project import pyprojects, table_of
 from tenantkit.model.warnings import Warnings
 from tenantkit.plugin.collection import plan_sweeps, pytest_collectstart, pytest_generate_tests
@@ -43,8 +45,12 @@ __all__ = [
 ]
 
 
+@pytest.hookimpl(tryfirst=True)
 def pytest_configure(config: pytest.Config) -> None:
     """Choose one seed for the whole run, and gather results if a report or coverage needs them."""
+    # We bring pytest-asyncio, whose advice means nothing to a project that has not set it up.
+    if not _uses_pytest_asyncio(config):
+        filterwarnings("ignore", '.*"asyncio_default_fixture_loop_scope" is unset')
     given = config.getoption("--tenantkit-seed")
     chosen = int.from_bytes(os.urandom(4)) % 100_000 if given is None else given
     config.stash[SEED] = getattr(config, "workerinput", {}).get("tenantkit_seed", chosen)
@@ -65,6 +71,10 @@ def pytest_configure(config: pytest.Config) -> None:
         plan_sweeps(config)
     if _may_watch(config):
         _watch(config)
+
+
+def _uses_pytest_asyncio(config: pytest.Config) -> bool:
+    return bool(config.inipath and b"asyncio_mode" in config.inipath.read_bytes())
 
 
 def _may_watch(config: pytest.Config) -> bool:

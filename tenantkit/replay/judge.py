@@ -79,11 +79,11 @@ class Judge:
     async def _lost_messages(self) -> list[Finding]:
         seen, handlers = self._seen, self._seen.handlers
         lost = [("signal", name) for name in (handlers.dropped if handlers else ())]
-        lost += [
-            ("update", was.name)
-            for was in self._accepted_updates()
-            if any(s.key == was.key and s.body.HasField("rejected") for s in self._current)
-        ]
+        # The SDK also calls it a rejection when the handler of an accepted update raises.
+        answers = (one.command.update_response for one in seen.issued)
+        taken = {("update", a.protocol_instance_id) for a in answers if a.HasField("accepted")}
+        refused = {s.key for s in self._current if s.kind == "update"} - taken
+        lost += [("update", was.name) for was in self._accepted_updates() if was.key in refused]
         if not lost or handlers is None:
             return []
         if undecodable := await self._first_undecodable():

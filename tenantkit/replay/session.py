@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import contextlib
 import logging
 import queue
@@ -23,6 +22,7 @@ from tenantkit.replay.observe import Observation, ObservingRunner, failed_comple
 from tenantkit.sdk.private import WORKER_LOGGERS
 from tenantkit.sdk.runtime import quiet_runtime
 from tenantkit.sdk.source_lines import Line, line_in_stack
+from tenantkit.unpatched import asyncio
 
 _GRACE_SECONDS = 3
 _NOT_FOR_THE_REPLAYER = ("activities", "task_queue")

@@ -7,7 +7,7 @@ import dataclasses
 import itertools
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 from pathlib import Path
 from types import TracebackType
 from typing import Any, Self
@@ -35,6 +35,7 @@ from tenantkit.runtime.record import ScenarioOwner
 from tenantkit.runtime.rerun import Incident, read_incident
 from tenantkit.runtime.scenario import Scenario
 from tenantkit.runtime.starts import run_behind, workflow_begun
+from tenantkit.runtime.state.clock import MachineClock
 from tenantkit.runtime.state.diagnostics import caller
 from tenantkit.runtime.step_names import calls_at, known_name
 from tenantkit.runtime.teardown import Teardown
@@ -106,7 +107,7 @@ class Harness(ScenarioOwner):
             raise UsageError("restartable workers have no cache size: leave `workflow_cache` out")
         if isinstance(unpatched, str):
             raise UsageError(f"`unpatched` is a list of ids, such as [{unpatched!r}]")
-        if start_time and (start_time.tzinfo is None or start_time < datetime.now(UTC)):
+        if start_time and (start_time.tzinfo is None or start_time < MachineClock().real_now()):
             raise UsageError(
                 "`start_time` needs a time zone, and must lie ahead: the server's clock begins at "
                 "the real time and only moves forward. Pick the same day of a later year."

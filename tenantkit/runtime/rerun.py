@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import contextlib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -34,6 +33,7 @@ from tenantkit.runtime.state.attempts import current_attempt
 from tenantkit.runtime.state.pending import time_of
 from tenantkit.runtime.workers.holds import Abandoned, park
 from tenantkit.runtime.workers.stubs import Answer, StubState
+from tenantkit.unpatched import asyncio
 
 _ENDINGS = ("Completed", "Failed", "TimedOut")
 _STEP_ENDS = {

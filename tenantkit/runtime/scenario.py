@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import hashlib
 import inspect
 import tempfile
@@ -46,6 +45,7 @@ from tenantkit.runtime.workers.faults import Faults
 from tenantkit.runtime.workers.nexus import Nexus
 from tenantkit.runtime.workers.pool import WorkerPool
 from tenantkit.runtime.workers.stubs import Stubs
+from tenantkit.unpatched import asyncio
 
 __tracebackhide__ = True
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 from collections.abc import Collection
 from typing import Any
 
@@ -18,6 +17,7 @@ from tenantkit.model.refs import WorkflowRef
 from tenantkit.model.tenant import Tenant
 from tenantkit.runtime.scenario import Scenario
 from tenantkit.runtime.state.runs import LiveRun
+from tenantkit.unpatched import asyncio
 
 __tracebackhide__ = True
 

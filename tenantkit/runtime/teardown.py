@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import contextlib
 from collections.abc import Awaitable, Callable, Sequence
 
@@ -16,6 +15,7 @@ from tenantkit.runtime import exit_checks
 from tenantkit.runtime.cases import Cases
 from tenantkit.runtime.collect import collect_trace
 from tenantkit.runtime.scenario import Scenario
+from tenantkit.unpatched import asyncio
 
 __tracebackhide__ = True
 

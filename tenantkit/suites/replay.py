@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import os
 import warnings
 from collections.abc import Callable, Mapping, Sequence
@@ -28,6 +27,7 @@ from tenantkit.replay.selection import any_replayable
 from tenantkit.report.results_text import format_result
 from tenantkit.runtime.controls.worker_options import workers_of
 from tenantkit.suites.engine.spelling import misspelt_settings
+from tenantkit.unpatched import asyncio
 
 _BUILT = pytest.StashKey[dict[type, list[dict[str, Any]]]]()
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import contextlib
 import dataclasses
 from collections.abc import Sequence
@@ -34,6 +33,7 @@ from tenantkit.runtime.workers.stubs import decoded_arguments
 from tenantkit.runtime.workers.worker import WorkerState, current_worker
 from tenantkit.sdk.definitions import Signature
 from tenantkit.sdk.private import is_handoff
+from tenantkit.unpatched import asyncio
 
 _MALFORMED = [{"malformed": None}, 0]
 _MOST_ATTEMPTS_WORTH_WAITING_FOR = 500

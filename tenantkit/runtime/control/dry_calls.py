@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import contextlib
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, NoReturn
@@ -13,6 +12,7 @@ from temporalio.common import WorkflowIDConflictPolicy
 
 from tenantkit.runtime.observers.plugin import is_users
 from tenantkit.runtime.workers.hops import Start
+from tenantkit.unpatched import asyncio
 
 _NAME = "tenantkit-probe"
 

@@ -7,7 +7,6 @@ the answers that it gave before. A new worker has kept nothing, so it replays as
 
 from __future__ import annotations
 
-import asyncio
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -23,6 +22,7 @@ from tenantkit.sdk.private import (
     replays_differently,
     work_in,
 )
+from tenantkit.unpatched import asyncio
 
 
 @dataclass

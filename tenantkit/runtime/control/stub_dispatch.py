@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import dataclasses
 import functools
 import inspect
@@ -30,6 +29,7 @@ from tenantkit.runtime.workers.holds import Abandoned, Freezable, last_safe_mome
 from tenantkit.runtime.workers.stubs import Answer, StubState
 from tenantkit.runtime.workers.worker import current_worker
 from tenantkit.sdk.definitions import Signature
+from tenantkit.unpatched import asyncio
 
 
 class StubDispatcher:

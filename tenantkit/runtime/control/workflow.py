@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import asyncio
 import contextlib
 import dataclasses
 import functools
 import itertools
 import threading
-import time
 from collections.abc import Sequence
 from typing import Any
 
@@ -43,6 +41,7 @@ from tenantkit.sdk.private import (
     withhold_patches,
     workflow_definition,
 )
+from tenantkit.unpatched import asyncio, time
 
 # The SDK's own limit on an activation bounds this one, so no option can raise it.
 _LONGEST_PAUSE_SECONDS = 0.75 * DEADLOCK_SECONDS

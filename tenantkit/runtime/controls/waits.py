@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import contextlib
 from collections.abc import Awaitable, Callable, Iterator
 from typing import Any
@@ -13,6 +12,7 @@ from tenantkit.runtime.handle import CaseHandle
 from tenantkit.runtime.harness import Harness
 from tenantkit.runtime.servers.kinds import SERVERS
 from tenantkit.runtime.timing.driver import Unreached
+from tenantkit.unpatched import asyncio
 
 __tracebackhide__ = True
 

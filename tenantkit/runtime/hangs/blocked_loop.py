@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import signal
 import threading
 import traceback
@@ -16,6 +15,7 @@ from tenantkit.runtime.state.scenario_state import ScenarioState
 from tenantkit.runtime.state.shared import shared
 from tenantkit.runtime.state.threads import thread_stacks
 from tenantkit.sdk.source_lines import users_frames
+from tenantkit.unpatched import asyncio
 
 _LIKELY = "blocking work in an async activity or test: await it, or use a thread"
 _interruptions: list[Callable[[FrameType | None], None]] = []

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,6 +13,7 @@ from tenantkit.runtime.timing.driver import Unreached
 from tenantkit.runtime.workers.context import ScenarioContext
 from tenantkit.sdk.private import STACK_QUERY
 from tenantkit.sdk.source_lines import users_frames
+from tenantkit.unpatched import asyncio
 
 
 async def unreached(context: ScenarioContext, run: LiveRun, what: str, why: Unreached) -> Finding:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 from typing import Any
 
 from tenantkit.runtime.hangs.explanations import unreached
@@ -11,6 +10,7 @@ from tenantkit.runtime.state.requests import Request
 from tenantkit.runtime.timing.driver import TimeDriver
 from tenantkit.runtime.timing.survey import Surveyor
 from tenantkit.runtime.workers.context import ScenarioContext
+from tenantkit.unpatched import asyncio
 
 __tracebackhide__ = True
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import contextlib
 from collections.abc import AsyncIterator, Awaitable, Callable
 from dataclasses import dataclass
@@ -16,6 +15,7 @@ from tenantkit.runtime.timing.idle import Outlook, assess
 from tenantkit.runtime.timing.survey import Surveyor
 from tenantkit.runtime.workers.context import ScenarioContext
 from tenantkit.sdk.private import STACK_QUERY, RpcCall
+from tenantkit.unpatched import asyncio
 
 __tracebackhide__ = True
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import dataclasses
 from typing import Any
 
@@ -32,6 +31,7 @@ from tenantkit.runtime.state.scenario_state import ScenarioState
 from tenantkit.sdk.compat import activity_context
 from tenantkit.sdk.definitions import signature_of
 from tenantkit.sdk.private import is_handoff
+from tenantkit.unpatched import asyncio
 
 
 class _Observer(ActivityInboundInterceptor):

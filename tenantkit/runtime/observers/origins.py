@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import threading
 import weakref
 from collections.abc import Callable, Iterator
@@ -12,6 +11,7 @@ from typing import Any
 
 from tenantkit.runtime.state.attempts import Attempt, current_attempt
 from tenantkit.runtime.state.outgoing import Origin
+from tenantkit.unpatched import asyncio
 
 # Only the origin is carried to other threads. The rest of the context would change what code does.
 _submitted: ContextVar[Origin | None] = ContextVar("tenantkit_submitted", default=None)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 from typing import Any
 
 from temporalio import workflow
@@ -20,6 +19,7 @@ from temporalio.worker import (
 from tenantkit.runtime.state.diagnostics import stack_of
 from tenantkit.sdk.private import STACK_QUERY, task_rank, watch_commands
 from tenantkit.sdk.source_lines import Line, LineFinder
+from tenantkit.unpatched import asyncio
 
 
 class Locating(WorkflowInboundInterceptor):

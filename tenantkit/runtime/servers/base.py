@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import contextlib
 from collections.abc import Coroutine, Mapping, Sequence
 from dataclasses import dataclass
@@ -28,6 +27,7 @@ from tenantkit.runtime.state.limits import Limits
 from tenantkit.runtime.state.runs import LiveRun
 from tenantkit.runtime.state.scenario_state import ScenarioState
 from tenantkit.sdk.private import Activation, Completion, RpcCall
+from tenantkit.unpatched import asyncio
 
 TaskCheck = Coroutine[Any, Any, bool]
 """Runs before a workflow task's completion is sent. False fails the task, so that it is retried."""
@@ -170,7 +170,7 @@ class Server:
         task = run.tasks[-1]
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(seconds):
-                while len((await self.handle(run).fetch_history()).events) <= task:  # noqa: ASYNC110
+                while len((await self.handle(run).fetch_history()).events) <= task:
                     await asyncio.sleep(0.002)
 
     async def blackhole_client(self) -> Client | None:

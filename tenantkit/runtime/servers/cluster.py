@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import contextlib
 import secrets
 from collections.abc import Iterator, Mapping, Sequence
@@ -28,6 +27,7 @@ from tenantkit.runtime.state.runs import LiveRun
 from tenantkit.runtime.state.scenario_state import ScenarioState
 from tenantkit.sdk.private import Completion, variants
 from tenantkit.sdk.runtime import connect, quiet_runtime
+from tenantkit.unpatched import asyncio
 
 _REACHING_OUT = ("signal_external_workflow_execution", "request_cancel_external_workflow_execution")
 

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import asyncio
 import functools
-import time
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, TypeVar
 
@@ -19,6 +17,7 @@ from temporalio.service import RPCError
 from tenantkit.model.errors import ServerError
 from tenantkit.runtime.servers.executable import find_dev_server
 from tenantkit.runtime.servers.local import LocalServer, indexed_type, unused_process
+from tenantkit.unpatched import asyncio, time
 
 T = TypeVar("T")
 _DYNAMIC_CONFIG = (

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import contextlib
 import os
 import platform
@@ -22,6 +21,7 @@ from tenantkit.runtime.servers.loopback import confining
 from tenantkit.runtime.state.limits import Limits
 from tenantkit.sdk.private import PARTIAL_DOWNLOAD
 from tenantkit.sdk.runtime import quiet_runtime
+from tenantkit.unpatched import asyncio
 
 _TEST_SERVER = "temporal-test-server"
 _POINT_AT_IT = (
@@ -116,7 +116,7 @@ async def _download(folder: Path, limits: Limits) -> str:
             except Exception as raised:
                 error = str(raised) or type(raised).__name__
             # The SDK gives another process's download only 20 seconds.
-            while _downloaded(folder) is None and _is_downloading(folder):  # noqa: ASYNC110
+            while _downloaded(folder) is None and _is_downloading(folder):
                 await asyncio.sleep(0.05)
     except TimeoutError:
         error = f"the download took over {limits.download:g} seconds"

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -15,6 +14,7 @@ from tenantkit.runtime.servers.base import Server
 from tenantkit.runtime.servers.executable import Binary
 from tenantkit.runtime.servers.process import ServerProcess
 from tenantkit.sdk.runtime import connect, quiet_runtime
+from tenantkit.unpatched import asyncio
 
 _spares: dict[object, ServerProcess | None] = {}
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import atexit
 import contextlib
 import os
@@ -11,7 +10,6 @@ import signal
 import socket
 import subprocess
 import tempfile
-import time
 import zlib
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -20,6 +18,7 @@ from tenantkit.model.errors import ServerError
 from tenantkit.model.files import write_file
 from tenantkit.runtime.servers.executable import Binary
 from tenantkit.runtime.servers.loopback import Confinement, reserve_port
+from tenantkit.unpatched import asyncio, time
 
 # The pipe closes however this process ends, even by SIGKILL; the guard then kills its group.
 _GUARD = ["/bin/sh", "-c", "read -r _; kill -9 0"]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -10,6 +9,7 @@ from typing import Any
 from tenantkit.model.errors import Stuck, UsageError
 from tenantkit.model.verdict import Finding, Verdict
 from tenantkit.report.text import format_finding
+from tenantkit.unpatched import asyncio
 
 
 class Alarm:

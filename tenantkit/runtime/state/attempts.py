@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import contextlib
 import enum
 from collections.abc import Callable, Iterator
@@ -19,6 +18,7 @@ from tenantkit.model.trace import Call, CallStatus
 from tenantkit.runtime.state.background import Background
 from tenantkit.runtime.state.clock import Clock, after, earliest
 from tenantkit.runtime.state.progress import Progress, log
+from tenantkit.unpatched import asyncio
 
 
 class AttemptState(enum.Enum):

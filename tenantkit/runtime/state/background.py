@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import concurrent.futures.thread
 import os
 import queue
@@ -14,6 +13,7 @@ from typing import Any
 from tenantkit.runtime.state.threads import thread_stacks
 from tenantkit.sdk.private import awaited_frames
 from tenantkit.sdk.source_lines import is_sdks, is_users
+from tenantkit.unpatched import asyncio
 
 Background = asyncio.Task[Any] | threading.Thread
 

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import asyncio
 import contextlib
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from google.protobuf.duration_pb2 import Duration
 
 from tenantkit.model.errors import UsageError
+from tenantkit.unpatched import EPOCH, asyncio, time
 
 # The time-skipping server fills in ten years where a timeout is not set.
 _UNSET = timedelta(days=9 * 365)
@@ -21,13 +20,11 @@ class MachineClock:
     """Tells the real time, whatever the rest of the process is shown."""
 
     def __init__(self) -> None:
-        self._now: Callable[[Any], datetime] = datetime.now
-        self._trip: Any = None
         self._traveller: Any = None
 
     def real_now(self) -> datetime:
         """The time of day."""
-        return self._now(UTC)
+        return datetime.fromtimestamp(EPOCH + time.perf_counter(), UTC)
 
     def show(self, moment: datetime) -> None:
         """While the clock is virtual, set it. It ticks on from there."""
@@ -45,22 +42,11 @@ class MachineClock:
                 "`virtual_clock` sets the whole process's clock, and another scenario or "
                 "time_machine.travel() has it already: run them one after the other"
             )
-        self._travel(moment.timestamp())
-        try:
-            yield
-        finally:
-            self._come_back()
-
-    def _travel(self, timestamp: float) -> None:
-        import time_machine
-
-        self._trip = time_machine.travel(timestamp)
-        self._traveller = self._trip.start()
-        self._now = time_machine.escape_hatch.datetime.datetime.now
-
-    def _come_back(self) -> None:
-        self._now, self._traveller = datetime.now, None
-        self._trip.stop()
+        with time_machine.travel(moment.timestamp()) as self._traveller:
+            try:
+                yield
+            finally:
+                self._traveller = None
 
 
 class Clock:

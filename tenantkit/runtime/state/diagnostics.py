@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import inspect
 import traceback
 from collections.abc import Collection, Sequence
@@ -23,6 +22,7 @@ from tenantkit.runtime.state.runs import LiveRun, line_of_step
 from tenantkit.runtime.state.threads import thread_stacks
 from tenantkit.sdk.private import DEADLOCK, NONDETERMINISM, awaited_frames
 from tenantkit.sdk.source_lines import format_line, is_users, users_frames
+from tenantkit.unpatched import asyncio
 
 _SDK = str(Path(temporalio.__file__).parent)
 # The server fails a task for these reasons in the normal course of things, and retries it.

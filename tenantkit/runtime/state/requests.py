@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import asyncio
 from dataclasses import dataclass, field
 from typing import Any
 
 from tenantkit.model.refs import OfWorkflow
 from tenantkit.runtime.state.attempts import Attempt, current_attempt
+from tenantkit.unpatched import asyncio
 
 
 @dataclass(eq=False, kw_only=True)

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import asyncio
 import contextlib
 import os
 import threading
-import time
 from collections.abc import AsyncIterator
 
 from tenantkit.runtime.state.threads import thread_stacks
+from tenantkit.unpatched import asyncio, time
 
 _DEBUGGER_FILES = ("bdb.py", "pdb.py")
 _PROMPTS = ("interaction", "user_line", "user_call", "user_return", "user_exception")
@@ -49,7 +48,7 @@ class Stopwatch:
         began = self.read()
 
         async def expire(deadline: asyncio.Timeout) -> None:
-            while self.since(began) < seconds:  # noqa: ASYNC110
+            while self.since(began) < seconds:
                 await asyncio.sleep(_SAMPLE_SECONDS)
             deadline.reschedule(0)
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import contextlib
 import heapq
 import inspect
@@ -20,6 +19,7 @@ from tenantkit.runtime.state.runs import LiveRun
 from tenantkit.runtime.state.scenario_state import ScenarioState
 from tenantkit.runtime.timing.idle import Outlook
 from tenantkit.runtime.timing.survey import Surveyor
+from tenantkit.unpatched import asyncio
 
 __tracebackhide__ = True
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -21,6 +20,7 @@ from tenantkit.runtime.state.unread import Unread
 from tenantkit.runtime.timing.descriptions import describe
 from tenantkit.runtime.timing.snapshot import Described
 from tenantkit.runtime.workers.context import ScenarioContext
+from tenantkit.unpatched import asyncio
 
 _CALLS_AT_ONCE = 16
 

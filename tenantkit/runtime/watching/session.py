@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import contextlib
 import functools
 import shutil
@@ -33,6 +32,7 @@ from tenantkit.runtime.watching.server import WatchedServer, is_reader
 from tenantkit.runtime.watching.watch import Watch
 from tenantkit.sdk.private import around_rpcs
 from tenantkit.sdk.runtime import quiet_runtime
+from tenantkit.unpatched import asyncio
 
 __tracebackhide__ = True
 

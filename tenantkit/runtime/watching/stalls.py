@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import contextlib
 from collections.abc import Iterator
 from datetime import UTC, timedelta
@@ -21,6 +20,7 @@ from tenantkit.runtime.state.pending import Pending, never_gives_up, time_of
 from tenantkit.runtime.state.runs import LiveRun, line_of_step
 from tenantkit.runtime.timing.driver import Unreached
 from tenantkit.sdk.private import UNREGISTERED_ACTIVITY, awaited_frames
+from tenantkit.unpatched import asyncio
 
 __tracebackhide__ = True
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import contextlib
 import contextvars
 import dataclasses
@@ -24,6 +23,7 @@ from tenantkit.runtime.scenario import Scenario
 from tenantkit.runtime.state.background import runs_a_test
 from tenantkit.runtime.watching.server import WatchedServer
 from tenantkit.runtime.watching.stalls import Stalls
+from tenantkit.unpatched import asyncio
 
 __tracebackhide__ = True
 

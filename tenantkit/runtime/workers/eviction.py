@@ -6,12 +6,13 @@ blocks run at any moment and on any thread, and so can start activities in anoth
 
 from __future__ import annotations
 
-import asyncio
 import contextlib
 import threading
 from collections.abc import Iterable
 from concurrent.futures import Future
 from typing import Protocol
+
+from tenantkit.unpatched import asyncio
 
 
 class Cached(Protocol):

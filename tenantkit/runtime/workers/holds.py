@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import contextlib
 from collections.abc import Callable, Coroutine, Generator
 from datetime import datetime, timedelta
@@ -21,6 +20,7 @@ from tenantkit.runtime.state.clock import after, earliest
 from tenantkit.runtime.state.runs import LiveRun
 from tenantkit.runtime.state.scenario_state import ScenarioState
 from tenantkit.runtime.workers.worker import WorkerState
+from tenantkit.unpatched import asyncio
 
 
 class Abandoned(BaseException):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import inspect
 from collections.abc import Callable, Iterable
 from contextlib import AbstractAsyncContextManager
@@ -11,6 +10,7 @@ from typing import Any
 from temporalio.worker import Worker
 
 from tenantkit.model.errors import UsageError
+from tenantkit.unpatched import asyncio
 
 
 async def parts_of(made: Any, *, has_run_workers: Callable[[], bool]) -> list[Any]:

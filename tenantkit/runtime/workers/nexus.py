@@ -6,7 +6,6 @@ same stand-in workflow that a stubbed child has, so that stubs work one way for 
 
 from __future__ import annotations
 
-import asyncio
 import itertools
 import json
 from collections.abc import Mapping, Sequence
@@ -32,6 +31,7 @@ from tenantkit.runtime.workers.catch_all import any_workflow
 from tenantkit.runtime.workers.pool import WorkerPool
 from tenantkit.runtime.workers.stubs import Stubs
 from tenantkit.sdk.private import SYSTEM_ENDPOINT_PREFIX, Completion, variants
+from tenantkit.unpatched import asyncio
 
 _QUEUE = "tenantkit-stubbed-operations"
 _ORIGINAL = "tenantkit-original"

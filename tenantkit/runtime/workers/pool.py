@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import contextlib
 import itertools
 from collections import Counter
@@ -28,6 +27,7 @@ from tenantkit.runtime.workers.stubs import Stubs
 from tenantkit.runtime.workers.worker import WorkerState
 from tenantkit.sdk.compat import active_config
 from tenantkit.sdk.definitions import Signature
+from tenantkit.unpatched import asyncio
 
 WorkerFactory = Callable[[Client], Any]
 
@@ -348,7 +348,7 @@ class WorkerPool:
         """A thread cannot be frozen, so for it the crash comes just after its work."""
         limits, stopwatch = self._state.limits, self._state.stopwatch
         began, identities = stopwatch.read(), {worker.identity for worker in victims}
-        while any(  # noqa: ASYNC110
+        while any(
             stopwatch.since(began) < (limits.patience if a.threaded else limits.last_work)
             for a in self._state.attempts.live()
             if a.state in (AttemptState.WORKING, AttemptState.GIVEN_UP) and a.worker in identities

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -32,6 +31,7 @@ from tenantkit.runtime.handle import CaseHandle
 from tenantkit.runtime.harness import Harness
 from tenantkit.suites.engine.clean_runs import Baseline
 from tenantkit.suites.engine.polling import has_begun, watching_for_leaks
+from tenantkit.unpatched import asyncio
 
 __tracebackhide__ = True
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -17,6 +16,7 @@ from tenantkit.suites.engine.ledger import Keep
 from tenantkit.suites.engine.refusals import refused
 from tenantkit.suites.engine.result import RuleResult
 from tenantkit.suites.engine.sweep import gaps_of
+from tenantkit.unpatched import asyncio
 
 __tracebackhide__ = True
 

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-import time
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
+
+from tenantkit.unpatched import time
 
 
 @dataclass(kw_only=True)

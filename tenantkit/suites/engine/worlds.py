@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import asyncio
 import contextlib
 from collections.abc import AsyncIterator, Awaitable, Callable, Hashable
 from contextvars import ContextVar
 from typing import Any
 
 from tenantkit.model.errors import UsageError
+from tenantkit.unpatched import asyncio
 
 __tracebackhide__ = True
 

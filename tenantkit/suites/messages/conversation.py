@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import json
 import re
 from string import ascii_lowercase
@@ -14,6 +13,7 @@ from tenantkit.runtime.controls.waits import advance_until, refresh_histories
 from tenantkit.runtime.handle import CaseHandle
 from tenantkit.runtime.harness import Harness
 from tenantkit.suites.engine.lab import Lab
+from tenantkit.unpatched import asyncio
 
 __tracebackhide__ = True
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import itertools
 from typing import Any
 
@@ -18,6 +17,7 @@ from tenantkit.runtime.controls.cases import opens_review
 from tenantkit.runtime.handle import CaseHandle
 from tenantkit.runtime.harness import Harness
 from tenantkit.suites.engine.lab import Lab
+from tenantkit.unpatched import asyncio
 
 __tracebackhide__ = True
 

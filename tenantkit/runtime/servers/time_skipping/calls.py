@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 from typing import Any
 
 from temporalio.api.common.v1 import WorkflowExecution
@@ -20,6 +19,7 @@ from tenantkit.model.refs import WorkflowRef
 from tenantkit.runtime.state.runs import LiveRun
 from tenantkit.runtime.state.scenario_state import ScenarioState
 from tenantkit.sdk.private import RpcCall
+from tenantkit.unpatched import asyncio
 
 __tracebackhide__ = True
 

@@ -6,9 +6,7 @@ and a task that comes too late is failed, as a real one may be: its retry sees t
 
 from __future__ import annotations
 
-import asyncio
 import contextlib
-import time
 from collections.abc import Collection
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
@@ -25,6 +23,7 @@ from tenantkit.runtime.state.pending import Pending
 from tenantkit.runtime.state.runs import LiveRun
 from tenantkit.runtime.state.scenario_state import ScenarioState
 from tenantkit.sdk.private import Activation, Completion, variants
+from tenantkit.unpatched import asyncio, time
 
 _FAR_OFF = timedelta(seconds=1)
 # What a task's completion is given to reach the server, on top of two measured round trips.

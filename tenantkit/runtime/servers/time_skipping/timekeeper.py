@@ -10,9 +10,7 @@ proving anything, and then it is repeated. It cannot make a probe prove what is 
 
 from __future__ import annotations
 
-import asyncio
 import enum
-import time
 from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
 
@@ -24,6 +22,7 @@ from temporalio.service import RPCError, RPCStatusCode, TestService
 from tenantkit.runtime.servers.base import Timekeeper
 from tenantkit.runtime.state.progress import log
 from tenantkit.runtime.state.scenario_state import ScenarioState
+from tenantkit.unpatched import asyncio, time
 
 _SHORTEST_PROBE = timedelta(milliseconds=40)
 _LONGEST_PROBE = timedelta(milliseconds=640)
