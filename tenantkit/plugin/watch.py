@@ -17,7 +17,7 @@ from tenantkit.model.verdict import Finding, Verdict
 from tenantkit.model.warnings import keep_warnings
 from tenantkit.plugin.options import is_shard, settings_for
 from tenantkit.plugin.warnings import allowed_in
-from tenantkit.report.text import format_failures, raise_unless_held
+from tenantkit.report.text import format_failures, format_finding, raise_unless_held
 from tenantkit.runtime.watching.session import WatchedSession
 from tenantkit.runtime.watching.watch import Watch
 from tenantkit.stash import SCENARIOS
@@ -84,13 +84,14 @@ class Watcher:
             runs = sum(len(one.histories) for one in item.stash.get(SCENARIOS, ()))
             verdicts = _counted(item, item.stash.get(_WATCHES, ()))
             text = "" if self._fails else format_failures(verdicts)
-            vars(report)["tenantkit_watched"] = (runs, text)
+            saw_work = bool(runs or item.stash.get(_WATCHES, ()))
+            vars(report)["tenantkit_watched"] = (saw_work, runs, text)
         return report
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         """Add a test to the totals."""
-        runs, text = getattr(report, "tenantkit_watched", (0, ""))
-        self._tests += bool(runs)
+        saw_work, runs, text = getattr(report, "tenantkit_watched", (False, 0, ""))
+        self._tests += saw_work
         self._runs += runs
         if text:
             self._reported.append((report.nodeid, text))
@@ -115,7 +116,8 @@ class Watcher:
     def _saw_nothing(self, config: pytest.Config) -> bool:
         runs_tests = not (config.getoption("collectonly") or config.getoption("setuponly", False))
         sees_all = not (hasattr(config, "workerinput") or is_shard(config))
-        return runs_tests and sees_all and not self._runs
+        is_asked = any(config.getoption(f"--tenantkit-{name}") for name in ("watch", "report-only"))
+        return runs_tests and sees_all and not self._tests and (is_asked or _is_whole_run(config))
 
     def _conclude(self, item: pytest.Item, error: BaseException | None, *, judge: bool) -> None:
         watches = item.stash[_WATCHES] = self._session.end(judge=judge)
@@ -123,6 +125,9 @@ class Watcher:
         keep_warnings(one for watch in watches if watch.record for one in watch.record.warnings)
         for gap in (gap for watch in watches for gap in watch.gaps[:1]):
             item.user_properties.append((NOT_CHECKED, f"only partly watched: {gap}"))
+        for dead_end in filter(None, (watch.stalls.dead_end for watch in watches)):
+            if error is not None:
+                error.add_note(f"\nThis may explain it:\n\n{format_finding(dead_end)}")
         was_interrupted = any(watch.state.alarm.problem for watch in watches)
         if was_interrupted or (self._fails and (error is None or isinstance(error, Exception))):
             verdicts = [v for w in watches for v in w.verdicts] if was_interrupted else []
@@ -131,6 +136,15 @@ class Watcher:
                 raise_unless_held(_counted(item, watches) or verdicts, rerun)
             except CheckFailed as failure:
                 raise failure from (None if was_interrupted else error)
+
+
+def _is_whole_run(config: pytest.Config) -> bool:
+    """A project that always watches also has tests that run no workflow, and may run just those."""
+    selects = any(
+        config.getoption(name, None) for name in ("keyword", "markexpr", "deselect", "lf")
+    )
+    is_at_root = config.invocation_params.dir == config.rootpath
+    return is_at_root and not selects and config.args_source != config.ArgsSource.ARGS
 
 
 def _counted(item: pytest.Item, watches: Sequence[Watch]) -> list[Verdict]:

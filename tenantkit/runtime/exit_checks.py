@@ -5,29 +5,18 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tenantkit.checks.declarations import always_raising, check_declarations
-from tenantkit.checks.evidence import Evidence, require
 from tenantkit.checks.registry import named_checks, tenancy_checks
 from tenantkit.checks.topic import Check
-from tenantkit.histories.history import History
 from tenantkit.model.errors import UsageError, did_you_mean
 from tenantkit.model.policy import Policy
 from tenantkit.model.trace import Trace
 from tenantkit.model.verdict import Finding, Verdict
-from tenantkit.replay.scenario import replay_scenario
-from tenantkit.runtime.control.replay_options import replay_options
+from tenantkit.runtime.exit_replay import REPLAYED, replay
 from tenantkit.runtime.hangs.blocked_loop import interrupting_blocked_loop
 from tenantkit.runtime.production import production_verdicts
 from tenantkit.runtime.scenario import Scenario
-from tenantkit.runtime.workers.worker import WorkerState
 
 __tracebackhide__ = True
-
-_REPLAYED = Evidence(
-    "histories",
-    "replay/nothing-to-replay",
-    "no worker in this process completed a workflow task",
-    "no workflow ran, or all ran on external_queues: use `tenantkit replay`",
-)
 
 
 async def judge(
@@ -43,7 +32,7 @@ async def judge(
     verdicts = []
     for check in checks:
         if check == "replay":
-            verdicts.append(await _replay(scenario))
+            verdicts.append(await replay(scenario))
         elif isinstance(check, str):
             verdicts.append(_named_check(check, trace, scenario.policy))
         else:
@@ -95,9 +84,9 @@ def unused_setup(scenario: Scenario) -> Verdict:
 async def _judge_by_default(scenario: Scenario, trace: Trace) -> list[Verdict]:
     policy = scenario.policy
     verdicts = [_named_check(name, trace, policy) for name in tenancy_checks(trace, policy)]
-    replay = await _replay(scenario)
-    is_empty = any(finding.code == _REPLAYED.code for finding in replay.findings)
-    return verdicts if is_empty else [*verdicts, replay]
+    replayed = await replay(scenario)
+    is_empty = any(finding.code == REPLAYED.code for finding in replayed.findings)
+    return verdicts if is_empty else [*verdicts, replayed]
 
 
 def _named_check(name: str, trace: Trace, policy: Policy) -> Verdict:
@@ -115,28 +104,3 @@ def _own_check(scenario: Scenario, trace: Trace, check: Check) -> Verdict:
     if not isinstance(verdict, Verdict):
         raise UsageError(f"the check {name} must return a tenantkit.Verdict, not {verdict!r}")
     return verdict
-
-
-async def _replay(scenario: Scenario) -> Verdict:
-    workers = [
-        worker for worker in scenario.pool.workers.values() if worker.sdk and worker.workflows
-    ]
-    by_code: dict[object, tuple[WorkerState, list[History]]] = {}
-    elsewhere = 0
-    for run in scenario.state.runs.by_id.values():
-        if not run.events or run.stubbed:
-            continue
-        queue = run.events[0].workflow_execution_started_event_attributes.task_queue.name
-        # The newest worker has the code that a deploy would have left running.
-        for worker in reversed(workers):
-            if worker.place == (run.namespace, queue) and run.replay_on in (None, worker.identity):
-                by_code.setdefault(worker.identity, (worker, []))[1].append(run.history())
-                break
-        else:
-            elsewhere += 1
-    parts = [
-        await replay_scenario(found, replay_options(worker)) for worker, found in by_code.values()
-    ]
-    note = f"runs left out for having no worker in this process: {elsewhere}"
-    rest = Verdict("replay", examined={"histories": 0}, notes=(note,) if elsewhere else ())
-    return require(Verdict.merged("replay", [*parts, rest]), _REPLAYED)

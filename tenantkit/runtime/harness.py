@@ -145,6 +145,7 @@ class Harness(ScenarioOwner):
             unpatched=self._unpatched,
         )
         self._opened.context.stubs.holds_give_way = self._is_for_suite
+        self._opened.state.conditions.is_followed = self._checks is None or "replay" in self._checks
         self._cases = Cases(self._opened)
         try:
             await self._opened.open(self._stack)

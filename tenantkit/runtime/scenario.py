@@ -34,6 +34,7 @@ from tenantkit.runtime.observers.protocol import Observer, observing
 from tenantkit.runtime.servers.base import Server
 from tenantkit.runtime.servers.kinds import SERVERS
 from tenantkit.runtime.state.attempts import Actor, acting
+from tenantkit.runtime.state.clock import real_loop_time
 from tenantkit.runtime.state.runs import LiveRun
 from tenantkit.runtime.state.scenario_state import ScenarioState
 from tenantkit.runtime.timing.driver import TimeDriver, Unreached
@@ -121,6 +122,7 @@ class Scenario:
         namespaces = list(dict.fromkeys(wanted or [self.default_namespace]))
         if adapter.refuse_undeclared_hosts and not self.settings.observe:
             raise UsageError("refuse_undeclared_hosts needs `observe` to be on")
+        stack.enter_context(real_loop_time())
         stack.callback(server.kill)
         await server.start(namespaces, adapter.search_attributes)
         if adapter.virtual_clock:

@@ -9,6 +9,7 @@ from types import FrameType
 from typing import Any
 
 from temporalio import activity, workflow
+from temporalio.bridge.proto import ActivityHeartbeat
 from temporalio.bridge.proto.workflow_activation import RemoveFromCache
 from temporalio.bridge.proto.workflow_activation import WorkflowActivation as Activation
 from temporalio.bridge.proto.workflow_commands import WorkflowCommand as Command
@@ -136,6 +137,11 @@ def empty_completion(activation: Activation) -> Completion:
     completion = Completion(run_id=activation.run_id)
     completion.successful.SetInParent()
     return completion
+
+
+def is_heartbeat(report: object) -> bool:
+    """Whether what a worker sends is an activity's heartbeat."""
+    return isinstance(report, ActivityHeartbeat)
 
 
 def is_query(activation: Activation) -> bool:

@@ -54,12 +54,17 @@ def is_users(file: str) -> bool:
     return "-packages" in file or not file.startswith(_STANDARD_LIBRARY)
 
 
+def is_projects(file: str) -> bool:
+    """Whether a source file is the user's, and not an installed library's either."""
+    return is_users(file) and _is_own(file)
+
+
 def is_in_the_code(word: str) -> bool:
     """Whether the project's source has this word, which tells a field name from data."""
     files = (
         getattr(module, "__dict__", {}).get("__file__") for module in list(sys.modules.values())
     )
-    own = (file for file in files if isinstance(file, str) and is_users(file) and _is_own(file))
+    own = (file for file in files if isinstance(file, str) and is_projects(file))
     return any(word in _words_in(file) for file in own)
 
 

@@ -1,9 +1,11 @@
 """Tests as a team has them before it meets tenantkit. test_watch.py runs this file."""
 
 import asyncio
+import contextlib
 import itertools
 import uuid
 from datetime import timedelta
+from unittest import mock
 
 import pytest
 from temporalio import activity, workflow
@@ -12,11 +14,14 @@ from temporalio.testing import WorkflowEnvironment
 from temporalio.worker import Worker
 
 CALLS = itertools.count()
-MINUTE = {"start_to_close_timeout": timedelta(minutes=1)}
+OPTIONS = {"start_to_close_timeout": timedelta(minutes=10)}
 
 
 @activity.defn
 async def pack(order: dict) -> str:
+    while order.get("hangs"):
+        with contextlib.suppress(*[asyncio.CancelledError][: order.pop("resists", 0)]):
+            await asyncio.Event().wait()  # line: hangs
     return order["parcel"] * order.get("size", 1)  # line: endless
 
 
@@ -30,11 +35,17 @@ class Order:
             raise KeyError("postcode")  # line: raises
         if order.get("waits"):
             await workflow.wait_condition(lambda: self.released)  # line: waits
+        while order.get("spins"):
+            await workflow.wait_condition(lambda: True)
         if order.get("counts") and next(CALLS):
             return "skipped"
         await asyncio.sleep(order.get("sleeps", 0))
         step, sent = order.get("step", "pack"), order | order.get("sends", {})
-        return await workflow.execute_activity(step, sent, **MINUTE)  # line: step
+        return await workflow.execute_activity(step, sent, **OPTIONS)  # line: step
+
+    @workflow.query
+    def is_released(self) -> bool:
+        return self.released
 
     @workflow.signal
     def release(self) -> None:
@@ -128,6 +139,35 @@ async def test_bad_endless():
 
 async def test_mild_nondeterministic():
     assert await outcome(counts=True) == "box"
+
+
+async def test_patched_and_nondeterministic():
+    with (
+        mock.patch.dict(OPTIONS, activity_id="packing"),
+        mock.patch(f"{__name__}.CALLS", iter([0, 1])),
+    ):
+        await outcome(counts=True)
+
+
+async def test_stuck_spinning():
+    await outcome(spins=True)
+
+
+async def test_stuck_past_a_long_poll():
+    await outcome(hangs=True, resists=1)
+
+
+async def test_stuck_polling():
+    async with await WorkflowEnvironment.start_time_skipping() as env, worker(env.client):
+        handle = await start(env.client, waits=True)
+        while not await handle.query(Order.is_released):  # noqa: ASYNC110
+            await asyncio.sleep(0.5)
+
+
+async def test_stuck_until_its_own_timeout():
+    async with await WorkflowEnvironment.start_time_skipping() as env, worker(env.client):
+        with env.auto_time_skipping_disabled():
+            await asyncio.wait_for((await start(env.client, waits=True)).result(), 15)
 
 
 async def test_mild_too_large():

@@ -81,6 +81,22 @@ def test_a_stuck_run_fails_its_test_with_the_cause_and_the_line(run, pytester):
     assert len(list(pytester.path.glob(".tenantkit/traces/*.json"))) == len(expected)
 
 
+def test_every_wait_ends_with_its_line(run):
+    """The timeout is longer than the server's long poll."""
+    result = run("--tenantkit-watch", "--tenantkit-timeout=22", "-k", "stuck or patched", "-n", "3")
+
+    expected = {
+        "test_stuck_spinning": ("hang/workflow-task-failed", "test_orders.py:"),
+        "test_stuck_past_a_long_poll": ("hang/deadline", at("hangs")),
+        "test_stuck_polling": ("hang/deadline", at("waits")),
+        "test_stuck_until_its_own_timeout": ("TimeoutError", "hang/waits-forever", at("waits")),
+        "test_patched_and_nondeterministic": ("replay/nondeterminism",),
+    }
+    assert result.failures.keys() == expected.keys()
+    for test, parts in expected.items():
+        assert [part for part in parts if part not in result.failures[test]] == [], test
+
+
 def test_a_dev_server_is_watched_too(run):
     require_tool("temporal", "temporalio-cli")
     result = run("--tenantkit-watch", "-k", "dev")
@@ -114,6 +130,10 @@ def test_watching_nothing_is_an_error(run):
 
     assert result.ret == 1
     result.stdout.fnmatch_lines(["error: no test ran a workflow*"])
+
+
+def test_a_project_that_always_watches_can_run_one_unit_test(run):
+    assert run("test_orders.py::test_good_without_temporal", settings="watch = true").ret == 0
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,9 @@ import threading
 import time
 from dataclasses import replace
 from datetime import timedelta
+from unittest import mock
 
+import freezegun
 import psutil
 import pytest
 from temporalio import workflow
@@ -184,12 +186,15 @@ async def test_a_message_sent_during_the_last_look_still_counts(harness, monkeyp
         assert await run.result() == "approved"
 
 
-@pytest.mark.parametrize("sender", ["task", "thread"])
-async def test_a_slow_sender_in_the_test_may_still_wake_the_run(harness, monkeypatch, sender):
+@pytest.mark.parametrize("sender", ["task", "thread", "call_later"])
+@pytest.mark.parametrize("run_timeout", [None, timedelta(days=1)])
+async def test_a_slow_sender_in_the_test_may_still_wake_the_run(
+    harness, monkeypatch, sender, run_timeout
+):
     monkeypatch.setattr(Limits, "grace", 0)
     loop = asyncio.get_running_loop()
     async with harness() as kit:
-        run = await kit.start_workflow(Approval, None)
+        run = await kit.start_workflow(Approval, None, run_timeout=run_timeout)
 
         async def approve(after):
             await asyncio.sleep(after)
@@ -200,10 +205,39 @@ async def test_a_slow_sender_in_the_test_may_still_wake_the_run(harness, monkeyp
 
         if sender == "task":
             sending = asyncio.create_task(approve(1))
+        elif sender == "call_later":
+            sending = loop.call_later(1, from_a_thread)
         else:
             (sending := threading.Timer(1, from_a_thread)).start()
 
         assert await run.result() == "approved", sending
+
+
+async def test_the_tests_own_timeout_does_not_hold_back_a_runs(harness, monkeypatch):
+    monkeypatch.setattr(Limits, "patience", 3600)
+    async with harness(timeout=7200) as kit, asyncio.timeout(600):
+        run = await kit.start_workflow(Approval, None, run_timeout=timedelta(days=1))
+
+        assert await run.ends()
+
+
+@pytest.mark.parametrize(
+    "patch",
+    [
+        lambda: freezegun.freeze_time("2020-01-01"),
+        lambda: mock.patch("asyncio.sleep"),
+        lambda: mock.patch("time.perf_counter", side_effect=[]),
+    ],
+    ids=["freezegun", "sleep", "perf_counter"],
+)
+async def test_a_patched_clock_does_not_reach_the_harness(harness, patch):
+    async with harness() as kit:
+        with patch():
+            run = await kit.start_workflow(Approval, None)
+            await kit.advance(timedelta(days=1))
+            await run.signal("approve")
+
+            assert await run.result() == "approved"
 
 
 async def test_a_task_that_never_stops_is_given_up_on_and_named(harness, monkeypatch):

@@ -11,6 +11,7 @@ from types import FrameType
 from typing import Any
 
 from tenantkit.model.verdict import Finding, Place
+from tenantkit.runtime.hangs.spinning import stop_spinning
 from tenantkit.runtime.state.scenario_state import ScenarioState
 from tenantkit.runtime.state.shared import shared
 from tenantkit.runtime.state.threads import thread_stacks
@@ -50,6 +51,8 @@ def interrupting_blocked_loop(state: ScenarioState, likely: str = _LIKELY) -> It
         while not finished.wait(min(timeout / 4, 0.5)):
             answered, asked = threading.Event(), state.stopwatch.read()
             state.alarm.soon(answered.set)
+            state.alarm.soon(state.alarm.wake)
+            stop_spinning(state)
             suspect = None if answered.wait(0.05) else asyncio.current_task(loop)
             # A fixture's loop stands still between tests, which is no fault.
             while loop.is_running() and not answered.wait(0.05) and not finished.is_set():

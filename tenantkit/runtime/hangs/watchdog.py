@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import AsyncIterator, Awaitable, Callable
+import dataclasses
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
 from dataclasses import dataclass
 from typing import Any
 
@@ -37,6 +38,7 @@ class _Wait:
     began: float
     jumps_before: int
     tasks_before: int
+    steps_before: int
 
 
 class Watchdog:
@@ -47,11 +49,19 @@ class Watchdog:
         """Whether the test has been told of the problem."""
         self.minds_test: Callable[[], bool] = lambda: True
         """Whether the test has a deadline now, outside its waits."""
+        self.insists = False
+        """Whether to interrupt the test's clean-up too, where it stops its own workers."""
+        self.next_due: Callable[[float], float] = lambda within: 0
+        """The seconds until the last thing that real time alone brings about, within that many."""
         self._context = context
         self._state = context.state
         self._alarm = context.state.alarm
         self._surveyor: Surveyor | None = None
         self._waits: list[_Wait] = []
+        self._last_poll: tuple[_Wait, float] | None = None
+        """The last long poll that brought nothing, and when it ended."""
+        self._excused = (-1, 0.0)
+        """The count of steps at which a silence was last excused, and until when."""
         self._cancelled: set[asyncio.Task[Any]] = set()
         self._tasks: list[asyncio.Task[None]] = []
         self._last_event = self._last_step = (0, self._state.stopwatch.read())
@@ -59,13 +69,13 @@ class Watchdog:
 
     def start(self) -> None:
         """Watch over the task that made this."""
-        self._tasks.append(asyncio.create_task(self._watch()))
+        self._tasks.append(_hidden_task(self._watch()))
 
     def start_surveys(self, surveyor: Surveyor, *more: Callable[[], Awaitable[None]]) -> None:
         """Also look for problems in the histories, and run more watchers until `stop`."""
         self._surveyor = surveyor
         watchers = (lambda: self._survey(surveyor), *more)
-        self._tasks += [asyncio.create_task(self._guarded(watcher)) for watcher in watchers]
+        self._tasks += [_hidden_task(self._guarded(watcher)) for watcher in watchers]
 
     async def stop(self) -> None:
         """Stop watching."""
@@ -82,18 +92,26 @@ class Watchdog:
         return (self._alarm.problem or self._context.server.death()) if is_echo else None
 
     @contextlib.asynccontextmanager
-    async def waiting(self, what: str) -> AsyncIterator[None]:
-        """Give a wait its limits, and turn an interruption into its cause."""
+    async def waiting(self, what: str, *, is_poll: bool = False) -> AsyncIterator[None]:
+        """Give a wait its limits, and turn an interruption into its cause.
+
+        A poll that follows a fruitless one goes on with that one's limits.
+        """
         self._alarm.require_own_loop()
-        task, progress = asyncio.current_task(), self._state.progress
+        task, progress, limits = asyncio.current_task(), self._state.progress, self._state.limits
         assert task is not None
         self._adopt(task)
         self._raise_problem()
         now = self._state.stopwatch.read()
-        self._waits.append(wait := _Wait(task, what, now, progress.jumps, progress.workflow_tasks))
+        wait = _Wait(task, what, now, progress.jumps, progress.workflow_tasks, progress.steps)
+        last, ended = self._last_poll or (wait, now)
+        if is_poll and (last.task, last.what) == (task, what) and now - ended < limits.grace:
+            wait = dataclasses.replace(last, steps_before=progress.steps)
+        self._waits.append(wait)
         try:
             try:
-                yield
+                with self._state.conditions.left_alone(task is self._alarm.owner):
+                    yield
             except Exception as error:
                 # An error in the test is most often the echo of a problem that is already known.
                 await self._blame_server_for(error)
@@ -104,7 +122,9 @@ class Watchdog:
                 raise
         finally:
             self._waits.remove(wait)
-            self._last_event = (progress.events, self._state.stopwatch.read())
+            self._last_event = (progress.events, ended := self._state.stopwatch.read())
+            is_fruitless = wait.steps_before == progress.steps or ended - now > limits.patience
+            self._last_poll = (wait, ended) if is_poll and is_fruitless else None
         self._raise_problem()
 
     async def guard(self, name: str, request: Any, call: RpcCall) -> Any:
@@ -116,7 +136,7 @@ class Watchdog:
         self._adopt(task)
         if name not in _AWAITS_A_WORKFLOW:
             return await call()
-        async with self.waiting(_AWAITS_A_WORKFLOW[name]):
+        async with self.waiting(_AWAITS_A_WORKFLOW[name], is_poll=True):
             return await call()
 
     def _adopt(self, task: asyncio.Task[Any] | None) -> None:
@@ -157,9 +177,7 @@ class Watchdog:
     async def _watch(self) -> None:
         alarm = self._alarm
         while alarm.problem is None:
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(_TICK_SECONDS):
-                    await alarm.ringing.wait()
+            await alarm.pause(_TICK_SECONDS)
             if death := self._context.server.death():
                 alarm.fail(death)
             elif alarm.problem is None:
@@ -169,20 +187,25 @@ class Watchdog:
             self._cancelled.add(alarm.owner)
         for task in self._cancelled:
             task.cancel()
+        stopwatch, since = self._state.stopwatch, self._state.stopwatch.read()
+        while self.insists and alarm.owner is not None and not alarm.owner.done():
+            await alarm.pause(_TICK_SECONDS)
+            if stopwatch.since(since) > 2 * self._state.limits.clean_up:
+                since = stopwatch.read()
+                alarm.owner.cancel()
 
     async def _survey(self, surveyor: Surveyor) -> None:
         """Separate from `_watch`, so that limits still apply when the server does not answer."""
         stopwatch, alarm = self._state.stopwatch, self._alarm
         next_survey, surveyed = stopwatch.read() + _SURVEY_SECONDS, -1
         while alarm.problem is None:
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(_TICK_SECONDS):
-                    await alarm.suspicion.wait()
+            if not alarm.is_suspicious:
+                await alarm.pause(_TICK_SECONDS)
             began, (events, since) = stopwatch.read(), self._last_event
             is_quiet = events == self._state.progress.events and began - since > _QUIET_SECONDS
             newly_quiet = is_quiet and surveyed != events
-            if alarm.suspicion.is_set() or newly_quiet or began > next_survey:
-                alarm.suspicion.clear()
+            if alarm.is_suspicious or newly_quiet or began > next_survey:
+                alarm.is_suspicious = False
                 surveyed = events if newly_quiet else -1
                 await surveyor.survey(thorough=newly_quiet)
                 # With a thousand runs a survey is slow, and must not crowd out the work.
@@ -204,7 +227,8 @@ class Watchdog:
                 await self._give_up(wait.what, limit, wait.task)
                 return
         owner, is_silent = self._alarm.owner, now - self._last_event[1] > state.limits.timeout
-        if owner and not owner.done() and not self._waits and is_silent and self.minds_test():
+        is_minded = owner and not owner.done() and not self._waits and self.minds_test()
+        if owner and is_minded and is_silent and not self._is_excused(now):
             limit = f"{state.limits.timeout:g} real seconds without progress"
             await self._give_up("the test", limit, owner)
 
@@ -213,7 +237,7 @@ class Watchdog:
         limits, progress = self._state.limits, self._state.progress
         if now - wait.began <= limits.timeout:
             return None
-        if now - self._last_step[1] > limits.timeout:
+        if now - self._last_step[1] > limits.timeout and not self._is_excused(now):
             return f"{limits.timeout:g} real seconds without progress"
         if (jumps := progress.jumps - wait.jumps_before) > limits.jumps:
             return f"{jumps:,} time jumps (the limit is {limits.jumps:,})"
@@ -222,6 +246,14 @@ class Watchdog:
         if now - wait.began > limits.whole_wait:
             return f"{limits.whole_wait:g} real seconds in all"
         return None
+
+    def _is_excused(self, now: float) -> bool:
+        """Once in each silence, wait for what is set to happen. A loop of short sleeps is not."""
+        limits, (steps, since) = self._state.limits, self._last_step
+        if self._excused[0] != steps:
+            left = self.next_due(since + limits.whole_wait - now)
+            self._excused = (steps, now + left + limits.grace if left > 0 else 0)
+        return now < self._excused[1]
 
     async def _give_up(self, what: str, limit: str, task: asyncio.Task[Any]) -> None:
         if failure := await self._context.server.failure():
@@ -233,3 +265,12 @@ class Watchdog:
             return
         busy = [why for why, _ in outlook.busy]
         self._alarm.fail(await overdue(self._context, what, limit, busy, task))
+
+
+def _hidden_task(work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+    """A test may count, await or cancel `asyncio.all_tasks()`, so this one is not among them."""
+    task = asyncio.Task(work)
+    asyncio._unregister_task(task)
+    # The loop may close without knowing of it.
+    task._log_destroy_pending = False  # type: ignore[attr-defined]
+    return task

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import threading
 from datetime import UTC
 from typing import Any
 
@@ -48,6 +49,7 @@ class ObservedInstance:
             parent_run_id=info.parent.run_id if info.parent else "",
             previous_run_id=info.continued_run_id or "",
         )
+        state.conditions.follow(details.defn.cls)
         locating: Any = functools.partial(Locating, lines=run.lines)
         self._handlers = run.handlers = Handlers(details.defn)
         counting: Any = self._handlers.interceptor
@@ -64,6 +66,7 @@ class ObservedInstance:
                 run.touch()
                 state.alarm.suspect()
             return self._inner.activate(activation)
+        run.thread = threading.get_ident()
         state.runs.activating[run.run_id] = state.stopwatch.read()
         try:
             if start := start_in(activation):
@@ -71,7 +74,8 @@ class ObservedInstance:
             if is_live(activation):
                 activating.run = run
                 state.clock.observe(activation.timestamp.ToDatetime(UTC))
-            completion = self._inner.activate(activation)
+            with state.conditions.activating(run.run_id, is_live(activation)):
+                completion = self._inner.activate(activation)
             self._note(activation, completion)
             self._handlers.note(activation, completion)
             return completion

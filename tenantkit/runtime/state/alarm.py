@@ -17,16 +17,15 @@ class Alarm:
 
     def __init__(self, rerun: str, quotes: Callable[[], Callable[[Any], Any]]) -> None:
         self.problem: BaseException | None = None
-        self.ringing = asyncio.Event()
-        """Set once there is a problem."""
-        self.suspicion = asyncio.Event()
-        """Set when there is a reason to look for one."""
+        self.is_suspicious = False
+        """Whether there is a reason to look for a problem."""
         self.loop = asyncio.get_running_loop()
         self.owner = asyncio.current_task()
         """The test's own task, which a problem interrupts wherever it waits."""
         self.lets_pass: Callable[[BaseException | Finding], bool] = lambda problem: False
         """Asked of each problem. One that passes ends nothing."""
         self._rerun, self._quotes = rerun, quotes
+        self._pauses: set[asyncio.Future[None]] = set()
 
     def safe(self, finding: Finding) -> Finding:
         """The finding, without the credentials that an error in it may quote."""
@@ -42,11 +41,31 @@ class Alarm:
         """End the scenario, unless an earlier problem already has."""
         if self.problem is None and not self.lets_pass(problem):
             self.problem = self.stuck(problem) if isinstance(problem, Finding) else problem
-            self.soon(self.ringing.set)
+            self.soon(self.wake)
 
     def suspect(self) -> None:
         """Ask the watchdog to look at the histories now."""
-        self.soon(self.suspicion.set)
+        self.is_suspicious = True
+        self.soon(self.wake)
+
+    async def pause(self, seconds: float) -> None:
+        """Sleep, or less if there is news. A thread ends it too: the loop's clock may be frozen."""
+        self._pauses.add(pause := self.loop.create_future())
+        timer = self.loop.call_later(seconds, self._end, pause)
+        try:
+            await pause
+        finally:
+            timer.cancel()
+            self._pauses.discard(pause)
+
+    def wake(self) -> None:
+        """End every pause. Call it on the loop."""
+        for pause in self._pauses:
+            self._end(pause)
+
+    def _end(self, pause: asyncio.Future[None]) -> None:
+        if not pause.done():
+            pause.set_result(None)
 
     def soon(self, function: Callable[..., object], *args: Any) -> None:
         """Run a function on the scenario's event loop."""

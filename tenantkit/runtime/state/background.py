@@ -12,14 +12,15 @@ from typing import Any
 
 from tenantkit.runtime.state.threads import thread_stacks
 from tenantkit.sdk.private import awaited_frames
-from tenantkit.sdk.source_lines import is_sdks, is_users
+from tenantkit.sdk.source_lines import is_projects, is_sdks, is_users
 from tenantkit.unpatched import asyncio
 
 Background = asyncio.Task[Any] | threading.Thread
 
 _ASYNCIO = os.path.dirname(asyncio.__file__) + os.sep
-_ASYNCIO_WAKES_ITSELF = ("sleep", "to_thread", "_wait_for_data", "drain")
-_THREAD_WAITS = (threading.__file__, queue.__file__, concurrent.futures.thread.__file__)
+_ASYNCIO_WAKES_ITSELF = ("sleep", "to_thread", "_wait_for_data", "drain", "_wait", "communicate")
+_THREAD_WAITS = (threading.__file__, queue.__file__)
+_EXECUTOR = concurrent.futures.thread.__file__
 _MOVES_TIME = os.path.join(os.path.dirname(os.path.dirname(__file__)), "timing") + os.sep
 
 
@@ -102,7 +103,14 @@ def _is_thread_active(thread: threading.Thread, stack: Sequence[tuple[FrameType,
     if isinstance(thread, threading.Timer):
         return True
     files = [frame.f_code.co_filename for frame, _ in stack]
-    if not files or files[0] in _THREAD_WAITS:
+    if not files:
+        return False
+    innermost = stack[0][0]
+    if files[0] == _EXECUTOR:
+        return innermost.f_code.co_name == "run"  # It has called a function that is written in C.
+    # A library's thread may wake on a timer for ever, with nothing to send.
+    wakes_itself = any(map(is_projects, files)) and innermost.f_locals.get("timeout")
+    if files[0] in _THREAD_WAITS and not wakes_itself:
         return False
     # A thread that the SDK called into runs an activity or a workflow, which is seen otherwise.
     outermost = next((file for file in reversed(files) if is_users(file) or is_sdks(file)), "<")

@@ -75,6 +75,19 @@ class Clock:
         self.changed = asyncio.Event()
 
 
+@contextlib.contextmanager
+def real_loop_time() -> Iterator[None]:
+    """Keep the event loop's timers going while a test freezes the clock."""
+    own = getattr(asyncio.get_running_loop(), "__dict__", {})
+    is_first = "time" not in own
+    own.setdefault("time", time.monotonic)
+    try:
+        yield
+    finally:
+        if is_first:
+            del own["time"]
+
+
 def after(start: datetime, timeout: Duration | timedelta | None) -> datetime | None:
     """When a timeout falls due, if it is set."""
     length = timeout.ToTimedelta() if isinstance(timeout, Duration) else timeout

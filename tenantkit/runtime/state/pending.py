@@ -13,6 +13,7 @@ from tenantkit.histories.runs import kind_of
 from tenantkit.runtime.state.clock import after, earliest
 
 FIRST_TASK = "first task"
+RUN_TIMEOUT = "run timeout"
 """The timer of a run whose start is delayed."""
 
 _ENDS = ("Completed", "Failed", "TimedOut", "Canceled", "Terminated")
@@ -211,7 +212,7 @@ class Pending:
                 after(begins or time_of(event), attributes.workflow_run_timeout),
                 after(begins or time_of(event), attributes.workflow_execution_timeout),
             )
-            named = {FIRST_TASK: begins, "run timeout": expires}
+            named = {FIRST_TASK: begins, RUN_TIMEOUT: expires}
             self.timers |= {name: moment for name, moment in named.items() if moment}
         elif kind == "WorkflowExecutionUpdateAccepted":
             self.updates.add(attributes.accepted_request.meta.update_id)

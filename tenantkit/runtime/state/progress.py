@@ -17,12 +17,14 @@ class Progress:
         self.workflow_tasks = 0
         self.attempts_ended = 0
         self.jumps = 0
+        self.heartbeats = 0
+        """Counted only in watched tests, where an activity's real time cannot be stubbed."""
         self._order = itertools.count(1)
 
     @property
     def steps(self) -> int:
         """The things that bring a run nearer to its end."""
-        return self.workflow_tasks + self.attempts_ended + self.jumps
+        return self.workflow_tasks + self.attempts_ended + self.jumps + self.heartbeats
 
     def tick(self) -> int:
         """Note that something happened, and give its place in the order. Any thread may call."""

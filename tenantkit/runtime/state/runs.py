@@ -52,6 +52,8 @@ class LiveRun(OfWorkflow):
     """How to report the last workflow task that the SDK took for deadlocked."""
     stalls: int = 0
     """How often in a row that has happened."""
+    thread: int = 0
+    """The thread that last ran its code."""
     lines: dict[str, Line | None] = field(default_factory=dict)
     """By step name, the user's line that last began it. The empty name is the run method's."""
     handlers: Handlers | None = None

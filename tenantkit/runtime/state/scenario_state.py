@@ -20,6 +20,7 @@ from tenantkit.runtime.state.alarm import Alarm
 from tenantkit.runtime.state.attempts import Attempts
 from tenantkit.runtime.state.background import Completers
 from tenantkit.runtime.state.clock import Clock
+from tenantkit.runtime.state.conditions import Conditions
 from tenantkit.runtime.state.limits import Limits
 from tenantkit.runtime.state.outgoing import Origin, OutgoingCalls
 from tenantkit.runtime.state.progress import Progress
@@ -68,6 +69,7 @@ class ScenarioState:
         self.alarm: Final = Alarm(rerun, self.quotes)
         self.runs: Final = Runs(policy)
         self.attempts: Final = Attempts(self.clock, self.progress)
+        self.conditions: Final = Conditions()
         self.completers: Final = Completers()
         self.requests: Final[set[Request]] = set()
         self.dead_workers: Final[set[str]] = set()

@@ -6,7 +6,7 @@ import contextlib
 import heapq
 import inspect
 import itertools
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Collection, Iterator
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
@@ -15,8 +15,10 @@ from tenantkit.model.errors import NeedsTimeSkipping, UsageError
 from tenantkit.runtime.servers.base import Timekeeper
 from tenantkit.runtime.state.background import Background, active, is_library, users_work
 from tenantkit.runtime.state.clock import earliest
+from tenantkit.runtime.state.pending import RUN_TIMEOUT
 from tenantkit.runtime.state.runs import LiveRun
 from tenantkit.runtime.state.scenario_state import ScenarioState
+from tenantkit.runtime.state.timers import users_timers
 from tenantkit.runtime.timing.idle import Outlook
 from tenantkit.runtime.timing.survey import Surveyor
 from tenantkit.unpatched import asyncio
@@ -83,10 +85,21 @@ class TimeDriver:
         """Take it that what libraries have started so far will send no message to a workflow."""
         self._libraries = set(filter(is_library, users_work()))
 
-    def others_at_work(self) -> set[Background]:
-        """The user's tasks and threads that may yet act without time being moved."""
+    def others_at_work(self, but: Collection[object] = (), *, deadlines: bool = False) -> list[str]:
+        """In words, the user's tasks, threads and timers that may yet act in real time.
+
+        With `deadlines`, a timeout of the test's own counts too: it may expect to reach it.
+        """
         waiting = {request.task for request in self._state.requests if request.kind == "update"}
-        return active(users_work() - self._libraries - waiting)
+        others = users_work() - self._libraries
+        timers = [timer for timer in users_timers() if timer.task is None or timer.task in others]
+        timing = {timer.task for timer in timers if timer.is_deadline}
+        sleeping = {timer.task for timer in timers if not timer.is_deadline}
+        at_work = active(others - waiting - (timing - sleeping))
+        names = sorted(_name_of(work) for work in at_work if work not in but)
+        if None in sleeping:
+            names.append("a timer of the event loop")
+        return [*names, "a timeout of the test's"] if deadlines and timing else names
 
     async def settle(self, *, patient: bool = True) -> None:
         """Wait until nothing can run. If not patient, leave behind what may never end."""
@@ -135,9 +148,14 @@ class TimeDriver:
                     ids = {run.run_id for run in family}
                     is_own = bool(self._callbacks) or any(i in ids for _, i in outlook.due)
                     due = self._next_due(outlook)
-                    if mark != stretch.mark or is_own or (outlook.busy and due is None):
+                    is_last = due and any(r.pending.timers.get(RUN_TIMEOUT) == due for r in family)
+                    goes_on = (is_own and not is_last) or (outlook.busy and due is None)
+                    if mark != stretch.mark or goes_on:
                         stretch = _Stretch(mark, state.stopwatch.read(), state.clock.now())
-                    if due is not None:
+                    if due is None:
+                        if unreached := await self._beyond_hope(stretch):
+                            return None if done() else unreached
+                    elif not (is_last and self._may_get_a_message(stretch)):
                         if self.is_futile is not None and self.is_futile():
                             return Unreached()
                         if is_own:
@@ -147,12 +165,15 @@ class TimeDriver:
                             return Unreached(why)
                         await self._jump(due, outlook)
                         continue
-                    if unreached := await self._beyond_hope(stretch):
-                        return None if done() else unreached
                 await asyncio.sleep(0.05)  # Only something outside Temporal can help now.
         if settled:
             await self.settle(patient=False)
         return None
+
+    def _may_get_a_message(self, stretch: _Stretch) -> bool:
+        """Skipping to a run's timeout would end it before the test's own task could signal it."""
+        limits, waited = self._state.limits, self._state.stopwatch.since(stretch.began)
+        return waited < min(limits.patience, limits.timeout / 2) and bool(self.others_at_work())
 
     def _too_far(self, stretch: _Stretch, due: datetime) -> str | None:
         """Other runs' timers may lead to a message for the awaited run, but may never stop."""
@@ -177,12 +198,12 @@ class TimeDriver:
         # A task may send its message, and end, while the survey is on its way.
         if not certain or outlook.busy or outlook.due or self._state.progress.events != before:
             return None
-        others = self.others_at_work()
+        others = self.others_at_work(deadlines=True)
         if not others:
             return Unreached()
         if waited < min(limits.patience, limits.timeout / 2):
             return None
-        return Unreached(f"{_name_of(min(others, key=_name_of))} was still running in this process")
+        return Unreached(f"{others[0]} was still running in this process")
 
     @contextlib.contextmanager
     def _in_use(self) -> Iterator[None]:

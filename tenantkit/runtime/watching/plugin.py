@@ -21,7 +21,15 @@ from tenantkit.runtime.state.scenario_state import ScenarioState
 from tenantkit.runtime.watching.server import WatchedServer
 from tenantkit.runtime.watching.watch import Watch
 from tenantkit.sdk.compat import active_config
-from tenantkit.sdk.private import Activation, Completion, RpcCall, eviction_in, is_live
+from tenantkit.sdk.private import (
+    Activation,
+    Completion,
+    RpcCall,
+    before_reports,
+    eviction_in,
+    is_heartbeat,
+    is_live,
+)
 
 __tracebackhide__ = True
 
@@ -93,6 +101,7 @@ class WatchingPlugin(ObservingPlugin):
         ]
         for one in known:
             one.sdk = worker
+        before_reports(worker, self._count_heartbeat)
         try:
             await super().run_worker(worker, next)
         finally:
@@ -101,6 +110,11 @@ class WatchingPlugin(ObservingPlugin):
 
     def current_state(self) -> ScenarioState | None:
         return watch.state if (watch := self._watch) else None
+
+    def _count_heartbeat(self, report: Any) -> None:
+        if is_heartbeat(report) and (state := self.current_state()):
+            state.progress.heartbeats += 1
+            state.progress.tick()
 
     async def rpc(self, name: str, request: Any, call: RpcCall) -> Any:
         """Make one of the connection's calls, and interrupt it if it can never be answered."""
@@ -126,7 +140,7 @@ class WatchingPlugin(ObservingPlugin):
         )
         if run is None:
             return await call()
-        async with watch.watchdog.waiting(f"the result of {run.workflow_id}"):
+        async with watch.watchdog.waiting(f"the result of {run.workflow_id}", is_poll=True):
             with watch.stalls.awaiting(run):
                 response = await call()
             if any(e.event_type == _TIMED_OUT for e in response.history.events):

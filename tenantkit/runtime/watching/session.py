@@ -17,6 +17,7 @@ from temporalio import workflow
 from temporalio.client import Client
 from temporalio.service import ServiceClient
 from temporalio.testing import WorkflowEnvironment
+from temporalio.worker import Worker
 
 from tenantkit.adapter import Adapter
 from tenantkit.config.settings import Settings
@@ -27,6 +28,7 @@ from tenantkit.runtime.servers.executable import find_dev_server, find_test_serv
 from tenantkit.runtime.servers.loopback import confining
 from tenantkit.runtime.servers.process import guarded_program
 from tenantkit.runtime.state.limits import Limits
+from tenantkit.runtime.watching.hiding import without_ours
 from tenantkit.runtime.watching.plugin import WatchingPlugin
 from tenantkit.runtime.watching.server import WatchedServer, is_reader
 from tenantkit.runtime.watching.watch import Watch
@@ -35,6 +37,9 @@ from tenantkit.sdk.runtime import quiet_runtime
 from tenantkit.unpatched import asyncio
 
 __tracebackhide__ = True
+
+_JAVA = "start_time_skipping"
+"""Every other way to start an environment runs Temporal's CLI."""
 
 
 @dataclass
@@ -64,7 +69,7 @@ class WatchedSession:
         watches, self._test = self._test.watches if self._test else [], None
         for watch in watches:
             watch.finish(judge=judge)
-        return [watch for watch in watches if watch.state.runs.by_id]
+        return [watch for watch in watches if watch.saw_work]
 
     def release(self, watches: Sequence[Watch]) -> None:
         """Let go of a test's runs and stopped workers, once all has been read of them."""
@@ -97,7 +102,9 @@ class WatchedSession:
         with contextlib.ExitStack() as stack:
             folder = Path(stack.enter_context(TemporaryDirectory(prefix="tenantkit-")))
             stack.enter_context(mock.patch.object(Client, "__init__", self._client_init()))
-            for name in ("start_time_skipping", "start_local"):
+            for owner in (Client, Worker):
+                stack.enter_context(mock.patch.object(owner, "config", without_ours(owner.config)))
+            for name in (name for name in vars(WorkflowEnvironment) if name.startswith("start_")):
                 start = self._starter(name, folder)
                 stack.enter_context(mock.patch.object(WorkflowEnvironment, name, start))
             yield
@@ -125,13 +132,13 @@ class WatchedSession:
     def _starter(self, name: str, folder: Path) -> Any:
         """The SDK still starts the server, so that each of its options means what it did."""
         start = getattr(WorkflowEnvironment, name).__func__
-        option = f"{'dev' if name == 'start_local' else 'test'}_server_existing_path"
+        option = f"{'test' if name == _JAVA else 'dev'}_server_existing_path"
 
         async def start_watched(cls: type, /, **options: Any) -> WorkflowEnvironment:
             if path := options.get(option) or await self._find(name):
                 options[option] = guarded_program(path, folder)
             with contextlib.ExitStack() as stack:
-                if name == "start_time_skipping":
+                if name == _JAVA:
                     options["port"] = stack.enter_context(confining(options.get("port")))
                 environment: WorkflowEnvironment = await start(cls, **options)
             self._follow(environment)
@@ -141,7 +148,7 @@ class WatchedSession:
 
     async def _find(self, starter: str) -> str | None:
         """Without Temporal's CLI here, the SDK downloads its dev server as before."""
-        if starter == "start_local":
+        if starter != _JAVA:
             return shutil.which(find_dev_server().path)
         settings = self._settings
         return (await find_test_server(settings.test_server, Limits(settings.timeout))).path

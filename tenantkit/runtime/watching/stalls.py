@@ -18,8 +18,10 @@ from tenantkit.runtime.state.clock import after
 from tenantkit.runtime.state.diagnostics import endless_retry, unregistered
 from tenantkit.runtime.state.pending import Pending, never_gives_up, time_of
 from tenantkit.runtime.state.runs import LiveRun, line_of_step
+from tenantkit.runtime.state.timers import users_timers
 from tenantkit.runtime.timing.driver import Unreached
-from tenantkit.sdk.private import UNREGISTERED_ACTIVITY, awaited_frames
+from tenantkit.runtime.timing.idle import assess
+from tenantkit.sdk.private import UNREGISTERED_ACTIVITY
 from tenantkit.unpatched import asyncio
 
 __tracebackhide__ = True
@@ -36,6 +38,8 @@ class Stalls:
         self._scenario = scenario
         self._state = scenario.state
         self._is_private = is_private
+        self.dead_end: Finding | None = None
+        """A wait that only the test's own timeout could end, which explains it if that fails."""
         self._results: dict[asyncio.Task[Any] | None, tuple[LiveRun, float]] = {}
 
     @contextlib.contextmanager
@@ -50,9 +54,11 @@ class Stalls:
 
     async def watch(self) -> None:
         """Run for as long as the test does."""
-        state, events, quiet_since = self._state, -1, 0.0
+        state, events, quiet_since, now = self._state, -1, 0.0, 0.0
         while True:
-            await asyncio.sleep(_POLL_SECONDS)
+            await state.alarm.pause(_POLL_SECONDS)
+            if state.stopwatch.since(now) < _POLL_SECONDS / 2:
+                continue
             now, waits = state.stopwatch.read(), self._waits()
             if state.progress.events != events or not waits:
                 events, quiet_since = state.progress.events, now
@@ -67,11 +73,21 @@ class Stalls:
         start = run.events[0].workflow_execution_started_event_attributes
         timeouts = (start.workflow_run_timeout, start.workflow_execution_timeout)
         left = Pending().read(run.events)
-        if not any(after(time_of(run.events[0]), timeout) for timeout in timeouts) and not (
-            left.timers or left.activities
-        ):
+        has_timeout = any(after(time_of(run.events[0]), timeout) for timeout in timeouts)
+        if not (has_timeout or left.timers or left.activities or self._others_at_work()):
             what = f"the result of {run.workflow_id}"
             self._state.alarm.fail(await unreached(self._scenario.context, run, what, Unreached()))
+
+    def next_due(self, within: float) -> float:
+        """The seconds until the last timer, of a run or of the test, that is due within as many."""
+        now, outlook = self._state.clock.now(), assess(self._scenario.surveyor.snapshot())
+        seconds = [(moment - now).total_seconds() for moment, _ in outlook.due]
+        seconds += (timer.seconds for timer in users_timers())
+        return max((one for one in seconds if one <= within), default=0)
+
+    def _others_at_work(self, *, deadlines: bool = False) -> list[str]:
+        asking = {*self._results, *(request.task for request in self._state.requests)}
+        return self._scenario.driver.others_at_work(asking, deadlines=deadlines)
 
     def _waits(self) -> list[tuple[str, LiveRun, float]]:
         waits = [(f"the result of {r.workflow_id}", r, at) for r, at in self._results.values()]
@@ -84,18 +100,16 @@ class Stalls:
     async def _look_for_a_dead_end(self, what: str, run: LiveRun, quiet_for: float) -> None:
         scenario, limits, before = self._scenario, self._state.limits, self._state.progress.events
         outlook, certain = await scenario.surveyor.survey(thorough=True)
-        asking = {request.task for request in self._state.requests}
-        others = scenario.driver.others_at_work() - {*self._results, *asking}
-        # A test that has a timeout of its own may expect to reach it.
-        timing = {t for t in (*others, *self._results, *asking) if _is_in_wait_for(t)}
-        if not certain or others - timing or self._state.progress.events != before:
+        if not certain or self._others_at_work() or self._state.progress.events != before:
             return
-        if quiet_for < (limits.patience if timing else 0):
-            return
-        if outlook.unpolled and quiet_for > limits.patience / 2:
+        has_deadline = bool(self._others_at_work(deadlines=True))
+        if outlook.unpolled and quiet_for > limits.patience / 2 and not has_deadline:
             scenario.surveyor.report(outlook.unpolled[0])
         elif not (outlook.busy or outlook.due or outlook.blocked or run.latest.closed):
-            self._state.alarm.fail(await unreached(scenario.context, run, what, Unreached()))
+            if not has_deadline:
+                self._state.alarm.fail(await unreached(scenario.context, run, what, Unreached()))
+            elif self.dead_end is None:
+                self.dead_end = await unreached(scenario.context, run, what, Unreached())
 
     async def _look_for_endless_retries(self, runs: list[LiveRun]) -> None:
         for run in (run for run in dict.fromkeys(runs) if not run.closed):
@@ -128,8 +142,3 @@ class Stalls:
             return None
         at = line_of_step(run, name)
         return endless_retry(place, info.attempt - 1, failure.stack_trace, str(error), at)
-
-
-def _is_in_wait_for(work: object) -> bool:
-    frames = awaited_frames(work) if isinstance(work, asyncio.Task) else ()
-    return any(frame.f_code is asyncio.wait_for.__code__ for frame in frames)

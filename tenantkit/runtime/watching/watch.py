@@ -59,13 +59,21 @@ class Watch(ScenarioOwner):
         if state.alarm.owner and not runs_a_test(state.alarm.owner):
             state.alarm.owner = None
         state.alarm.lets_pass = self._lets_pass
+        state.conditions.is_followed = True
         scenario.canaries = {}
         scenario.pool.workers = server.workers
         scenario.start_timing()
         scenario.surveyor.reports_unpolled = False
         scenario.watchdog.minds_test = lambda: bool(state.runs.open())
+        scenario.watchdog.next_due = self.stalls.next_due
+        scenario.watchdog.insists = True
         # The watchdog's tasks must not inherit the context of an activity that came first.
         contextvars.Context().run(self._start)
+
+    @property
+    def saw_work(self) -> bool:
+        """Whether a workflow ran, or an activity that stands alone."""
+        return bool(self.state.runs.by_id or self.state.attempts.all)
 
     def is_usable(self) -> bool:
         """Whether the loop that it lives on still runs."""
@@ -90,6 +98,7 @@ class Watch(ScenarioOwner):
 
     def finish(self, *, judge: bool) -> None:
         """Call it from outside any event loop, once the test has ended."""
+        self.state.conditions.stop()
         try:
             self._run(self._finish(judge))
         finally:

@@ -1,0 +1,125 @@
+"""Replaying a scenario's runs as it ends, under the conditions in which they ran."""
+
+from __future__ import annotations
+
+import re
+import sys
+from collections.abc import Mapping, Sequence
+from types import FrameType
+from typing import Any
+
+from temporalio.worker import UnsandboxedWorkflowRunner, WorkflowInstanceDetails
+
+from tenantkit.checks.evidence import Evidence, require
+from tenantkit.histories.history import History
+from tenantkit.model.verdict import Finding, Verdict
+from tenantkit.replay.scenario import replay_scenario
+from tenantkit.runtime.control.replay_options import replay_options
+from tenantkit.runtime.observers.runners import Create, wrapped
+from tenantkit.runtime.scenario import Scenario
+from tenantkit.runtime.state.conditions import Conditions
+from tenantkit.runtime.workers.worker import WorkerState
+
+__tracebackhide__ = True
+
+REPLAYED = Evidence(
+    "histories",
+    "replay/nothing-to-replay",
+    "no worker in this process completed a workflow task",
+    "no workflow ran, or all ran on external_queues: use `tenantkit replay`",
+)
+_MOCKS = re.compile(r"(unittest\.)?mock(\.mock)?|freezegun\.api")
+_TESTS = re.compile(r"(.*\.)?(test_\w*|\w*_test|conftest)")
+
+
+async def replay(scenario: Scenario) -> Verdict:
+    """Replay each run on the worker whose code it should meet."""
+    conditions = scenario.state.conditions
+    conditions.stop()
+    workers = [w for w in scenario.pool.workers.values() if w.sdk and w.workflows]
+    groups: dict[tuple[WorkerState, int], list[History]] = {}
+    elsewhere = 0
+    for run in scenario.state.runs.by_id.values():
+        if not run.events or run.stubbed:
+            continue
+        queue = run.events[0].workflow_execution_started_event_attributes.task_queue.name
+        # The newest worker has the code that a deploy would have left running.
+        for worker in reversed(workers):
+            if worker.place == (run.namespace, queue) and run.replay_on in (None, worker.identity):
+                groups.setdefault((worker, conditions.since(run.run_id)), []).append(run.history())
+                break
+        else:
+            elsewhere += 1
+    parts = []
+    for (worker, since), histories in groups.items():
+        with conditions.restored(since):
+            parts.append(await _replay(histories, replay_options(worker), conditions))
+    note = f"runs left out for having no worker in this process: {elsewhere}"
+    rest = Verdict("replay", examined={"histories": 0}, notes=(note,) if elsewhere else ())
+    return require(Verdict.merged("replay", [*parts, rest]), REPLAYED)
+
+
+async def _replay(
+    histories: Sequence[History], options: Mapping[str, Any], conditions: Conditions
+) -> Verdict:
+    """A difference accuses the code only if the test itself cannot have caused it."""
+    verdict = await replay_scenario(histories, options)
+    findings = []
+    for history in histories:
+        own = [f for f in verdict.findings if any(p.run_id == history.run_id for p in f.places)]
+        cause = own and (conditions.lost_for(history.run_id) or await _mock_in(history, options))
+        findings += [_unproven(own[0], cause)] if cause else own
+    return Verdict("replay", tuple(findings), verdict.examined, verdict.notes)
+
+
+def _unproven(finding: Finding, cause: str) -> Finding:
+    return Finding(
+        "replay/patched",
+        f"{finding.places[0].what} replays differently, which proves nothing: the test replaced "
+        f"{cause} in a way that a replay cannot repeat",
+        severity="warning",
+        places=finding.places,
+        location=finding.location,
+    )
+
+
+async def _mock_in(history: History, options: Mapping[str, Any]) -> str | None:
+    """The test's own code that the workflow calls. It may answer differently each time."""
+    called: list[str] = []
+
+    def wrap(details: WorkflowInstanceDetails, create: Create) -> Any:
+        return _Profiled(create(details), details.defn.cls.__module__, called)
+
+    runners = {
+        "workflow_runner": wrapped(options["workflow_runner"], wrap),
+        "unsandboxed_workflow_runner": wrapped(UnsandboxedWorkflowRunner(), wrap),
+    }
+    await replay_scenario([history], {**options, **runners})
+    return called[0] if called else None
+
+
+class _Profiled:
+    def __init__(self, inner: Any, module: str, called: list[str]) -> None:
+        self._inner, self._module, self._called = inner, module, called
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._inner, name)
+
+    def activate(self, activation: Any) -> Any:
+        previous = sys.getprofile()
+        sys.setprofile(self._see)
+        try:
+            return self._inner.activate(activation)
+        finally:
+            sys.setprofile(previous)
+
+    def _see(self, frame: FrameType, event: str, _: object) -> None:
+        if event != "call" or self._called:
+            return
+        module, name = str(frame.f_globals.get("__name__")), frame.f_code.co_qualname
+        # A workflow may stand in a test's file, and its helpers with it.
+        is_helper = module == self._module and not re.match(r"(?i)test|<lambda>", name)
+        if _MOCKS.fullmatch(module) and not name.endswith("check__"):
+            self._called.append("a function with a mock")
+        elif _TESTS.fullmatch(module) and not is_helper:
+            self._called.append(f"a function with {name}")
