@@ -22,7 +22,7 @@ def result_problem(value: Any, signature: Signature, converter: PayloadConverter
     try:
         [payload] = converter.to_payloads([value])
     except Exception as error:
-        return f"it cannot be serialised: {_causes(error)}"
+        return f"it cannot be serialised: {with_causes(error)}"
     return _problem(payload, signature.return_type, converter)
 
 
@@ -86,7 +86,7 @@ def _problem(payload: Payload, hint: Any, converter: PayloadConverter) -> str | 
         with contextlib.suppress(Exception):
             [data] = converter.from_payloads([payload])
             return next(_within_optionals(data, hint, converter, ""))
-        return _causes(error)
+        return with_causes(error)
     return next(_let_through(decoded, hint, "it"), None)
 
 
@@ -110,10 +110,10 @@ def _within_optionals(
             yield from _within_optionals(data.get(key), part, converter, f"{where}in {key}: ")
 
 
-def _causes(error: BaseException) -> str:
+def with_causes(error: BaseException) -> str:
     """The converter names the field in one error and the reason in its cause."""
     text = " ".join(str(error).split()) or type(error).__name__
-    return f"{text}: {_causes(error.__cause__)}" if error.__cause__ else text
+    return f"{text}: {with_causes(error.__cause__)}" if error.__cause__ else text
 
 
 def _admits_none(hint: Any) -> bool:

@@ -192,3 +192,17 @@ class OutsideCall(OfWorkflow):
     def use(self) -> StepUse:
         """The `Call.use` of the activity that made it."""
         return StepUse(self.run_id, self.step_id)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Exposure:
+    """Where a history holds, unencrypted, a credential that an outside call sent."""
+
+    run_id: str
+    event_id: int
+    step: str
+    role: str
+    sent_by: str
+    """The activity that made the call."""
+    sent_as: str
+    """The part of the call, such as `authorization header`."""

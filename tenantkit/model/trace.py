@@ -10,8 +10,10 @@ from typing import Any, Literal
 from uuid import UUID
 
 from tenantkit.model.history import Run, Value
-from tenantkit.model.outside import Destination, OutsideCall
+from tenantkit.model.options import AttemptError, ScheduleOptions, StepOptions
+from tenantkit.model.outside import Destination, Exposure, OutsideCall
 from tenantkit.model.refs import OfWorkflow, StepUse
+from tenantkit.model.verdict import Place
 from tenantkit.model.withholding import substituted
 
 CallKind = Literal["activity", "local-activity", "child"]
@@ -68,6 +70,22 @@ class Call(OfWorkflow):
     def use(self) -> StepUse:
         """Equal for the attempts of one use of a step."""
         return StepUse(self.run_id, self.step_id)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Refusal:
+    """An activity that a worker failed because it lacks it, or cannot pass it its arguments."""
+
+    reason: Literal["unregistered", "arguments"]
+    step: str
+    step_id: str = ""
+    is_local: bool = False
+    namespace: str = ""
+    run_id: str = ""
+    workflow_type: str = ""
+    task_queue: str = ""
+    error: str = ""
+    """What is wrong with the arguments."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -203,6 +221,10 @@ class Queue:
     name: str
     region: str | None = None
     """The result of an async `region_of`, saved because checks cannot await it."""
+    activities: tuple[str, ...] = ()
+    """Those that any of its workers in this process had."""
+    has_other_activities: bool = False
+    """Whether an external or dynamic worker may have activities of any name here."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -211,6 +233,10 @@ class Trace:
 
     runs: tuple[Run, ...] = ()
     calls: tuple[Call, ...] = ()
+    refusals: tuple[Refusal, ...] = ()
+    attempt_errors: tuple[AttemptError, ...] = ()
+    step_options: tuple[StepOptions, ...] = ()
+    schedules: tuple[ScheduleOptions, ...] = ()
     messages: tuple[Message, ...] = ()
     effects: tuple[Effect, ...] = ()
     faults: tuple[FaultRecord, ...] = ()
@@ -225,6 +251,7 @@ class Trace:
     has_other_steps: bool = False
     """Whether external or dynamic workers may have steps that `steps` does not list."""
     outside_calls: tuple[OutsideCall, ...] = ()
+    exposures: tuple[Exposure, ...] = ()
     is_outside_observed: bool = False
     destinations: tuple[Destination, ...] = ()
     """The declared destinations after `world` ran, when their ports are known."""
@@ -264,6 +291,11 @@ class Trace:
             messages=tuple(map(shown, self.messages)),
             withheld={},
         )
+
+    def places_of(self, run_id: str, step: str, event_id: int | None = None) -> tuple[Place, ...]:
+        """A finding's places, for one step of a run."""
+        run = self._runs_by_id.get(run_id)
+        return (Place("found", run.workflow_id if run else "", run_id, event_id, step),)
 
     def runs_of(self, case: CaseRecord) -> Iterator[Run]:
         """The case's own run, the runs that continued it, and all their descendants."""

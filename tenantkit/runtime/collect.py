@@ -18,7 +18,7 @@ from tenantkit.model.errors import UsageError
 from tenantkit.model.history import Run
 from tenantkit.model.policy import Policy
 from tenantkit.model.store import with_arguments
-from tenantkit.model.trace import Call, CaseRecord, Effect, FaultRecord, Trace
+from tenantkit.model.trace import Call, CaseRecord, Effect, FaultRecord, Queue, Trace
 from tenantkit.runtime.cases import Cases, StartedCase
 from tenantkit.runtime.observers.withholding import with_observations
 from tenantkit.runtime.scenario import Scenario
@@ -57,9 +57,14 @@ async def collect_trace(scenario: Scenario, cases: Cases, *, ask: bool) -> Trace
     effects = state.recorder.effects
     if effects is None:
         effects = await read_effects(scenario) if ask else ()
+    queues = await scenario.queues((place for place in used if place[1]), ask=ask)
     trace = Trace(
         runs=tuple(runs.values()),
         calls=tuple(calls),
+        refusals=tuple(state.recorder.refusals),
+        attempt_errors=tuple(state.recorder.attempt_errors),
+        step_options=tuple(state.recorder.step_options),
+        schedules=tuple(state.recorder.schedules.values()),
         messages=tuple(messages),
         effects=effects,
         faults=tuple(_explained(f, runs.get(f.run_id), calls) for f in state.recorder.faults),
@@ -67,7 +72,7 @@ async def collect_trace(scenario: Scenario, cases: Cases, *, ask: bool) -> Trace
         decisions=tuple(state.recorder.decisions),
         checkpoints=tuple(state.recorder.checkpoints),
         canaries=scenario.canaries,
-        queues=await scenario.queues((place for place in used if place[1]), ask=ask),
+        queues=tuple(_with_activities(scenario, queue) for queue in queues),
         steps=tuple(sorted(scenario.step_names() | {r.name for r in scenario.context.stubs.rules})),
         has_other_steps=scenario.has_other_steps,
         seed=scenario.settings.seed,
@@ -76,6 +81,17 @@ async def collect_trace(scenario: Scenario, cases: Cases, *, ask: bool) -> Trace
         destinations=tuple(scenario.network.destinations),
     )
     return with_observations(trace, state)
+
+
+def _with_activities(scenario: Scenario, queue: Queue) -> Queue:
+    place = queue.namespace, queue.name
+    workers = [w for w in scenario.pool.workers.values() if w.place == place and not w.is_helper]
+    names = {name for worker in workers for name in worker.steps}
+    return dataclasses.replace(
+        queue,
+        activities=tuple(sorted(filter(None, names))),
+        has_other_activities=None in names or scenario.pool.queues().is_external(queue.name),
+    )
 
 
 def _predicates(policy: Policy) -> list[Callable[[Call], Any]]:

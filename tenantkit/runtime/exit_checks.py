@@ -26,7 +26,7 @@ async def judge(
 
     Production's limits hold whatever is named.
     """
-    production = production_verdicts(scenario.state)
+    production = production_verdicts(scenario.state, trace)
     if checks is None:
         return await _judge_by_default(scenario, trace) + production
     verdicts = []

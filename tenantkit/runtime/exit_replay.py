@@ -39,8 +39,11 @@ async def replay(scenario: Scenario) -> Verdict:
     workers = [w for w in scenario.pool.workers.values() if w.sdk and w.workflows]
     groups: dict[tuple[WorkerState, int], list[History]] = {}
     elsewhere = 0
+    # The SDK's replayer has every local activity, so it would take another path than these did.
+    refusals = scenario.state.recorder.refusals
+    lacking = {one.run_id for one in refusals if one.is_local and one.reason == "unregistered"}
     for run in scenario.state.runs.by_id.values():
-        if not run.events or run.stubbed:
+        if not run.events or run.stubbed or run.run_id in lacking:
             continue
         queue = run.events[0].workflow_execution_started_event_attributes.task_queue.name
         # The newest worker has the code that a deploy would have left running.

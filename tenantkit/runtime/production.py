@@ -9,8 +9,10 @@ from temporalio.api.history.v1 import HistoryEvent
 
 from tenantkit.config.settings import ServerLimits
 from tenantkit.histories.runs import kind_of, step_name
+from tenantkit.model.trace import Trace
 from tenantkit.model.verdict import Finding, Place, Verdict
 from tenantkit.report.text import cause_of
+from tenantkit.runtime.oversights import oversights
 from tenantkit.runtime.state.runs import LiveRun, line_of_step
 from tenantkit.runtime.state.scenario_state import ScenarioState
 from tenantkit.sdk.source_lines import format_line
@@ -43,10 +45,10 @@ _TOTALS = {
 _ROLL_OVER = "continue as new when workflow.info().is_continue_as_new_suggested()"
 
 
-def production_verdicts(state: ScenarioState) -> list[Verdict]:
+def production_verdicts(state: ScenarioState, trace: Trace) -> list[Verdict]:
     """One verdict, or none if there are no findings. Each cause is reported once."""
     runs = [run for run in state.runs.by_id.values() if run.events and not run.stubbed]
-    findings = list(state.recorder.warnings)
+    findings = [*state.recorder.warnings, *oversights(state, trace)]
     for run in runs:
         findings += (*_past_limits(run, state.server_limits), *_lost_messages(run))
     if not findings:

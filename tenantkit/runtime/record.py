@@ -61,7 +61,7 @@ class ScenarioOwner:
         assert self._opened is not None
         scenario, state = self._opened, self._opened.state
         # What was seen of a scenario that is not judged may explain why it failed.
-        seen = [*verdicts, *production_verdicts(state)]
+        seen = [*verdicts, *production_verdicts(state, trace)]
         runs = state.runs.by_id.values()
         self.record = ScenarioRecord(
             trace=trace,

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import functools
+import sys
 from collections.abc import Awaitable, Callable, Iterable, Iterator
 from types import FrameType
 from typing import Any
@@ -15,6 +16,7 @@ from temporalio.bridge.proto.workflow_activation import WorkflowActivation as Ac
 from temporalio.bridge.proto.workflow_commands import WorkflowCommand as Command
 from temporalio.bridge.proto.workflow_completion import WorkflowActivationCompletion as Completion
 from temporalio.client import WorkflowHistoryEventAsyncIterator
+from temporalio.exceptions import ApplicationError
 from temporalio.service import ServiceClient
 from temporalio.worker import Plugin, Worker
 
@@ -37,6 +39,8 @@ REFUSED_TASK = "Error reporting WFT"
 """In the eviction's message, when the server did not take a workflow task's completion."""
 UNKNOWN_ACTIVITY_WARNING = "Cannot find activity to cancel"
 UNREGISTERED_ACTIVITY = "is not registered on this worker"
+UNDECODED_ARGUMENTS = "Failed decoding arguments"
+LOCAL_ACTIVITY_CHECK = "__temporal_assert_local_activity_valid"
 STORAGE_REFERENCES = (
     ("messageType", b"temporal.api.sdk.v1.ExternalStorageReference"),
     ("encoding", b"json/external-storage-reference"),
@@ -86,12 +90,17 @@ def plugins_of(worker: Worker) -> list[Plugin]:
     return list(vars(worker).get("plugins") or worker._plugins)
 
 
+def current_instance() -> Any:
+    """The workflow instance that is being built or run, which is also its event loop."""
+    return workflow._Runtime.current()
+
+
 def watch_commands(on_command: Callable[[], None]) -> Any:
     """Have the instance being built call back as it adds each command, and return its event loop.
 
     Interceptors see neither timers nor the workflow's end, so they cannot give every source line.
     """
-    instance: Any = workflow._Runtime.current()
+    instance = current_instance()
     add_command = instance._add_command
 
     def add_and_tell() -> Any:
@@ -113,6 +122,59 @@ def watch_tasks(loop: Any, on_task: Callable[[asyncio.Task[Any]], None]) -> None
         return task
 
     loop.create_task = create_and_tell
+
+
+def watch_callers(loop: Any, see: Callable[[FrameType], None]) -> None:
+    """Have a workflow's event loop show the frame that asks it for each future or task."""
+
+    def seen(create: Callable[..., Any]) -> Callable[..., Any]:
+        def see_and_create(*args: Any, **options: Any) -> Any:
+            see(sys._getframe(1))
+            return create(*args, **options)
+
+        return see_and_create
+
+    loop.create_future, loop.create_task = seen(loop.create_future), seen(loop.create_task)
+
+
+def watch_local_refusals(instance: Any, on_refusal: Callable[[str], None]) -> None:
+    """Call back with each local activity that the worker lacks. No interceptor sees those."""
+    check = instance._extern_functions[LOCAL_ACTIVITY_CHECK]
+
+    def check_and_tell(name: str) -> None:
+        try:
+            check(name)
+        except ValueError:
+            on_refusal(name)
+            raise
+
+    instance._extern_functions = {
+        **instance._extern_functions,
+        LOCAL_ACTIVITY_CHECK: check_and_tell,
+    }
+
+
+def watch_activity_errors(worker: Worker, see: Callable[[Any, Exception], None]) -> None:
+    """Show `see` each activity task that fails, with its error, before any converter has that."""
+    activities: Any = worker._activity_worker
+    if activities is None:
+        return
+    execute = activities._execute_activity
+
+    async def execute_and_tell(task: Any, *args: Any, **options: Any) -> Any:
+        try:
+            return await execute(task, *args, **options)
+        except Exception as error:
+            see(task, error)
+            raise
+
+    activities._execute_activity = execute_and_tell
+
+
+def is_before_interceptors(error: Exception) -> bool:
+    """Whether the SDK itself raised an error that `watch_activity_errors` shows."""
+    below = error.__traceback__.tb_next if error.__traceback__ else None
+    return isinstance(error, ApplicationError) and below is not None and below.tb_next is None
 
 
 def variants(messages: Iterable[Any]) -> Iterator[tuple[str, Any]]:
@@ -228,7 +290,7 @@ def before_reports(worker: Worker, see: Callable[[Any], None]) -> None:
 
 def withhold_patches(is_withheld: Callable[[str], bool]) -> None:
     """Have `workflow.patched` say no for these ids, in the instance that is being built."""
-    instance: Any = workflow._Runtime.current()
+    instance = current_instance()
     patch = instance.workflow_patch
 
     def patch_unless_withheld(id: str, *, deprecated: bool, **options: Any) -> Any:

@@ -182,4 +182,12 @@ def test_reports_and_patches_still_pass_where_we_look():
     assert ".poll_workflow_activation()" in sdk_source("worker._workflow"), "after_polls sees none"
     assert "self._bridge_worker =" in sdk_source("worker._worker"), "before_reports has no worker"
     assert "deprecated" in inspect.signature(instance.workflow_patch).parameters, "no `unpatched`"
-    assert private.UNREGISTERED_ACTIVITY in sdk_source("worker._activity"), "watch would miss it"
+
+
+def test_refusals_still_pass_where_we_look():
+    activities = importlib.import_module("temporalio.worker._activity")._ActivityWorker
+    execute, instance = activities._execute_activity, sdk_source("worker._workflow_instance")
+    assert list(inspect.signature(execute).parameters)[1] == "start", "errors would have no task"
+    for text in (private.UNREGISTERED_ACTIVITY, private.UNDECODED_ARGUMENTS):
+        assert text in inspect.getsource(execute), "a caught refusal would go unreported"
+    assert private.LOCAL_ACTIVITY_CHECK in instance, "watch_local_refusals has nothing to wrap"

@@ -30,6 +30,7 @@ from tenantkit.histories.plain import plain
 from tenantkit.model.history import Value
 from tenantkit.model.refs import WorkflowRef
 from tenantkit.model.trace import Message
+from tenantkit.runtime.observers.options import SETS_A_SCHEDULE, schedule_options
 from tenantkit.runtime.observers.sizes import check_request
 from tenantkit.runtime.observers.values import argument_values, failure_values
 from tenantkit.runtime.state.attempts import Actor, acting
@@ -171,8 +172,12 @@ class ClientObserver(OutboundInterceptor):
 
 
 async def observe_rpc(state: ScenarioState, name: str, body: Any, call: RpcCall) -> Any:
-    """Measure a request, and note the wait for an update's result, which no interceptor sees."""
+    """Measure a request, and note what no interceptor sees, such as the wait for an update."""
     check_request(state, name, body)
+    if name in SETS_A_SCHEDULE:
+        answer = await call()
+        state.recorder.schedules[body.namespace, body.schedule_id] = schedule_options(body)
+        return answer
     if name != "poll_workflow_execution_update":
         return await call()
     update_id = body.update_ref.update_id

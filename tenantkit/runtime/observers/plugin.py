@@ -12,12 +12,14 @@ from temporalio.service import ConnectConfig, ServiceClient
 
 from tenantkit.runtime.observers.activity import AttemptObserver, WorkObserver
 from tenantkit.runtime.observers.client import ClientObserver, observe_rpc
+from tenantkit.runtime.observers.errors import note_error
 from tenantkit.runtime.observers.runners import Create, wrapped
 from tenantkit.runtime.observers.sizes import WorkerSizes
 from tenantkit.runtime.observers.workflow import ObservedInstance
+from tenantkit.runtime.observers.workflow_code import ObservedCode
 from tenantkit.runtime.state.scenario_state import ScenarioState
 from tenantkit.sdk.compat import active_config
-from tenantkit.sdk.private import after_polls, around_rpcs, before_reports
+from tenantkit.sdk.private import after_polls, around_rpcs, before_reports, watch_activity_errors
 
 
 class ObservingPlugin(SimplePlugin):
@@ -95,7 +97,8 @@ class ObservingPlugin(SimplePlugin):
             state = self.state_for(connection, info.run_id, origin)
             if state is None:
                 return create(details)
-            controlled = self.control_workflow(config, create)
+            code: Any = functools.partial(ObservedCode, create, state)
+            controlled = self.control_workflow(config, code)
             return ObservedInstance(details, controlled, state, namespace)
 
         for key in ("workflow_runner", "unsandboxed_workflow_runner"):
@@ -108,7 +111,12 @@ class ObservingPlugin(SimplePlugin):
         sizes = WorkerSizes(self.current_state)
         after_polls(worker, sizes.see_activation)
         before_reports(worker, sizes.see_report)
+        watch_activity_errors(worker, functools.partial(self._see_error, worker))
         await next(worker)
+
+    def _see_error(self, sender: worker.Worker, task: Any, error: Exception) -> None:
+        if state := self.state_for(connection_of(sender.client), task.workflow_execution.run_id):
+            note_error(state, sender, task, error)
 
     def current_state(self) -> ScenarioState | None:
         """The scenario that what a worker sends now is held against."""

@@ -11,6 +11,7 @@ from tenantkit.model.locator import Envelope
 from tenantkit.model.policy import Policy
 from tenantkit.model.trace import Call, Message, Trace
 from tenantkit.model.withholding import HIDDEN, digest_of, substituted, texts_in
+from tenantkit.runtime.observers.outside.credentials import exposures_in
 from tenantkit.runtime.observers.outside.records import records_of
 from tenantkit.runtime.observers.summaries import Summaries
 from tenantkit.runtime.state.scenario_state import ScenarioState
@@ -33,6 +34,7 @@ def with_observations(trace: Trace, state: ScenarioState) -> Trace:
         trace,
         messages=(*trace.messages, *lines),
         outside_calls=tuple(records_of(state.recorder.outgoing, declared, state.policy, summaries)),
+        exposures=tuple(exposures_in(trace, state)),
         destinations=tuple(one.shown() for one in declared),
     )
     if state.show_values:
@@ -57,6 +59,7 @@ def _without_quotes(trace: Trace, state: ScenarioState) -> Trace:
         trace,
         runs=tuple(replace(run, events=tuple(map(clean, run.events))) for run in trace.runs),
         calls=tuple(map(clean, trace.calls)),
+        refusals=tuple(map(clean, trace.refusals)),
         messages=tuple(map(clean, trace.messages)),
         decisions=tuple(map(clean, trace.decisions)),
         cases=tuple(

@@ -63,6 +63,11 @@ class Backoff:
         pause = first * (self.growth or 2.0) ** min(attempt - 1, 64)
         return timedelta(seconds=min(pause, self.longest or first * 100))
 
+    def seconds_before(self, attempt: int) -> float:
+        """The sum of the pauses that lead up to an attempt."""
+        growing = [self.after(n).total_seconds() for n in range(1, min(attempt, 66))]
+        return sum(growing) + max(attempt - 66, 0) * max(growing, default=0)
+
 
 @dataclass(frozen=True, kw_only=True)
 class PendingActivity:

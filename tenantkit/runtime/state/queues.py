@@ -22,11 +22,14 @@ class Queues:
     changing: bool = False
     """Whether workers are being replaced."""
 
+    def is_external(self, queue: str) -> bool:
+        """Whether a worker in another process may poll it."""
+        return any(fnmatchcase(queue, glob) for glob in self.external)
+
     def state(
         self, namespace: str, queue: str, kind: TaskKind
     ) -> Literal["polled", "down", "unpolled"]:
         """`down` is an outage that the test declared; `unpolled` is a mistake."""
-        is_external = any(fnmatchcase(queue, glob) for glob in self.external)
-        if (namespace, queue, kind) in self.polled or self.changing or is_external:
+        if (namespace, queue, kind) in self.polled or self.changing or self.is_external(queue):
             return "polled"
         return "down" if (namespace, queue) in self.down else "unpolled"

@@ -12,8 +12,9 @@ from temporalio.converter import DataConverter, SerializationContext, WorkflowSe
 from tenantkit.checks.isolation.canaries import Canaries
 from tenantkit.config.settings import ServerLimits
 from tenantkit.histories.payloads import Decoder
+from tenantkit.model.options import AttemptError, ScheduleOptions, StepOptions
 from tenantkit.model.policy import Policy
-from tenantkit.model.trace import Checkpoint, DecisionRecord, Effect, FaultRecord, Message
+from tenantkit.model.trace import Checkpoint, DecisionRecord, Effect, FaultRecord, Message, Refusal
 from tenantkit.model.verdict import Finding
 from tenantkit.model.withholding import texts_in
 from tenantkit.runtime.state.alarm import Alarm
@@ -32,12 +33,17 @@ from tenantkit.runtime.state.stopwatch import Stopwatch
 
 @dataclass
 class Recorder:
-    """Workflow and activity threads write here too, so every change is one append."""
+    """Workflow and activity threads write here too, so every change is one insertion."""
 
     messages: list[Message] = field(default_factory=list)
     logs: list[tuple[Message, Origin | None]] = field(default_factory=list)
     """Each line, with its activity unless workflow code wrote it."""
     outgoing: OutgoingCalls = field(default_factory=OutgoingCalls)
+    refusals: dict[Refusal, None] = field(default_factory=dict)
+    attempt_errors: list[AttemptError] = field(default_factory=list)
+    step_options: dict[StepOptions, None] = field(default_factory=dict)
+    schedules: dict[tuple[str, str], ScheduleOptions] = field(default_factory=dict)
+    """By namespace and id."""
     faults: list[FaultRecord] = field(default_factory=list)
     decisions: list[DecisionRecord] = field(default_factory=list)
     checkpoints: list[Checkpoint] = field(default_factory=list)

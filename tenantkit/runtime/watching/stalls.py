@@ -21,7 +21,7 @@ from tenantkit.runtime.state.runs import LiveRun, line_of_step
 from tenantkit.runtime.state.timers import users_timers
 from tenantkit.runtime.timing.driver import Unreached
 from tenantkit.runtime.timing.idle import assess
-from tenantkit.sdk.private import UNREGISTERED_ACTIVITY
+from tenantkit.sdk.private import UNDECODED_ARGUMENTS, UNREGISTERED_ACTIVITY
 from tenantkit.unpatched import asyncio
 
 __tracebackhide__ = True
@@ -133,11 +133,12 @@ class Stalls:
         )
         queue = next((a.queue for a in run.pending.activities.values() if a.name == name), "")
         if UNREGISTERED_ACTIVITY in str(error):
-            if any(name in worker.steps for worker in pool.running() if worker.queue == queue):
+            steps = {step for w in pool.running() if w.queue == queue for step in w.steps}
+            if name in steps or None in steps or pool.queues().is_external(queue):
                 return None
             known = pool.registered(workflows=False)
             return unregistered("activity", name, queue, known, place, run)
-        is_slip = is_crash(kind or "") or "Failed decoding arguments" in str(error)
+        is_slip = is_crash(kind or "") or UNDECODED_ARGUMENTS in str(error)
         if info.attempt < (_SLIPS_IN_A_ROW if is_slip else self._scenario.context.max_attempts):
             return None
         at = line_of_step(run, name)

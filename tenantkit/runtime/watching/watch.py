@@ -72,8 +72,9 @@ class Watch(ScenarioOwner):
 
     @property
     def saw_work(self) -> bool:
-        """Whether a workflow ran, or an activity that stands alone."""
-        return bool(self.state.runs.by_id or self.state.attempts.all)
+        """Whether a workflow or a standalone activity ran, or a schedule was set."""
+        state = self.state
+        return bool(state.runs.by_id or state.attempts.all or state.recorder.schedules)
 
     def is_usable(self) -> bool:
         """Whether the loop that it lives on still runs."""

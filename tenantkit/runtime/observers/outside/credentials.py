@@ -1,0 +1,100 @@
+"""Finding the credentials of outside calls in histories. Only where they are is kept."""
+
+from __future__ import annotations
+
+import base64
+import contextlib
+import json
+import re
+from collections.abc import Iterator
+from urllib.parse import parse_qsl, unquote
+
+from tenantkit.model.outside import Exposure
+from tenantkit.model.trace import Trace
+from tenantkit.model.withholding import texts_in
+from tenantkit.runtime.state.outgoing import Outgoing
+from tenantkit.runtime.state.scenario_state import ScenarioState
+
+# Anything shorter would be found by chance.
+_SHORTEST = 8
+_NAMES = r"password|passwd|secret|(api|access|auth|secret|private|subscription)[-_]?key"
+_IN_BODY = re.compile(rf"(?i)({_NAMES}|(access|api|auth|refresh)[-_]?token)$")
+# In a body, a plain `token` is as likely to name a card or a page.
+_IN_ENVELOPE = re.compile(rf"(?i)({_NAMES}|token|authorization)$")
+_IN_COOKIE = re.compile(r"(?i)session|token|auth")
+_NO_CREDENTIAL = re.compile(r"(?i)idempoten|(client|request|page|next|continuation|task)[-_]?token")
+_LOGIN = re.compile(r"[^/]*//([^/?#]*)@")
+_JSON_FIELD = re.compile(r'"([\w-]++)"\s*:\s*"([^"\\]++)"')
+# A slash may be a part of a token, or of the URL around it.
+_WORDS = (re.compile(rf"[\w.~+/-]{{{_SHORTEST},}}"), re.compile(rf"[\w.~+-]{{{_SHORTEST},}}"))
+
+
+def exposures_in(trace: Trace, state: ScenarioState) -> Iterator[Exposure]:
+    """Give it the trace while its errors still have what they quote."""
+    ids = {run.workflow_id for run in trace.runs}
+    sent = {
+        secret.rstrip("="): (call.origin.attempt.call.name, where)
+        for call in reversed(state.recorder.outgoing)
+        if call.kind == "http"
+        for where, secret in credentials_of(call)
+        if len(secret) >= _SHORTEST and secret not in ids and not state.policy.lists(secret)
+    }
+    for run in trace.runs if sent else ():
+        stored, reported = state.runs.by_id[run.run_id].events, set[str]()
+        for event, raw in zip(run.events, stored, strict=False):
+            for value in event.values:
+                for secret in sorted(sent.keys() & _words_in(value.data) - reported):
+                    # A codec, a converter or external storage may each have kept it out.
+                    if _is_among(secret, raw.SerializeToString()):
+                        reported.add(secret)
+                        yield Exposure(
+                            run_id=run.run_id,
+                            event_id=event.id,
+                            step=event.name or run.workflow_type,
+                            role=value.role,
+                            sent_by=sent[secret][0],
+                            sent_as=sent[secret][1],
+                        )
+
+
+def credentials_of(request: Outgoing) -> Iterator[tuple[str, str]]:
+    """Each credential of an HTTP request, after the part that it is in."""
+    if login := _LOGIN.match(request.url):
+        yield "URL", unquote(_password_of(login[1]))
+    for name, value in parse_qsl(request.url.partition("?")[2]):
+        if _IN_ENVELOPE.search(name) and not _NO_CREDENTIAL.search(name):
+            yield "URL", value
+    for name, header in request.headers:
+        if name.lower() == "cookie":
+            cookies = (cookie.strip().partition("=") for cookie in str(header).split(";"))
+            yield from (("cookie", value) for key, _, value in cookies if _IN_COOKIE.search(key))
+        elif _IN_ENVELOPE.search(name) and not _NO_CREDENTIAL.search(name):
+            yield f"{name.lower()} header", _without_scheme(str(header))
+    body = request.sent.head
+    for name, value in _JSON_FIELD.findall(body) or parse_qsl(body):
+        if _IN_BODY.search(name):
+            yield "body", value
+
+
+def _without_scheme(header: str) -> str:
+    scheme, _, secret = header.rpartition(" ")
+    if scheme.lower() == "basic":
+        with contextlib.suppress(ValueError):
+            return _password_of(base64.b64decode(secret).decode())
+    return secret
+
+
+def _password_of(login: str) -> str:
+    """Some services take their key as the user's name."""
+    user, _, password = login.partition(":")
+    return password or user
+
+
+def _words_in(data: object) -> set[str]:
+    texts = [text.rstrip("=") for text in texts_in(data) if len(text) >= _SHORTEST]
+    return {*texts, *(word for text in texts for words in _WORDS for word in words.findall(text))}
+
+
+def _is_among(secret: str, stored: bytes) -> bool:
+    forms = secret, json.dumps(secret)[1:-1]
+    return any(form.encode(errors="replace") in stored for form in forms)
