@@ -18,7 +18,7 @@ from tenantkit.unpatched import asyncio
 Background = asyncio.Task[Any] | threading.Thread
 
 _ASYNCIO = os.path.dirname(asyncio.__file__) + os.sep
-_ASYNCIO_WAKES_ITSELF = ("sleep", "to_thread", "_wait_for_data", "drain", "_wait", "communicate")
+_ASYNCIO_WAKES_ITSELF = ("sleep", "to_thread", "_wait_for_data", "drain")
 _THREAD_WAITS = (threading.__file__, queue.__file__)
 _EXECUTOR = concurrent.futures.thread.__file__
 _MOVES_TIME = os.path.join(os.path.dirname(os.path.dirname(__file__)), "timing") + os.sep
@@ -94,7 +94,8 @@ def _is_task_active(task: asyncio.Task[Any]) -> bool:
     code = frames[-1].f_code
     if code.co_filename.startswith(_ASYNCIO):
         has_timeout = frames[-1].f_locals.get("timeout") is not None
-        return code.co_name in _ASYNCIO_WAKES_ITSELF or has_timeout
+        awaits_program = code.co_filename.endswith("subprocess.py")
+        return code.co_name in _ASYNCIO_WAKES_ITSELF or has_timeout or awaits_program
     # The user's own frame is innermost where it awaits other tasks, which speak for themselves.
     return "-packages" in code.co_filename or not is_users(code.co_filename)
 
