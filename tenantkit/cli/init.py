@@ -5,8 +5,7 @@ from __future__ import annotations
 import asyncio
 import itertools
 import sys
-import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from importlib import resources
 from importlib.machinery import PathFinder
 from pathlib import Path
@@ -14,10 +13,15 @@ from pathlib import Path
 import click
 
 from tenantkit.config.pyproject import load_config
-from tenantkit.histories.decoding import decoder_named
+from tenantkit.histories.decoding import decode_in_time, decoder_named
+from tenantkit.histories.payloads import Decoder
+from tenantkit.histories.problem import Unreadable
+from tenantkit.histories.reader import read_histories
 from tenantkit.model.errors import UsageError
 from tenantkit.model.files import write_file
+from tenantkit.model.trace import Trace
 from tenantkit.report.policy_draft import draft_policy
+from tenantkit.report.results_text import format_unreadable
 from tenantkit.report.text import printable
 from tenantkit.upgrade.pytest_process import Tests
 
@@ -45,34 +49,52 @@ _FILES = ("__init__.py", "sample_platform.py", "adapter.py", "test_tenancy.py")
     metavar="MODULE:NAME",
     help="Your DataConverter or PayloadCodec, for encrypted payloads.",
 )
+@click.option(
+    "--list-tenants",
+    is_flag=True,
+    help="Write the tenants' ids into the draft. Any other id then fails as unknown.",
+)
 def init(
-    folder: Path, policy_from: tuple[str, ...], policy_from_tests: bool, data_converter: str | None
+    folder: Path,
+    policy_from: tuple[str, ...],
+    policy_from_tests: bool,
+    data_converter: str | None,
+    list_tenants: bool,
 ) -> None:
     """Write a small platform, its adapter and its suites into a new package in DIR.
 
     Nothing is overwritten. Replace the sample platform with your own, one hook at a time.
     """
     if not (policy_from or policy_from_tests):
+        if list_tenants:
+            raise UsageError("--list-tenants needs --policy-from or --policy-from-tests")
         _write_starter(folder)
         return
     file = folder / _POLICY
     if file.exists():
         raise UsageError(f"{file} exists already: move it away, or give another DIR")
-    with tempfile.TemporaryDirectory(prefix="tenantkit-") as captured:
-        paths = list(policy_from)
-        if policy_from_tests:
-            _, output = Tests(folder).capture(Path(captured))
-            paths += map(str, Path(captured).glob("*/*.json"))
-            if not paths:
-                raise UsageError(f"no passing test ran a workflow:\n{output}")
-        decoder = decoder_named(data_converter or load_config().get("data-converter"))
-        draft = asyncio.run(draft_policy(paths, decoder))
+    decoder = decoder_named(data_converter or load_config().get("data-converter"))
+    exported = asyncio.run(_exported(policy_from, decoder)) if policy_from else []
+    watched, others = Tests(folder).traces() if policy_from_tests else ([], [])
+    draft = draft_policy([*exported, *watched], hints=others, list_tenants=list_tenants)
     try:
-        write_file(file, draft, overwrite=False)
+        write_file(file, draft.text, overwrite=False)
     except OSError as error:
         raise UsageError(f"cannot write {file}: {error.strerror}") from None
     click.echo(printable(str(file)))
+    for caution in draft.cautions:
+        click.echo(printable(f"warning: {caution}"), err=True)
     click.echo(f'Review the draft, then set policy = "{_POLICY}" under [tool.tenantkit].', err=True)
+
+
+async def _exported(paths: Sequence[str], decoder: Decoder) -> list[Trace]:
+    """A trace for each history, since that is how an audit judges them."""
+    traces = []
+    for history in read_histories(paths):
+        if isinstance(history, Unreadable):
+            raise UsageError(format_unreadable(history.as_result()))
+        traces.append(Trace(runs=(await decode_in_time(history, decoder),)))
+    return traces
 
 
 def _write_starter(folder: Path) -> None:

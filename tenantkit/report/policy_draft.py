@@ -1,137 +1,117 @@
-"""Drafting a policy from histories, for the user to confirm."""
+"""Drafting a policy that some traces hold under, and that is safe to commit."""
 
 from __future__ import annotations
 
 import json
 import re
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
-from typing import Any
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
 
-from tenantkit.checks.owners import addressed_steps, start_envelope
-from tenantkit.histories.decoding import decode_in_time
-from tenantkit.histories.payloads import Decoder
-from tenantkit.histories.problem import Unreadable
-from tenantkit.histories.reader import read_histories
-from tenantkit.histories.sources import Paths
-from tenantkit.model.errors import UsageError
+from tenantkit.checks.owners import addressed_steps
 from tenantkit.model.history import Run
-from tenantkit.model.locator import Envelope
-from tenantkit.report.results_text import format_unreadable
+from tenantkit.model.trace import Trace
+from tenantkit.model.withholding import texts_in
+from tenantkit.report.policy_fit import LONGEST_ID, Candidates, Fit
 from tenantkit.report.text import printable
 
-# The likeliest first.
-_WORDS = ("tenant", "workspace", "organi[sz]ation", "org", "account", "company", "team", "customer")
-_LOOKS_LIKE_AN_ID = [
-    re.compile(rf"(^|[_.:-]){word}([_.-]?(id|slug|key|uuid))?$", re.IGNORECASE) for word in _WORDS
-]
-_ROLES = ("header", "input", "memo", "search-attribute")
 _MOST_LISTED = 50
-_LONGEST_ID = 100
+_PLACEHOLDER = "input:0.tenant_id"
+# Shorter texts, such as `eu`, are part of a queue's name by design or by chance.
+_SHORTEST_WORD, _SHORTEST_FRAGMENT = 3, 6
+_MADE_UP = re.compile(r"[\da-f]{8}(-[\da-f]{4}){3}-[\da-f]{12}|\b[\da-f]{8,}|[\da-f]*\d{3}[\da-f]*")
 
 
-async def draft_policy(paths: Paths, decoder: Decoder) -> str:
-    """A policy file's text, from the histories under the paths."""
-    draft = _Draft()
-    for history in read_histories(paths):
-        if isinstance(history, Unreadable):
-            raise UsageError(format_unreadable(history.as_result()))
-        draft.add(await decode_in_time(history, decoder))
-    return draft.text()
+@dataclass(frozen=True)
+class Draft:
+    """A policy file's text, and what in it leaves something unchecked."""
+
+    text: str
+    cautions: Sequence[str]
 
 
-class _Draft:
-    """What a stream of runs shows of their tenants and queues."""
+def draft_policy(
+    traces: Sequence[Trace], *, hints: Sequence[Trace] = (), list_tenants: bool = False
+) -> Draft:
+    """The traces hold under it. `hints` only add to the guesses.
 
-    def __init__(self) -> None:
-        self.runs = 0
-        self._starts: list[tuple[str, dict[str, str], set[str]]] = []
-        """Each run's type, the ids in its start by locator, and its queues."""
-        self._in_steps: defaultdict[str, set[str]] = defaultdict(set)
-        self._unreadable = 0
+    It quotes no payload, unless `list_tenants` asks for the ids.
+    """
+    runs = [run for trace in (*traces, *hints) for run in trace.runs]
+    candidates = Candidates(runs)
+    fit = candidates.fit(traces)
+    cautions = list(_cautions(fit, runs))
+    queues = {q for run in runs for q in (run.task_queue, *(e.task_queue for e in run.events))}
+    if not list_tenants:
+        texts = {t.lower() for t in _texts(runs) if _SHORTEST_WORD <= len(t) <= LONGEST_ID}
+        texts |= {any_id.lower() for any_id in candidates.ids}
+        queues = {_as_glob(queue, texts) for queue in queues}
+    lines = [
+        f"# A draft from {len(runs)} runs. Confirm each line before you rely on it.",
+        *(f"# {caution}" for caution in cautions),
+        "",
+        "# Where a tenant's id lives.",
+        f"tenant = {_toml(fit.locators or [_PLACEHOLDER])}",
+        *(f"# also seen: {_toml(locator)}" for locator in fit.others),
+        "",
+        f"# Workflow types: {_toml(sorted({run.workflow_type for run in runs}))}",
+        "# Those that serve several tenants, or none, on purpose.",
+        f"shared = {_toml(sorted(fit.shared))}" if fit.shared else "# shared = []",
+        "",
+        "# To check residency, group the queues by region, and give each tenant's region.",
+        '# region-of-tenant = "MODULE:FUNCTION"',
+        "# [regions]",
+        *(f"# REGION = {_toml([q])}" for q in sorted(queues - {"", "*"})[:_MOST_LISTED]),
+    ]
+    for name in sorted(_tenants(fit, runs)) if list_tenants else ():
+        lines += ["", f"[tenants.{_toml(name)}]", '# region = "REGION"']
+    return Draft("".join(f"{printable(line)}\n" for line in lines), cautions)
 
-    def add(self, run: Run) -> None:
-        """Take in one run."""
-        self.runs += 1
-        queues = {run.task_queue, *(event.task_queue for event in run.events)} - {""}
-        self._starts.append((run.workflow_type, dict(_ids_in(start_envelope(run))), queues))
-        for _, envelope in addressed_steps(run):
-            self._unreadable += sum(bool(value.unreadable) for value in envelope.values)
-            for locator, found in _ids_in(envelope):
-                self._in_steps[locator].add(found)
 
-    def text(self) -> str:
-        """The policy in TOML. Whatever is only a guess is a comment."""
-        chosen, others = self._locators()
-        lines = [f"# A draft from {self.runs} runs. Confirm each line before you rely on it."]
-        if self._unreadable:
-            lines.append(f"# {self._unreadable} payloads did not decode: give --data-converter.")
-        lines += ["", "# Where a tenant's id lives."]
-        if chosen:
-            lines.append(f"tenant = {_toml(chosen)}")
-        else:
-            lines += [
-                "# No field looks like a tenant id. Set it, as in:",
-                '# tenant = ["input:0.owner"]',
-            ]
-        lines += [f"# also seen: {_toml(locator)}" for locator in others]
-        owners = [(kind, _first(ids, chosen), queues) for kind, ids, queues in self._starts]
-        lines += ["", f"# Workflow types: {_toml(sorted({kind for kind, _, _ in owners}))}"]
-        if nobodys := sorted({k for k, _, _ in owners} - {k for k, owner, _ in owners if owner}):
-            lines += ["# These types carry no tenant id. Keep those that are shared on purpose."]
-            lines += [f"# shared = {_toml(nobodys)}"]
-        lines += [
-            "",
-            "# To check residency, group the queues by region, and set each tenant's region.",
-        ]
-        lines.append("# [regions]")
-        for queue in sorted({queue for _, _, queues in owners for queue in queues})[:_MOST_LISTED]:
-            users = sorted({owner for _, owner, queues in owners if owner and queue in queues})
-            lines.append(f"# REGION = {_toml([queue])}  # used by {_toml(users[:5])}")
-        for name in sorted({owner for _, owner, _ in owners if owner}):
-            lines += ["", f"[tenants.{_toml(name)}]", '# region = "REGION"']
-        return "".join(f"{printable(line)}\n" for line in lines)
-
-    def _locators(self) -> tuple[list[str], list[str]]:
-        """The best locator with those that hold only the same ids, and then the rest."""
-        counts = Counter(locator for _, ids, _ in self._starts for locator in ids)
-        ranked = sorted(
-            self._in_steps, key=lambda one: (not counts[one], _rank(one), -counts[one], one)
+def _cautions(fit: Fit, runs: Sequence[Run]) -> Iterator[str]:
+    values = (value for run in runs for event in run.events for value in event.values)
+    if unreadable := sum(bool(value.unreadable) for value in values):
+        yield f"{unreadable} payloads did not decode: give --data-converter."
+    if not fit.locators:
+        yield "No field looks like a tenant id, so nothing is checked until you correct `tenant`."
+    for kind, codes in sorted(fit.shared.items()):
+        yield (
+            f"{kind} is in `shared` because it fails with {' and '.join(sorted(codes))}. "
+            "Unless that is on purpose, take it out and fix what is reported."
         )
-        if not counts:
-            return [], ranked
-        known = self._in_steps[ranked[0]]
-        alike = [
-            one for one in ranked if self._in_steps[one] <= known or _rank(one) == _rank(ranked[0])
-        ]
-        return alike, [one for one in ranked if one not in alike]
+    for locator, codes in fit.others.items():
+        if codes:
+            yield (
+                f"{locator} is not in `tenant` because it causes {' and '.join(sorted(codes))}. "
+                "If it holds the same kind of id, add it and fix what is reported."
+            )
 
 
-def _ids_in(envelope: Envelope) -> Iterator[tuple[str, str]]:
-    for value in (value for value in envelope.values if value.role in _ROLES):
-        for path, leaf in _leaves(value.data, f"{value.role}:{value.key}"):
-            if _rank(path) < len(_WORDS) and 0 < len(str(leaf)) <= _LONGEST_ID:
-                yield path, str(leaf)
+def _tenants(fit: Fit, runs: Sequence[Run]) -> set[str]:
+    policy = fit.policy()
+    steps = (envelope for run in runs for _, envelope in addressed_steps(run))
+    return {any_id for envelope in steps for _, any_id in policy.identify(envelope)}
 
 
-def _leaves(data: Any, path: str) -> Iterator[tuple[str, str | int]]:
-    if isinstance(data, dict):
-        for key, item in data.items():
-            yield from _leaves(item, f"{path}.{key}") if "." not in key else ()
-    elif isinstance(data, list) and len(data) == 1 and not isinstance(data[0], dict):
-        yield from _leaves(data[0], path)
-    elif type(data) in (str, int):
-        yield path, data
+def _texts(runs: Sequence[Run]) -> Iterator[str]:
+    values = (value for run in runs for event in run.events for value in event.values)
+    return (text for value in values for text in texts_in(value.data))
 
 
-def _rank(path: str) -> int:
-    words = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", path)
-    matches = (n for n, pattern in enumerate(_LOOKS_LIKE_AN_ID) if pattern.search(words))
-    return next(matches, len(_WORDS))
-
-
-def _first(ids: dict[str, str], locators: Iterable[str]) -> str | None:
-    return next((ids[locator] for locator in locators if locator in ids), None)
+def _as_glob(queue: str, texts: Collection[str]) -> str:
+    """With a star for each part that is also in a payload, or that another run makes up anew."""
+    letters = list(queue)
+    edges = {edge for word in re.finditer(r"[^\W_]+", queue) for edge in word.span()}
+    spans = [match.span() for match in _MADE_UP.finditer(queue)]
+    spans += (
+        (start, end)
+        for start in range(len(queue))
+        for end in range(start + 1, min(len(queue), start + LONGEST_ID) + 1)
+        if end - start >= _SHORTEST_FRAGMENT or {start, end} <= edges
+        if queue[start:end].lower() in texts
+    )
+    for start, end in spans:
+        letters[start:end] = "*" * (end - start)
+    return re.sub(r"\*+", "*", "".join(letters))
 
 
 def _toml(value: object) -> str:

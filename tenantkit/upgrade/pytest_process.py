@@ -5,14 +5,19 @@ from __future__ import annotations
 import re
 import subprocess
 import sys
+import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from tenantkit.model.errors import UsageError
+from tenantkit.model.store import load_trace
+from tenantkit.model.trace import Trace
 from tenantkit.model.verdict import Finding
 from tenantkit.model.warnings import EXPOSED, keep_warnings
 
+WATCHED, OTHER = "watched", "other"
+"""The folders for the traces that a policy file would judge, and for those of harnesses."""
 _LINES_QUOTED = 30
 
 
@@ -57,3 +62,16 @@ class Tests:
         return self.run(
             "capture", "--tenantkit-report-only", f"--tenantkit-capture={into}", *options
         )
+
+    def traces(self) -> tuple[list[Trace], list[Trace]]:
+        """Run them watched. Return the passing ones' traces: watch mode's, and harnesses'."""
+        with tempfile.TemporaryDirectory(prefix="tenantkit-") as saved:
+            options = "--tenantkit-report-only", f"--tenantkit-capture={saved}"
+            _, output = self.run("traces", *options)
+            watched, others = (
+                [load_trace(file) for file in Path(saved, kind).glob("*.json")]
+                for kind in (WATCHED, OTHER)
+            )
+        if not (watched or others):
+            raise UsageError(f"no passing test ran a workflow:\n{output}")
+        return watched, others

@@ -185,7 +185,7 @@ def test_init_drafts_a_policy_from_a_watched_run_or_from_histories(run, pytester
     init = sys.executable, "-m", "tenantkit", "init"
     (pytester.path / "second").mkdir()
 
-    assert pytester.run(*init, "--policy-from-tests").ret == 0
+    assert pytester.run(*init, "--policy-from-tests", "--list-tenants").ret == 0
     assert pytester.run(*init, "second", "--policy-from", "kept").ret == 0
 
     text = (pytester.path / "tenants.toml").read_text()
