@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from temporalio.api.history.v1 import HistoryEvent
-
 from tenantkit.config.settings import ServerLimits
 from tenantkit.histories.runs import kind_of, step_name
 from tenantkit.model.trace import Trace
@@ -37,7 +35,10 @@ _CLOSES = {
     "RequestCancelExternalWorkflowExecutionFailed": "outgoing cancellations",
     "WorkflowExecutionUpdateCompleted": "updates",
 }
-_RUN_ENDS = {f"WorkflowExecution{end}" for end in (*_ENDS, "ContinuedAsNew")}
+_ENDED_BY_A_TASK = {
+    f"WorkflowExecution{end}" for end in ("Completed", "Failed", "Canceled", "ContinuedAsNew")
+}
+_ENDED_BY_THE_SERVER = ("WorkflowExecutionTerminated", "WorkflowExecutionTimedOut")
 _TOTALS = {
     "WorkflowExecutionSignaled": ("limit/history", "signals"),
     "WorkflowExecutionUpdateAccepted": ("limit/updates", "updates"),
@@ -76,14 +77,14 @@ def _past_limits(run: LiveRun, limits: ServerLimits) -> Iterator[Finding]:
         )
         return [finding]
 
-    counted = _while_open(run.events)
+    kinds = [kind_of(event.event_type) for event in run.events]
+    counted = run.events[: _while_open(kinds)]
     sizes = {"events": len(counted), "bytes": sum(event.ByteSize() for event in counted)}
     for unit, size in sizes.items():
         for limit in (f"history_{unit}", f"history_{unit}_warning"):
             if found := past("limit/history", size, f"{unit} of history", limit, 0, _ROLL_OVER):
                 yield from found
                 break
-    kinds = [kind_of(event.event_type) for event in run.events]
     for what, (count, at) in _peaks(kinds).items():
         if what == "updates":
             advice = "let update handlers return sooner, or queue the work with a signal"
@@ -100,14 +101,11 @@ def _past_limits(run: LiveRun, limits: ServerLimits) -> Iterator[Finding]:
             yield from past(code, count, f"{what} in all", what, at, _ROLL_OVER)
 
 
-def _while_open(events: Sequence[HistoryEvent]) -> Sequence[HistoryEvent]:
-    """Without the events that closed the run: the server takes those whatever their size."""
-    last = events[-1]
-    if kind_of(last.event_type) not in _RUN_ENDS:
-        return events
-    attributes = getattr(last, last.WhichOneof("attributes") or "", None)
-    first = getattr(attributes, "workflow_task_completed_event_id", 0) or last.event_id
-    return [event for event in events if event.event_id < first]
+def _while_open(kinds: Sequence[str]) -> int:
+    """How many events came before those that closed the run, which a server takes at any size."""
+    if kinds[-1] in _ENDED_BY_A_TASK and "WorkflowTaskCompleted" in kinds:
+        return len(kinds) - 1 - kinds[::-1].index("WorkflowTaskCompleted")
+    return len(kinds) - (kinds[-1] in _ENDED_BY_THE_SERVER)
 
 
 def _peaks(kinds: Sequence[str]) -> dict[str, tuple[int, int]]:
