@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from tenantkit.adapter.calling import answer_or_refusal
 from tenantkit.checks.comparison import check_unchanged
 from tenantkit.checks.isolation.access import check_access, check_entry_points
 from tenantkit.model.tenant import Tenant
 from tenantkit.model.trace import Trace
+from tenantkit.model.verdict import Verdict
 from tenantkit.runtime.handle import CaseHandle
 from tenantkit.runtime.harness import Harness
-from tenantkit.suites.engine.attending import Visit
+from tenantkit.suites.engine.attending import Visit, never
 from tenantkit.suites.engine.lab import Lab
 from tenantkit.suites.engine.ledger import Keep
 from tenantkit.suites.engine.references import judge_against
@@ -26,37 +27,54 @@ async def try_entry_points(lab: Lab) -> None:
     # Now, since a scenario with a virtual clock cannot begin inside another.
     for review in {False, lab.can_review}:
         await lab.baseline(lab.tenants[0], review=review)
-    references = [await _run_cases(lab, intrude=False)]
-    trace = await _run_cases(lab, intrude=True)
+    plain = await _run_cases(lab, actions=(), is_held=False)
+    trace = await _run_cases(lab)
 
-    async def again(number: int) -> Trace:
-        with lab.apart(Keep.RECORDS) as own:
-            return await _run_cases(own, intrude=False)
-
-    for owner in lab.tenants[:2]:
-        judge = functools.partial(
-            check_unchanged,
-            trace=trace,
-            policy=lab.policy,
-            tenant=owner.name,
-            code="isolation/foreign-access",
-            when="after another tenant's requests",
-            likely="a signal, update or cancellation whose sender is not checked",
+    def judge(references: Sequence[Trace]) -> Verdict:
+        verdicts = (
+            check_unchanged(
+                references,
+                trace,
+                lab.policy,
+                tenant=owner.name,
+                code="isolation/foreign-access",
+                when="after another tenant's requests",
+                likely="a signal, update or cancellation whose sender is not checked",
+            )
+            for owner in lab.tenants[:2]
         )
-        lab.add(await judge_against(references, again, judge))
+        return Verdict.merged("isolation", verdicts)
+
+    async def held_alike(number: int = 0) -> Trace:
+        with lab.apart(Keep.RECORDS) as own:
+            return await _run_cases(own, actions=())
+
+    verdict = judge([plain])
+    # The plain run can only clear the requests, since the holds may have made the difference.
+    if verdict.status != "held":
+        verdict = await judge_against([await held_alike()], held_alike, judge)
+    lab.add(verdict)
     await _use_as_owner(lab)
 
 
-async def _run_cases(lab: Lab, *, intrude: bool) -> Trace:
+async def _run_cases(
+    lab: Lab, *, actions: Sequence[str] | None = None, is_held: bool = True
+) -> Trace:
+    """Each tenant's cases, on which the other tries these actions, or by default all."""
     pair = lab.tenants[:2]
     decisions = [None, False, True] if lab.can_review else [None]
-    checks = [check_access] if intrude else []
+    checks = [check_access] if actions is None else []
     async with lab.scenario("isolation", *checks) as kit:
         turns = itertools.product((pair, pair[::-1]), decisions)
         for number, ((owner, other), decision) in enumerate(turns):
-            visit = functools.partial(_attempt, kit, other, None if intrude else ())
             # The outsider has no case of this key, so it cannot reach its own instead.
-            await _visit_each_stage(lab, kit, owner, f"target-{number}", decision, visit)
+            key = f"target-{number}"
+            if is_held:
+                visit = functools.partial(_attempt, kit, other, actions)
+                await _visit_each_stage(lab, kit, owner, key, decision, visit)
+            else:
+                run = await kit.start(owner, key, **lab.case_options(review=decision is not None))
+                await lab.complete(kit, run, approve=decision is not False)
     return kit.trace
 
 
@@ -68,7 +86,8 @@ async def _use_as_owner(lab: Lab) -> None:
         actions = (await lab.run_case(kit, other)).actions()
         for number, action in enumerate(actions):
             visit = _OwnersVisit(kit, other, action)
-            await _visit_each_stage(lab, kit, owner, f"own-{number}", decision, visit)
+            key, is_over = f"own-{number}", visit.has_worked
+            await _visit_each_stage(lab, kit, owner, key, decision, visit, until=is_over)
             if visit.neighbour:
                 await lab.complete(kit, visit.neighbour)
     lab.add(check_entry_points(kit.trace))
@@ -83,6 +102,9 @@ class _OwnersVisit:
         self._kit, self._other, self._action = kit, other, action
         self._visits = 0
         self._has_worked = False
+
+    def has_worked(self) -> bool:
+        return self._has_worked
 
     async def __call__(self, run: CaseHandle) -> None:
         self._visits += 1
@@ -105,9 +127,18 @@ async def _attempt(
 
 
 async def _visit_each_stage(
-    lab: Lab, kit: Harness, owner: Tenant, key: str, decision: bool | None, visit: Visit
+    lab: Lab,
+    kit: Harness,
+    owner: Tenant,
+    key: str,
+    decision: bool | None,
+    visit: Visit,
+    until: Callable[[], bool] = never,
 ) -> None:
-    """Take a case to its end, with a visit in each step, at each wait and after the end."""
+    """Take a case to its end, with a visit in each step, at each wait and after the end.
+
+    Once `until` holds, no more steps are held for a visit.
+    """
     review = decision is not None
     uses = (await lab.baseline(lab.tenants[0], review=review)).uses
     # A held local activity would hold up its workflow task, and so every query.
@@ -121,7 +152,7 @@ async def _visit_each_stage(
     async def visit_and_release(run: CaseHandle) -> None:
         begun = held()
         await visit(run)
-        for name in begun:
+        for name in list(holds) if until() else begun:
             holds.pop(name).remove()
 
     await lab.complete(
