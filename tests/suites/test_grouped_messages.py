@@ -16,6 +16,8 @@ async def think(order: dict, turn: str) -> None:
 
 @activity.defn
 async def answer(order: dict, turn: str) -> None:
+    if order["flaw"] == "trusts a retry" and activity.info().attempt > 1:
+        return
     write(order, turn, once=order["flaw"] != "answers again")
 
 
@@ -52,6 +54,12 @@ class Talks:
             "crashes",
             {("message/handled-twice", "kit.inject(Fault('crash-after', 'answer'))")},
             (3, 5),
+        ),
+        (
+            "trusts a retry",
+            "crashes",
+            {("message/lost", "kit.inject(Fault('crash-before', 'answer'))")},
+            (5, 5),
         ),
     ],
 )

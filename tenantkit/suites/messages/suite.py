@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 from tenantkit.checks.evidence import Evidence
 from tenantkit.checks.messages import check_messages
@@ -23,9 +23,12 @@ from tenantkit.suites.engine.sweep import Unit
 from tenantkit.suites.messages.conversation import Conversation
 from tenantkit.suites.recovery.trial import as_code
 
-_Upset = Callable[[Conversation], Awaitable[bool]]
-"""Sends messages under a disturbance, and says whether they really met it."""
+T = TypeVar("T")
+_Upset = Callable[[Sequence[T], Conversation], Awaitable[Sequence[T]]]
+"""Sends messages under some disturbances at once, and gives those that they really met."""
 _BURST = 6
+# One is being handled, and two wait: the fewest that can change places.
+_SHORT_BURST = 3
 _MESSAGES = Evidence(
     "messages",
     "message/none-handled",
@@ -56,7 +59,14 @@ class MessageSuite(Suite):
         Have it append to an inbox that the run method works through.
         """
         steps = await self._steps_of_a_turn(lab)
-        await self._sweep(lab, {f"a burst during {s}": partial(_burst_during, s) for s in steps})
+
+        async def burst(some: Sequence[str], talk: Conversation) -> list[str]:
+            # How many messages the inbox can take does not depend on the step.
+            [step] = some
+            count = _BURST if step == steps[0] else _SHORT_BURST
+            return [step] if await _burst_during(step, talk, count) else []
+
+        await self._sweep(lab, [[step] for step in steps], "a burst during {}".format, burst)
 
     @rule(sees=[_MESSAGES])
     async def test_continue_as_new_at_each_turn(self, lab: Lab) -> None:
@@ -91,8 +101,10 @@ class MessageSuite(Suite):
         A failure means a step that is not idempotent, or an inbox in a worker's memory.
         """
         steps = await self._steps_of_a_turn(lab)
-        faults = [f for s in steps for f in (Fault("crash-before", s), Fault("crash-after", s))]
-        await self._sweep(lab, {as_code([f]): partial(_crash, f) for f in faults}, restartable=True)
+        # A crash after a step repeats work, which could make up for what another crash loses.
+        turns = [[Fault("crash-before", step) for step in steps]]
+        turns += ([Fault("crash-after", step)] for step in steps)
+        await self._sweep(lab, turns, lambda fault: as_code([fault]), _crash, restartable=True)
 
     @rule(sees=[_MESSAGES])
     async def test_a_message_that_is_delivered_twice(self, lab: Lab) -> None:
@@ -129,28 +141,35 @@ class MessageSuite(Suite):
         if not self.deduplicates:
             raise NotChecked("`deduplicates` is off")
 
-    async def _sweep(self, lab: Lab, upsets: Mapping[str, _Upset], **options: Any) -> None:
-        """They share a conversation. Each has messages of its own, so no two can cancel out."""
+    async def _sweep(
+        self,
+        lab: Lab,
+        batches: Sequence[Sequence[T]],
+        name: Callable[[T], str],
+        upset: _Upset[T],
+        **options: Any,
+    ) -> None:
+        """The disturbances share a conversation, in which each batch has messages of its own."""
 
-        async def alone(when: str, own: Lab) -> None:
-            async with self._conversation(own, when, **options) as talk:
-                await upsets[when](talk)
+        async def alone(one: T, own: Lab) -> None:
+            async with self._conversation(own, name(one), **options) as talk:
+                await upset([one], talk)
 
-        async def together(group: Sequence[str], own: Lab) -> dict[str, None] | Suspect[str]:
-            met = []
+        async def together(group: Sequence[T], own: Lab) -> dict[T, None] | Suspect[T] | None:
+            met: list[T] = []
             async with self._conversation(own, "messages one by one", **options) as talk:
-                for when in group:
-                    if await upsets[when](talk):
-                        met.append(when)
+                for batch in filter(None, ([one for one in b if one in group] for b in batches)):
+                    met += await upset(batch, talk)
                     await talk.drain()
                     disarm_faults(talk.kit)
                     # Later messages might shake loose one that is stuck.
                     order = list if self.ordered else sorted
                     if order(talk.handled) != order(talk.accepted):
-                        return Suspect(when)
+                        return Suspect(batch[0]) if len(batch) == 1 else None
             return dict.fromkeys(met)
 
-        await sweep_in_groups(lab, [[*upsets]], lambda w: Unit(w, partial(alone, w)), together)
+        every = [one for batch in batches for one in batch]
+        await sweep_in_groups(lab, [every], lambda d: Unit(name(d), partial(alone, d)), together)
 
     @contextlib.asynccontextmanager
     async def _conversation(
@@ -221,7 +240,7 @@ class MessageSuite(Suite):
         return seen
 
 
-async def _burst(talk: Conversation, count: int = _BURST) -> list[str]:
+async def _burst(talk: Conversation, count: int) -> list[str]:
     """Each is sent once the workflow is idle, so that their order is certain."""
     turns = []
     for _ in range(count):
@@ -230,7 +249,7 @@ async def _burst(talk: Conversation, count: int = _BURST) -> list[str]:
     return turns
 
 
-async def _burst_during(step: str, talk: Conversation, count: int = _BURST) -> bool:
+async def _burst_during(step: str, talk: Conversation, count: int) -> bool:
     hold = talk.kit.stub(step).holds()
     turns = await _burst(talk, count)
     is_met = bool(hold.held) and {*turns} <= {*talk.accepted}
@@ -238,11 +257,12 @@ async def _burst_during(step: str, talk: Conversation, count: int = _BURST) -> b
     return is_met
 
 
-async def _crash(fault: Fault, talk: Conversation) -> bool:
-    talk.kit.inject(fault)
+async def _crash(faults: Sequence[Fault], talk: Conversation) -> list[Fault]:
+    talk.kit.inject(*faults)
     turns = await _burst(talk, 2)
     await talk.drain()
-    return fault not in unfired_faults(talk.kit) and {*turns} <= {*talk.accepted}
+    is_met = {*turns} <= {*talk.accepted}
+    return [fault for fault in faults if is_met and fault not in unfired_faults(talk.kit)]
 
 
 async def _one_by_one(talk: Conversation, count: int) -> None:
