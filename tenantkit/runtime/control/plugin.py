@@ -96,7 +96,7 @@ class HarnessPlugin(ObservingPlugin):
         if workflows and None not in worker.workflows:
             config["workflows"] = [*workflows, any_workflow(versioned=worker.version is not None)]
         # Workers that will never be crashed may have their cache, and so need not replay each task.
-        is_spared = context.faults.are_the_only_crashes and not context.faults.may_fire_again()
+        is_spared = context.faults.are_the_only_crashes and not context.faults.may_crash_again()
         if context.workflow_cache is not None and not (context.keeps_workflows and is_spared):
             config["max_cached_workflows"] = working_cache_size(context.workflow_cache)
         config = super().configure_worker(config)

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from datetime import timedelta
 from typing import Any
 
 from temporalio.api.common.v1 import Payload
 
+from tenantkit.model.fault import Fault
 from tenantkit.model.trace import Call
 from tenantkit.runtime.harness import Harness
 from tenantkit.runtime.workers.stubs import Stub
@@ -48,9 +49,10 @@ def disarm_faults(kit: Harness) -> None:
     kit._scenario.context.faults.disarm()
 
 
-def end_crashes_with_faults(kit: Harness) -> None:
-    """Promise that workers which start once the injected faults have fired are never stopped."""
-    kit._scenario.context.faults.are_the_only_crashes = True
+def end_crashes_with_faults(kit: Harness, never_crashing: Collection[Fault] = ()) -> None:
+    """Promise that workers which start once the other faults have fired are never stopped."""
+    faults = kit._scenario.context.faults
+    faults.are_the_only_crashes, faults.never_crashing = True, never_crashing
 
 
 def lengthen_timeouts(hold: Stub, length: timedelta) -> Stub:

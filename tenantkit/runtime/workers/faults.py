@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import random
 import threading
+from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 from datetime import timedelta
 
@@ -30,6 +31,7 @@ class Faults:
     def __init__(self, state: ScenarioState, seed: int) -> None:
         self.are_the_only_crashes = False
         """Whether the test has promised to stop no worker that starts after they have fired."""
+        self.never_crashing: Collection[Fault] = ()
         self._state = state
         self._seed = seed
         self._armed: list[_Armed] = []
@@ -52,11 +54,12 @@ class Faults:
         """The faults that never found their moment."""
         return [armed.fault for armed in (*self._spent, *self._armed) if not armed.fired_at]
 
-    def may_fire_again(self) -> bool:
-        """Whether any fault has yet to fire, or fires more than once."""
+    def may_crash_again(self) -> bool:
+        """Whether a fault that might crash workers has yet to fire, or fires more than once."""
         return any(
             not armed.fired_at or None in (armed.fault.nth, armed.fault.attempt)
             for armed in self._armed
+            if armed.fault not in self.never_crashing
         )
 
     def for_attempt(self, call: Call) -> Fault | None:

@@ -80,13 +80,14 @@ async def trial(
     if reviewed or any(case.review for case in earlier):
         checks.append(_gate_holds)
         lab.topics.add("review")
+    never_crashing = [f for f in faults if not any(crashes_workers([f], b) for b in clean)]
     series = Series(earlier)
     leftovers = Leftovers(lab, hit)
     options["tenants"] = await leftovers.tenants()
     async with lab.scenario(*checks, when=when, reconciles=False, **options) as kit:
         await series.run(lab, kit, reads_counters=judges_money)
         kit.inject(*faults)
-        end_crashes_with_faults(kit)
+        end_crashes_with_faults(kit, never_crashing)
         yield kit
         await lab.reconcile(kit)
         if counts_ledgers:

@@ -18,6 +18,7 @@ from tenantkit.model.fault import Fault
 from tenantkit.model.tenant import Tenant
 from tenantkit.model.trace import Trace
 from tenantkit.model.verdict import Verdict
+from tenantkit.runtime.controls.disturbances import end_crashes_with_faults
 from tenantkit.suites.engine.conclusion import FAULTS, TWO_TENANTS
 from tenantkit.suites.engine.lab import Lab, RuleEnded
 from tenantkit.suites.engine.probes import fire_each
@@ -163,6 +164,8 @@ class ResidencySuite(Suite):
                     await kit.stop_workers(**outage)
                     hold.remove()
                     await kit.advance(_OUTAGE)
+                    if outage is outages[-1]:
+                        end_crashes_with_faults(kit)
                     await kit.start_workers()
                     await lab.complete(kit, run)
 
