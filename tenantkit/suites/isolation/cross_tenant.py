@@ -28,9 +28,9 @@ async def try_entry_points(lab: Lab) -> None:
     for review in {False, lab.can_review}:
         await lab.baseline(lab.tenants[0], review=review)
     plain = await _run_cases(lab, actions=(), is_held=False)
-    trace = await _run_cases(lab)
+    intruded = await _run_cases(lab)
 
-    def judge(references: Sequence[Trace]) -> Verdict:
+    def judge(references: Sequence[Trace], trace: Trace = intruded) -> Verdict:
         verdicts = (
             check_unchanged(
                 references,
@@ -45,14 +45,16 @@ async def try_entry_points(lab: Lab) -> None:
         )
         return Verdict.merged("isolation", verdicts)
 
-    async def held_alike(number: int = 0) -> Trace:
+    async def undisturbed(*, is_held: bool) -> Trace:
         with lab.apart(Keep.RECORDS) as own:
-            return await _run_cases(own, actions=())
+            return await _run_cases(own, actions=(), is_held=is_held)
 
     verdict = judge([plain])
     # The plain run can only clear the requests, since the holds may have made the difference.
     if verdict.status != "held":
-        verdict = await judge_against([await held_alike()], held_alike, judge)
+        held = await undisturbed(is_held=True)
+        holds_matter = judge([plain], held).status != "held"
+        verdict = await judge_against([held], lambda _: undisturbed(is_held=holds_matter), judge)
     lab.add(verdict)
     await _use_as_owner(lab)
 
