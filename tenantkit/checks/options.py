@@ -32,9 +32,14 @@ def _errors_still_retried(trace: Trace) -> Iterator[Finding]:
         (c.run_id, c.name, "" if c.kind == "local-activity" else c.step_id, c.attempt)
         for c in trace.calls
     }
+    # A cron schedule follows a failed run with another, which is a first attempt.
+    retried_runs = {r.previous_run_id for r in trace.runs if r.events and r.events[0].attempt > 1}
     for error in trace.attempt_errors:
         retries = ((error.run_id, error.step, id, error.attempt + 1) for id in (error.step_id, ""))
-        if error.type in error.non_retryable_types or made.isdisjoint(retries):
+        was_retried = (
+            not made.isdisjoint(retries) if error.step_id else error.run_id in retried_runs
+        )
+        if not was_retried or error.type in error.non_retryable_types:
             continue
         if entry := next((e for e in error.non_retryable_types if _stands_for(e, error)), None):
             name = error.classes[0].rpartition(".")[2]

@@ -29,11 +29,12 @@ class StepOptions:
 
 @dataclass(frozen=True, kw_only=True)
 class AttemptError:
-    """An error that an activity raised under a policy with `non_retryable_error_types`."""
+    """What an activity or a workflow raised under a policy with `non_retryable_error_types`."""
 
     run_id: str
     step: str
     step_id: str = ""
+    """Empty for the workflow's own error."""
     attempt: int = 1
     type: str = ""
     """The one name that Temporal compares with the policy's."""

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import importlib
 from asyncio import wait
 from dataclasses import dataclass
 from datetime import timedelta
@@ -46,7 +47,16 @@ async def book(url: str, key: str) -> None:
     await asyncio.to_thread(lambda: urllib.request.urlopen(request).close())
 
 
-ACTIVITIES = [weigh, disown, book]
+@activity.defn
+async def look_up(driver: str, url: str) -> None:
+    module = importlib.import_module(driver)
+    if driver == "asyncpg":
+        await (await module.connect(url)).close()
+    else:
+        module.connect(url).close()
+
+
+ACTIVITIES = [weigh, disown, book, look_up]
 
 
 @workflow.defn(sandboxed=False)
@@ -84,6 +94,13 @@ class Depot:
             for task in workflow.as_completed(tasks):
                 await asyncio.wait_for(task, 60)
         await asyncio.gather(*tasks)
+
+
+@workflow.defn(sandboxed=False, failure_exception_types=[FinalError])
+class Rejecting:
+    @workflow.run  # line: rejecting
+    async def run(self) -> None:
+        raise TooHeavyError
 
 
 @workflow.defn

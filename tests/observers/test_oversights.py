@@ -21,7 +21,9 @@ from temporalio.client import (
     ScheduleSpec,
     ScheduleState,
     ScheduleUpdate,
+    WorkflowFailureError,
 )
+from temporalio.common import RetryPolicy
 from temporalio.testing import WorkflowEnvironment
 from temporalio.worker import Worker
 from temporalio.worker.workflow_sandbox import SandboxRestrictions
@@ -33,7 +35,7 @@ from tenantkit.runtime.state.outgoing import Outgoing
 from tenantkit.runtime.watching.session import WatchedSession
 from tenantkit.sdk.compat import RawArguments
 from tests.observers import oversights
-from tests.observers.oversights import ACTIVITIES, Depot, Sandboxed
+from tests.observers.oversights import ACTIVITIES, Depot, Rejecting, Sandboxed
 from tests.tools import require_tool
 
 KEY = "k3y/Of+the-Depot=="
@@ -170,6 +172,17 @@ def test_a_base_class_among_the_non_retryable_types(watched, local):
     assert told(findings) == [("option/error-still-retried", False, at("step"))]
 
 
+@pytest.mark.parametrize(("listed", "count"), [("FinalError", 1), ("TooHeavyError", 0)])
+async def test_a_workflows_own_retry_policy_is_read_too(tenant_harness, listed, count):
+    policy = RetryPolicy(maximum_attempts=2, non_retryable_error_types=[listed])
+    async with tenant_harness(workflows=[Rejecting], checks=[]) as kit:
+        with pytest.raises(WorkflowFailureError):
+            await kit.execute_workflow(Rejecting, retry_policy=policy)
+
+    findings = [finding for verdict in kit.verdicts for finding in verdict.findings]
+    assert told(findings) == [("option/error-still-retried", False, at("rejecting"))] * count
+
+
 @pytest.mark.parametrize("limit", ["run_timeout", "execution_timeout"])
 def test_a_run_timeout_on_either_side_of_the_retries(watched, limit):
     plan = {"step": "weigh", "args": LIGHT}
@@ -219,6 +232,14 @@ def test_a_credential_is_reported_only_if_the_history_shows_it(watched, eu):
     assert watched(plan, data=converter.DataConverter(payload_codec=Scrambling())) == []
     assert watched({"step": "book", "args": [eu.url, ""]}) == []
     assert len(eu.bodies) == 3
+
+
+@pytest.mark.parametrize("driver", ["psycopg", "psycopg2", "asyncpg"])
+async def test_a_databases_password_is_a_credential(harnessed, postgres, driver):
+    url = f"postgresql://shop:open-sesame@127.0.0.1:{postgres}/postgres"
+    [finding] = await harnessed({"step": "look_up", "args": [driver, url]})
+
+    assert "look_up sends in its database login" in finding.message
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import inspect
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from typing import Any, Literal
 
 from temporalio.exceptions import ApplicationError
@@ -52,17 +53,21 @@ def note_error(state: ScenarioState, worker: Worker, task: Any, error: Exception
 def _note_type(state: ScenarioState, run: LiveRun, task: Any, error: Exception) -> None:
     # Not every server passes the policy on.
     policy = run.retry_policies.get(task.activity_id, task.retry_policy)
-    if policy.non_retryable_error_types:
-        raised = AttemptError(
-            run_id=run.run_id,
-            step=task.activity_type,
-            step_id=task.activity_id,
-            attempt=task.attempt,
-            type=error.type or "" if isinstance(error, ApplicationError) else type(error).__name__,
-            classes=tuple(f"{c.__module__}.{c.__qualname__}" for c in type(error).__mro__[:-1]),
-            non_retryable_types=tuple(policy.non_retryable_error_types),
-        )
+    if listed := policy.non_retryable_error_types:
+        raised = attempt_error(run.run_id, task.activity_type, error, listed)
+        raised = replace(raised, step_id=task.activity_id, attempt=task.attempt)
         state.recorder.attempt_errors.append(raised)
+
+
+def attempt_error(run_id: str, step: str, error: Exception, listed: Iterable[str]) -> AttemptError:
+    """The error's type is as the SDK's failure converter gives it."""
+    return AttemptError(
+        run_id=run_id,
+        step=step,
+        type=(error.type or "") if isinstance(error, ApplicationError) else type(error).__name__,
+        classes=tuple(f"{c.__module__}.{c.__qualname__}" for c in type(error).__mro__[:-1]),
+        non_retryable_types=tuple(listed),
+    )
 
 
 def _undecoded(error: Exception) -> str | None:

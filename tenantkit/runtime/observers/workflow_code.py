@@ -3,15 +3,22 @@
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Sequence
 from typing import Any
 
-from temporalio.worker import WorkflowInboundInterceptor, WorkflowInstanceDetails
+from temporalio import workflow
+from temporalio.worker import (
+    ExecuteWorkflowInput,
+    WorkflowInboundInterceptor,
+    WorkflowInstanceDetails,
+)
 
 from tenantkit.model.trace import Refusal
+from tenantkit.runtime.observers.errors import attempt_error
 from tenantkit.runtime.observers.options import step_options
 from tenantkit.runtime.observers.runners import Create
 from tenantkit.runtime.observers.unordered import UnorderedCalls
-from tenantkit.runtime.state.scenario_state import ScenarioState
+from tenantkit.runtime.state.scenario_state import Recorder, ScenarioState
 from tenantkit.sdk.private import (
     Activation,
     Completion,
@@ -48,13 +55,13 @@ class ObservedCode:
 
     def _hook(self, next: WorkflowInboundInterceptor) -> WorkflowInboundInterceptor:
         """Poses as an interceptor class, which is the one hook that runs inside the instance."""
-        instance = current_instance()
-        self._finder = finder = LineFinder(instance)
-        watch_callers(
-            instance, UnorderedCalls(self._run, finder, self._recorder.warnings.append).see
-        )
+        instance, policy = current_instance(), self._info.retry_policy
+        self._finder = LineFinder(instance)
+        unordered = UnorderedCalls(self._run, self._finder, self._recorder.warnings.append)
+        watch_callers(instance, unordered.see)
         watch_local_refusals(instance, self._refused)
-        return next
+        listed = policy.non_retryable_error_types if policy else None
+        return _Failures(next, listed, self._recorder) if listed else next
 
     def _refused(self, name: str) -> None:
         run = self._run
@@ -69,3 +76,22 @@ class ObservedCode:
             task_queue=self._info.task_queue,
         )
         self._recorder.refusals[refusal] = None
+
+
+class _Failures(WorkflowInboundInterceptor):
+    """Notes the error of a run whose own retry policy lists error types."""
+
+    def __init__(
+        self, next: WorkflowInboundInterceptor, listed: Sequence[str], recorder: Recorder
+    ) -> None:
+        super().__init__(next)
+        self._listed = listed
+        self._errors = recorder.attempt_errors
+
+    async def execute_workflow(self, input: ExecuteWorkflowInput) -> Any:
+        info = workflow.info()
+        try:
+            return await super().execute_workflow(input)
+        except Exception as error:
+            self._errors.append(attempt_error(info.run_id, info.workflow_type, error, self._listed))
+            raise

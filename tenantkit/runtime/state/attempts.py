@@ -60,6 +60,8 @@ class Attempt:
     completers: frozenset[Background] = frozenset()
     """Once it is handed off: the tasks and threads that it may have set going."""
     retry_delay: timedelta | None = None
+    passwords: set[str] = field(default_factory=set, repr=False)
+    """Those that it gave a database."""
     helpers: dict[Any, bool] = field(default_factory=dict)
     """Its tasks and threads that were observed, and whether each had ended when its code did."""
 

@@ -33,10 +33,8 @@ def exposures_in(trace: Trace, state: ScenarioState) -> Iterator[Exposure]:
     """Give it the trace while its errors still have what they quote."""
     ids = {run.workflow_id for run in trace.runs}
     sent = {
-        secret.rstrip("="): (call.origin.attempt.call.name, where)
-        for call in reversed(state.recorder.outgoing)
-        if call.kind == "http"
-        for where, secret in credentials_of(call)
+        secret.rstrip("="): (step, where)
+        for step, where, secret in _sent_credentials(state)
         if len(secret) >= _SHORTEST and secret not in ids and not state.policy.lists(secret)
     }
     for run in trace.runs if sent else ():
@@ -55,6 +53,14 @@ def exposures_in(trace: Trace, state: ScenarioState) -> Iterator[Exposure]:
                             sent_by=sent[secret][0],
                             sent_as=sent[secret][1],
                         )
+
+
+def _sent_credentials(state: ScenarioState) -> Iterator[tuple[str, str, str]]:
+    for attempt in state.attempts.all:
+        yield from ((attempt.call.name, "database login", one) for one in set(attempt.passwords))
+    for call in list(state.recorder.outgoing):
+        for where, secret in credentials_of(call) if call.kind == "http" else ():
+            yield call.origin.attempt.call.name, where, secret
 
 
 def credentials_of(request: Outgoing) -> Iterator[tuple[str, str]]:

@@ -28,6 +28,7 @@ _url = functools.partial(database_url, "postgresql")
 def _libpq_connect(call: Call, given: Mapping[str, Any]) -> None:
     """libpq opens its own sockets, which the hooks on Python's do not see."""
     call.refusal = sys.modules[call.library].OperationalError
+    call.origin.attempt.passwords.add(str(given.get("password") or ""))
     hosts = str(given.get("host") or given.get("hostaddr") or os.getenv("PGHOST", "")).split(",")
     ports = str(given.get("port") or os.getenv("PGPORT", "")).split(",") * len(hosts)
     for host, port in zip(hosts, ports, strict=False):
@@ -188,6 +189,13 @@ def _asyncpg_url(address: Any, parameters: Any) -> str:
     return _url(host, port, parameters.database)
 
 
+def _asyncpg_connect(call: Call) -> None:
+    parameters = call.options["params"]
+    if isinstance(parameters.password, str):  # It may be a function.
+        call.origin.attempt.passwords.add(parameters.password)
+    call.connecting("sql", _asyncpg_url(call.options["addr"], parameters))
+
+
 def _asyncpg_statement(call: Call, text: str) -> Outgoing:
     connection, call.covers = getattr(call.target, "_connection", call.target), True
     outgoing = begin_statement(call, _asyncpg_url(connection._addr, connection._params), text)
@@ -240,9 +248,7 @@ hook(
     "asyncpg",
     {"Connection.terminate": cover},
     awaited={
-        "connect_utils._connect_addr": lambda call: call.connecting(
-            "sql", _asyncpg_url(call.options["addr"], call.options["params"])
-        ),
+        "connect_utils._connect_addr": _asyncpg_connect,
         "Connection.execute": _asyncpg_simple,
         "Connection._execute": _asyncpg_execute,
         "Connection._executemany": functools.partial(_asyncpg_execute, many=True),
