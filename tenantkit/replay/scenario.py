@@ -7,11 +7,13 @@ from dataclasses import replace
 from typing import Any
 
 from temporalio.runtime import Runtime
+from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner
 
 from tenantkit.histories.history import History
 from tenantkit.model.verdict import Finding, Verdict
 from tenantkit.replay.gate import ReplayGate
 from tenantkit.replay.rules import DROPPED_SIGNAL, AcceptedDrift, ReplayRules
+from tenantkit.replay.sandboxes import ReusingRunner
 
 # The payloads are the test's own, so they may be shown.
 _RULES = ReplayRules(
@@ -36,9 +38,15 @@ async def replay_scenario(
     unstarted = 0
     # Skip the check of activity arguments: the scenario has just run those activities.
     options = {**worker, "activities": (), "runtime": runtime or worker.get("runtime")}
+    runner, reusing = worker.get("workflow_runner") or SandboxedWorkflowRunner(), None
+    if type(runner) is SandboxedWorkflowRunner:
+        reusing = ReusingRunner(runner.restrictions, runner.runner_class)
+        options["workflow_runner"] = reusing
     async with ReplayGate(options, _RULES) as gate:
         for history in sorted(histories, key=lambda history: history.namespace):
             result = await gate.replay(history)
+            while reusing and not reusing.settle(is_clean=not result.findings):
+                result = await gate.replay(history)
             # Retry: this code has just run, and an overloaded machine also trips the deadlock
             # detector.
             for _ in range(_RETRIES_OF_A_STALL):

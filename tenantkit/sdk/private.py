@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import asyncio
+import copy
 import functools
 import sys
 from collections.abc import Awaitable, Callable, Iterable, Iterator
 from types import FrameType
-from typing import Any
+from typing import Any, cast
 
 from temporalio import activity, workflow
 from temporalio.bridge.proto import ActivityHeartbeat
@@ -18,7 +19,7 @@ from temporalio.bridge.proto.workflow_completion import WorkflowActivationComple
 from temporalio.client import WorkflowHistoryEventAsyncIterator
 from temporalio.exceptions import ApplicationError
 from temporalio.service import ServiceClient
-from temporalio.worker import Plugin, Worker
+from temporalio.worker import Plugin, Worker, WorkflowInstance, WorkflowInstanceDetails
 
 __all__ = ["Activation", "Command", "Completion"]
 
@@ -93,6 +94,22 @@ def plugins_of(worker: Worker) -> list[Plugin]:
 def current_instance() -> Any:
     """The workflow instance that is being built or run, which is also its event loop."""
     return workflow._Runtime.current()
+
+
+def sandbox_of(instance: WorkflowInstance) -> Any:
+    """The modules of a sandboxed instance that has just been made, without its workflow."""
+    sandbox: Any = copy.copy(instance)
+    del sandbox.instance_details, sandbox.globals_and_locals
+    return sandbox
+
+
+def instance_in(sandbox: Any, details: WorkflowInstanceDetails) -> WorkflowInstance:
+    """A new instance among the modules that `sandbox_of` gave."""
+    instance = copy.copy(sandbox)
+    instance.instance_details = details
+    instance.globals_and_locals = {"__file__": "workflow_sandbox.py"}
+    instance._create_instance()
+    return cast(WorkflowInstance, instance)
 
 
 def watch_commands(on_command: Callable[[], None]) -> Any:

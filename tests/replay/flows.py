@@ -16,7 +16,9 @@ with workflow.unsafe.imports_passed_through():
 MINUTE = timedelta(minutes=1)
 STAGE = SearchAttributeKey.for_keyword("Stage")
 SECRET = "s3cret-tax-id"
+ORDERS = []
 
+knobs.IMPORTS.append(__name__)
 if knobs.CHANGE == "unloadable":
     raise ImportError("a library that loads only once")
 
@@ -67,6 +69,10 @@ class Order:
             return pick("result", {"done": 1}, {"done": True})
         if knobs.CHANGE == "raise":
             raise KeyError(data["tax_id"])
+        if knobs.CHANGE == "global":
+            ORDERS.append(data)
+            if len(ORDERS) > 1:
+                return {}
         if knobs.CHANGE == "exit":
             sys.exit(3)
         if knobs.CHANGE == "die":

@@ -5,6 +5,7 @@ import os
 import threading
 
 CHANGE = os.environ.get("REPLAY_TEST_CHANGE", "")
+IMPORTS = []
 SPANS = itertools.count()
 UNBLOCK = threading.Event()
 
