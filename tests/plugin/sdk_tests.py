@@ -133,6 +133,10 @@ async def test_bad_unpolled():
     await outcome(queue="ue")
 
 
+async def test_bad_first_request():
+    await outcome(id="x" * 1001)
+
+
 async def test_bad_endless():
     await outcome(sends={"size": "large"})
 

@@ -71,6 +71,7 @@ def test_a_stuck_run_fails_its_test_with_the_cause_and_the_line(run, pytester):
         "test_bad_waits": ("hang/waits-forever", at("waits")),
         "test_bad_unregistered": ("hang/unregistered-activity", "Did you mean 'pack'", at("step")),
         "test_bad_unpolled": ("hang/unpolled-queue", at("start")),
+        "test_bad_first_request": ("limit/id", "the workflow id in the client's request"),
         "test_bad_endless": ("hang/endless-retry", at("endless")),
         "test_mild_nondeterministic": ("replay/nondeterminism",),
         "test_mild_too_large": ("limit/payload", "the result of pack", at("step")),

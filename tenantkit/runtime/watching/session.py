@@ -69,7 +69,8 @@ class WatchedSession:
         watches, self._test = self._test.watches if self._test else [], None
         for watch in watches:
             watch.finish(judge=judge)
-        return [watch for watch in watches if watch.saw_work]
+        # A request that breaks a limit is a finding, though it may have started nothing.
+        return [watch for watch in watches if watch.saw_work or watch.state.alarm.problem]
 
     def release(self, watches: Sequence[Watch]) -> None:
         """Let go of a test's runs and stopped workers, once all has been read of them."""
