@@ -15,7 +15,7 @@ import nexusrpc.handler
 import pytest
 from temporalio import activity, workflow
 from temporalio.api.common.v1 import Payload
-from temporalio.api.enums.v1 import EventType
+from temporalio.api.enums.v1 import WorkflowTaskFailedCause
 from temporalio.client import (
     Client,
     Interceptor,
@@ -63,6 +63,11 @@ ONCE = {
     "start_to_close_timeout": timedelta(minutes=1),
     "retry_policy": RetryPolicy(maximum_attempts=1),
 }
+OVERTAKEN = (
+    WorkflowTaskFailedCause.WORKFLOW_TASK_FAILED_CAUSE_FORCE_CLOSE_COMMAND,
+    WorkflowTaskFailedCause.WORKFLOW_TASK_FAILED_CAUSE_UNHANDLED_COMMAND,
+)
+"""A task also fails because of what arrived while it ran. The next one then succeeds."""
 MB = 1024 * 1024
 PAYLOAD = 2 * MB - 34
 """The longest text that fits, once it is JSON in a payload in a list."""
@@ -449,7 +454,8 @@ async def is_refused(server, act, size):
     async def a_task_fails():
         handle = await asyncio.shield(caller.started)
         async for event in handle.fetch_history_events(wait_new_event=True):
-            if event.event_type == EventType.EVENT_TYPE_WORKFLOW_TASK_FAILED:
+            is_failure = event.HasField("workflow_task_failed_event_attributes")
+            if is_failure and event.workflow_task_failed_event_attributes.cause not in OVERTAKEN:
                 raise TemporalError
         await asyncio.Future()
 
