@@ -49,6 +49,8 @@ class TestSuspension(tenantkit.SuspensionSuite):
 
 class TestRecovery(tenantkit.RecoverySuite):
     adapter = PLATFORM
+    # Plain activities, whose like the other platforms sweep. The agents' steps are its own.
+    leave_out = ["take_slot", "free_slot", "ask_reviewer"]
 
 
 class TestChaos(tenantkit.ChaosSuite):

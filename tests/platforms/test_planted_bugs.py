@@ -7,7 +7,7 @@ import pytest
 import tenantkit
 from tenantkit.stash import VERDICTS
 from tests.platforms.assistant_bugs import ASSISTANT_BUGS, MESSAGES, SHORT_TURNS
-from tests.platforms.bugs import AT_ONCE, BUGS, LOST_ACK, NEEDS_TWO_FAULTS, ONE_RELEASE
+from tests.platforms.bugs import AT_ONCE, BUGS, LOST_ACK, NEEDS_TWO_FAULTS, ONE_RELEASE, RECOVERY
 from tests.platforms.correct_designs import (
     NEEDS_A_CONFIRMATION,
     NO_DEADLINE,
@@ -23,13 +23,18 @@ pytestmark = pytest.mark.slow
 ALL_BUGS = BUGS | ASSISTANT_BUGS
 # A bug in the inbox needs no agent, whose steps multiply the scenarios. One keeps it all the same.
 WITHOUT_THE_AGENT = MESSAGES.keys() - {"ids-never-compared"}
+# No recovery bug is in the steps that admit and price a case, so those get no fault.
+PRICING = {
+    "billing": ["spend", "rate", "add_tax"],
+    "shipping": ["take_slot", "charge", "geocode", "free_slot"],
+}
 
 
 @pytest.fixture
 def examine(request, tenantkit_settings):
-    def run(adapter, rule, settings=tenantkit_settings):
+    def run(adapter, rule, settings=tenantkit_settings, **options):
         suite_name, _, test = rule.partition(".")
-        suite = type("Suite", (getattr(tenantkit, suite_name),), {"adapter": adapter})
+        suite = type("Suite", (getattr(tenantkit, suite_name),), {"adapter": adapter, **options})
         verdicts, _ = suite().examine(test, settings)
         request.node.stash[VERDICTS] = verdicts  # For `make seeds` to compare.
         return verdicts
@@ -50,8 +55,9 @@ def test_the_suite_catches(name, tmp_path, monkeypatch, examine):
     bug = ALL_BUGS[name]
     edits = bug.edits | (SHORT_TURNS if name in WITHOUT_THE_AGENT else {})
     adapter = variant(bug.platform, edits, tmp_path, monkeypatch)
+    options = {"leave_out": PRICING[bug.platform]} if name in RECOVERY else {}
 
-    found = findings(examine(adapter, bug.rule))
+    found = findings(examine(adapter, bug.rule, **options))
 
     assert bug.code in {finding.code for finding in found if finding.severity == "violation"}
 
