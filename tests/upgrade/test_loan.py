@@ -206,8 +206,8 @@ def test_a_breaking_edit_fails_the_gate(loans, name):
     assert f"replay/{code}" in gate(loans, f"replay/{code}")
 
 
-@pytest.mark.parametrize("name", SAFE)
-def test_a_safe_edit_passes_the_gate(loans, name):
-    loans.edit(*SAFE[name])
+def test_safe_edits_pass_the_gate(loans):
+    for edit in SAFE.values():
+        loans.edit(*edit)
 
     assert gate(loans) == []
