@@ -7,8 +7,10 @@ import pytest
 from tests.runtime.environment import SharedServer, forget_real_clusters
 from tests.tools import require_tool
 
-# Loading these doubles the time that pytest takes to start.
-UNUSED_PLUGINS = ("faker", "hypothesispytest", "platformdirs", "respx", "time_machine")
+# For the runs of pytest that tests start, which spend half of their start-up on plugins.
+FEWER_PLUGINS = (
+    "-p no:faker -p no:hypothesispytest -p no:platformdirs -p no:respx -p no:time_machine"
+)
 
 
 def pytest_collection_modifyitems(items):
@@ -26,9 +28,16 @@ def _no_real_cluster(monkeypatch):
     forget_real_clusters(monkeypatch)
 
 
+@pytest.fixture(autouse=True, scope="session")
+def _fewer_plugins():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PYTEST_ADDOPTS", FEWER_PLUGINS)
+        yield
+
+
 @pytest.fixture
 def pytester(pytester, monkeypatch):
-    monkeypatch.setenv("PYTEST_ADDOPTS", " ".join(f"-p no:{name}" for name in UNUSED_PLUGINS))
+    monkeypatch.setenv("PYTEST_ADDOPTS", FEWER_PLUGINS)  # It has just been removed.
     return pytester
 
 
