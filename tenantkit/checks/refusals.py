@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from tenantkit.model.errors import did_you_mean
 from tenantkit.model.refs import StepUse
 from tenantkit.model.trace import Queue, Refusal, Trace
-from tenantkit.model.verdict import Finding
+from tenantkit.model.verdict import Finding, Severity
 
 
 def unserved_activities(trace: Trace) -> Iterator[Finding]:
@@ -39,22 +39,23 @@ def _unfit(trace: Trace, refusal: Refusal) -> Finding:
 
 def _unregistered(trace: Trace, refusal: Refusal, queue: Queue, was_served: bool) -> Finding:
     name = refusal.step
-    elsewhere = was_served or queue.has_other_activities or name in queue.activities
-    is_proven = refusal.is_local or not elsewhere
+    severity: Severity = "violation"
+    has = ", ".join(queue.activities) or "none"
     if refusal.is_local:
         message = f"the worker of {refusal.workflow_type} lacks the local activity {name}."
-    elif is_proven:
-        message = f"no worker on {queue.name} has the activity {name}."
-    else:
+        likely = "register it on the worker that runs the workflow"
+    elif was_served or queue.has_other_activities or name in queue.activities:
         message = f"a worker on {queue.name} took the activity {name}, which it does not have."
+        likely, severity = "register the same activities on every worker of a queue", "warning"
+    else:
+        message = f"no worker on {queue.name} has the activity {name}."
+        likely = f"register it, or declare the queue as external; its workers have {has}"
     return Finding(
         "hang/unregistered-activity",
         message + did_you_mean(name, set(queue.activities) - {name}),
-        severity="violation" if is_proven else "warning",
+        severity=severity,
         places=trace.places_of(refusal.run_id, name),
-        likely=f"register it; the workers there have {', '.join(queue.activities) or 'none'}"
-        if is_proven
-        else "register the same activities on every worker of a queue",
+        likely=likely,
         step=name,
     )
 
