@@ -1,6 +1,7 @@
 """A testing toolkit for multi-tenant Temporal workflows.
 
-Names are imported on first use, because pytest loads this package in every run.
+Names are imported on first use, because pytest loads this package in every run. Our
+commands' plugins import it early, which pytest would warn of but for this word: PYTEST_DONT_REWRITE
 """
 
 import lazy_loader

@@ -12,6 +12,7 @@ from tenantkit.runtime.hangs.explanations import overdue
 from tenantkit.runtime.servers.base import is_unanswered
 from tenantkit.runtime.state.attempts import current_attempt
 from tenantkit.runtime.state.background import runs_a_test
+from tenantkit.runtime.state.progress import PULSE
 from tenantkit.runtime.timing.idle import Outlook, assess
 from tenantkit.runtime.timing.survey import Surveyor
 from tenantkit.runtime.workers.context import ScenarioContext
@@ -69,6 +70,7 @@ class Watchdog:
 
     def start(self) -> None:
         """Watch over the task that made this."""
+        PULSE.beat()
         self._tasks.append(_hidden_task(self._watch()))
 
     def start_surveys(self, surveyor: Surveyor, *more: Callable[[], Awaitable[None]]) -> None:
@@ -217,6 +219,7 @@ class Watchdog:
             self._last_event = (state.progress.events, now)
         if state.progress.steps != self._last_step[0]:
             self._last_step = (state.progress.steps, now)
+            PULSE.beat()
         for run_id, began in state.runs.activating.copy().items():
             stall = state.runs.by_id[run_id].stall
             if stall and now - began > min(state.limits.patience, state.limits.timeout * 0.9):
@@ -253,7 +256,9 @@ class Watchdog:
         if self._excused[0] != steps:
             left = self.next_due(since + limits.whole_wait - now)
             self._excused = (steps, now + left + limits.grace if left > 0 else 0)
-        return now < self._excused[1]
+        if is_excused := now < self._excused[1]:
+            PULSE.beat()
+        return is_excused
 
     async def _give_up(self, what: str, limit: str, task: asyncio.Task[Any]) -> None:
         if failure := await self._context.server.failure():

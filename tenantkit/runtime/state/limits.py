@@ -80,6 +80,11 @@ class Limits:
         """The limit for each step of stopping workers, and of explaining a failure."""
         return self._scaled(5)
 
+    @property
+    def silent_test(self) -> float:
+        """How long a test that a command runs may make no progress. A wait's limit comes first."""
+        return 2 * self.timeout + self.patience
+
     def _scaled(self, amount: float) -> float:
         """Raise a limit with the timeout. Lowering it would cause false findings."""
         return amount * max(1.0, self.timeout / _DEFAULT_TIMEOUT)

@@ -32,6 +32,19 @@ class Progress:
         return order
 
 
+class Pulse:
+    """Signs that a test is getting on, from any scenario, for a deadline on the whole test."""
+
+    beats = 0
+
+    def beat(self) -> None:
+        """Note one."""
+        self.beats += 1
+
+
+PULSE = Pulse()
+
+
 def log(event: str, **facts: object) -> None:
     """Add to the harness's event log. `pytest --log-level=DEBUG` shows it beside a failure."""
     if _logger.isEnabledFor(logging.DEBUG):
