@@ -19,6 +19,7 @@ from tenantkit.plugin.fixtures import (
     tenant_harness,
     tenantkit_settings,
 )
+from tenantkit.plugin.importing import without_rewriting
 from tenantkit.plugin.options import (
     SEED,
     pytest_addoption,
@@ -56,6 +57,7 @@ def pytest_configure(config: pytest.Config) -> None:
     config.stash[SEED] = getattr(config, "workerinput", {}).get("tenantkit_seed", chosen)
     stack = contextlib.ExitStack()
     config.stash[WARNINGS] = stack.enter_context(Warnings())
+    stack.enter_context(without_rewriting())
     config.add_cleanup(stack.close)
     if wants_digests(config) and not hasattr(config, "workerinput"):
         from tenantkit.plugin.summary import SessionReporter

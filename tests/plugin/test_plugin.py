@@ -126,6 +126,22 @@ def test_imports():
     result.assert_outcomes(passed=1)
 
 
+def test_our_modules_are_not_compiled_again_for_pytests_assertions(project):
+    result = project(
+        """
+import pytest
+
+def test_imports():
+    pytest.register_assert_rewrite("tenantkit.runtime", "colorsys")  # As a wheel's files are.
+    import colorsys, tenantkit.runtime.state.familiar as ours
+
+    assert ["@pytest_ar" in vars(module) for module in (colorsys, ours)] == [True, False]
+""",
+    )
+
+    result.assert_outcomes(passed=1)
+
+
 @pytest.mark.usefixtures("dev_server")
 def test_on_real_time_a_test_that_needs_skipping_is_skipped_and_listed(project):
     tests = """
