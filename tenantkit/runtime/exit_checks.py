@@ -15,12 +15,16 @@ from tenantkit.runtime.exit_replay import REPLAYED, replay
 from tenantkit.runtime.hangs.blocked_loop import interrupting_blocked_loop
 from tenantkit.runtime.production import production_verdicts
 from tenantkit.runtime.scenario import Scenario
+from tenantkit.runtime.state.familiar import FamiliarRuns
 
 __tracebackhide__ = True
 
 
 async def judge(
-    scenario: Scenario, trace: Trace, checks: Sequence[str | Check] | None
+    scenario: Scenario,
+    trace: Trace,
+    checks: Sequence[str | Check] | None,
+    familiar: FamiliarRuns | None = None,
 ) -> list[Verdict]:
     """One verdict a check. With none named, those that have something to judge here.
 
@@ -28,11 +32,11 @@ async def judge(
     """
     production = production_verdicts(scenario.state, trace)
     if checks is None:
-        return await _judge_by_default(scenario, trace) + production
+        return await _judge_by_default(scenario, trace, familiar) + production
     verdicts = []
     for check in checks:
         if check == "replay":
-            verdicts.append(await replay(scenario))
+            verdicts.append(await replay(scenario, trace, familiar))
         elif isinstance(check, str):
             verdicts.append(_named_check(check, trace, scenario.policy))
         else:
@@ -81,10 +85,12 @@ def unused_setup(scenario: Scenario) -> Verdict:
     return Verdict("scenario", tuple(findings))
 
 
-async def _judge_by_default(scenario: Scenario, trace: Trace) -> list[Verdict]:
+async def _judge_by_default(
+    scenario: Scenario, trace: Trace, familiar: FamiliarRuns | None
+) -> list[Verdict]:
     policy = scenario.policy
     verdicts = [_named_check(name, trace, policy) for name in tenancy_checks(trace, policy)]
-    replayed = await replay(scenario)
+    replayed = await replay(scenario, trace, familiar)
     is_empty = any(finding.code == REPLAYED.code for finding in replayed.findings)
     return verdicts if is_empty else [*verdicts, replayed]
 

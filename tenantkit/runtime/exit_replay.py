@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from types import FrameType
 from typing import Any
 
@@ -12,13 +12,17 @@ from temporalio.worker import UnsandboxedWorkflowRunner, WorkflowInstanceDetails
 
 from tenantkit.checks.evidence import Evidence, require
 from tenantkit.histories.history import History
+from tenantkit.model.history import Run
+from tenantkit.model.trace import Trace
 from tenantkit.model.verdict import Finding, Verdict
 from tenantkit.replay.scenario import replay_scenario
 from tenantkit.runtime.control.replay_options import replay_options
 from tenantkit.runtime.observers.runners import Create, wrapped
 from tenantkit.runtime.scenario import Scenario
 from tenantkit.runtime.state.conditions import Conditions
+from tenantkit.runtime.state.familiar import FamiliarRuns
 from tenantkit.runtime.workers.worker import WorkerState
+from tenantkit.sdk.definitions import step_name
 
 __tracebackhide__ = True
 
@@ -28,22 +32,23 @@ REPLAYED = Evidence(
     "no worker in this process completed a workflow task",
     "no workflow ran, or all ran on external_queues: use `tenantkit replay`",
 )
+_FAMILIAR = "a run was not replayed if earlier replays had all of its steps and values"
 _MOCKS = re.compile(r"(unittest\.)?mock(\.mock)?|freezegun\.api")
 _TESTS = re.compile(r"(.*\.)?(test_\w*|\w*_test|conftest)")
 
 
-async def replay(scenario: Scenario) -> Verdict:
-    """Replay each run on the worker whose code it should meet."""
+async def replay(scenario: Scenario, trace: Trace, familiar: FamiliarRuns | None = None) -> Verdict:
+    """Replay each run on the worker whose code it should meet, unless the run is familiar."""
     conditions = scenario.state.conditions
     conditions.stop()
     workers = [w for w in scenario.pool.workers.values() if w.sdk and w.workflows]
     groups: dict[tuple[WorkerState, int], list[History]] = {}
-    elsewhere = 0
+    elsewhere, runs = 0, {run.run_id: run for run in trace.runs}
     # The SDK's replayer has every local activity, so it would take another path than these did.
     refusals = scenario.state.recorder.refusals
     lacking = {one.run_id for one in refusals if one.is_local and one.reason == "unregistered"}
     for run in scenario.state.runs.by_id.values():
-        if not run.events or run.stubbed or run.run_id in lacking:
+        if run.run_id not in runs or run.stubbed or run.run_id in lacking:
             continue
         queue = run.events[0].workflow_execution_started_event_attributes.task_queue.name
         # The newest worker has the code that a deploy would have left running.
@@ -55,11 +60,42 @@ async def replay(scenario: Scenario) -> Verdict:
             elsewhere += 1
     parts = []
     for (worker, since), histories in groups.items():
+        options = replay_options(worker)
         with conditions.restored(since):
-            parts.append(await _replay(histories, replay_options(worker), conditions))
+            parts.append(
+                await _replay(histories, options, conditions)
+                if familiar is None
+                else await _replay_unfamiliar(histories, options, conditions, familiar, runs)
+            )
     note = f"runs left out for having no worker in this process: {elsewhere}"
     rest = Verdict("replay", examined={"histories": 0}, notes=(note,) if elsewhere else ())
     return require(Verdict.merged("replay", [*parts, rest]), REPLAYED)
+
+
+async def _replay_unfamiliar(
+    histories: Sequence[History],
+    options: Mapping[str, Any],
+    conditions: Conditions,
+    familiar: FamiliarRuns,
+    runs: Mapping[str, Run],
+) -> Verdict:
+    """One at a time, so that a test's later runs gain from its earlier ones."""
+    parts = []
+    for history in histories:
+        run = runs[history.run_id]
+        code = _code_of(run, options)
+        if familiar.has(code, run):
+            parts.append(Verdict("replay", notes=(_FAMILIAR,)))
+            continue
+        parts.append(verdict := await _replay([history], options, conditions))
+        if verdict.examined["histories"] and not verdict.findings:
+            familiar.add(code, run)
+    return Verdict.merged("replay", parts)
+
+
+def _code_of(run: Run, options: Mapping[str, Any]) -> Hashable:
+    classes = [c for c in options["workflows"] if step_name(c) in (run.workflow_type, None)]
+    return (*classes, *map(type, [options["workflow_runner"], *options["interceptors"]]))
 
 
 async def _replay(

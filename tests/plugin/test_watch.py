@@ -199,3 +199,42 @@ def test_init_drafts_a_policy_from_a_watched_run_or_from_histories(run, pytester
     assert read_policy(pytester.path / "second/tenants.toml").tenant_of == ("input:0.tenant_id",)
     assert pytester.run(*init, "--policy-from", "kept").ret == 2
     assert (pytester.path / "tenants.toml").read_text() == text
+
+
+REPEATS = """
+import pytest
+from temporalio import workflow
+from temporalio.testing import WorkflowEnvironment
+from temporalio.worker import Worker
+
+REPLAYED = []
+
+
+@workflow.defn(sandboxed=False)
+class Echo:
+    @workflow.run
+    async def run(self, word: str) -> None:
+        if workflow.unsafe.is_replaying():
+            REPLAYED.append(word)
+            if word == "unsound":
+                await workflow.sleep(1)
+
+
+@pytest.mark.parametrize("words", [["same"] * 8, ["same", "new", "new"], ["unsound"], ["unsound"]])
+async def test_echoes(words):
+    async with await WorkflowEnvironment.start_time_skipping() as env:
+        async with Worker(env.client, task_queue="q", workflows=[Echo]):
+            for number, word in enumerate(words):
+                await env.client.execute_workflow(Echo.run, word, id=str(number), task_queue="q")
+
+
+def test_what_was_replayed():
+    assert REPLAYED[:7] == [*["same"] * 5, "new", "unsound"]
+"""
+
+
+def test_a_run_is_replayed_unless_clean_replays_had_all_its_steps_and_values(run, pytester):
+    result = run("--tenantkit-watch", pytester.makepyfile(test_repeats=REPEATS))
+
+    result.assert_outcomes(passed=3, failed=2)
+    assert all("replay/nondeterminism" in text for text in result.failures.values())

@@ -27,6 +27,7 @@ from tenantkit.runtime.observers.plugin import ObservingPlugin
 from tenantkit.runtime.servers.executable import find_dev_server, find_test_server
 from tenantkit.runtime.servers.loopback import confining
 from tenantkit.runtime.servers.process import guarded_program
+from tenantkit.runtime.state.familiar import FamiliarRuns
 from tenantkit.runtime.state.limits import Limits
 from tenantkit.runtime.watching.hiding import without_ours
 from tenantkit.runtime.watching.plugin import WatchingPlugin
@@ -59,6 +60,7 @@ class WatchedSession:
         self._servers: dict[str, WatchedServer] = {}
         self._plugins = weakref.WeakKeyDictionary[ServiceClient, WatchingPlugin]()
         self._test: _Test | None = None
+        self._familiar = FamiliarRuns()
 
     def begin(self, settings: Settings, interrupts: Callable[[Finding], bool]) -> None:
         """`interrupts` says which findings end the test at once."""
@@ -68,7 +70,7 @@ class WatchedSession:
         """Record the test's runs, and judge them if asked. Call it outside any event loop."""
         watches, self._test = self._test.watches if self._test else [], None
         for watch in watches:
-            watch.finish(judge=judge)
+            watch.finish(self._familiar, judge=judge)
         # A request that breaks a limit is a finding, though it may have started nothing.
         return [watch for watch in watches if watch.saw_work or watch.state.alarm.problem]
 

@@ -21,6 +21,7 @@ from tenantkit.runtime.collect import collect_trace
 from tenantkit.runtime.record import ScenarioOwner
 from tenantkit.runtime.scenario import Scenario
 from tenantkit.runtime.state.background import runs_a_test
+from tenantkit.runtime.state.familiar import FamiliarRuns
 from tenantkit.runtime.watching.server import WatchedServer
 from tenantkit.runtime.watching.stalls import Stalls
 from tenantkit.unpatched import asyncio
@@ -97,15 +98,15 @@ class Watch(ScenarioOwner):
         except Exception as error:
             self._lets_pass(error)
 
-    def finish(self, *, judge: bool) -> None:
+    def finish(self, familiar: FamiliarRuns, *, judge: bool) -> None:
         """Call it from outside any event loop, once the test has ended."""
         self.state.conditions.stop()
         try:
-            self._run(self._finish(judge))
+            self._run(self._finish(familiar, judge))
         finally:
             self._stack.close()
 
-    async def _finish(self, judge: bool) -> None:
+    async def _finish(self, familiar: FamiliarRuns, judge: bool) -> None:
         await self.fetch_the_rest()
         scenario = self._scenario
         trace = await collect_trace(scenario, Cases(scenario), ask=False)
@@ -118,7 +119,7 @@ class Watch(ScenarioOwner):
         if judge:
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore")  # The test has had them once already.
-                verdicts = await exit_checks.judge(scenario, trace, None)
+                verdicts = await exit_checks.judge(scenario, trace, None, familiar)
             self.verdicts += [
                 dataclasses.replace(v, notes=(*v.notes, _NO_CANARY))
                 if v.check == "isolation"
