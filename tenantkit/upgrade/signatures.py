@@ -1,0 +1,127 @@
+"""Whether the new code still has every name that the base has, and takes what it could send."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Collection, Iterator, Sequence
+from pathlib import Path
+
+from tenantkit.model.verdict import Finding
+from tenantkit.upgrade.source.definitions import DYNAMIC, Definition, Definitions, successors
+from tenantkit.upgrade.source.reach import Reach, Reader
+from tenantkit.upgrade.source.shapes import Hint, misfit
+from tenantkit.upgrade.source.tree import Function, Symbol
+
+_CODE = "upgrade/signature"
+
+
+def compare_signatures(old: Path, new: Path, *, unaffected: Collection[str] = ()) -> list[Finding]:
+    """The violations, given the workflow types whose runs never meet the new code."""
+    before = Definitions(old)
+    comparison = _Comparison(before, Definitions(new, like=before), unaffected)
+    return list(dict.fromkeys(comparison.findings()))
+
+
+class _Comparison:
+    def __init__(self, old: Definitions, new: Definitions, unaffected: Collection[str]) -> None:
+        self._old, self._new = old, new
+        self._affected = [one for one in old.workflows if one.name not in unaffected]
+        self._pinned = [one for one in old.workflows if one.name in unaffected]
+        kept = [one for was in self._affected for one in successors(was, new.workflows)]
+        self._awaited = {one.symbol for reach in _reaches(new, kept) for one in reach.named}
+        """Those whose results a replay decodes by their annotation. A call by name does not."""
+
+    def findings(self) -> Iterator[Finding]:
+        for workflow in self._affected:
+            yield from self._workflow(workflow)
+        for activity in self._activities():
+            label = f"the activity {activity.name}"
+            yield from self._compare(label, activity, self._new.activities)
+
+    def _activities(self) -> list[Definition]:
+        """Without those that only unaffected workflows call."""
+        if not self._pinned:
+            return self._old.activities
+        pinned, others = (self._tokens_in(one) for one in (self._pinned, self._affected))
+        spared = pinned - others
+        return [a for a in self._old.activities if self._affected and ascii(a.name) not in spared]
+
+    def _tokens_in(self, workflows: list[Definition]) -> set[object]:
+        reaches = _reaches(self._old, workflows)
+        steps = (step for one in reaches for f in one.functions.values() for step in f.steps)
+        return {token for step in steps for token in step.tokens}
+
+    def _workflow(self, old: Definition) -> Iterator[Finding]:
+        label = f"the workflow {old.name}"
+        yield from self._compare(label, old, self._new.workflows)
+        for new in successors(old, self._new.workflows)[:1]:
+            methods = self._new.methods(new)
+            bases = self._new.tree.outside_bases(new.symbol)
+            may_inherit = bases - self._old.tree.outside_bases(old.symbol) - {"abc.ABC", "object"}
+            for method in self._old.methods(old):
+                if method.kind == "init" or (may_inherit and not successors(method, methods)):
+                    continue
+                own = f"the {method.kind} {method.name} of {old.name}"
+                yield from self._compare(label if method.kind == "run" else own, method, methods)
+
+    def _compare(
+        self, label: str, old: Definition, among: Sequence[Definition]
+    ) -> Iterator[Finding]:
+        found = successors(old, among)
+        if not found and self._is_gone(old, among):
+            yield Finding(_CODE, f"{label} was removed or renamed", location=old.symbol.location)
+        reasons = [next(self._misfits(old.symbol, new.symbol), None) for new in found]
+        if reasons and all(reasons):
+            yield Finding(_CODE, f"{label} {reasons[0]}", location=found[0].symbol.location)
+
+    def _is_gone(self, old: Definition, among: Sequence[Definition]) -> bool:
+        """Whether it is certain that nothing answers to its name."""
+        path = old.symbol.module.path
+        if not old.is_name_known or path in self._new.tree.unreadable:
+            return False
+        for new in (one for one in among if one.kind == old.kind):
+            is_near = new.symbol.name == old.symbol.name or new.symbol.module.path == path
+            if new.name == DYNAMIC or (is_near and not new.is_name_known):
+                return False
+        return not self._has_own_decorator(old.symbol)
+
+    def _has_own_decorator(self, old: Symbol) -> bool:
+        """Whether it now has a decorator of the project's that may apply Temporal's."""
+        module = self._new.tree.module(old.module.path)
+        namesakes = (n for n in ast.walk(module.node) if getattr(n, "name", None) == old.name)
+        marks = (mark for node in namesakes for mark in getattr(node, "decorator_list", ()))
+        found = (self._new.tree.resolve(module, getattr(mark, "func", mark)) for mark in marks)
+        return any(isinstance(one, Symbol) and "defn" in ast.unparse(one.node) for one in found)
+
+    def _misfits(self, old: Symbol, new: Symbol) -> Iterator[str]:
+        if not isinstance(old.node, Function) or not isinstance(new.node, Function):
+            return
+        was, now = Hint(self._old.tree, old.module, None), Hint(self._new.tree, new.module, None)
+        sent, taken = _parameters(old.node), _parameters(new.node)
+        least = max(len(sent) - len(old.node.args.defaults), 0)
+        if len(taken) - len(new.node.args.defaults) > least and not old.node.args.vararg:
+            yield f"now requires the argument {taken[least].arg}, which the base may not send"
+        if len(sent) > len(taken) and not new.node.args.vararg:
+            yield f"takes fewer arguments than the base may send: {len(taken)}, not {len(sent)}"
+        for a, b in zip(sent, taken, strict=False):
+            if reason := misfit(was.at(a.annotation), now.at(b.annotation)):
+                yield f"no longer takes what the base may send as {b.arg}: {reason}"
+        definition = self._new.of(new)
+        is_step = definition and definition.kind in ("activity", "run")
+        if is_step and not self._awaited.isdisjoint([new, new.owner]):
+            # The SDK decodes a result of None whatever the annotation says.
+            results = was.at(old.node.returns), now.at(new.node.returns)
+            if reason := misfit(*results, allow_none=True):
+                yield f"has a result type that recorded results no longer fit: {reason}"
+
+
+def _parameters(function: Function) -> list[ast.arg]:
+    """Those that Temporal fills, by position."""
+    every = [*function.args.posonlyargs, *function.args.args]
+    return every[1:] if every and every[0].arg in ("self", "cls") else every
+
+
+def _reaches(code: Definitions, workflows: list[Definition]) -> Iterator[Reach]:
+    reader = Reader(code)
+    for workflow in workflows:
+        yield Reach(reader, [workflow.symbol], [one.symbol for one in reader.entries(workflow)], {})

@@ -1,0 +1,1 @@
+"""Reading a copy of a repository without running it."""

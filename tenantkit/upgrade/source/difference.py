@@ -1,0 +1,160 @@
+"""The places where one workflow's code differs between two revisions."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
+
+from tenantkit.upgrade.source.outline import Name, Step, Token
+from tenantkit.upgrade.source.reach import Reach
+from tenantkit.upgrade.source.tree import Symbol
+
+_ANY_NAME = "<renamed>"
+_LIKENESSES: tuple[Callable[[Symbol], str], ...] = (
+    lambda function: function.identity,
+    lambda function: function.qualified_name,
+    lambda function: function.name,
+)
+
+
+@dataclass(frozen=True)
+class Change:
+    """A place in the new code that a history has to reach."""
+
+    function: Symbol
+    step: Step
+    removed: tuple[Step, ...] = ()
+    """The old steps that stood before `step`, if the change is their removal."""
+    is_lost_branch: bool = False
+    """Whether only some runs took those. Passing the place then says nothing of such runs."""
+
+
+class Difference:
+    """Pairs the functions of two revisions, and compares their steps."""
+
+    def __init__(self, old: Reach, new: Reach, entries: Mapping[Symbol, Symbol]) -> None:
+        self._old, self._new = old, new
+        self._origins = {k: v for k, v in entries.items() if k in new.functions}
+        for likeness in _LIKENESSES:
+            left = {likeness(one): one for one in self._unpaired()}
+            for function in (one for one in new.functions if one not in self._origins):
+                if origin := left.pop(likeness(function), None):
+                    self._origins[function] = origin
+        self._renames = {_name(k): _name(v) for k, v in self._origins.items()}
+        """The old name for each new one."""
+        self._unique = _names_in(old) ^ _names_in(new)
+        self._redefined: set[Token] = {
+            token
+            for name in old.defaults.keys() & new.defaults.keys()
+            if not old.defaults[name] <= new.defaults[name]
+            for token in (Name("self", name), f".{name}")
+        }
+
+    def changes(self) -> list[Change]:
+        """Each new or changed step, and each place from which steps were removed."""
+        changes: list[Change] = []
+        waiting = list(self._new.functions)
+        while waiting:
+            # Comparing a caller can show which function a renamed one was.
+            ready = [one for one in waiting if self._origin_of(one)] or waiting[:1]
+            changes += [change for one in ready for change in self._compare(one)]
+            waiting = sorted(set(waiting) - set(ready), key=lambda one: one.identity)
+        added = {_shape(one.step) for one in changes if not one.removed}
+        return [
+            replace(one, is_lost_branch=any(self._is_lost(step, added) for step in one.removed))
+            for one in changes
+        ]
+
+    def _unpaired(self) -> list[Symbol]:
+        paired = set(self._origins.values())
+        return [one for one in self._old.functions if one not in paired]
+
+    def _origin_of(self, function: Symbol) -> Symbol | None:
+        if function not in self._origins:
+            names = {self._renames.get(name) for name in _calls_of(function)}
+            for one in (one for one in self._unpaired() if names & _calls_of(one)):
+                self._origins[function] = one
+        return self._origins.get(function)
+
+    def _compare(self, function: Symbol) -> Iterator[Change]:
+        origin = self._origin_of(function)
+        old = self._old.functions[origin].steps if origin in self._old.functions else []
+        new = self._new.functions[function].steps
+        renamed = _locals(old) ^ _locals(new)
+        matcher = difflib.SequenceMatcher(
+            None,
+            [self._blanked(step, renamed) for step in old],
+            [self._blanked(step, renamed) for step in new],
+            autojunk=False,
+        )
+        local: dict[Name, Name] = {}
+        for tag, old_from, old_to, new_from, new_to in matcher.get_opcodes():
+            before, after = old[old_from:old_to], new[new_from:new_to]
+            if tag == "equal":
+                pairs = zip(before, after, strict=True)
+                after = [b for a, b in pairs if not self._has_same_names(a, b, local)]
+            elif removed := _not_replaced(before, after):
+                place = new[min(new_to, len(new) - 1)]
+                yield Change(function, place.before or place, removed)
+            yield from (Change(function, step) for step in after if not step.is_inert)
+
+    def _blanked(self, step: Step, renamed: set[Name]) -> tuple[Token, ...]:
+        """Its tokens, without the names that only one revision has."""
+        return tuple(_ANY_NAME if t in renamed or t in self._unique else t for t in step.tokens)
+
+    def _has_same_names(self, old: Step, new: Step, local: dict[Name, Name]) -> bool:
+        """Whether each name stands for the one that it stood for in the steps before."""
+        for was, now in zip(old.tokens, new.tokens, strict=True):
+            if isinstance(was, Name) and isinstance(now, Name) and was != now:
+                renames = local if now.scope == "local" else self._renames
+                is_merged = now not in renames and was in renames.values()
+                if is_merged or renames.setdefault(now, was) != was:
+                    return False
+        return self._redefined.isdisjoint(new.tokens)
+
+    def _is_lost(self, step: Step, added: set[tuple[Token, ...]]) -> bool:
+        """Whether a removed step held commands that only some runs issued, and did not move."""
+        if not step.acts or _shape(step) in added:
+            return False
+        called = (v for k, v in self._old.functions.items() if _calls_of(k) & set(step.tokens))
+        inside = (inner for outline in called for inner in outline.steps)
+        return any(s.is_branch and s.acts and _shape(s) not in added for s in (step, *inside))
+
+
+def _not_replaced(before: list[Step], after: list[Step]) -> tuple[Step, ...]:
+    """The old steps of a changed stretch, less one for each new step of the same sort."""
+    sorts = [(step.is_branch, step.acts) for step in after if not step.before]
+    removed = []
+    for step in (step for step in before if not step.is_inert and not step.before):
+        if (sort := (step.is_branch, step.acts)) in sorts:
+            sorts.remove(sort)
+        else:
+            removed.append(step)
+    return tuple(removed)
+
+
+def _name(function: Symbol) -> Name:
+    return Name("function", function.identity)
+
+
+def _calls_of(function: Symbol) -> set[Name]:
+    """The tokens by which other code may call it."""
+    return {_name(function), Name("self", function.name)}
+
+
+def _names(steps: list[Step]) -> set[Name]:
+    return {token for step in steps for token in step.tokens if isinstance(token, Name)}
+
+
+def _locals(steps: list[Step]) -> set[Name]:
+    return {name for name in _names(steps) if name.scope == "local"}
+
+
+def _names_in(reach: Reach) -> set[Name]:
+    names = _names([step for outline in reach.functions.values() for step in outline.steps])
+    return {name for name in names if name.scope != "local"}
+
+
+def _shape(step: Step) -> tuple[Token, ...]:
+    return tuple(_ANY_NAME if isinstance(token, Name) else token for token in step.tokens)

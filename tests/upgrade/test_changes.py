@@ -1,0 +1,296 @@
+"""Which edits need a history. In each source, the lines that end in `#!` did not run."""
+
+import pytest
+
+from tenantkit.upgrade.changes import Changes
+from tests.upgrade.copies import copies, line_at
+
+ORDER = """
+@workflow.defn
+class Order:
+    @workflow.run
+    async def run(self, kind):
+"""
+RARE = f"{ORDER}        if kind == 'rare':\n"
+LONGER = "-    await workflow.sleep(1)\n+    await workflow.sleep(2) #!\n"
+LONGER_IN_METHOD = LONGER.replace("    await", "        await")
+LONGER_IN_BRANCH = LONGER.replace("    await", "            await")
+SLEEP = "await workflow.sleep(2) #!"
+
+
+def findings(folder, text, **options):
+    old, new = copies(folder, text)
+    changes = Changes(old, new)
+    ran = {
+        file: [
+            number
+            for number, line in enumerate((new / file).read_text().splitlines(), 1)
+            if not line.endswith("#!") and "def " not in line
+        ]
+        for file in changes.files
+    }
+    return changes.findings(ran, **options)
+
+
+UNREACHED = {
+    "a changed line": (RARE + LONGER_IN_BRANCH, SLEEP),
+    "a helper in another package": (
+        f"from shop import steps{ORDER}        await steps.pause()\n"
+        f"== src/shop/__init__.py\nfrom . import steps\n== src/shop/steps.py\n"
+        f"async def pause():\n{LONGER}",
+        SLEEP,
+    ),
+    "a mixin's handler": (
+        "from mixins import Holds"
+        + ORDER.replace("Order", "Order(Holds)")
+        + "        pass\n== mixins.py\nclass Holds:\n    @workflow.signal\n"
+        f"    async def hold(self):\n{LONGER_IN_METHOD}",
+        SLEEP,
+    ),
+    "a method of an argument's field": (
+        f"class Plan:\n    async def follow(self):\n{LONGER_IN_METHOD}class Job:\n    plan: 'Plan'"
+        + ORDER.replace("kind", "job: Job")
+        + "        await job.plan.follow()",
+        SLEEP,
+    ),
+    "a method that is looked up by name": (
+        f"{ORDER}        await getattr(self, kind)()\n"
+        f"    async def rare(self):\n{LONGER_IN_METHOD}",
+        SLEEP,
+    ),
+    "a function in a table": (
+        f"async def rare():\n{LONGER}STEPS = {{}}\nSTEPS['rare'] = rare{ORDER}"
+        "        await STEPS[kind]()",
+        SLEEP,
+    ),
+    "a function that a decorator registers": (
+        "STEPS = {}\ndef step(function):\n    STEPS[function.__name__] = function\n"
+        f"@step\nasync def rare():\n{LONGER}{ORDER}        await STEPS[kind]()",
+        SLEEP,
+    ),
+    "a removed override": (
+        "class Base:\n    async def pause(self):\n        await workflow.sleep(2) #!"
+        + ORDER.replace("Order", "Order(Base)")
+        + "        await self.pause()\n-    async def pause(self): ...",
+        SLEEP,
+    ),
+    "an interceptor": (
+        f"{ORDER}        pass\nclass Audit(worker.WorkflowInboundInterceptor):\n"
+        f"    async def handle_signal(self, input):\n{LONGER_IN_METHOD}",
+        SLEEP,
+    ),
+    "a deleted line": (
+        f"{RARE}            kind = 1 #!\n-            await workflow.sleep(1)\n        return 1",
+        "kind = 1 #!",
+    ),
+    "a deleted branch": (
+        f"{ORDER}-        if kind:\n-            await workflow.sleep(1)\n        return 1",
+        "return 1",
+    ),
+    "a deleted call of a helper that branches": (
+        f"async def pause(kind):\n    if kind:\n        await workflow.sleep(1){ORDER}"
+        "-        await pause(kind)\n        return 1",
+        "return 1",
+    ),
+    "a line that is indented into a branch": (
+        f"{RARE}            kind = 1 #!\n-        await workflow.sleep(2)\n+            {SLEEP}",
+        None,
+    ),
+    "a condition whose branch never ran": (
+        f"{ORDER}-        if kind > 9:\n+        if kind > 5:\n            {SLEEP}",
+        SLEEP,
+    ),
+    "a condition that always returned": (
+        f"{ORDER}-        if kind > 9:\n+        if kind > 5:\n            return\n        {SLEEP}",
+        SLEEP,
+    ),
+    "one arm of a conditional expression": (
+        f"{ORDER}        await workflow.sleep(\n            1\n            if kind\n"
+        "-            else 2\n+            else 3 #!\n        )",
+        "else 3 #!",
+    ),
+    "a branch that shares its line": (
+        f"{ORDER}-        if kind: await workflow.sleep(1)\n+        if kind: await other()",
+        "if kind: await other()",
+    ),
+    "a constant": (
+        f"from limits import DAYS{RARE}            await workflow.sleep(DAYS) #!\n"
+        "== limits.py\n-BASE = 0\n+BASE = 2\nDAYS = BASE * 2",
+        "await workflow.sleep(DAYS) #!",
+    ),
+    "a class's constant": (
+        f"{RARE}            await workflow.sleep(self.DAYS) #!\n-    DAYS = 0\n+    DAYS = 2",
+        "await workflow.sleep(self.DAYS) #!",
+    ),
+    "a helper's default": (
+        "-async def pause(days=0):\n+async def pause(days=2):\n"
+        f"    await workflow.sleep(days) #!{ORDER}        await pause()",
+        "await workflow.sleep(days) #!",
+    ),
+    "another variable": (
+        f"{ORDER}        a, b = kind\n        if a:\n"
+        "-            await workflow.sleep(a)\n+            await workflow.sleep(b) #!",
+        "await workflow.sleep(b) #!",
+    ),
+    "a changed file that also moved": (
+        "".join(f"-{line}\n" for line in f"{RARE}            pass".splitlines())
+        + "== shop/order.py\n"
+        + "".join(f"+{line}\n" for line in f"{RARE}            {SLEEP}".splitlines()),
+        SLEEP,
+    ),
+    "aliases": (
+        "from temporalio.workflow import defn as flow, run\n@flow\nclass Order:\n    @run\n"
+        f"    async def run(self):\n{LONGER_IN_METHOD}",
+        SLEEP,
+    ),
+    "a log call that waits": (
+        f"{RARE}            pass #!\n+            workflow.logger.info(await ask()) #!",
+        None,
+    ),
+    "the old side of a new patch": (
+        f"{ORDER}-        await workflow.sleep(1)\n+        if workflow.patched('p'):\n"
+        f"+            pass #!\n+        elif kind:\n+            {SLEEP}",
+        SLEEP,
+    ),
+    "code behind a patch that the base has": (
+        f"{ORDER}        if workflow.patched('p'):\n{LONGER_IN_BRANCH}",
+        SLEEP,
+    ),
+}
+
+
+@pytest.mark.parametrize(("text", "line"), UNREACHED.values(), ids=UNREACHED)
+def test_a_change_that_no_history_reached_is_inconclusive(tmp_path, text, line):
+    (found,) = findings(tmp_path, text)
+
+    assert (found.code, found.severity) == ("upgrade/unreached", "inconclusive")
+    at = line_at(tmp_path / "new", found.location)
+    assert at == line if line else at.endswith("#!")
+
+
+SAFE = {
+    "a line that ran": RARE + LONGER_IN_BRANCH.replace(" #!", ""),
+    "a deletion where a history passed": f"{ORDER}-        kind = 1\n        return kind",
+    "a condition with both outcomes": (
+        f"{ORDER}-        if kind > 9:\n+        if kind > 5:\n            return\n        return 1"
+    ),
+    "comments, annotations and layout": (
+        f"{RARE}-            days = max(1, 2)\n+            'Why.' #!\n+            # Why. #!\n"
+        "+            days: int = max( #!\n+                1, 2, #!\n+            ) #!"
+    ),
+    "imports": (
+        f"+from temporalio.workflow import sleep{RARE}-            await workflow.sleep(1)\n"
+        "+            import json #!\n+            await sleep(1) #!"
+    ),
+    "logging": (
+        f"{RARE}-            workflow.logger.info('a')\n+            if len(kind): #!\n"
+        f"+                workflow.logger.warning(f'{{kind.upper()}}') #!\n            {SLEEP}"
+    ),
+    "a handler that logs and raises again": (
+        f"{ORDER}-        await ask()\n+        try:\n+            await ask()\n"
+        "+        except Exception: #!\n+            workflow.logger.exception('no') #!\n"
+        "+            raise #!"
+    ),
+    "renamed locals, attributes and helpers": (
+        f"{RARE}-            a = self.x = await self.one()\n-            return a\n"
+        "+            b = self.y = await self.two() #!\n+            return b #!\n"
+        f"-    async def one(self):\n+    async def two(self):\n        {SLEEP}"
+    ),
+    "a literal that became a constant": (
+        f"+DAYS = 2{RARE}-            await workflow.sleep(2)\n"
+        "+            await workflow.sleep(DAYS) #!"
+    ),
+    "a helper that moved": (
+        f"-async def pause():\n-    {SLEEP}\n+from steps import pause{RARE}"
+        f"            await pause() #!\n== steps.py\n+async def pause():\n+    {SLEEP}"
+    ),
+    "an activity and its helper": (
+        "def price():\n-    return 1\n+    return 2 #!\n@activity.defn(name='charge')\n"
+        f"-def charge():\n+def bill():\n+    print(1 / 1) #!\n    return price() #!{RARE}"
+        "-            await workflow.execute_activity(charge)\n"
+        "+            await workflow.execute_activity(bill) #!"
+    ),
+    "a query and a validator": (
+        f"{ORDER}        pass\n    @workflow.query\n    def state(self):\n-        return 1\n"
+        "+        return 2 #!\n    @workflow.update\n    def add(self): ...\n    @add.validator\n"
+        "    def check(self):\n-        pass\n+        raise ValueError #!"
+    ),
+    "a new handler and its helper": (
+        f"{ORDER}        pass\n+    @workflow.signal\n+    async def hold(self):\n"
+        f"+        await self.pause() #!\n+    async def pause(self):\n+        {SLEEP}"
+    ),
+    "a new workflow": f"{ORDER}        pass\n"
+    + "".join(f"+{line}\n" for line in f"{ORDER}        {SLEEP}".replace("Order", "B").split("\n")),
+    "a mock of a workflow": f"{ORDER}        pass\n== tests/fakes.py{ORDER}{LONGER_IN_METHOD}",
+    "a new patch around old code": (
+        f"+async def more():\n+    {SLEEP}{RARE}-            await ask()\n"
+        "+            if workflow.patched('p'): #!\n+                await more() #!\n"
+        "+            else: #!\n+                await ask() #!"
+    ),
+    "a new patch in a flag and a condition": (
+        f"{RARE}+            is_new = workflow.patched('p') #!\n"
+        f"+            if kind and is_new: #!\n+                {SLEEP}\n            return #!"
+    ),
+    "a new patch that returns early": (
+        f"{ORDER}+        if not workflow.patched('p'):\n+            return 1\n"
+        f"+        {SLEEP}\n        return 1"
+    ),
+}
+
+
+@pytest.mark.parametrize("text", SAFE.values(), ids=SAFE)
+def test_a_change_that_ran_or_cannot_affect_a_replay_passes(tmp_path, text):
+    assert findings(tmp_path, text) == []
+
+
+def test_a_shared_helper_counts_until_all_its_workflows_are_unaffected(tmp_path):
+    order = f"{ORDER}        await pause()"
+    text = f"async def pause():\n{LONGER}{order}{order.replace('Order', 'Refund')}"
+    changes = Changes(*copies(tmp_path, text))
+
+    counts = [
+        len(changes.findings({}, unaffected=names))
+        for names in ([], ["Order"], ["Order", "Refund"])
+    ]
+
+    assert (changes.files, counts) == ({"flows.py"}, [1, 1, 0])
+
+
+GUARD = "-        if workflow.patched('p'):\n-            await new()\n-        else:\n"
+GUARD += "-            await old()\n"
+DEPRECATE, NEW = "        workflow.deprecate_patch('p')\n", "        await new() #!\n"
+
+
+@pytest.mark.parametrize(
+    ("body", "severity", "stranded"),
+    [
+        (f"{GUARD}+{DEPRECATE}+{NEW}", "warning", "before the patch was deployed"),
+        (f"-{DEPRECATE}{NEW}", "warning", "before the patch was deprecated"),
+        (f"{GUARD}+{NEW}", "inconclusive", "the base's have its marker"),
+    ],
+)
+def test_a_removed_patch_says_which_runs_it_strands(tmp_path, body, severity, stranded):
+    (found,) = findings(tmp_path, ORDER + body)
+
+    assert (found.code, found.severity) == ("upgrade/patch-removed", severity)
+    assert all(words in found.message for words in ("'p'", "Order", stranded))
+
+
+@pytest.mark.parametrize(
+    ("prefix", "encoding", "newline"),
+    [("", "utf-8-sig", "\r\n"), ("# coding: latin-1\n", "latin-1", "\n")],
+)
+def test_an_encoding_or_line_ending_is_no_change(tmp_path, prefix, encoding, newline):
+    old, new = copies(tmp_path, f"{ORDER}        return 1")
+    source = (old / "flows.py").read_text() + "    def __str__(self): return 'é'\n"
+    (old / "flows.py").write_text(source, "utf-8")
+    (new / "flows.py").write_text(prefix + source, encoding, newline=newline)
+
+    assert Changes(old, new).findings({}) == []
+
+
+def test_a_file_that_does_not_parse_matters_only_if_it_is_needed(tmp_path):
+    (found,) = findings(tmp_path, f"{ORDER}        pass\n+    (\n== template.py\n+def {{{{ x }}}}")
+
+    assert (found.severity, found.location[:9]) == ("inconclusive", "flows.py:")
+    assert "does not parse" in found.message

@@ -1,0 +1,133 @@
+"""Which edits leave the new code unable to take what the base could send."""
+
+import pytest
+
+from tenantkit.upgrade.signatures import compare_signatures
+from tenantkit.upgrade.source.definitions import defined_workflows
+from tests.upgrade.copies import copies, line_at
+
+ORDER = """
+@workflow.defn
+class Order:
+    @workflow.run
+    async def run(self):
+        await workflow.execute_activity(charge)
+"""
+
+
+def charge(old, new):
+    return f"{ORDER}@activity.defn\n-def charge{old}: ...\n+def charge{new}: ...\n"
+
+
+def record(head, *lines):
+    body = "".join(f"{line[0].strip()}    {line[1:]}\n" for line in lines)
+    return f"{head}\n{body}{charge('(bill: Bill)', '(bill: Bill)')}"
+
+
+DATACLASS, MODEL = "@dataclass\nclass Bill:", "class Bill(BaseModel):"
+SIGNAL = "-    @workflow.signal\n-    def hold(self): ...\n"
+BROKEN = {
+    "requires the argument b": charge("(a)", "(a, b)"),
+    "requires the argument a": charge("(a=1)", "(a)"),
+    "fewer arguments": charge("(a, b=1)", "(a)"),
+    "str became int": charge("(a: str)", "(a: int)"),
+    "Optional[str] became str": charge("(a: Optional[str])", "(a: str)"),
+    "int became str": charge("(a: 'list[int]')", "(a: list[str])"),
+    "the value 'b'": charge("(a: Literal['a', 'b'])", "(a: Literal['a'])"),
+    "recorded results": charge("() -> str", "() -> dict"),
+    "requires the field tax": record(DATACLASS, " a: int", "+tax: int = field(repr=False)"),
+    "requires the field vat": record(MODEL, " a: int", "+vat: int = Field(..., gt=0)"),
+    "requires the field fee": record("class Bill(TypedDict):", " a: int", "+fee: int"),
+    "field a of Bill became b": record(DATACLASS, "-a: int = 0", "+b: int = 0"),
+    "refuses the field b": record(MODEL, " model_config = {'extra': 'forbid'}", "-b: int"),
+    "in Bill.lines, in Line.n": "@dataclass\nclass Line:\n-    n: str\n+    n: int\n"
+    + record(DATACLASS, " parent: 'Bill | None'", " lines: list[Line]"),
+    "no longer has the value 2": "class Bill(enum.IntEnum):\n    A = 1\n-    B = 2\n"
+    + charge("(a: Bill)", "(a: Bill)"),
+    "signal hold of Order was removed": ORDER + SIGNAL,
+    "query state of Order was removed": "class Base:\n    @workflow.query\n"
+    "-    def state(self): ..."
+    "\n+    def status(self): ..." + ORDER.replace("Order", "Order(Base)"),
+    "update (dynamic) of Order": ORDER + SIGNAL.replace("signal", "update(dynamic=True)"),
+    "workflow Order now requires": ORDER.replace(
+        "    async def run(self):", "-    async def run(self):\n+    async def run(self, a):"
+    ),
+    "workflow order was removed": "-NAME = 'order'\n+NAME = 'sale'"
+    + ORDER.replace("defn", "defn(name=NAME)"),
+    "activity send now requires": f"from temporalio.activity import defn as step{ORDER}"
+    "class Mail:\n    @step\n-    def send(self): ...\n+    def send(self, to): ...",
+    "activity charge now requires": charge("(a)", "(a, b)")
+    + "== test_it.py\n@activity.defn\ndef charge(a): ...",
+    "activity charge was removed": f"{ORDER}-@activity.defn\n-def charge(): ...\n"
+    "== tests/mocks.py\n@activity.defn\ndef charge(): ...",
+    "Order was removed": f"== test_it.py{ORDER}{SIGNAL}",
+}
+
+
+@pytest.mark.parametrize(("said", "text"), BROKEN.items(), ids=BROKEN)
+def test_a_broken_signature_is_a_violation(tmp_path, said, text):
+    old, new = copies(tmp_path, text)
+
+    (found,) = compare_signatures(old, new)
+
+    assert (found.code, found.severity) == ("upgrade/signature", "violation")
+    assert said in found.message
+    assert line_at(old if "removed" in found.message else new, found.location).startswith(
+        ("def ", "async def ", "class ")
+    )
+
+
+SAFE = {
+    "a default": charge("(a)", "(a, b=1)"),
+    "a renamed parameter": charge("(a: str)", "(b: str)"),
+    "wider types": charge("(a: int, b: str, c: list[int])", "(a: float, b: str | None, c: list)"),
+    "types that reading cannot judge": charge("(a: str, b, c: dict)", "(a: UUID, b: int, c: Bill)"),
+    "a result where there was none": charge("() -> None", "() -> str"),
+    "a result that is read by name": charge("() -> str", "() -> int").replace("(charge)", "('x')"),
+    "optional fields": record(DATACLASS, " a: int", "+b: int = 0", "+c: set = field(default=())"),
+    "a field that is not required": record(
+        "class Bill(TypedDict):", " a: int", "+b: NotRequired[int]"
+    ),
+    "a removed field": record(DATACLASS, " a: int", "-b: int"),
+    "an alias": record(MODEL, "-a: int", "+b: int = Field(alias='a')"),
+    "a dataclass that became a model": record(
+        "-@dataclass\n-class Bill:\n+class Bill(BaseModel):", " a: int"
+    ),
+    "a type that contains itself": "Json = dict[str, 'Json'] | int"
+    + charge("(a: Json)", "(a: Json)"),
+    "the same Temporal name": f"{ORDER}-@activity.defn\n-def charge(): ...\n"
+    "== steps.py\n+@activity.defn(name='charge')\n+def bill(): ...",
+    "a computed name": f"{ORDER}-@activity.defn\n+@activity.defn(name=named())\ndef charge(): ...",
+    "a decorator of the project's": f"+def step(f): return activity.defn(f){ORDER}"
+    "-@activity.defn\n+@step\ndef charge(): ...",
+    "a dynamic handler": f"{ORDER}{SIGNAL}+    @workflow.signal(dynamic=True)\n"
+    "+    def any(self, name, args): ...",
+    "a handler that is set as it runs": ORDER
+    + f"+        workflow.set_signal_handler('hold', print)\n{SIGNAL}",
+    "a removed mock": f"{ORDER}== test_it.py\n-@activity.defn\n-def fake(): ...",
+    "a file that does not parse": f"{ORDER}+(",
+}
+
+
+@pytest.mark.parametrize("text", SAFE.values(), ids=SAFE)
+def test_a_compatible_signature_passes(tmp_path, text):
+    assert compare_signatures(*copies(tmp_path, text)) == []
+
+
+def test_what_only_unaffected_workflows_use_may_change(tmp_path):
+    refund = ORDER.replace("Order", "Refund").replace("charge", "'repay'")
+    old, new = copies(tmp_path, charge("(a)", "(a, b)") + refund + SIGNAL)
+
+    said = [
+        [found.message.split()[2] for found in compare_signatures(old, new, unaffected=[name])]
+        for name in ("Order", "Refund")
+    ]
+
+    assert said == [["hold"], ["charge"]]
+
+
+def test_the_workflows_of_tests_are_not_among_those_defined(tmp_path):
+    named = ORDER.replace("defn", "defn(name='sale')")
+    old, _ = copies(tmp_path, f"{ORDER}== testimonials.py{named}== tests/a.py{ORDER.lower()}")
+
+    assert defined_workflows(old) == {"Order", "sale"}
