@@ -22,6 +22,7 @@ from tenantkit.model.verdict import Finding
 from tenantkit.model.warnings import EXPOSED, keep_warnings
 
 _PIDFD_OPEN, _PIDFD_GETFD = 434, 438
+_LOOPBACK = bytes([127, 0, 0, 1])
 _POLL_SECONDS = 0.001
 _POLLS_PER_SEARCH = 25
 _FIRST_DESCRIPTORS = range(3, 48)
@@ -35,7 +36,8 @@ class Confinement:
         self._port = port
         self._root = pid or os.getpid()
         self._pids = [pid] if pid else []
-        self._parents: dict[int, int] = {}
+        # What runs already cannot be the server, so nobody need read its parent.
+        self._parents = dict.fromkeys(() if pid else _processes(), 0)
         self._is_confined = False
         self._obstacle = "no process that was started here owns its socket"
         self._stopped = threading.Event()
@@ -68,7 +70,7 @@ class Confinement:
 
     def _poll(self) -> None:
         for count in itertools.count(1):
-            for pid in self._pids:
+            for pid in self._pids if _is_taken(self._port) else ():
                 self._confine(pid, _FIRST_DESCRIPTORS)
             if count % _POLLS_PER_SEARCH == 0 and not self._is_confined:
                 self._search()
@@ -77,10 +79,8 @@ class Confinement:
 
     def _search(self) -> None:
         """Look at every descriptor of every descendant: the program may be a wrapper."""
-        with contextlib.suppress(OSError):
-            for pid in {int(name) for name in os.listdir("/proc") if name.isdecimal()}:
-                if pid not in self._parents:
-                    self._parents[pid] = _parent_of(pid)
+        for pid in _processes() - self._parents.keys():
+            self._parents[pid] = _parent_of(pid)
         self._pids = [pid for pid in self._family(self._root) if pid != os.getpid()]
         for pid in self._pids:
             try:
@@ -134,6 +134,18 @@ def reserve_port() -> tuple[int, socket.socket]:
     return port, reservation
 
 
+def _is_taken(port: int) -> bool:
+    """False while nothing listens there. It costs far less than looking through descriptors."""
+    libc, yes = _libc(), ctypes.byref(ctypes.c_int(1))
+    address = socket.AF_INET.to_bytes(2, sys.byteorder) + port.to_bytes(2) + _LOOPBACK + bytes(8)
+    probe = libc.socket(socket.AF_INET, socket.SOCK_STREAM | os.O_CLOEXEC, 0)
+    try:
+        libc.setsockopt(probe, socket.SOL_SOCKET, socket.SO_REUSEADDR, yes, 4)
+        return bool(libc.bind(probe, address, len(address)))
+    finally:
+        libc.close(probe)
+
+
 def _sockets_on(port: int, pid: int, descriptors: Iterable[int]) -> Iterator[socket.socket]:
     """Copies of the process's sockets that are bound to this port."""
     libc, address = _libc(), ctypes.create_string_buffer(128)
@@ -169,6 +181,13 @@ def _syscall(number: int, first: int, second: int) -> int:
 def _libc() -> ctypes.PyDLL:
     """Its calls keep the GIL. Winning that back from a busy test takes 5 ms each time."""
     return ctypes.PyDLL(None, use_errno=True)
+
+
+def _processes() -> set[int]:
+    try:
+        return {int(name) for name in os.listdir("/proc") if name.isdecimal()}
+    except OSError:
+        return set()
 
 
 def _parent_of(pid: int) -> int:
