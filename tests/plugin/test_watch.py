@@ -229,7 +229,7 @@ async def test_echoes(words):
 
 
 def test_what_was_replayed():
-    assert REPLAYED[:7] == [*["same"] * 5, "new", "unsound"]
+    assert REPLAYED[:5] == [*["same"] * 3, "new", "unsound"]
 """
 
 

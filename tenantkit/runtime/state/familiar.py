@@ -7,7 +7,7 @@ from collections.abc import Hashable, Iterator
 
 from tenantkit.model.history import Run
 
-_ALWAYS_REPLAYED = 5
+_ALWAYS_REPLAYED = 3
 """Of each workflow's runs, since nondeterminism need not show every time."""
 # These tend to differ on every run, with a trace's id or an error's wording.
 _IGNORED_ROLES = ("header", "failure")
