@@ -9,7 +9,7 @@ from pathlib import Path
 
 from tenantkit.model.verdict import Finding
 from tenantkit.upgrade.patches import answers_of, removed_patches
-from tenantkit.upgrade.source.definitions import Definition, Definitions, successors
+from tenantkit.upgrade.source.definitions import DYNAMIC, Definition, Definitions, successors
 from tenantkit.upgrade.source.difference import Change, Difference
 from tenantkit.upgrade.source.reach import Reach, Reader
 from tenantkit.upgrade.source.tree import Symbol
@@ -70,7 +70,7 @@ class Changes:
         unreached = [
             _unreached(stretch, lines[function.module.path])
             for function, changes in by_function
-            for stretch in _stretches(list(changes))
+            for stretch in _stretches(list(changes), lines[function.module.path])
         ]
         patches = [finding for name, finding in self._patches if name in affected]
         return list(dict.fromkeys([*unreached, *self._unreadable(), *patches]))
@@ -78,12 +78,9 @@ class Changes:
     def _compare_workflows(self, old: Definition, new: Definition) -> None:
         """No old run has used a new handler, so only those of both revisions are entries."""
         self._types.add(old.name)
-        entries = self._new.entries(new)
-        pairs = {
-            successor.symbol: entry.symbol
-            for entry in self._old.entries(old)
-            for successor in successors(entry, entries)
-        }
+        before, after = self._old.entries(old), self._new.entries(new)
+        pairs = {now.symbol: was.symbol for was in before for now in _takers(was, after)}
+        pairs |= {now.symbol: was.symbol for now in after for was in _takers(now, before)}
         was = _Entries(self._old, [old.symbol], list(pairs.values()))
         self._compare(old.name, was, _Entries(self._new, [new.symbol], list(pairs)), pairs)
 
@@ -111,6 +108,12 @@ class Changes:
                 )
 
 
+def _takers(entry: Definition, among: list[Definition]) -> list[Definition]:
+    """The other revision's methods that get this one's calls."""
+    dynamic = [one for one in among if (one.kind, one.name) == (entry.kind, DYNAMIC)]
+    return successors(entry, among) or dynamic
+
+
 def _is_reached(change: Change, ran: set[int]) -> bool:
     step = change.step
     if change.is_lost_branch or ran.isdisjoint(step.lines):
@@ -119,12 +122,12 @@ def _is_reached(change: Change, ran: set[int]) -> bool:
     return ran.isdisjoint(step.doubts) or not any(one.acts for one in change.removed or [step])
 
 
-def _stretches(changes: list[Change]) -> Iterator[list[Change]]:
-    """Group the changes of one function whose lines touch."""
+def _stretches(changes: list[Change], ran: set[int]) -> Iterator[list[Change]]:
+    """Group the changes of one function that have no line between them that ran."""
     stretch: list[Change] = []
     end = 0
     for change in changes:
-        if stretch and change.step.shown.start > end:
+        if stretch and not ran.isdisjoint(range(end, change.step.shown.start)):
             yield stretch
             stretch = []
         stretch.append(change)

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import ast
+import re
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
 from tenantkit.model.verdict import Finding
 from tenantkit.upgrade.source.definitions import DYNAMIC, Definition, Definitions, successors
 from tenantkit.upgrade.source.reach import Reach, Reader
-from tenantkit.upgrade.source.shapes import Hint, misfit
+from tenantkit.upgrade.source.shapes import Hint, is_object, misfit
 from tenantkit.upgrade.source.tree import Function, Symbol
 
 _CODE = "upgrade/signature"
@@ -106,6 +107,12 @@ class _Comparison:
         for a, b in zip(sent, taken, strict=False):
             if reason := misfit(was.at(a.annotation), now.at(b.annotation)):
                 yield f"no longer takes what the base may send as {b.arg}: {reason}"
+            is_decoded = is_object(was.at(a.annotation)) and is_object(now.at(b.annotation))
+            if len(sent) < len(taken) and is_decoded and _reads_attribute(new.node, b.arg):
+                yield (
+                    f"would get {b.arg} as a dict: the SDK ignores annotations when it is sent "
+                    "fewer arguments than there are parameters. Add a field with a default instead"
+                )
         definition = self._new.of(new)
         is_step = definition and definition.kind in ("activity", "run")
         if is_step and not self._awaited.isdisjoint([new, new.owner]):
@@ -119,6 +126,14 @@ def _parameters(function: Function) -> list[ast.arg]:
     """Those that Temporal fills, by position."""
     every = [*function.args.posonlyargs, *function.args.args]
     return every[1:] if every and every[0].arg in ("self", "cls") else every
+
+
+def _reads_attribute(function: Function, parameter: str) -> bool:
+    """Whether it uses a parameter as an object, without checking or replacing it."""
+    source = ast.unparse(function)
+    is_guarded = re.search(rf"isinstance\({parameter},|\n *{parameter} = ", source)
+    nodes = (node for node in ast.walk(function) if isinstance(node, ast.Attribute))
+    return not is_guarded and any(ast.unparse(node.value) == parameter for node in nodes)
 
 
 def _reaches(code: Definitions, workflows: list[Definition]) -> Iterator[Reach]:

@@ -87,6 +87,11 @@ UNREACHED = {
         f"{ORDER}-        if kind:\n-            await workflow.sleep(1)\n        return 1",
         "return 1",
     ),
+    "a deleted recovery from an error": (
+        f"{ORDER}-        try:\n-            await ask()\n-        except Exception:\n"
+        "-            pass\n+        await ask()\n        return 1",
+        "return 1",
+    ),
     "a deleted call of a helper that branches": (
         f"async def pause(kind):\n    if kind:\n        await workflow.sleep(1){ORDER}"
         "-        await pause(kind)\n        return 1",
@@ -112,6 +117,29 @@ UNREACHED = {
     "a branch that shares its line": (
         f"{ORDER}-        if kind: await workflow.sleep(1)\n+        if kind: await other()",
         "if kind: await other()",
+    ),
+    "the activity that a one-line expression chooses": (
+        f"{ORDER}-        await workflow.execute_activity('a' if kind else 'b')\n"
+        "+        await workflow.execute_activity('a' if kind else 'c')",
+        "await workflow.execute_activity('a' if kind else 'c')",
+    ),
+    "a comprehension over nothing": (
+        f"{ORDER}        return [\n-            await ask(1)\n+            await ask(2) #!\n"
+        "            for _ in kind\n        ]",
+        "await ask(2) #!",
+    ),
+    "another constant of the class": (
+        f"{RARE}-            return self.A\n+            return self.B #!\n    A = 1\n    B = 2",
+        "return self.B #!",
+    ),
+    "another class": (
+        f"class A: ...\nclass B: ...{RARE}-            raise A\n+            raise B #!",
+        "raise B #!",
+    ),
+    "a new handler for what a dynamic one took": (
+        f"{ORDER}        pass\n    @workflow.signal(dynamic=True)\n    def any(self): ...\n"
+        f"+    @workflow.signal\n+    async def hold(self):\n+        {SLEEP}",
+        SLEEP,
     ),
     "a constant": (
         f"from limits import DAYS{RARE}            await workflow.sleep(DAYS) #!\n"
@@ -195,6 +223,13 @@ SAFE = {
         f"{RARE}-            a = self.x = await self.one()\n-            return a\n"
         "+            b = self.y = await self.two() #!\n+            return b #!\n"
         f"-    async def one(self):\n+    async def two(self):\n        {SLEEP}"
+    ),
+    "a renamed class": (
+        f"-class A: ...\n+class B: ...{RARE}-            raise A\n+            raise B #!"
+    ),
+    "the typed variant of a call": (
+        f"{RARE}-            await workflow.execute_activity('a')\n"
+        "+            await workflow.execute_activity_method('a') #!"
     ),
     "a literal that became a constant": (
         f"+DAYS = 2{RARE}-            await workflow.sleep(2)\n"
@@ -294,3 +329,9 @@ def test_a_file_that_does_not_parse_matters_only_if_it_is_needed(tmp_path):
 
     assert (found.severity, found.location[:9]) == ("inconclusive", "flows.py:")
     assert "does not parse" in found.message
+
+
+def test_an_expression_too_deep_to_read_is_a_gap(tmp_path):
+    (found,) = findings(tmp_path, f"{ORDER}        pass\n+        return {'kind + ' * 900}1")
+
+    assert (found.severity, "changes are unknown" in found.message) == ("inconclusive", True)

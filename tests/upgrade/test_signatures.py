@@ -34,6 +34,8 @@ BROKEN = {
     "Optional[str] became str": charge("(a: Optional[str])", "(a: str)"),
     "int became str": charge("(a: 'list[int]')", "(a: list[str])"),
     "the value 'b'": charge("(a: Literal['a', 'b'])", "(a: Literal['a'])"),
+    "bill as a dict": f"{DATACLASS}\n    a: int"
+    + charge("(bill: Bill)", "(bill: Bill, b=1)").replace("...", "return bill.a"),
     "recorded results": charge("() -> str", "() -> dict"),
     "requires the field tax": record(DATACLASS, " a: int", "+tax: int = field(repr=False)"),
     "requires the field vat": record(MODEL, " a: int", "+vat: int = Field(..., gt=0)"),

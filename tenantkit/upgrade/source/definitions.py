@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from tenantkit.upgrade.source.tree import Function, Module, Symbol, Tree
+from tenantkit.upgrade.source.tree import Function, Module, Symbol, Tree, statements_in
 
 _DECORATORS = {
     "temporalio.activity.defn": "activity",
@@ -158,6 +158,6 @@ def _symbols(module: Module) -> Iterator[Symbol]:
         known += symbol.members.values()
     yield from known
     nodes = {symbol.node for symbol in known}
-    for node in ast.walk(module.node):
+    for node in statements_in(module.node):
         if isinstance(node, Function) and node not in nodes:
             yield Symbol(module, node.name, node)

@@ -43,7 +43,8 @@ class Difference:
                     self._origins[function] = origin
         self._renames = {_name(k): _name(v) for k, v in self._origins.items()}
         """The old name for each new one."""
-        self._unique = _names_in(old) ^ _names_in(new)
+        kept = old.classes_also_in(new) | new.classes_also_in(old)
+        self._unique = (_names_in(old) ^ _names_in(new)) - {Name("class", name) for name in kept}
         self._redefined: set[Token] = {
             token
             for name in old.defaults.keys() & new.defaults.keys()
@@ -57,7 +58,7 @@ class Difference:
         waiting = list(self._new.functions)
         while waiting:
             # Comparing a caller can show which function a renamed one was.
-            ready = [one for one in waiting if self._origin_of(one)] or waiting[:1]
+            ready = [one for one in waiting if self._origin_of(one)] or waiting
             changes += [change for one in ready for change in self._compare(one)]
             waiting = sorted(set(waiting) - set(ready), key=lambda one: one.identity)
         added = {_shape(one.step) for one in changes if not one.removed}
@@ -110,6 +111,9 @@ class Difference:
                 renames = local if now.scope == "local" else self._renames
                 is_merged = now not in renames and was in renames.values()
                 if is_merged or renames.setdefault(now, was) != was:
+                    return False
+                values = self._old.defaults.get(was.text), self._new.defaults.get(now.text)
+                if now.scope == "self" and values[0] != values[1]:
                     return False
         return self._redefined.isdisjoint(new.tokens)
 

@@ -10,9 +10,8 @@ from typing import NamedTuple
 
 from tenantkit.upgrade.source.definitions import Definitions
 from tenantkit.upgrade.source.guards import Guards
-from tenantkit.upgrade.source.tree import Function, Symbol, Target
+from tenantkit.upgrade.source.tree import BLOCKS, Function, Symbol, Target
 
-_BLOCKS = ("body", "handlers", "cases", "orelse", "finalbody")
 _IGNORED = {"annotation", "returns", "type_comment", "type_params", "ctx", "kind"}
 _BRANCHING = ast.If | ast.For | ast.AsyncFor | ast.While | ast.ExceptHandler | ast.match_case
 _JUMPS = ast.Return | ast.Raise | ast.Break | ast.Continue
@@ -20,6 +19,7 @@ _LOGGING = re.compile(
     r"print|.*log.*\.(debug|info|warn|warning|error|exception|critical|log)", re.IGNORECASE
 )
 _COMMAND = re.compile(r"(start|execute|upsert)_\w+|continue_as_new|create_task|cancel|sleep")
+_TYPED_VARIANT = re.compile(r"(?<=_activity)_(method|class)$")
 _MUTATING = re.compile(r"pop\w*|next|get_nowait|setdefault|uuid4|random|patched")
 
 
@@ -27,7 +27,7 @@ class Name(NamedTuple):
     """A name that can be changed everywhere without changing what the code does."""
 
     scope: str
-    """`local`, `self` for an attribute, or `function`."""
+    """`local`, `self` for an attribute, `function` or `class`."""
     text: str
 
 
@@ -46,7 +46,7 @@ class Step:
     doubts: Sequence[int] = ()
     """If one of these lines ran too, then lines cannot tell whether the step did."""
     acts: bool = False
-    """Whether it, or the block that it heads or ends, waits, issues a command or jumps."""
+    """Whether it, or the block that it heads or ends, waits, issues a command, jumps or recovers."""
     is_branch: bool = False
     is_inert: bool = False
     """Whether it only gives structure to what cannot affect a replay."""
@@ -78,6 +78,10 @@ class _Outliner:
         self._inlining = [symbol]
         self._locals: dict[str, Sequence[Token]] = {}
         self._optional: list[Step] = []
+        self._deferred: set[ast.expr] = set()
+        """Parts that run once for each item or call, so perhaps never."""
+        self._targets: set[ast.expr] = set()
+        """First arguments of commands, which say what is started."""
         self.outline = Outline()
         definition = code.of(symbol)
         self._jumps: tuple[type, ...] = (ast.Break, ast.Continue)
@@ -108,15 +112,15 @@ class _Outliner:
         lines, first = _span(node), range(node.lineno, node.lineno + 1)
         body = self._statements(node.body)
         end = Step(("end",), lines, first, is_inert=True, before=_exit_of(node.body, lines))
-        return [Step(head, lines, first, is_inert=not head), *body, end]
+        return [Step(head, lines, first, is_inert=not own), *body, end]
 
     def _statements(self, written: Sequence[ast.AST]) -> list[Step]:
-        nodes = self._guards.taken(written)
+        nodes = [one for one in self._guards.taken(written) if not self._is_noise(one)]
         steps = []
         for index, node in enumerate(nodes):
-            if any(isinstance(getattr(node, name, None), list) for name in _BLOCKS):
+            if any(isinstance(getattr(node, name, None), list) for name in BLOCKS):
                 steps += self._compound(node, nodes[index + 1 : index + 2])
-            elif not self._is_noise(node):
+            else:
                 tokens, optional = self._head(node)
                 steps += [Step(tokens, _span(node), _span(node), acts=self._acts(node)), *optional]
         return steps
@@ -128,7 +132,7 @@ class _Outliner:
     def _compound(self, node: ast.AST, following: Sequence[ast.AST]) -> list[Step]:
         """The head, then each block with its end. An end repeats the head, so it changes too."""
         tokens, steps = self._head(node)
-        blocks = {name: block for name in _BLOCKS if (block := getattr(node, name, None))}
+        blocks = {name: block for name in BLOCKS if (block := getattr(node, name, None))}
         inner = [one for block in blocks.values() for one in block]
         parts = [one for one in ast.iter_child_nodes(node) if one not in inner]
         start = _span(node).start
@@ -153,6 +157,7 @@ class _Outliner:
             all(step.is_inert for step in steps) and not any(map(self._has_effect, parts))
         )
         acts = any(step.acts for step in steps) or any(map(self._acts, parts))
+        acts |= isinstance(node, ast.ExceptHandler) and not isinstance(node.body[-1], ast.Raise)
         head = Step(tokens, _span(node), shown, acts=acts, is_branch=isinstance(node, _BRANCHING))
         return [replace(step, is_inert=True) if is_inert else step for step in (head, *steps)]
 
@@ -209,7 +214,10 @@ class _Outliner:
             case ast.Name() | ast.Attribute() if isinstance(
                 found := self._resolve(node), Symbol | str
             ):
-                yield from self._reference(found) if isinstance(found, Symbol) else [found]
+                if isinstance(found, Symbol):
+                    yield from self._reference(found)
+                else:
+                    yield _TYPED_VARIANT.sub("", found)
             case ast.Attribute(value, name):
                 self.outline.attributes.add((receiver := _receiver(value), name))
                 yield from self._tokens(value)
@@ -221,6 +229,7 @@ class _Outliner:
             case ast.IfExp(test, body, orelse) if len(self._inlining) == 1:
                 condition = tuple(self._tokens(test))
                 yield from ("IfExp", *condition)
+                self._targets.update([body, orelse] if node in self._targets else [])
                 # Python 3.11 counts the first branch's line as run when it jumps over it.
                 self._add_optional(body, condition, doubts=_span(orelse))
                 self._add_optional(orelse, condition, doubts=_shared(orelse, test))
@@ -229,6 +238,10 @@ class _Outliner:
                 for other in others:
                     self._add_optional(other, (), doubts=_shared(other, first))
                     yield from self._optional[-1].tokens
+            case ast.expr() if node in self._deferred and len(self._inlining) == 1:
+                self._deferred.remove(node)
+                self._add_optional(node, (), doubts=range(0))
+                yield from self._optional[-1].tokens
             case ast.AST():
                 yield from self._fields(node)
             case _:
@@ -239,16 +252,22 @@ class _Outliner:
             name = self._tree.constant(self._module, node.args[:2][-1])
             name = name if isinstance(name, str) else "*"
             self.outline.attributes.add((_receiver(node.args[0]), name))
+        if _COMMAND.fullmatch(_called(node)):
+            self._targets.update(vars(node)["args"][:1])
+        if isinstance(node, ast.Lambda | ast.ListComp | ast.SetComp | ast.GeneratorExp):
+            self._deferred.add(node.body if isinstance(node, ast.Lambda) else node.elt)
         yield type(node).__name__
         for name, value in ast.iter_fields(node):
             if name == "name" and value in self._locals:
                 yield from self._locals[value]
-            elif name not in _IGNORED and not (name in _BLOCKS and isinstance(value, list)):
+            elif name not in _IGNORED and not (name in BLOCKS and isinstance(value, list)):
                 yield from self._tokens(value)
 
     def _add_optional(self, node: ast.expr, guard: tuple[Token, ...], doubts: range) -> None:
         tokens = (*guard, *self._tokens(node))
-        acts = self._acts(node)
+        found = self._resolve(node)
+        is_step = node in self._targets or (isinstance(found, Symbol) and self._code.of(found))
+        acts = bool(is_step) or self._acts(node)
         self._optional.append(Step(tokens, _span(node), _span(node), doubts, acts, is_branch=True))
 
     def _reference(self, symbol: Symbol) -> Iterator[Token]:
@@ -262,7 +281,7 @@ class _Outliner:
         elif symbol.values and symbol not in self._inlining:
             yield from self._inlined(symbol)
         else:
-            yield symbol.qualified_name
+            yield Name("class", symbol.qualified_name)
 
     def _inlined(self, constant: Symbol) -> list[Token]:
         outer = self._module, self._locals

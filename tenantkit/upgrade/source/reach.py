@@ -7,7 +7,7 @@ import contextlib
 from collections.abc import Iterable, Mapping
 
 from tenantkit.upgrade.source.definitions import Definition, Definitions
-from tenantkit.upgrade.source.outline import Outline, Token, outline
+from tenantkit.upgrade.source.outline import Outline, Step, Token, outline
 from tenantkit.upgrade.source.tree import Function, Symbol
 
 REPLAYED = ("run", "signal", "update")
@@ -27,7 +27,11 @@ class Reader:
         """As it runs when `patched()` gives these answers."""
         key = symbol, frozenset(answers.items())
         if key not in self._outlines:
-            self._outlines[key] = outline(self.code, symbol, answers)
+            try:
+                self._outlines[key] = outline(self.code, symbol, answers)
+            except RecursionError:
+                self.code.tree.unreadable[symbol.module.path] = symbol.node.lineno
+                self._outlines[key] = Outline([Step((), range(0), range(0), is_inert=True)])
         return self._outlines[key]
 
     def entries(self, workflow: Definition) -> list[Definition]:
@@ -96,6 +100,14 @@ class Reach:
             for function, one in self.functions.items()
             for patch, line in one.patches.items()
         }
+
+    def classes_also_in(self, other: Reach) -> set[str]:
+        """The names of its classes that the other revision has in the same file, used or not."""
+        return {cls.name for cls in self._classes if other.has(cls)}
+
+    def has(self, symbol: Symbol) -> bool:
+        """Whether this revision has a top-level name that another has."""
+        return symbol.name in self._tree.module(symbol.module.path).names
 
     def _enter(self, symbol: Symbol) -> list[Symbol]:
         if isinstance(symbol.node, ast.ClassDef):

@@ -66,6 +66,12 @@ def misfit(old: Hint, new: Hint, *, allow_none: bool = False) -> str | None:
     return _Fitting(old.tree, new.tree).hints(old, new, allow_none=allow_none)
 
 
+def is_object(hint: Hint) -> bool:
+    """Whether the SDK needs the annotation to make an object, since the JSON alone is a dict."""
+    records = (shape.record for shape in _shapes(hint))
+    return any(one and "TypedDict" not in _bases(hint.tree, one) for one in records)
+
+
 class _Fitting:
     def __init__(self, old: Tree, new: Tree) -> None:
         self._old, self._new = old, new

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef
+BLOCKS = ("body", "handlers", "cases", "orelse", "finalbody")
 _NEVER_OURS = {*sys.stdlib_module_names, "temporalio", "pydantic"}
 
 
@@ -195,6 +196,14 @@ class Tree:
         return self.module(file if file in self.files else str(place / "__init__.py"))
 
 
+def statements_in(scope: ast.AST) -> list[ast.AST]:
+    """At any depth, outermost first. It is several times quicker than `ast.walk`."""
+    found = [scope]
+    for node in found:
+        found += (inner for name in BLOCKS for inner in getattr(node, name, ()))
+    return found
+
+
 def _python_files(root: Path) -> Iterator[str]:
     for folder, folders, names in os.walk(root):
         if "pyvenv.cfg" in names:
@@ -253,7 +262,7 @@ def _in_scope(body: list[ast.stmt]) -> Iterator[ast.stmt]:
 
 def _bind_imports(module: Module) -> None:
     """Imports inside functions count as the module's, unless it has one of that name."""
-    for node in ast.walk(module.node):
+    for node in statements_in(module.node):
         if isinstance(node, ast.Import):
             for alias in node.names:
                 dotted = alias.name if alias.asname else alias.name.partition(".")[0]
