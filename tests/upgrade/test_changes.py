@@ -1,5 +1,9 @@
 """Which edits need a history. In each source, the lines that end in `#!` did not run."""
 
+import asyncio
+import runpy
+import sys
+
 import pytest
 
 from tenantkit.upgrade.changes import Changes
@@ -335,3 +339,63 @@ def test_an_expression_too_deep_to_read_is_a_gap(tmp_path):
     (found,) = findings(tmp_path, f"{ORDER}        pass\n+        return {'kind + ' * 900}1")
 
     assert (found.severity, "changes are unknown" in found.message) == ("inconclusive", True)
+
+
+EVERY_CONSTRUCT = """
++        def twice(n):
++            return n * 2
++        for n in range(3):
++            if n == 1:
++                continue
++            elif n == 2 and kind:
++                break
++        else:
++            kind = twice(
++                1
++            )
++        try:
++            kind = 1 / (kind - 2)
++        except ZeroDivisionError:
++            kind = [
++                twice(n)
++                for n in range(2)
++            ]
++        finally:
++            n = 0
++        while True:
++            match kind:
++                case [_, _]:
++                    return
++                case _:
++                    await asyncio.sleep(0)
++                    return
+"""
+
+
+@pytest.mark.parametrize(
+    ("kinds", "missed"),
+    [
+        ([0, 1], []),
+        ([0], ["break", "case _:"]),
+        ([1], ["return n * 2", "kind = twice(", "except ZeroDivisionError:", "return"]),
+    ],
+)
+def test_the_lines_that_python_traces_show_which_branches_ran(tmp_path, kinds, missed):
+    old, new = copies(tmp_path, f"{ORDER}        pass{EVERY_CONSTRUCT}")
+    order = runpy.run_path(str(new / "flows.py"))["Order"]()
+    ran, previous = set(), sys.gettrace()
+
+    def note(frame, event, _):
+        if event == "line" and frame.f_code.co_filename == str(new / "flows.py"):
+            ran.add(frame.f_lineno)
+        return note
+
+    sys.settrace(note)
+    try:
+        for kind in kinds:
+            asyncio.run(order.run(kind))
+    finally:
+        sys.settrace(previous)
+
+    found = Changes(old, new).findings({"flows.py": ran})
+    assert [line_at(new, one.location) for one in found] == missed
