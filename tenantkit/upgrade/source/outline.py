@@ -46,7 +46,7 @@ class Step:
     doubts: Sequence[int] = ()
     """If one of these lines ran too, then lines cannot tell whether the step did."""
     acts: bool = False
-    """Whether it, or the block that it heads or ends, waits, issues a command, jumps or recovers."""
+    """Whether it or its block waits, issues a command, jumps, or recovers from an error."""
     is_branch: bool = False
     is_inert: bool = False
     """Whether it only gives structure to what cannot affect a replay."""
