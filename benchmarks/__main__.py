@@ -10,6 +10,7 @@ GROUPS = (
     "replay",
     "sample",
     "harness",
+    "upgrade",
     "startup",
     "scale",
     "timers",

@@ -8,7 +8,7 @@ import io
 import os
 import sys
 import time
-from collections.abc import AsyncIterator, Callable, Generator, Mapping
+from collections.abc import AsyncIterator, Callable, Generator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
@@ -139,10 +139,14 @@ class Output:
         if report:
             report.write()
 
-    def add(self, result: HistoryResult) -> None:
-        """Take one result."""
+    def add(self, result: HistoryResult, *, announce: bool = False) -> None:
+        """Take one result. With `announce`, each new kind of failure gets a line at once."""
         self._count += 1
-        self._summary.add(result)
+        for finding in self._summary.add(result):
+            if announce and finding.fails:
+                self._erase_progress()
+                line = f"found {finding.code} in {result.source}: {finding.message}"
+                click.echo(printable(line), self._stdout if self.is_text else sys.stderr)
         if self._junit:
             self._junit.add(result)
         if self._json:
@@ -161,8 +165,13 @@ class Output:
         """Whether there were histories, and none of them could be replayed."""
         return self._summary.has_only_set_aside
 
-    def finish(self, *, others_are_replayed: bool = False) -> NoReturn:
-        """Write what is left, and exit with the status that the results call for."""
+    def finish(
+        self, *, others_are_replayed: bool = False, verdicts: Sequence[str] = ()
+    ) -> NoReturn:
+        """Write what is left, and exit with the status that the results call for.
+
+        `verdicts` has a last line for each exit status.
+        """
         self._erase_progress()
         if self._junit:
             self._junit.finish()
@@ -182,6 +191,10 @@ class Output:
         if self.has_only_set_aside and not others_are_replayed:
             click.echo("Error: no history could be replayed, so nothing was checked", err=True)
             sys.exit(2)
+        if verdicts:
+            click.echo(
+                verdicts[self._summary.exit_status], self._stdout if self.is_text else sys.stderr
+            )
         sys.exit(self._summary.exit_status)
 
     def _erase_progress(self) -> None:

@@ -30,6 +30,7 @@ _KEYS: Mapping[str, Shape] = {
     "fail-on-drift": "texts",
     "ignore-headers": "texts",
     "accept-drift": "tables",
+    "accept-unreached": "texts",
     "jobs": "count",
     "timeout": "number",
     "watch": "text",

@@ -31,6 +31,8 @@ class HistoryResult:
     """How many of the events a replay confirmed."""
     findings: tuple[Finding, ...] = ()
     notes: tuple[str, ...] = ()
+    is_history: bool = True
+    """False for what a command found apart from any history, as in the code or in a test."""
 
     @staticmethod
     def of(

@@ -190,8 +190,8 @@ class DriftFinder:
 
     def _timer(self, was: Any, now: Any) -> None:
         before, after = (options.seconds(x.start_to_fire_timeout) for x in (was, now))
-        # A real server rounds the shortest timers up.
-        if abs(before - after) > 0.0015:
+        # A real server rounds the shortest timers up, and cuts the longest down.
+        if abs(before - after) > 0.0015 and not options.UNLIMITED <= before < after:
             change = "duration", options.seconds_text(before), options.seconds_text(after)
             self._options("timer", [change])
 

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from typing import Any, Self
 
@@ -46,7 +47,9 @@ class ReplayGate:
 
     def __init__(self, worker: Mapping[str, Any], rules: ReplayRules | None = None) -> None:
         self._workers: Sequence[Mapping[str, Any]] = worker.get("workers") or [worker]
-        self._rules = rules or ReplayRules()
+        self.rules = rules or ReplayRules()
+        self.around_code: Callable[[], AbstractContextManager[None]] = nullcontext
+        """Entered on the workflow's thread, around each activation but an eviction."""
         self._sessions: dict[int, Session] = {}
         self._stalled = False
 
@@ -68,8 +71,8 @@ class ReplayGate:
                 history = _from_sdk(history)
             except ReadError as error:
                 return Unreadable.because(error, history.workflow_id).as_result()
-        history = replace(history, workflow_id=history.workflow_id or self._rules.workflow_id)
-        if reason := why_set_aside(history, self._rules):
+        history = replace(history, workflow_id=history.workflow_id or self.rules.workflow_id)
+        if reason := why_set_aside(history, self.rules):
             return _unchecked(history, *reason, severity="warning")
         result = await self._replay(history, is_failing(history) or has_unseen_signal(history))
         codes = {finding.code for finding in result.findings if finding.fails}
@@ -82,12 +85,12 @@ class ReplayGate:
                 result = replace(waiting, events=result.events, notes=(note,))
         if result.exit_status == 2:
             return result
-        options = {"at_every_wait": self.at_every_wait, "show_values": self._rules.show_values}
+        options = {"at_every_wait": self.at_every_wait, "show_values": self.rules.show_values}
         findings = (*result.findings, *await check_pending_steps(history, self._workers, **options))
         return replace(result, findings=findings, status=_status(findings))
 
     async def _replay(self, history: History, runs_next_task: bool) -> HistoryResult:
-        rules = self._rules
+        rules = self.rules
         known = {
             "workflow_id": history.workflow_id,
             "namespace": history.namespace or rules.namespace or _implied_namespace(history),
@@ -124,6 +127,7 @@ class ReplayGate:
             next_task=len(events) if runs_next_task else None,
             is_failing=is_failing(history),
             has_interceptors=session.has_interceptors,
+            around_code=self.around_code,
         )
         await session.replay(seen, rules.timeout)
         self._stalled |= seen.stalled

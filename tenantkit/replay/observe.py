@@ -6,6 +6,7 @@ import dataclasses
 import json
 import traceback
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -86,6 +87,7 @@ class Observation:
     is_failing: bool = False
     """Whether the run is stuck on that task."""
     has_interceptors: bool = False
+    around_code: Callable[[], AbstractContextManager[None]] = nullcontext
     handlers: Handlers | None = None
     issued: list[Issued] = field(default_factory=list)
     entry: Line | None = None
@@ -181,7 +183,8 @@ class _Observer:
             activation.is_replaying = False  # So that a fix behind workflow.patched() runs.
         self._lines.clear()
         try:
-            completion = activate(activation)
+            with nullcontext() if evicting else seen.around_code():
+                completion = activate(activation)
         except BaseException as error:
             # SystemExit would end the event loop, and a failed eviction is retried forever.
             if not evicting:

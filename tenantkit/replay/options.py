@@ -11,7 +11,7 @@ Change = tuple[str, str, str]
 """An option's name, its recorded value and its current one."""
 
 # The time-skipping server writes ten years where a real one writes no limit.
-_UNLIMITED = 10 * 365 * 86_400.0
+UNLIMITED = 10 * 365 * 86_400.0
 _DEFAULT_TASK_TIMEOUT = 10.0
 _SHORTEST_RUN = 1.0
 _LONGEST_OPERATION = 60 * 86_400.0
@@ -31,7 +31,7 @@ def seconds_text(total: float) -> str:
 
 def _limit(duration: Any) -> float:
     value = seconds(duration)
-    return 0 if value >= _UNLIMITED else value
+    return 0 if value >= UNLIMITED else value
 
 
 def _timeout(name: str, was: Any, now: Any, *, unset: float, caps: list[float]) -> Iterator[Change]:

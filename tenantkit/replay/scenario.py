@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from typing import Any
 
@@ -26,7 +27,11 @@ _RETRIES_OF_A_STALL = 2
 
 
 async def replay_scenario(
-    histories: Sequence[History], worker: Mapping[str, Any], *, runtime: Runtime | None = None
+    histories: Sequence[History],
+    worker: Mapping[str, Any],
+    *,
+    runtime: Runtime | None = None,
+    around_code: Callable[[], AbstractContextManager[None]] = nullcontext,
 ) -> Verdict:
     """Replay runs against the code that has just produced them.
 
@@ -43,6 +48,7 @@ async def replay_scenario(
         reusing = ReusingRunner(runner.restrictions, runner.runner_class)
         options["workflow_runner"] = reusing
     async with ReplayGate(options, _RULES) as gate:
+        gate.around_code = around_code
         for history in sorted(histories, key=lambda history: history.namespace):
             result = await gate.replay(history)
             while reusing and not reusing.settle(is_clean=not result.findings):

@@ -26,6 +26,8 @@ class Group:
     sources: list[str] = field(default_factory=list)
     count: int = 0
     is_unreadable: bool = False
+    leads: bool = False
+    """Whether it says what no history covers, which is listed before all else."""
 
 
 class Summary:
@@ -40,9 +42,11 @@ class Summary:
         self._events = 0
         self._verified: int | None = None
 
-    def add(self, result: HistoryResult) -> None:
-        """Count one result."""
-        self._statuses[_SET_ASIDE if result.is_set_aside else result.status] += 1
+    def add(self, result: HistoryResult) -> list[Finding]:
+        """Count one result, and give those of its findings that are the first of their kind."""
+        first_seen = []
+        if result.is_history:
+            self._statuses[_SET_ASIDE if result.is_set_aside else result.status] += 1
         self._exit_statuses.add(result.exit_status)
         self._events += result.events
         if result.verified is not None:
@@ -62,10 +66,13 @@ class Summary:
                 self._ungrouped += 1
                 continue
             first = Group(finding, is_unreadable=result.status == "unreadable")
+            first.leads = not result.is_history and finding.severity == "inconclusive"
             group = self.groups.setdefault(group_key, first)
+            first_seen += [finding] if group is first else []
             group.count += 1
             if len(group.sources) < _EXAMPLES:
                 group.sources.append(result.source)
+        return first_seen
 
     @property
     def exit_status(self) -> int:
@@ -80,7 +87,8 @@ class Summary:
     def blocks(self) -> Iterator[str]:
         """Each group, failures last so that they stay on screen; then the notes and totals."""
         order = ("warning", "inconclusive", "violation")
-        for group in sorted(self.groups.values(), key=lambda g: order.index(g.finding.severity)):
+        groups = sorted(self.groups.values(), key=lambda g: order.index(g.finding.severity))
+        for group in sorted(groups, key=lambda group: not group.leads):
             # Each unreadable file has had its own line.
             if not group.is_unreadable:
                 yield _format_group(group)

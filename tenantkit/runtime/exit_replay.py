@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import re
 import sys
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from types import FrameType
 from typing import Any
-
-from temporalio.worker import UnsandboxedWorkflowRunner, WorkflowInstanceDetails
 
 from tenantkit.checks.evidence import Evidence, require
 from tenantkit.histories.history import History
@@ -17,7 +16,6 @@ from tenantkit.model.trace import Trace
 from tenantkit.model.verdict import Finding, Verdict
 from tenantkit.replay.scenario import replay_scenario
 from tenantkit.runtime.control.replay_options import replay_options
-from tenantkit.runtime.observers.runners import Create, wrapped
 from tenantkit.runtime.scenario import Scenario
 from tenantkit.runtime.state.conditions import Conditions
 from tenantkit.runtime.state.familiar import FamiliarRuns
@@ -125,40 +123,25 @@ def _unproven(finding: Finding, cause: str) -> Finding:
 async def _mock_in(history: History, options: Mapping[str, Any]) -> str | None:
     """The test's own code that the workflow calls. It may answer differently each time."""
     called: list[str] = []
+    own = {flow.__module__ for flow in options["workflows"]}
 
-    def wrap(details: WorkflowInstanceDetails, create: Create) -> Any:
-        return _Profiled(create(details), details.defn.cls.__module__, called)
+    def see(frame: FrameType, event: str, _: object) -> None:
+        module, name = str(frame.f_globals.get("__name__")), frame.f_code.co_qualname
+        # A workflow may stand in a test's file, and its helpers with it.
+        is_helper = module in own and not re.match(r"(?i)test|<lambda>", name)
+        if _MOCKS.fullmatch(module) and not name.endswith("check__"):
+            called.append("a function with a mock")
+        elif _TESTS.fullmatch(module) and not is_helper:
+            called.append(f"a function with {name}")
 
-    runners = {
-        "workflow_runner": wrapped(options["workflow_runner"], wrap),
-        "unsandboxed_workflow_runner": wrapped(UnsandboxedWorkflowRunner(), wrap),
-    }
-    await replay_scenario([history], {**options, **runners})
-    return called[0] if called else None
-
-
-class _Profiled:
-    def __init__(self, inner: Any, module: str, called: list[str]) -> None:
-        self._inner, self._module, self._called = inner, module, called
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._inner, name)
-
-    def activate(self, activation: Any) -> Any:
+    @contextlib.contextmanager
+    def profiling() -> Iterator[None]:
         previous = sys.getprofile()
-        sys.setprofile(self._see)
+        sys.setprofile(None if called else see)
         try:
-            return self._inner.activate(activation)
+            yield
         finally:
             sys.setprofile(previous)
 
-    def _see(self, frame: FrameType, event: str, _: object) -> None:
-        if event != "call" or self._called:
-            return
-        module, name = str(frame.f_globals.get("__name__")), frame.f_code.co_qualname
-        # A workflow may stand in a test's file, and its helpers with it.
-        is_helper = module == self._module and not re.match(r"(?i)test|<lambda>", name)
-        if _MOCKS.fullmatch(module) and not name.endswith("check__"):
-            self._called.append("a function with a mock")
-        elif _TESTS.fullmatch(module) and not is_helper:
-            self._called.append(f"a function with {name}")
+    await replay_scenario([history], options, around_code=profiling)
+    return called[0] if called else None

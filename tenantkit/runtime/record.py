@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -12,7 +11,6 @@ from tenantkit.model.trace import Trace
 from tenantkit.model.verdict import Finding, Verdict
 from tenantkit.runtime.production import production_verdicts
 from tenantkit.runtime.scenario import Scenario
-from tenantkit.runtime.workers.catch_all import is_catch_all
 from tenantkit.runtime.workers.worker import WorkerState
 
 
@@ -33,8 +31,8 @@ class ScenarioRecord:
     """What the workers had, such as `activity charge` and `Order signal approve`."""
     queries: frozenset[str]
     """The query handlers among those."""
-    sources: frozenset[str]
-    """The files that the workers' workflows came from."""
+    unfetched: int
+    """How many runs have no history here, since the server could no longer be asked."""
     dropped_signals: frozenset[str]
     was_interrupted: bool
 
@@ -73,7 +71,7 @@ class ScenarioOwner:
             rerun=scenario.settings.rerun,
             registered=frozenset(self.registered),
             queries=frozenset(scenario.handlers("query")),
-            sources=sources_in(self),
+            unfetched=sum(not run.events and not run.stubbed for run in runs),
             dropped_signals=frozenset(n for r in runs if r.handlers for n in r.handlers.dropped),
             was_interrupted=state.alarm.problem is not None,
         )
@@ -83,13 +81,6 @@ class ScenarioOwner:
 def workers_in(owner: ScenarioOwner) -> list[WorkerState]:
     """Those built so far, even if the scenario never began or is still open."""
     return list(owner._opened.pool.workers.values()) if owner._opened else []
-
-
-def sources_in(owner: ScenarioOwner) -> frozenset[str]:
-    """The files that its workers' workflows come from."""
-    workers = (worker for worker in workers_in(owner) if not worker.is_helper)
-    flows = (flow for w in workers for flow in w.config["workflows"] if not is_catch_all(flow))
-    return frozenset(getattr(inspect.getmodule(f), "__file__", None) or "" for f in flows) - {""}
 
 
 def without_sent_values(owner: ScenarioOwner, text: str) -> str:

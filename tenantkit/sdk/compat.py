@@ -10,7 +10,7 @@ from temporalio import __version__, activity
 from temporalio.client import Client
 from temporalio.common import RawValue
 from temporalio.converter import ActivitySerializationContext
-from temporalio.worker import Worker
+from temporalio.worker import Replayer, Worker
 
 if TYPE_CHECKING:
     RawArguments = Sequence[RawValue]
@@ -22,7 +22,7 @@ _VERSION = tuple(int(part) for part in __version__.split(".")[:2])
 _KEEPS_BOTH_CONFIGS = "active_config" in inspect.signature(Worker.config).parameters
 
 
-def active_config(configured: Client | Worker) -> dict[str, Any]:
+def active_config(configured: Client | Worker | Replayer) -> dict[str, Any]:
     """Its settings as the plugins left them."""
     return dict(
         configured.config(active_config=True) if _KEEPS_BOTH_CONFIGS else configured.config()

@@ -1,22 +1,16 @@
-"""A pytest plugin for tenantkit's own commands: it saves the history of every run in every test."""
+"""A pytest plugin for `upgrade-check`: it saves every run of every test, or says why it cannot."""
 
 from __future__ import annotations
 
-import hashlib
-import json
+import contextlib
 from collections.abc import Generator
 from pathlib import Path
 
 import pytest
 
-from tenantkit.histories.store import safe_name, write_history
-from tenantkit.model.fault import BAD_RESULTS
-from tenantkit.model.files import write_file
 from tenantkit.plugin.failures import records_of
-from tenantkit.runtime.record import ScenarioRecord
-
-INDEX = "test.txt"
-"""In each test's folder: its id, and what its workers had, as JSON."""
+from tenantkit.upgrade.recording import Recorded
+from tenantkit.upgrade.workers import Hosts
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -24,39 +18,68 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     parser.addoption("--tenantkit-capture", type=Path, help="for tenantkit's own commands")
 
 
-@pytest.hookimpl(wrapper=True, trylast=True)
-def pytest_runtest_makereport(
-    item: pytest.Item, call: pytest.CallInfo[None]
-) -> Generator[None, pytest.TestReport, pytest.TestReport]:
-    """Save before the main plugin lets go of the scenarios."""
-    report = yield
-    sound = [one for one in records_of(item) if _is_sound(one)]
-    if call.when == "call" and report.passed and sound:
-        folder = item.config.getoption("--tenantkit-capture") / folder_of(item.nodeid)
-        histories = [history for one in sound for history in one.histories]
-        for number, history in enumerate(histories, 1):
-            file = folder / f"{number}-{safe_name(history.workflow_type)}.json"
-            write_history(history, file, overwrite=True)
-        if histories:
-            index = {
-                "test": item.nodeid,
-                "sources": sorted({file for one in sound for file in one.sources}),
-                # Queries leave no history events, so a deploy cannot break their replay.
-                "registered": sorted({n for one in sound for n in one.registered - one.queries}),
-                "dropped": sorted({name for one in sound for name in one.dropped_signals}),
-            }
-            write_file(folder / INDEX, json.dumps(index))
-    return report
+def pytest_configure(config: pytest.Config) -> None:
+    """A test that fails, or does not load, is a gap, and must not stop the others."""
+    config.option.maxfail = 0
+    config.option.continue_on_collection_errors = True
+    config.pluginmanager.register(_Capture(config))
 
 
-def folder_of(test: str) -> str:
-    """The name of the folder that holds a test's histories."""
-    digest = hashlib.sha256(test.encode(errors="replace")).hexdigest()[:8]
-    return f"{safe_name(test.rpartition('::')[2])}-{digest}"
+class _Capture:
+    def __init__(self, config: pytest.Config) -> None:
+        self._folder: Path = config.getoption("--tenantkit-capture")
+        self._test = Recorded("")
+        self._hosts = Hosts(self._note_start)
+        stack = contextlib.ExitStack()
+        stack.enter_context(self._hosts.followed())
+        config.add_cleanup(stack.close)
+
+    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
+        if report.failed:
+            Recorded(report.nodeid, f"does not load: {_error_in(report)}").save(self._folder)
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_setup(self, item: pytest.Item) -> None:
+        self._hosts.end_test()
+        self._test = Recorded(item.nodeid)
+
+    @pytest.hookimpl(wrapper=True, trylast=True)
+    def pytest_runtest_makereport(
+        self, item: pytest.Item, call: pytest.CallInfo[None]
+    ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+        """Save before the main plugin lets go of the scenarios."""
+        report = yield
+        if call.when == "call" or (call.when == "setup" and report.failed):
+            self._save(item, report)
+        return report
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_handlecrashitem(self, crashitem: str) -> None:
+        Recorded(crashitem, "crashed its process").save(self._folder)
+
+    async def _note_start(self) -> None:
+        if not self._test.starts:
+            self._test.activities = sorted({n for h in self._hosts.now() for n in h.activities})
+        self._test.starts += 1
+
+    def _save(self, item: pytest.Item, report: pytest.TestReport) -> None:
+        test, records, hosts = self._test, records_of(item), self._hosts.now()
+        if report.failed and not item.get_closest_marker("xfail"):
+            test.gap = f"fails: {_error_in(report)}"
+        elif lost := sum(record.unfetched for record in records):
+            test.gap = f"made {lost} runs whose histories could not be fetched"
+        test.parts = sorted({part for host in hosts for part in host.parts})
+        test.pinned = {name: version for host in hosts for name, version in host.pinned.items()}
+        test.own_types = sorted({name for host in hosts for name in host.tests_own_types})
+        # Queries leave no history events, so a deploy cannot break their replay.
+        test.registered = sorted({n for one in records for n in one.registered - one.queries})
+        test.dropped = sorted({name for one in records for name in one.dropped_signals})
+        histories = {h.run_id: h for record in records for h in record.histories}
+        if histories or test.gap:
+            test.save(self._folder, [*histories.values()])
 
 
-def _is_sound(record: ScenarioRecord) -> bool:
-    """Whether the scenario ran normally. A deliberately broken one is unlike production."""
-    if record.was_interrupted or any(fault.kind in BAD_RESULTS for fault in record.trace.faults):
-        return False
-    return not {"progress", "replay"} & {v.check for v in record.verdicts if v.status != "held"}
+def _error_in(report: pytest.TestReport | pytest.CollectReport) -> str:
+    crash = getattr(report.longrepr, "reprcrash", None)
+    lines = crash.message.splitlines() if crash else report.longreprtext.splitlines()[::-1]
+    return str(next(iter(lines), "")).removeprefix("E ").strip()[:200]

@@ -1,23 +1,27 @@
-"""Judging a deploy, and its rollback, by the histories of the project's tests."""
+"""Judging a deploy, and its rollback, by the histories of the project's tests and by its diff."""
 
 from __future__ import annotations
 
 import functools
-import hashlib
-import sys
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
-from importlib.metadata import version
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
 from pathlib import Path
 
-from tenantkit.coverage.measure import CoverageTarget
-from tenantkit.histories.result import HistoryResult
+from tenantkit.histories.result import HistoryResult, ResultStatus
 from tenantkit.model.verdict import Finding, Place
 from tenantkit.replay.rules import ReplayRules
-from tenantkit.runtime.servers.executable import cache_folder
+from tenantkit.upgrade.changes import Changes
+from tenantkit.upgrade.plan import Replayed
 from tenantkit.upgrade.recording import Recording
-from tenantkit.upgrade.revisions import Checkout, defined_workflows
+from tenantkit.upgrade.revisions import Checkout
 from tenantkit.upgrade.runs import Revision
+from tenantkit.upgrade.signatures import compare_signatures
+from tenantkit.upgrade.source.definitions import defined_workflows
+
+Take = Callable[[HistoryResult, str], None]
+"""Gets each result as it is known, with the name of the test or the file that it comes from."""
 
 
 class UpgradeCheck:
@@ -31,103 +35,149 @@ class UpgradeCheck:
         *,
         command: Sequence[str],
         arguments: Sequence[str],
+        histories: Sequence[str],
         on_progress: Callable[[str], None],
     ) -> None:
         tests = functools.partial(checkout.tests_in, arguments=arguments, command=command)
         old = checkout.copy_commit(commit, scratch / "old")
         new = checkout.copy_working_tree(scratch / "new")
-        self._old = Revision(f"the base {commit[:10]}", old, tests, on_progress)
+        self.old = Revision(f"the base {commit[:10]}", old, tests, on_progress)
         self._new = Revision("the working tree", new, tests, on_progress)
-        self._scratch = scratch
-        versions = (version("tenantkit"), version("temporalio"), sys.version_info[:2])
-        key = ascii((commit, checkout.prefix, arguments, command, versions)).encode()
-        cached = cache_folder() / "recordings" / hashlib.sha256(key).hexdigest()[:24]
-        self._recording = self._old.record(cached)
+        given = [_as_committed(Path(path), checkout.root, old) for path in histories]
+        self.recording = self.old.record(commit, given)
 
-    def results(self, rules: ReplayRules, *, rollback: bool) -> Iterator[tuple[HistoryResult, str]]:
-        """Each history's result, with the name of the test that recorded it."""
-        old, new = self._old, self._new
-        deploys = [("", self._recording, old, new)]
+    def judge(
+        self, rules: ReplayRules, take: Take, *, rollback: bool, accepted: Sequence[str]
+    ) -> None:
+        """`accepted` has globs of the changed lines that need not be reached."""
+        deploy = _Deploy(self.recording, self.old, self._new, take)
+        changes = Changes(self.old.copy, self._new.copy)
+        ran, unaffected = deploy.replay(rules, changes.files)
+        for finding in changes.findings(ran, unaffected=unaffected):
+            _take_finding(_accepted(finding, accepted), take)
+        for finding in compare_signatures(self.old.copy, self._new.copy, unaffected=unaffected):
+            _take_finding(finding, take)
         if rollback:
-            deploys.append(("rollback: ", new.record(self._scratch / "recording"), new, old))
-        for label, recording, before, after in deploys:
-            for result in _judge(recording, before, after, rules):
-                yield result, label + recording.test_of(result.source)
 
-    def coverage(self, graph: CoverageTarget | None) -> Iterator[str]:
-        """Lines that say what the commit's histories cover, and what they do not."""
-        return self._recording.coverage(defined_workflows(self._old.copy), graph)
+            def take_back(result: HistoryResult, source: str) -> None:
+                take(result, f"rollback: {source}")
+
+            _Deploy(self._new.record(), self._new, self.old, take_back).replay(rules)
 
 
-def _judge(
-    recording: Recording, before: Revision, after: Revision, rules: ReplayRules
-) -> Iterator[HistoryResult]:
-    """A result for each history that `before` recorded, when `after` takes its run over."""
-    plan = after.replay(list(recording.tests), rules)
-    results = sorted(plan.results or (), key=lambda result: result.source)
-    # If the old code drifts against its own histories, the cause is the hash seed or the clock.
-    drifting = {Path(r.source).parent for r in results if r.status == "drift" and not r.exit_status}
-    control = before.replay(sorted(drifting), rules).results if drifting else None
-    unstable = {(r.source, f.code, f.event_id) for r in control or () for f in r.findings}
-    removed = recording.all("registered") - plan.registered
-    gone = defined_workflows(before.copy) - defined_workflows(after.copy)
-    for result in results:
+@dataclass
+class _Deploy:
+    """`after` takes over the runs that `before` recorded."""
+
+    recording: Recording
+    before: Revision
+    after: Revision
+    take: Take
+
+    def replay(
+        self, rules: ReplayRules, traced: Iterable[str] = ()
+    ) -> tuple[dict[str, set[int]], set[str]]:
+        """Gives the traced lines that ran, and the types whose runs never meet the new code."""
+        ran: defaultdict[str, set[int]] = defaultdict(set)
+        types: dict[bool, set[str]] = {True: set(), False: set()}
+        for test in (test for test in self.recording.tests if test.gap):
+            gap = Finding(
+                "upgrade/not-recorded",
+                f"at {self.before.name}, {test.test} {test.gap}",
+                severity="inconclusive",
+                location=test.test.partition("::")[0],
+            )
+            _take_finding(gap, self.take, test.test)
+
+        def add(answer: Replayed) -> None:
+            types[answer.is_pinned].add(answer.result.workflow_type)
+            # A history that fails on both revisions shows nothing about the lines that it ran.
+            faults = self.recording.faults_of(answer.result.source)
+            is_void = any(
+                f.fails and (f.code, f.event_id) in faults for f in answer.result.findings
+            )
+            for file, line in () if is_void else answer.lines:
+                ran[Path(file).relative_to(self.after.copy).as_posix()].add(line)
+            self.take(self._result_of(answer), self.recording.files[answer.result.source].test)
+
+        self.after.replay(self.recording, rules, add, traced)
+        return ran, types[True] - types[False]
+
+    def _result_of(self, answer: Replayed) -> HistoryResult:
+        result = answer.result
         if result.status == "inconclusive" and not result.findings:
-            yield _without_a_worker(result, after.name, is_gone=result.workflow_type in gone)
-            continue
-        findings = [
-            _unstable(f)
-            if (result.source, f.code, f.event_id) in unstable and result.status == "drift"
-            else f
-            for f in result.findings
-        ]
-        if not result.exit_status and not result.is_set_aside:
-            findings += _removed_steps(result, recording, removed, after.name)
-        is_worse = any(f.fails and f not in result.findings for f in findings)
-        yield replace(
-            result,
-            findings=tuple(findings),
-            status="nondeterministic" if is_worse else result.status,
+            finding = _pinned(result) if answer.is_pinned else self._without_a_worker(result)
+            status: ResultStatus = "inconclusive"
+            if finding.severity == "violation":
+                status = "nondeterministic"
+            return replace(result, findings=(finding,), status=status)
+        faults = self.recording.faults_of(result.source)
+        findings = (_old(f) if (f.code, f.event_id) in faults else f for f in result.findings)
+        judged = replace(result, findings=tuple(findings))
+        return (
+            replace(judged, status="drift") if result.exit_status > judged.exit_status else judged
         )
 
+    def _without_a_worker(self, result: HistoryResult) -> Finding:
+        name = result.workflow_type
+        had, has = (defined_workflows(one.copy) for one in (self.before, self.after))
+        finding = Finding(
+            "replay/unregistered-type",
+            f"no test of {self.after.name} builds a worker that has {name}",
+            severity="violation" if name in had - has else "inconclusive",
+            places=(Place("found", result.workflow_id, result.run_id, what=name),),
+            likely="keep the type registered, and tested, for as long as runs of it may be open",
+        )
+        test = self.recording.files[result.source]
+        if had and name not in had and name in test.own_types:
+            return replace(finding, severity="warning", likely="nothing, if only a test defined it")
+        return finding
 
-def _unstable(finding: Finding) -> Finding:
+
+def _old(finding: Finding) -> Finding:
+    """The change did not cause it, so it does not block the change."""
+    if finding.severity == "inconclusive" or finding.code == "replay/nothing-to-replay":
+        return finding
+    is_drift = finding.code.endswith("-drift")
+    harm = "That strands no run" if is_drift else "Any restart of a worker strands such runs"
     return replace(
         finding,
-        code="replay/nondeterminism",
-        severity="violation",
-        message=f"{finding.message}, even on the code that recorded it",
-        likely="the code depends on a set's order, the machine's clock or a global: use sorted() "
-        "and workflow.now(). If it is harmless, add [[tool.tenantkit.accept-drift]] with its path",
+        severity="warning",
+        message=f"an old fault: {finding.message}, even on the code that recorded it",
+        gist=finding.gist and f"an old fault: {finding.gist}",
+        likely="the code depends on a set's order, the machine's clock, chance or a global: "
+        f"use sorted(), workflow.now() and workflow.random(). {harm}",
     )
 
 
-def _removed_steps(
-    result: HistoryResult, recording: Recording, removed: set[str], where: str
-) -> Iterator[Finding]:
-    events = recording.runs[result.source].events
-    scheduled = {
-        e.name: e
-        for e in events
-        if e.kind == "ActivityTaskScheduled" and f"activity {e.name}" in removed
-    }
-    for name, event in scheduled.items():
-        yield Finding(
-            "replay/pending-step",
-            f"a run schedules the activity {name}, and no worker in the tests of {where} has it",
-            places=(Place("found", result.workflow_id, result.run_id, event.id, name),),
-            step=name,
-        )
+def _pinned(result: HistoryResult) -> Finding:
+    return Finding(
+        "replay/pinned",
+        f"runs of {result.workflow_type} are pinned to the old worker version, and never meet the "
+        "new code",
+        severity="warning",
+        likely="keep that version's workers running until those runs have closed",
+    )
 
 
-def _without_a_worker(result: HistoryResult, where: str, *, is_gone: bool) -> HistoryResult:
-    finding = Finding(
-        "replay/unregistered-type",
-        f"no test of {where} builds a worker that has {result.workflow_type}",
-        severity="violation" if is_gone else "inconclusive",
-        places=(Place("found", result.workflow_id, result.run_id, what=result.workflow_type),),
-        likely="keep the type registered, and tested, for as long as runs of it may be open",
-    )
-    return replace(
-        result, status="nondeterministic" if is_gone else result.status, findings=(finding,)
-    )
+def _accepted(finding: Finding, globs: Sequence[str]) -> Finding:
+    location = finding.location or ""
+    places = (location, location.rpartition(":")[0])
+    is_accepted = any(fnmatchcase(place, glob) for place in places for glob in globs)
+    if finding.severity != "inconclusive" or not is_accepted:
+        return finding
+    return replace(finding, severity="warning", message=f"accepted: {finding.message}")
+
+
+def _take_finding(finding: Finding, take: Take, source: str = "") -> None:
+    statuses: dict[str, ResultStatus] = {"violation": "violated", "inconclusive": "inconclusive"}
+    source = source or (finding.location or "").rpartition(":")[0]
+    status = statuses.get(finding.severity, "drift")
+    take(HistoryResult(source=source, status=status, findings=(finding,), is_history=False), source)
+
+
+def _as_committed(path: Path, root: Path, old: Path) -> Path:
+    """The change may have recorded the files again, and it is the old ones that runs are like."""
+    path = path.resolve()
+    committed = old / path.relative_to(root) if path.is_relative_to(root) else path
+    return committed if committed.exists() else path

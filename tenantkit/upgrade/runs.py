@@ -3,22 +3,24 @@
 from __future__ import annotations
 
 import pickle
-import shutil
-import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
+from tenantkit.histories.history import History
+from tenantkit.histories.reader import read_histories
 from tenantkit.model.errors import UsageError
-from tenantkit.model.files import make_folder, write_file
+from tenantkit.model.files import write_file
 from tenantkit.replay.rules import ReplayRules
+from tenantkit.upgrade.cache import recorded
+from tenantkit.upgrade.plan import Answers, Plan, Replayed
 from tenantkit.upgrade.pytest_process import Tests
-from tenantkit.upgrade.recording import Recording
-from tenantkit.upgrade.replay_plugin import Plan
-from tenantkit.upgrade.revisions import refuse_foreign_code
+from tenantkit.upgrade.recording import Recorded, Recording
 
 _SAME_DATA = "--tenantkit-seed=1"
 _RECORDING_SEED, _REPLAYING_SEED = 1, 2
 _INSTALL = "If it needs other packages or generated files, give a --test-command that provides them"
+# A busy machine can cause these, so they say nothing lasting about the code.
+_BY_CHANCE = ("replay/timeout", "replay/workflow-stuck")
 
 
 class Revision:
@@ -31,50 +33,88 @@ class Revision:
         self._tests = tests
         self._on_progress = on_progress
 
-    def record(self, folder: Path) -> Recording:
-        """Run its tests and keep their histories in the folder, unless that has them already."""
-        if not folder.is_dir():
-            self._on_progress(f"recording the tests of {self.name}")
-            try:
-                make_folder(folder.parent)
-                partial = Path(tempfile.mkdtemp(dir=folder.parent))
-            except OSError as error:
-                raise UsageError(f"cannot write to {folder.parent}: {error.strerror}") from None
-            try:
-                self._capture(partial)
-                if not folder.is_dir():  # Another process may have finished first.
-                    partial.rename(folder)
-            finally:
-                shutil.rmtree(partial, ignore_errors=True)
-        return Recording(folder)
+    def record(self, commit: str | None = None, given: Sequence[Path] = ()) -> Recording:
+        """Its tests' histories and the given ones, with what its own code gets wrong about them.
 
-    def replay(self, folders: Sequence[Path], rules: ReplayRules) -> Plan:
-        """Replay on the workers that its tests build."""
+        A commit's are cached.
+        """
+        tests, spare = self._tests(self.copy, hash_seed=_RECORDING_SEED), self._beside("recording")
+        if commit is None or given:
+            spare.mkdir()
+            self._record(tests, spare, given)
+            return Recording(spare)
+        return Recording(recorded(tests, [commit], lambda into: self._record(tests, into), spare))
+
+    def replay(
+        self,
+        recording: Recording,
+        rules: ReplayRules,
+        take: Callable[[Replayed], None],
+        traced: Iterable[str] = (),
+    ) -> None:
+        """Replay on the workers that its tests build, and hand on each outcome as it comes."""
         self._on_progress(f"replaying on {self.name}")
-        file = self.copy.with_suffix(".plan")
-        write_file(file, pickle.dumps(Plan(list(folders), rules)))
-        tests = self._tests(self.copy, hash_seed=_REPLAYING_SEED)
-        _, output = tests.run("replay", "--tenantkit-watch", f"--tenantkit-plan={file}", _SAME_DATA)
-        plan: Plan = pickle.loads(file.read_bytes())
-        if plan.results is None:
-            raise UsageError(f"the tests of {self.name} do not run. {_INSTALL}.\n{output}")
-        refuse_foreign_code(plan.sources, self.copy, self.name)
-        return plan
-
-    def _capture(self, folder: Path) -> None:
-        status, output = self._tests(self.copy, hash_seed=_RECORDING_SEED).capture(
-            folder, _SAME_DATA
+        files = frozenset(str((self.copy / file).resolve()) for file in traced)
+        plan, file = (
+            Plan(recording.folder, rules, files, self._beside("answers")),
+            self._beside("plan"),
         )
-        recording = Recording(folder)
-        if status not in (0, 1, 5) or not output:
+        write_file(file, pickle.dumps(plan))
+        answers, left = Answers(plan.answers), set(recording.files)
+
+        def read() -> None:
+            for answer in answers.new():
+                left.discard(answer.result.source)
+                take(answer)
+
+        options = "--tenantkit-report-only", f"--tenantkit-plan={file}", _SAME_DATA
+        tests = self._tests(self.copy, hash_seed=_REPLAYING_SEED)
+        _, output = tests.run("replay", *options, on_poll=read)
+        read()
+        if left:
             raise UsageError(f"the tests of {self.name} do not run. {_INSTALL}.\n{output}")
-        if not recording.runs:
+
+    def _beside(self, name: str) -> Path:
+        return self.copy.with_suffix(f".{name}")
+
+    def _record(self, tests: Tests, folder: Path, given: Sequence[Path] = ()) -> bool:
+        """Gives whether the recording is whole, and so may be used again."""
+        self._on_progress(f"recording the tests of {self.name}")
+        status, output = tests.capture(folder, _SAME_DATA)
+        for path in given:
+            _add_files(path, self.copy, folder)
+        recording = Recording(folder)
+        if status not in (0, 1, 5) or not output or (status == 1 and _none_loads(recording)):
+            raise UsageError(f"the tests of {self.name} do not run. {_INSTALL}.\n{output}")
+        if not recording.files:
             raise UsageError(
-                f"nothing was recorded: no passing test of {self.name} ran a workflow.\n{output}"
+                f"nothing was recorded: no test of {self.name} ran a workflow. If its tests only "
+                f"replay saved histories, give those with --histories.\n{output}"
             )
-        if status:
-            raise UsageError(
-                f"some tests of {self.name} fail, so their paths would go unchecked. To leave them "
-                f"out, add: -- --deselect TEST\n{output}"
-            )
-        refuse_foreign_code(recording.all("sources"), self.copy, self.name)
+        codes: set[str] = set()
+
+        def note_faults(answer: Replayed) -> None:
+            result = answer.result
+            faults = [(finding.code, finding.event_id) for finding in result.findings]
+            recording.files[result.source].faults[Path(result.source).name] = faults
+            codes.update(code for code, _ in faults)
+
+        self.replay(recording, ReplayRules(), note_faults)
+        for test in recording.tests:
+            test.save(folder)
+        return codes.isdisjoint(_BY_CHANCE) and not any(test.gap for test in recording.tests)
+
+
+def _none_loads(recording: Recording) -> bool:
+    return not recording.files and any("::" not in test.test for test in recording.tests)
+
+
+def _add_files(path: Path, copy: Path, folder: Path) -> None:
+    """Each history becomes a test of its own, under its file's name."""
+    tests: dict[str, Recorded] = {}
+    for one in read_histories(path):
+        name = one.source.removeprefix(f"{copy}/")
+        test = tests.setdefault(name, Recorded(name))
+        if not isinstance(one, History):
+            test.gap = f"cannot be read: {one.as_result().findings[0].message}"
+        test.save(folder, [one] if isinstance(one, History) else [])

@@ -53,6 +53,13 @@ class Steps:
 
 
 @workflow.defn(sandboxed=False)
+class Recall:
+    @workflow.run
+    async def run(self) -> None:
+        await workflow.get_external_workflow_handle("nobody").cancel()
+
+
+@workflow.defn(sandboxed=False)
 class Desk:
     def __init__(self) -> None:
         self._asked = False
@@ -238,6 +245,14 @@ async def test_a_patched_clock_does_not_reach_the_harness(harness, patch):
             await run.signal("approve")
 
             assert await run.result() == "approved"
+
+
+async def test_a_cancellation_that_the_server_never_answers_accuses_nobody(monkeypatch):
+    monkeypatch.setattr(Limits, "grace", 0)
+    async with Harness(workflows=[Recall]) as kit:
+        finding = await stuck_finding("hang/gave-up", kit.execute_workflow(Recall))
+
+    assert "its request to cancel nobody" in finding.message
 
 
 async def test_a_task_that_never_stops_is_given_up_on_and_named(harness, monkeypatch):

@@ -1,7 +1,10 @@
 """`upgrade-check` on a project with a src layout, whose tests use only the SDK."""
 
+import shutil
+
 import pytest
 
+from tests.replay.command import results_of
 from tests.upgrade.repository import Repository
 
 pytestmark = pytest.mark.slow
@@ -66,6 +69,37 @@ def test_order():
 def test_sum():
     assert 1 + 1 == 2
 """
+MORE_TESTS = """
+import os, pytest
+from unittest import mock
+
+def note(word):
+    with open(os.environ["LOG"], "a") as log:
+        print(word, file=log)
+
+@pytest.mark.parametrize("number", range(2))
+def test_again(number):
+    note("again")
+    asyncio.run(order())
+
+def test_packed():
+    note("packed")
+    with mock.patch.object(flows, "PACKS", True):
+        asyncio.run(order())
+    note("to its end")
+"""
+REPLAYER = """
+from temporalio.worker import Replayer
+
+def test_replay():
+    sealed = converter.DataConverter(payload_codec=Reversing())
+    Replayer(workflows=[flows.Order], data_converter=sealed)
+"""
+DEPLOYMENT = """
+from temporalio import common, worker
+VERSION = common.WorkerDeploymentVersion("shop", "first build")
+DEPLOYMENT = worker.WorkerDeploymentConfig(VERSION, use_worker_versioning=True)
+"""
 FILE, FIRST = "src/shop/flows.py", '        await step("first")\n'
 
 
@@ -89,7 +123,7 @@ def test_it_needs_no_options_touches_nothing_and_says_what_it_covered(shop, tmp_
     before = files_of(shop)
     outputs = "--junit", tmp_path / "j.xml", "--report", tmp_path / "r.html"
 
-    first = shop.upgrade_check(*outputs)
+    first = shop.upgrade_check(*outputs, "--transitions")
     assert files_of(shop) == before
     shop.edit(FILE, "@workflow.signal", '@workflow.signal(name="freeze")')
     second = shop.upgrade_check()
@@ -101,23 +135,95 @@ def test_it_needs_no_options_touches_nothing_and_says_what_it_covered(shop, tmp_
     assert "Order" in (tmp_path / "r.html").read_text()
     assert (second.returncode, "replay/dropped-signal" in second.stdout) == (1, True)
     assert f"{FILE}:" in second.stdout
+    lines = second.stdout.splitlines()
+    assert lines[0].startswith("found replay/dropped-signal in test_shop.py::test_order")
+    assert (lines[-1].split()[0], "->" in second.stdout) == ("failed:", False)
     assert ("recording" in first.stderr, "recording" in second.stderr) == (True, False)
 
 
 @pytest.mark.parametrize(
-    "steps",
+    ("steps", "harm"),
     [
-        'for item in set("abcdefgh"): await step(item)',
-        'await step(time.strftime("%Y", time.gmtime()))',
+        ('for n in set("abcdefgh"): await workflow.sleep(1) if n < "e" else await step(n)', "Any"),
+        ('await step(time.strftime("%Y", time.gmtime()))', "That strands no run"),
     ],
 )
-def test_unchanged_code_that_depends_on_the_process_fails(shop, steps):
+def test_a_fault_that_the_base_has_too_is_old_and_blocks_nothing(shop, steps, harm):
     shop.edit(FILE, FIRST, f"        {steps}\n")
     shop.commit()
 
     done = shop.upgrade_check()
 
-    assert (done.returncode, "even on the code that recorded it" in done.stdout) == (1, True)
+    assert (done.returncode, "patched" in done.stdout) == (0, False), done.stdout
+    assert all(part in done.stdout for part in ("an old fault", "code that recorded it", harm))
+
+
+def test_each_run_is_judged_with_its_patches_and_few_tests_run_again(shop, tmp_path):
+    shop.edit(FILE, FIRST, f"        if PACKS: await step('pack')\n{FIRST}")
+    shop.edit(FILE, "import time\n", "import time\nPACKS = False\n")
+    (shop.root / "test_shop.py").write_text(TESTS + MORE_TESTS)
+    shop.commit()
+    log = tmp_path / "log"
+    assert shop.upgrade_check(LOG=str(log)).returncode == 0
+    log.unlink()
+    shop.edit(FILE, "await step('pack')", "await workflow.sleep(1)")
+
+    done = shop.upgrade_check("--format=json", LOG=str(log))
+
+    failed = [r["source"] for r in results_of(done) if r["status"] != "ok"]
+    assert (done.returncode, failed) == (1, ["test_shop.py::test_packed"])
+    assert log.read_text().split() == ["packed"]
+
+
+def test_what_was_not_checked_is_named_and_the_rest_is_judged(shop):
+    rare = "        if workflow.info().attempt > 5:\n            await step('again')\n"
+    shop.edit(FILE, FIRST, FIRST + rare)
+    shop.commit()
+    shop.edit(FILE, "await step('again')", "await workflow.sleep(1)")
+    line = (shop.root / FILE).read_text().splitlines().index("            await workflow.sleep(1)")
+
+    unreached, accepted = shop.upgrade_check(), shop.upgrade_check("--accept-unreached=src/*")
+    shop.edit("test_shop.py", "1 + 1", "1 + 2")
+    shop.commit()
+    shop.edit(FILE, FIRST, "")
+    gap = shop.upgrade_check()
+
+    assert (unreached.returncode, f"{FILE}:{line + 1}" in unreached.stdout) == (2, True)
+    assert accepted.returncode == 0, accepted.stdout
+    assert (gap.returncode, "replay/nondeterminism" in gap.stdout) == (1, True)
+    assert "test_shop.py::test_sum fails: assert" in gap.stdout
+
+
+def test_a_base_whose_tests_only_replay_saved_histories(shop):
+    assert shop.upgrade_check().returncode == 0
+    [history] = shop.cache.rglob("1-Order.json")
+    (shop.root / "saved").mkdir()
+    shutil.copy(history, shop.root / "saved/order.json")
+    (shop.root / "test_shop.py").write_text(TESTS.partition("async def order")[0] + REPLAYER)
+    shop.commit()
+    (shop.root / "saved/order.json").write_text("recorded again")
+    shop.edit(FILE, FIRST, "")
+
+    done = shop.upgrade_check("--histories", "saved")
+
+    assert (done.returncode, "replay/nondeterminism in saved/order.json" in done.stdout) == (
+        1,
+        True,
+    )
+
+
+def test_a_pinned_workflow_may_change_under_a_new_build_id_only(shop):
+    shop.edit(FILE, "(sandboxed=False)", "(sandboxed=False, versioning_behavior=1)")
+    shop.edit("test_shop.py", '"q", **code', '"q", deployment_config=DEPLOYMENT, **code')
+    shop.edit("test_shop.py", "class Reversing", f"{DEPLOYMENT}\nclass Reversing")
+    shop.commit()
+    shop.edit(FILE, FIRST, "")
+
+    same = shop.upgrade_check()
+    shop.edit("test_shop.py", '"first build"', '"second build"')
+    new = shop.upgrade_check()
+
+    assert (same.returncode, new.returncode, "replay/pinned" in new.stdout) == (1, 0, True)
 
 
 def test_a_rollback_is_checked_when_asked(shop):
@@ -142,7 +248,6 @@ def test_an_activity_that_is_no_longer_registered(shop):
     ("edit", "arguments", "said"),
     [
         ((FILE, "import time\n", "import absent_package\n"), (), "--test-command"),
-        (("test_shop.py", "1 + 1", "1 + 2"), (), "some tests of the base"),
         (None, ("--", "-k", "sum"), "nothing was recorded"),
         (None, ("--test-command", "no-such-program"), "cannot run no-such-program"),
         (None, ("--base", "v9"), "git cannot find the commit 'v9'"),

@@ -49,7 +49,7 @@ class HistoriesReport:
 
     def add(self, result: HistoryResult) -> None:
         """Take one result."""
-        self._statuses[result.status] += 1
+        self._statuses[result.status] += result.is_history
         if "report" in self._settings and (result.findings or len(self._results) < MAX_RUNS):
             self._results.append(result)
 

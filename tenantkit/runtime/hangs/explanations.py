@@ -30,6 +30,12 @@ async def unreached(context: ScenarioContext, run: LiveRun, what: str, why: Unre
         Place("waits", r.workflow_id, r.run_id, len(r.events), r.workflow_type) for r in waiting
     )
     idle = f"{run.workflow_type} has no timer or step left to wake it"
+    for target in (target for one in waiting for target in one.pending.cancelling.values()):
+        why = Unreached(f"the server has not answered its request to cancel {target}")
+        likely = (
+            "that workflow does not exist. A real server fails the request, and the time-skipping "
+            "server never answers: start or stub the workflow, or use the dev server"
+        )
     if why.gave_up is None:
         message = f"{what} will never come: {idle}"
         return Finding(
