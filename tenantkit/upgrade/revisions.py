@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import ast
-import contextlib
 import os
 import re
 import shutil
 import subprocess
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from importlib.machinery import PathFinder
 from pathlib import Path
@@ -178,27 +176,6 @@ def refuse_foreign_code(sources: Iterable[str], copy: Path, which: str) -> None:
             f"the tests of {which} imported {file} instead of that revision's copy. Put the "
             "package's parent folder on PYTHONPATH, or give a --test-command that installs it"
         )
-
-
-def defined_workflows(copy: Path) -> set[str]:
-    """The workflow types in the source outside tests, as far as reading it can tell."""
-    files = (f for f in copy.rglob("*.py") if not any(map(_is_aside, f.relative_to(copy).parts)))
-    return {name for file in files for name in _workflows_in(file)}
-
-
-def _is_aside(name: str) -> bool:
-    return name.startswith((".", "test", "conftest")) or name.endswith("_test.py")
-
-
-def _workflows_in(file: Path) -> Iterator[str]:
-    with contextlib.suppress(OSError, SyntaxError, ValueError):
-        source = file.read_bytes()
-        nodes = ast.walk(ast.parse(source)) if b"workflow.defn" in source else ()
-        for node in (node for node in nodes if isinstance(node, ast.ClassDef)):
-            for mark in (d for d in node.decorator_list if "workflow.defn" in ast.unparse(d)):
-                named = (k.value for k in getattr(mark, "keywords", ()) if k.arg == "name")
-                name = next(named, ast.Constant(node.name))
-                yield from [str(name.value)] if isinstance(name, ast.Constant) else ()
 
 
 def _git(folder: Path, *arguments: str, **variables: str) -> str:
