@@ -20,7 +20,7 @@ from typing import Any
 from tenantkit.sdk.source_lines import is_projects
 
 _ABSENT: Any = object()
-# Every activation looks at them all, so there is a limit to both.
+# Each wait and activation may look at them all, so there is a limit to both.
 _MOST_NAMESPACES = 200
 _MOST_NAMES = 2000
 
@@ -38,11 +38,15 @@ class _Namespace:
         is_mapping = isinstance(self.owner, dict) or self.owner is os.environ
         return self.owner if is_mapping else vars(self.owner)
 
+    def refresh(self) -> None:
+        members = self.members
+        with contextlib.suppress(KeyError):  # Another thread may take a name from the environment.
+            self.seen = members.copy() if len(members) < _MOST_NAMES else self.seen
+
     def changes(self) -> list[tuple[Any, Any]]:
         """Each name that has another value now, with its old one."""
         old = self.seen
-        with contextlib.suppress(KeyError):  # Another thread may take a name from the environment.
-            self.seen = self.members.copy() if len(self.members) < _MOST_NAMES else old
+        self.refresh()
         new = self.seen
         is_same = operator.eq if self.owner is os.environ else operator.is_
         if old.keys() == new.keys() and all(map(is_same, old.values(), new.values())):
@@ -88,7 +92,7 @@ class Conditions:
                 if id(owner) not in self._namespaces:
                     is_library = isinstance(owner, ModuleType) and not _is_projects(owner)
                     self._namespaces[id(owner)] = namespace = _Namespace(owner, is_library, {})
-                    namespace.changes()
+                    namespace.refresh()
                     waiting += () if is_library else _reached_from(owner, namespace.seen)
 
     @contextlib.contextmanager
@@ -137,10 +141,13 @@ class Conditions:
 
     def _look(self, begins: int = 0) -> None:
         with self._lock:
-            for namespace in self._namespaces.values() if self.is_followed else ():
-                changes = namespace.changes()
-                self._changes += () if self._alone else ((namespace, *one) for one in changes)
-            self._alone += begins
+            was_alone, self._alone = self._alone, self._alone + begins
+            namespaces = self._namespaces.values() if self.is_followed else ()
+            if not was_alone:
+                self._changes += [(space, *one) for space in namespaces for one in space.changes()]
+            elif not self._alone:
+                for namespace in namespaces:
+                    namespace.refresh()
 
 
 def _is_our_hook(value: object) -> bool:
