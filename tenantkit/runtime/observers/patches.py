@@ -8,6 +8,7 @@ import functools
 import gc
 import importlib.util
 import inspect
+import operator
 import pkgutil
 import sys
 import threading
@@ -215,23 +216,47 @@ class _Aliases:
 
     def __init__(self, hooks: Hooks) -> None:
         self._hooks = hooks
-        self._known: dict[str, tuple[tuple[int, int], list[str]]] = {}
+        self._modules: list[Any] = []
+        self._namespaces: list[dict[str, Any]] = []
+        self._sizes: list[int] = []
+        self._known: dict[tuple[int, int], list[str]] = {}
+        """By a namespace's id and size, the names in it that may be aliases."""
+        self._found: list[tuple[dict[str, Any], str]] = []
 
     def replace(self, by_id: dict[int, Any]) -> None:
-        if not by_id:
-            return
+        if by_id and not self._is_current():
+            self._search()
+        for members, name in self._found:
+            if id(members.get(name)) in by_id:
+                members[name] = by_id[id(members[name])]
+
+    def _is_current(self) -> bool:
+        """It runs twice a test over thousands of modules, so its loops are all in C."""
+        modules = list(sys.modules.values())
+        return (
+            len(modules) == len(self._modules)
+            and all(map(operator.is_, modules, self._modules))
+            and list(map(len, self._namespaces)) == self._sizes
+        )
+
+    def _search(self) -> None:
         wanted = {path.rstrip("?") for table in self._hooks.values() for path in table}
-        for title, module in list(sys.modules.items()):
-            if type(module) is not ModuleType or title in _DEFINING_MODULES:
-                continue
-            members = vars(module)
-            version, names = self._known.get(title, (None, []))
-            if version != (id(module), len(members)):
+        modules = sys.modules.copy()
+        namespaces = [
+            vars(module)
+            for title, module in modules.items()
+            if type(module) is ModuleType and title not in _DEFINING_MODULES
+        ]
+        sizes, known = list(map(len, namespaces)), {}
+        found: list[tuple[dict[str, Any], str]] = []
+        for members, size in zip(namespaces, sizes, strict=True):
+            names = self._known.get((id(members), size))
+            if names is None:
                 names = [name for name, value in list(members.items()) if _name(value) in wanted]
-                self._known[title] = (id(module), len(members)), names
-            for name in names:
-                if id(members.get(name)) in by_id:
-                    members[name] = by_id[id(members[name])]
+            known[id(members), size] = names
+            found += [(members, name) for name in names] if names else ()
+        self._modules, self._namespaces = list(modules.values()), namespaces
+        self._sizes, self._known, self._found = sizes, known, found
 
 
 def _name(value: Any) -> str:
