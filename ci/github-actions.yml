@@ -49,8 +49,8 @@ jobs:
         with:
           python-version: "3.12"
       - run: pip install -r requirements-dev.txt
-      # CHANGE: the base is the revision that production runs, such as a tag that the deploy moves.
-      - run: tenantkit upgrade-check --base "$BASE" -- -n auto
+      # The base is the tag that the deploy job moves. BASE stands in until that tag exists.
+      - run: tenantkit upgrade-check --base "$(git rev-parse -q --verify refs/tags/production || echo $BASE)" -- -n auto
         env:
           BASE: ${{ github.event.pull_request.base.sha || github.event.before }}
 
@@ -67,8 +67,8 @@ jobs:
         with:
           python-version: "3.12"
       - run: pip install -r requirements-dev.txt
-      # Running and paused ones, in a form that servers without pausing take too.
-      - run: tenantkit fetch --query 'ExecutionStatus NOT IN ("Completed","Failed","Canceled","Terminated","ContinuedAsNew","TimedOut")' --out histories
+      # Every open run, paused ones included.
+      - run: tenantkit fetch --query 'CloseTime IS NULL' --out histories
         env:
           TEMPORAL_ADDRESS: ${{ vars.TEMPORAL_ADDRESS }}
           TEMPORAL_NAMESPACE: ${{ vars.TEMPORAL_NAMESPACE }}
@@ -85,6 +85,9 @@ jobs:
   deploy:
     needs: [test, upgrade-check, replay]
     runs-on: ubuntu-latest
+    permissions:
+      contents: write
     steps:
       - uses: actions/checkout@v6
       - run: ./deploy.sh # CHANGE
+      - run: git push --force origin HEAD:refs/tags/production

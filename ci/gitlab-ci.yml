@@ -1,6 +1,12 @@
 # Copy to .gitlab-ci.yml, and change the lines marked CHANGE.
 stages: [test, gate, deploy]
 
+# Without these rules GitLab makes no pipeline for a merge request, and so gives no base for it.
+workflow:
+  rules:
+    - if: $CI_PIPELINE_SOURCE == "merge_request_event"
+    - if: $CI_COMMIT_BRANCH == $CI_DEFAULT_BRANCH
+
 default:
   image: python:3.12
   before_script:
@@ -35,8 +41,8 @@ upgrade-check:
   variables:
     GIT_DEPTH: 0
   script:
-    # CHANGE: the base is the revision that production runs, such as a tag that the deploy moves.
-    - tenantkit upgrade-check --base "${CI_MERGE_REQUEST_DIFF_BASE_SHA:-HEAD~1}" -- -n auto
+    # The base is the tag that the deploy job moves. The variables stand in until that tag exists.
+    - tenantkit upgrade-check --base "$(git rev-parse -q --verify refs/tags/production || echo ${CI_MERGE_REQUEST_DIFF_BASE_SHA:-$CI_COMMIT_BEFORE_SHA})" -- -n auto
 
 # Set TEMPORAL_ADDRESS, TEMPORAL_NAMESPACE and TEMPORAL_API_KEY as protected variables, with the
 # environment scope production-read, so that no other job gets them.
@@ -49,8 +55,8 @@ replay:
   rules:
     - if: $CI_COMMIT_BRANCH == $CI_DEFAULT_BRANCH
   script:
-    # Running and paused ones, in a form that servers without pausing take too.
-    - tenantkit fetch --query 'ExecutionStatus NOT IN ("Completed","Failed","Canceled","Terminated","ContinuedAsNew","TimedOut")' --out histories
+    # Every open run, paused ones included.
+    - tenantkit fetch --query 'CloseTime IS NULL' --out histories
     # CHANGE: your workflows' module.
     - tenantkit replay histories --workflows myapp.workflows --junit reports/replay.xml --report reports/replay.html
   # The reports hide payload values. The histories do not, so they are not uploaded.
@@ -66,3 +72,5 @@ deploy:
     - if: $CI_COMMIT_BRANCH == $CI_DEFAULT_BRANCH
   script:
     - ./deploy.sh # CHANGE
+    # Allow job tokens to push, in the project's CI/CD settings.
+    - git push --force origin HEAD:refs/tags/production
