@@ -7,7 +7,7 @@ import re
 import shutil
 import subprocess
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from importlib.machinery import PathFinder
 from pathlib import Path
@@ -165,17 +165,6 @@ def _import_path(copies: Copies, folder: Path) -> list[str]:
 def _hides(path: Path, libraries: Sequence[str]) -> bool:
     is_module = path.suffix == ".py" or (path / "__init__.py").exists()
     return is_module and PathFinder.find_spec(path.stem, libraries) is not None
-
-
-def refuse_foreign_code(sources: Iterable[str], copy: Path, which: str) -> None:
-    """Reject imports from outside the copy, or both revisions would run the same code."""
-    outside = [Path(file) for file in sources if not Path(file).resolve().is_relative_to(copy)]
-    ours = {file.parts[-2:] for file in copy.rglob("*.py")} if outside else set()
-    for file in (file for file in outside if file.parts[-2:] in ours):
-        raise UsageError(
-            f"the tests of {which} imported {file} instead of that revision's copy. Put the "
-            "package's parent folder on PYTHONPATH, or give a --test-command that installs it"
-        )
 
 
 def _git(folder: Path, *arguments: str, **variables: str) -> str:

@@ -108,6 +108,13 @@ def test_what_cannot_be_interrupted_is_killed(tmp_path):
 
 
 @pytest.mark.slow
+def test_under_xdist_only_its_worker_is(tmp_path):
+    status, output = run(tmp_path, {"test_deaf.py": DEAF}, "-pimpatient", "-pxdist.plugin", "-n1")
+
+    assert (status, "1 failed, 1 passed" in output) == (1, True), output
+
+
+@pytest.mark.slow
 def test_a_long_test_whose_workflows_get_on_is_left_alone(tmp_path):
     options = "-ppytest_asyncio.plugin", "--asyncio-mode=auto", "--tenantkit-timeout=1"
 
