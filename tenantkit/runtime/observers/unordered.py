@@ -18,7 +18,7 @@ from temporalio import workflow
 from tenantkit.model.verdict import Finding, Place
 from tenantkit.runtime.state.runs import LiveRun
 from tenantkit.sdk.private import LOOP_FUNCTION
-from tenantkit.sdk.source_lines import Line, LineFinder, format_line, is_users
+from tenantkit.sdk.source_lines import Line, LineFinder, format_line, is_projects
 
 ADVICE = {
     "wait": "use workflow.wait, which returns lists",
@@ -46,8 +46,8 @@ class UnorderedCalls:
             frame = frame.f_back
         if call is None or frame is None or workflow.unsafe.is_sandbox_unrestricted():
             return
-        # The SDK's own uses are safe. Its loop is the caller only if the call is a whole task.
-        if not is_users(frame.f_code.co_filename) and frame.f_code.co_name != LOOP_FUNCTION:
+        # A library answers for its own uses. The loop is the caller if the call is a whole task.
+        if not is_projects(frame.f_code.co_filename) and frame.f_code.co_name != LOOP_FUNCTION:
             return
         line = _line_of(call, self._finder.current())
         if (call, line) not in self._seen:
