@@ -85,7 +85,6 @@ class _Deploy:
                 "upgrade/not-recorded",
                 f"at {self.before.name}, {test.test} {test.gap}",
                 severity="inconclusive",
-                location=test.test.partition("::")[0],
             )
             _take_finding(gap, self.take, test.test)
 

@@ -159,7 +159,7 @@ def test_a_fault_that_the_base_has_too_is_old_and_blocks_nothing(shop, steps, ha
 
 
 def test_each_run_is_judged_with_its_patches_and_few_tests_run_again(shop, tmp_path):
-    shop.edit(FILE, FIRST, f"        if PACKS: await step('pack')\n{FIRST}")
+    shop.edit(FILE, FIRST, f"        if PACKS:\n            await step('pack')\n{FIRST}")
     shop.edit(FILE, "import time\n", "import time\nPACKS = False\n")
     (shop.root / "test_shop.py").write_text(TESTS + MORE_TESTS)
     shop.commit()
@@ -213,7 +213,9 @@ def test_a_base_whose_tests_only_replay_saved_histories(shop):
 
 
 def test_a_pinned_workflow_may_change_under_a_new_build_id_only(shop):
-    shop.edit(FILE, "(sandboxed=False)", "(sandboxed=False, versioning_behavior=1)")
+    pinned = "versioning_behavior=common.VersioningBehavior.PINNED"
+    shop.edit(FILE, "(sandboxed=False)", f"(sandboxed=False, {pinned})")
+    shop.edit(FILE, "activity, workflow", "activity, common, workflow")
     shop.edit("test_shop.py", '"q", **code', '"q", deployment_config=DEPLOYMENT, **code')
     shop.edit("test_shop.py", "class Reversing", f"{DEPLOYMENT}\nclass Reversing")
     shop.commit()
