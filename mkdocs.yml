@@ -31,6 +31,7 @@ nav:
       - conversations.md
       - sharing.md
       - outside.md
+      - storage.md
       - recovery.md
       - explorer.md
       - coverage.md

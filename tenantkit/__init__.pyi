@@ -27,6 +27,8 @@ from .model.outside import Sealing as Sealing
 from .model.policy import Policy as Policy
 from .model.store import load_trace as load_trace
 from .model.store import save_trace as save_trace
+from .model.stored import Entry as Entry
+from .model.stored import Store as Store
 from .model.tenant import Tenant as Tenant
 from .model.trace import Call as Call
 from .model.trace import Effect as Effect

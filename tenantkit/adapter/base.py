@@ -17,6 +17,7 @@ from tenantkit.checks.suspension.part import Suspension
 from tenantkit.model.locator import Envelope
 from tenantkit.model.outside import Destination, Sealing
 from tenantkit.model.policy import StepRef
+from tenantkit.model.stored import Store
 from tenantkit.model.tenant import Tenant
 from tenantkit.model.trace import Effect
 
@@ -47,6 +48,10 @@ class Adapter:
     """Globs of the task queues that belong to no region, and carry only ids."""
     outside_destinations: Sequence[Destination] = ()
     """The endpoints and databases that activities call. Set it in `world` if ports vary."""
+    outside_stores: Sequence[Store] = ()
+    """Stores that tenantkit cannot list by itself. Set it in `world`."""
+    filters_in_code: Collection[StepRef] = ()
+    """Activities that read every tenant's data on purpose. What they return is still checked."""
     refuse_undeclared_hosts: bool = False
     """Whether to block an activity's connection to an undeclared host, and end the scenario."""
     sealing: Sealing | None = None

@@ -48,6 +48,7 @@ def policy_of(adapter: Adapter) -> Policy:
         anywhere=adapter.anywhere,
         region_of=region_of,
         destinations=tuple(adapter.outside_destinations),
+        filters_in_code={str(step_name(step)) for step in adapter.filters_in_code},
         sealing=adapter.sealing,
         parts=tuple(given),
         **fields,

@@ -17,6 +17,7 @@ from tenantkit.checks.shapes import is_list
 from tenantkit.model.errors import UsageError
 from tenantkit.model.locator import Locator
 from tenantkit.model.outside import Destination, Sealing, problems_of
+from tenantkit.model.stored import Store
 from tenantkit.model.tenant import Tenant
 from tenantkit.sdk.definitions import step_name
 from tenantkit.sdk.runtime import connect
@@ -99,7 +100,8 @@ def _fits_hook(adapter: Adapter, hook: str) -> bool:
 
 
 def _setting_problems(adapter: Adapter) -> Iterator[str]:
-    for name in ("tenant_of", "shared", "anywhere", "external_queues", "search_attributes"):
+    lists = "tenant_of", "shared", "filters_in_code", "anywhere", "external_queues"
+    for name in (*lists, "search_attributes"):
         if not is_list(getattr(adapter, name)):
             yield f"`{name}` must be a list, such as [{getattr(adapter, name)!r}]"
     for spec in adapter.tenant_of if is_list(adapter.tenant_of) else ():
@@ -110,6 +112,9 @@ def _setting_problems(adapter: Adapter) -> Iterator[str]:
     for workflow in adapter.shared if is_list(adapter.shared) else ():
         if step_name(workflow) is None:
             yield f"`shared` holds {workflow!r}, which is no workflow class or name"
+    for step in adapter.filters_in_code if is_list(adapter.filters_in_code) else ():
+        if step_name(step) is None:
+            yield f"`filters_in_code` holds {step!r}, which is no activity or name"
     if not isinstance(adapter.regions, Mapping) or not all(map(is_list, adapter.regions.values())):
         yield "`regions` must map each region to a list of globs, such as {'eu': ['orders-eu*']}"
     endpoints = adapter.nexus_endpoints
@@ -139,6 +144,8 @@ def _part_problems(adapter: Adapter) -> Iterator[str]:
 
 def destination_problems(adapter: Adapter) -> Iterator[str]:
     """They are looked for again after `world`, which may have set the destinations."""
+    if not is_list(adapter.outside_stores) or not all(map(_is_store, adapter.outside_stores)):
+        yield "`outside_stores` must be a list, such as [Store('qdrant://index', list_points)]"
     listed = adapter.outside_destinations
     if not is_list(listed) or not all(isinstance(one, Destination) for one in listed):
         yield "`outside_destinations` must be a list, such as [Destination('*.eu', region='eu')]"
@@ -148,6 +155,12 @@ def destination_problems(adapter: Adapter) -> Iterator[str]:
     owners += [parent for t in owners if isinstance(t.parent, Tenant) for parent in t.ancestors]
     ids = {str(i) for owner in owners for i in (owner.name, *_listed(owner.ids))}
     yield from problems_of(listed, {t.region for t in tenants if isinstance(t, Tenant)}, ids)
+
+
+def _is_store(one: object) -> bool:
+    if not isinstance(one, Store) or not isinstance(one.url, str):
+        return False
+    return callable(one.entries) and "://" in one.url and "@" not in one.url
 
 
 def _listed(value: Any) -> Any:

@@ -135,7 +135,7 @@ def involves_tenants(trace: Trace, policy: Policy) -> bool:
     starts = (start_envelope(run) for run in trace.runs if run.workflow_type not in policy.shared)
     if policy.unlisted and not ids:
         return any(any(policy.identify(start)) for start in starts)
-    return bool(ids and policy.tenant_of) and any(
+    return bool(ids and policy.locators) and any(
         any(policy.identify(start))
         or any(value.unreadable or any_id.search(str(value.data)) for value in start.values)
         or any(not i.isdecimal() for i in any_id.findall(start.workflow_id))

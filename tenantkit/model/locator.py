@@ -12,7 +12,7 @@ from tenantkit.model.history import Value
 
 _FORMS = (
     "header:NAME, input:POSITION.FIELD, memo:NAME, search-attribute:NAME, "
-    "workflow-id:REGEX or namespace"
+    "workflow-id:REGEX, namespace or column:NAME"
 )
 _PAYLOAD_ROLES = ("header", "input", "memo", "search-attribute")
 
@@ -52,6 +52,8 @@ class Locator:
         kind, _, rest = spec.partition(":") if isinstance(spec, str) else ("", "", "")
         if spec == "namespace":
             return Locator(spec, lambda envelope: envelope.namespace or None)
+        if kind == "column" and rest.strip():  # It is in stored rows, and in no envelope.
+            return Locator(spec, lambda envelope: None)
         if kind == "workflow-id" and rest:
             return Locator(spec, _in_workflow_id(rest))
         if kind == "input" and not re.fullmatch(r"(\d+|\*)(\..+)?", rest):
@@ -62,6 +64,12 @@ class Locator:
         if kind in _PAYLOAD_ROLES and rest:
             return Locator(spec, _in_payload(kind, rest))
         raise UsageError(f"tenant locator {spec!r} is not recognised; use one of {_FORMS}")
+
+
+def column_of(spec: object) -> str | None:
+    """The NAME of a `column:NAME`. None for any other locator."""
+    is_column = isinstance(spec, str) and spec.startswith("column:")
+    return str(spec).removeprefix("column:").strip() if is_column else None
 
 
 def _tolerant(find: Callable[[Envelope], object]) -> Callable[[Envelope], object]:

@@ -13,6 +13,7 @@ from typing import Literal
 from tenantkit.model.errors import did_you_mean
 from tenantkit.model.history import Value
 from tenantkit.model.refs import OfWorkflow, StepUse
+from tenantkit.model.stored import Item
 from tenantkit.model.withholding import HIDDEN
 
 OutsideKind = Literal["http", "sql", "file", "connection"]
@@ -187,6 +188,13 @@ class OutsideCall(OfWorkflow):
     """A digest of its idempotency key, if it has one."""
     digest: str = ""
     """A digest of what was sent, without headers and the idempotency key."""
+    read: tuple[Item, ...] = ()
+    """What came back."""
+    written: tuple[Item, ...] = ()
+    """What it added or replaced, as far as the call shows."""
+    changed: tuple[Item, ...] = ()
+    """What it overwrote, as that was before."""
+    deleted: tuple[Item, ...] = ()
 
     @property
     def use(self) -> StepUse:

@@ -10,7 +10,7 @@ from functools import cache, cached_property
 from typing import Any, TypeVar
 
 from tenantkit.model.errors import UsageError
-from tenantkit.model.locator import Envelope, Locator
+from tenantkit.model.locator import Envelope, Locator, column_of
 from tenantkit.model.outside import Destination, Sealing
 from tenantkit.model.tenant import Tenant
 from tenantkit.model.trace import Call, Queue
@@ -49,6 +49,8 @@ class Policy:
     """Looks up a tenant id that is not in `tenants`, for when there are too many to list."""
     destinations: Sequence[Destination] = ()
     """The region, or the tenant, of each endpoint and database that activities call."""
+    filters_in_code: Collection[str] = ()
+    """Activities that read every tenant's data on purpose, and pick out their own."""
     sealing: Sealing | None = None
     overshoot: float = 0
     """How much a tenant's spending may exceed its budget."""
@@ -81,7 +83,7 @@ class Policy:
 
     def identify(self, envelope: Envelope) -> Iterator[tuple[str, str]]:
         """Each locator that finds an id in the envelope, with that id."""
-        for locator in self._locators:
+        for locator in self.locators:
             found = locator.find(envelope)
             if found is not None:
                 yield locator.label, str(found)
@@ -122,8 +124,14 @@ class Policy:
         return matching[0] if matching else None
 
     @cached_property
-    def _locators(self) -> tuple[Locator, ...]:
-        return tuple(Locator.parse(spec) for spec in self.tenant_of)
+    def locators(self) -> tuple[Locator, ...]:
+        """The locators that read what goes through Temporal."""
+        return tuple(Locator.parse(spec) for spec in self.tenant_of if not column_of(spec))
+
+    @cached_property
+    def tenant_columns(self) -> tuple[str, ...]:
+        """The columns that hold the tenant's id, each as `NAME` or `TABLE.NAME`."""
+        return tuple(filter(None, map(column_of, self.tenant_of)))
 
     @cached_property
     def _look_up(self) -> Callable[[str], Tenant | None]:

@@ -13,6 +13,7 @@ from tenantkit.model.history import Run, Value
 from tenantkit.model.options import AttemptError, ScheduleOptions, StepOptions
 from tenantkit.model.outside import Destination, Exposure, OutsideCall
 from tenantkit.model.refs import OfWorkflow, StepUse
+from tenantkit.model.stored import Inventory
 from tenantkit.model.verdict import Place
 from tenantkit.model.withholding import substituted
 
@@ -251,6 +252,8 @@ class Trace:
     has_other_steps: bool = False
     """Whether external or dynamic workers may have steps that `steps` does not list."""
     outside_calls: tuple[OutsideCall, ...] = ()
+    inventories: tuple[Inventory, ...] = ()
+    """What the stores held, each time that a rule asked."""
     exposures: tuple[Exposure, ...] = ()
     is_outside_observed: bool = False
     destinations: tuple[Destination, ...] = ()

@@ -78,7 +78,7 @@ def identity_findings(trace: Trace, policy: Policy, owners: Owners) -> Iterator[
                 step = f"local activity {call.name}"
                 where = Place("found", call.workflow_id, call.run_id, None, step)
                 yield _foreign(step, call.name, call.tenant, named, where)
-    if policy.tenant_of:
+    if policy.locators:
         yield from _LostIdentities(trace, policy, owners).findings()
 
 

@@ -13,14 +13,14 @@ from tenantkit.checks.owners import addressed_steps, message_envelope
 from tenantkit.checks.topic import Need, Topic
 from tenantkit.model.answers import SHAPE_ERRORS
 from tenantkit.model.errors import did_you_mean
-from tenantkit.model.locator import Envelope, Locator
+from tenantkit.model.locator import Envelope, Locator, column_of
 from tenantkit.model.policy import Policy
 from tenantkit.model.trace import Trace
 from tenantkit.model.verdict import Finding
 
 
 def _declarations(policy: Policy) -> Iterator[Declaration]:
-    yield from (_locator(spec, policy) for spec in policy.tenant_of)
+    yield from (_locator(spec, policy) for spec in policy.tenant_of if not column_of(spec))
     yield from (declared_step("`shared`", name, hides=False) for name in sorted(policy.shared))
 
 

@@ -15,12 +15,25 @@ from tenantkit.unpatched import asyncio
 
 # Only the origin is carried to other threads. The rest of the context would change what code does.
 _submitted: ContextVar[Origin | None] = ContextVar("tenantkit_submitted", default=None)
+_is_ours: ContextVar[bool] = ContextVar("tenantkit_is_ours", default=False)
 _started_by: weakref.WeakKeyDictionary[threading.Thread, Attempt] = weakref.WeakKeyDictionary()
 _submitting = threading.local()
 
 
+@contextmanager
+def unobserved() -> Iterator[None]:
+    """Keep our own reading of a store out of the record."""
+    token = _is_ours.set(True)
+    try:
+        yield
+    finally:
+        _is_ours.reset(token)
+
+
 def current_origin() -> Origin | None:
     """None outside any activity."""
+    if _is_ours.get():
+        return None
     attempt = current_attempt()
     if attempt is None:
         if origin := _submitted.get():

@@ -14,6 +14,12 @@ from tenantkit.runtime.state.sent import HEAD, Sent
 
 # A key of any other shape may be data itself.
 _FIELD = re.compile(r"(?:[A-Z]?[a-z]{1,16}+[_-]?){1,4}|\d{1,5}")
+_COLUMN = re.compile(r"_?(?:[A-Za-z]{1,20}+\d{0,3}+(?:[_-]|$)){0,8}")
+
+
+def field_name(name: str) -> str:
+    """A stored field's name, or a digest of one that may be data itself."""
+    return name if _COLUMN.fullmatch(name) else HIDDEN + digest_of(name)
 
 
 class Summaries:

@@ -9,10 +9,12 @@ from typing import Any
 from tenantkit.model.history import Event, Value
 from tenantkit.model.locator import Envelope
 from tenantkit.model.policy import Policy
+from tenantkit.model.stored import Inventory
 from tenantkit.model.trace import Call, Message, Trace
 from tenantkit.model.withholding import HIDDEN, digest_of, substituted, texts_in
 from tenantkit.runtime.observers.outside.credentials import exposures_in
 from tenantkit.runtime.observers.outside.records import records_of
+from tenantkit.runtime.observers.stores.items import Items, with_writers
 from tenantkit.runtime.observers.summaries import Summaries
 from tenantkit.runtime.state.scenario_state import ScenarioState
 
@@ -30,10 +32,24 @@ def with_observations(trace: Trace, state: ScenarioState) -> Trace:
         for line, origin in list(state.recorder.logs)
         if line.workflow not in state.runs.stand_ins
     ]
+    items = Items(state, declared)
+    calls = tuple(records_of(state.recorder.outgoing, declared, state.policy, summaries, items))
+    inventories = (
+        Inventory(
+            store=items.shown(listing.url),
+            alias=items.steady(items.shown(listing.url)),
+            moment=listing.moment,
+            order=listing.order,
+            items=items.of(listing.url, listing.entries),
+            unread_because=listing.unread_because,
+        )
+        for listing in state.recorder.listings
+    )
     trace = replace(
         trace,
         messages=(*trace.messages, *lines),
-        outside_calls=tuple(records_of(state.recorder.outgoing, declared, state.policy, summaries)),
+        outside_calls=calls,
+        inventories=with_writers(inventories, calls),
         exposures=tuple(exposures_in(trace, state)),
         destinations=tuple(one.shown() for one in declared),
     )

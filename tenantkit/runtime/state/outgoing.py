@@ -10,6 +10,7 @@ from uuid import UUID
 
 from tenantkit.histories.plain import plain
 from tenantkit.model.outside import OutsideKind
+from tenantkit.model.stored import Entry
 from tenantkit.runtime.state.attempts import Attempt
 from tenantkit.runtime.state.sent import Backlog, Sent
 
@@ -56,6 +57,14 @@ class Outgoing:
     error: str | None = None
     is_superseded: bool = False
     """Whether a library below this one has shown the same call, more exactly."""
+    store: str = ""
+    """The URL of the store that the entries below are in, if that is not the call's own."""
+    read: list[Entry] = field(default_factory=list)
+    written: list[Entry] = field(default_factory=list)
+    changed: list[Entry] = field(default_factory=list)
+    deleted: list[Entry] = field(default_factory=list)
+    source: Any = None
+    """What a kind of store needs in order to list it later, such as a connection's settings."""
 
     @property
     def size(self) -> int:
@@ -92,10 +101,10 @@ def _leaves(data: Any) -> Iterator[object]:
         for item in data.items() if isinstance(data, dict) else data:
             yield from _leaves(item)
     else:
-        yield from _leaves(plain(data, _contents))
+        yield from _leaves(plain(data, contents_of))
 
 
-def _contents(value: object) -> object:
+def contents_of(value: object) -> object:
     """The drivers' wrappers for JSON and binary data cut their own text short."""
     return getattr(value, "obj", None) or getattr(value, "adapted", None) or str(value)
 
@@ -104,6 +113,16 @@ def _if_short(value: object) -> object:
     if isinstance(value, str | bytes):
         return value if len(value) < 1000 else None
     return value if isinstance(value, int | UUID) else None
+
+
+class Listing(NamedTuple):
+    """What a store held at one moment, still in clear."""
+
+    url: str
+    moment: str
+    order: int
+    entries: list[Entry]
+    unread_because: str
 
 
 class OutgoingCalls(list[Outgoing]):

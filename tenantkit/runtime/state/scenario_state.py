@@ -23,7 +23,7 @@ from tenantkit.runtime.state.background import Completers
 from tenantkit.runtime.state.clock import Clock
 from tenantkit.runtime.state.conditions import Conditions
 from tenantkit.runtime.state.limits import Limits
-from tenantkit.runtime.state.outgoing import Origin, OutgoingCalls
+from tenantkit.runtime.state.outgoing import Listing, Origin, OutgoingCalls
 from tenantkit.runtime.state.progress import Progress
 from tenantkit.runtime.state.quotes import Quotes
 from tenantkit.runtime.state.requests import Request
@@ -39,6 +39,9 @@ class Recorder:
     logs: list[tuple[Message, Origin | None]] = field(default_factory=list)
     """Each line, with its activity unless workflow code wrote it."""
     outgoing: OutgoingCalls = field(default_factory=OutgoingCalls)
+    listings: list[Listing] = field(default_factory=list)
+    varying: list[str] = field(default_factory=list)
+    """Texts that differ from one scenario to the next, such as the name of its folder."""
     refusals: dict[Refusal, None] = field(default_factory=dict)
     attempt_errors: list[AttemptError] = field(default_factory=list)
     step_options: dict[StepOptions, None] = field(default_factory=dict)

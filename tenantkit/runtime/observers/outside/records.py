@@ -13,6 +13,7 @@ from tenantkit.model.outside import Destination, OutsideCall, Write, safe_url
 from tenantkit.model.policy import Policy
 from tenantkit.model.withholding import digest_of
 from tenantkit.runtime.observers.outside import statements
+from tenantkit.runtime.observers.stores.items import Items
 from tenantkit.runtime.observers.summaries import Summaries
 from tenantkit.runtime.state.outgoing import Outgoing
 
@@ -42,11 +43,15 @@ def destination_of(outgoing: Outgoing) -> str:
 
 
 def records_of(
-    calls: Sequence[Outgoing], declared: Sequence[Destination], policy: Policy, summaries: Summaries
+    calls: Sequence[Outgoing],
+    declared: Sequence[Destination],
+    policy: Policy,
+    summaries: Summaries,
+    items: Items,
 ) -> Iterator[OutsideCall]:
     """One for each call that sent something."""
     for outgoing in (one for one in calls if not one.is_superseded):
-        call = _record(outgoing, declared, policy, summaries)
+        call = _record(outgoing, declared, policy, summaries, items)
         if call.operation not in statements.CONTROL or summaries.hold_canaries(call.values):
             yield call
 
@@ -106,7 +111,11 @@ _MEANINGS = {"http": _request, "sql": _statement, "file": _file, "connection": _
 
 
 def _record(
-    outgoing: Outgoing, declared: Sequence[Destination], policy: Policy, summaries: Summaries
+    outgoing: Outgoing,
+    declared: Sequence[Destination],
+    policy: Policy,
+    summaries: Summaries,
+    items: Items,
 ) -> OutsideCall:
     call, url = outgoing.origin.attempt.call, destination_of(outgoing)
     text, fields = outgoing.sent.text(_MOST_PARSED), None
@@ -119,6 +128,7 @@ def _record(
     key = str(meaning.key or "")
     content.append(text if key and key in text else body.digest)
     matched = [one for one in declared if one.matches(url)]
+    store = outgoing.store or url
     assert outgoing.time is not None
     return OutsideCall(
         kind=outgoing.kind,
@@ -142,4 +152,8 @@ def _record(
         took_effect=bool(meaning.write) and meaning.succeeded and outgoing.error is None,
         key=digest_of(key) if key else "",
         digest=digest_of(" ".join(content).replace(key, "")) if meaning.write else "",
+        read=items.of(store, outgoing.read),
+        written=items.of(store, outgoing.written),
+        changed=items.of(store, outgoing.changed),
+        deleted=items.of(store, outgoing.deleted),
     )

@@ -1,0 +1,87 @@
+"""What is stored outside Temporal, in one form for rows, keys, objects and files."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any, Literal
+
+Basis = Literal["", "column", "field", "key", "canary", "writer"]
+
+MOST_ITEMS = 20_000
+"""The most items that are read of one store, or kept of one call."""
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A row, key, object or file as its store has it. A trace keeps only hashes of it."""
+
+    collection: str
+    """Its table, bucket or folder."""
+    key: object = None
+    """What identifies it within the collection."""
+    data: Any = None
+    """A mapping of its fields, or its whole content."""
+    _: KW_ONLY
+    tenant: object = None
+    """An id of the tenant that owns it, if the data does not show that."""
+
+
+@dataclass(frozen=True)
+class Store:
+    """A database, cache or bucket whose contents can be listed."""
+
+    url: str
+    """Its name in findings, and for a `Destination` to match."""
+    entries: Callable[[], Iterable[Entry] | Awaitable[Iterable[Entry]]]
+    """Lists all that it holds now. It must not change anything."""
+
+
+class Unreadable(Exception):
+    """A store cannot be listed. The text says why, and quotes nothing that is stored."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Item:
+    """What a trace keeps of an `Entry`. Equal data has equal digests within one test process."""
+
+    store: str
+    """A URL, as `OutsideCall.destination` has it."""
+    collection: str = ""
+    key: str = ""
+    """A digest of its key. Empty if that is not known, as for most rows in a statement."""
+    name: str = ""
+    """Its key as it may be shown: tenants' ids, and `…` for the rest."""
+    matched: tuple[str, ...] = ()
+    """The declared patterns that match `store/collection/key`, longest first."""
+    is_shared: bool = False
+    """Whether the longest of those is declared as shared."""
+    owner: str | None = None
+    """The name of a tenant, or of a parent organisation."""
+    basis: Basis = ""
+    """What shows the owner. `column` is declared, and `field` only has a telling name."""
+    fields: Mapping[str, str] = field(default_factory=dict)
+    """A digest of each field. Content that has no fields is under the empty name."""
+    canaries: tuple[str, ...] = ()
+    """The tenants whose canary is in its key or its content."""
+
+    @property
+    def label(self) -> str:
+        """How a finding names it."""
+        return "/".join(filter(None, (self.collection, self.name))) or self.store
+
+
+@dataclass(frozen=True, kw_only=True)
+class Inventory:
+    """What one store held at one moment."""
+
+    store: str
+    alias: str = ""
+    """The store's URL without the scenario's folder, so that scenarios can be compared."""
+    moment: str = ""
+    """What the rule that asked for it called the moment."""
+    order: int = 0
+    """Its position in the scenario's record, as in `Call.start_order`."""
+    items: tuple[Item, ...] = ()
+    unread_because: str = ""
+    """Why `items` is not all that it held."""

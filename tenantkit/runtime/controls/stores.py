@@ -1,0 +1,42 @@
+"""The control by which a rule asks what is stored outside Temporal."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from tenantkit.histories.plain import plain
+from tenantkit.model.errors import UsageError
+from tenantkit.model.stored import Entry, Store
+from tenantkit.runtime.harness import Harness
+from tenantkit.runtime.observers.stores.inventory import at_most, list_store, stores_used
+from tenantkit.runtime.state.outgoing import Listing, contents_of
+
+__tracebackhide__ = True
+
+
+async def take_inventory(kit: Harness, moment: str = "end") -> None:
+    """Add to `trace.inventories` what each store holds now.
+
+    The stores are the adapter's own, and those that activities have called so far.
+    """
+    scenario = kit._scenario
+    state, declared = scenario.state, kit.adapter.outside_stores
+    order = state.progress.tick()
+    async with scenario.watchdog.waiting("reading what the stores hold"):
+        for store in declared:
+            state.recorder.listings.append(
+                Listing(store.url, moment, order, *await _ask(kit, store))
+            )
+        for store in stores_used(state):
+            if store.url not in {one.url for one in declared}:
+                state.recorder.listings.append(await list_store(store, moment, order))
+
+
+async def _ask(kit: Harness, store: Store) -> tuple[list[Entry], str]:
+    entries, why = at_most(await kit._scenario.hooks.listed(store.entries))
+    for entry in entries:
+        if not isinstance(entry, Entry):
+            kind = type(entry).__name__
+            raise UsageError(f"the store {store.url} must list tenantkit.Entry objects, not {kind}")
+    # A store in memory lists its live objects, which go on changing.
+    return [replace(entry, data=plain(entry.data, contents_of)) for entry in entries], why

@@ -1,0 +1,1 @@
+"""Reading back what stores hold, and reducing it to what a trace may keep."""

@@ -1,0 +1,55 @@
+"""Listing what each store that a scenario has used holds now."""
+
+from __future__ import annotations
+
+import contextvars
+import inspect
+import itertools
+from collections.abc import Callable, Iterable, Sequence
+
+from tenantkit.model.stored import MOST_ITEMS, Entry, Store, Unreadable
+from tenantkit.runtime.observers.origins import unobserved
+from tenantkit.runtime.state.outgoing import Listing, Outgoing
+from tenantkit.runtime.state.scenario_state import ScenarioState
+from tenantkit.unpatched import asyncio
+
+Finder = Callable[[Sequence[Outgoing]], Iterable[Store]]
+"""Given a scenario's calls so far, the stores of one kind that they went to."""
+
+FINDERS: list[Finder] = []
+"""Each kind of store adds its own, as its hooks are imported."""
+
+
+def stores_used(state: ScenarioState) -> list[Store]:
+    """The stores that activities have called so far."""
+    calls = [call for call in list(state.recorder.outgoing) if not call.is_superseded]
+    return [store for find in FINDERS for store in find(calls)]
+
+
+def at_most(entries: Iterable[Entry]) -> tuple[list[Entry], str]:
+    """The entries up to the limit or an `Unreadable`, and why they are not all."""
+    listed: list[Entry] = []
+    try:
+        for entry in itertools.islice(entries, MOST_ITEMS + 1):
+            listed.append(entry)
+    except Unreadable as error:
+        return listed, str(error)
+    is_cut = len(listed) > MOST_ITEMS
+    return listed[:MOST_ITEMS], f"it holds over {MOST_ITEMS:,} items" if is_cut else ""
+
+
+async def list_store(store: Store, moment: str, order: int) -> Listing:
+    """List one of our own stores. A failure is a gap, and its text may quote a password."""
+
+    async def read() -> tuple[list[Entry], str]:
+        with unobserved():
+            entries = store.entries()
+            return at_most(await entries if inspect.isawaitable(entries) else entries)
+
+    try:
+        entries, why = await asyncio.create_task(read(), context=contextvars.Context())
+    except Unreadable as error:
+        entries, why = [], str(error)
+    except Exception as error:
+        entries, why = [], f"reading it failed with {type(error).__name__}"
+    return Listing(store.url, moment, order, entries, why)

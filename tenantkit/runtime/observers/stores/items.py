@@ -1,0 +1,115 @@
+"""Turning entries, which are in clear, into a trace's items, which are not."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import Any
+
+from tenantkit.histories.plain import plain
+from tenantkit.model.outside import Destination, OutsideCall, safe_url
+from tenantkit.model.ownership import Ownership
+from tenantkit.model.stored import Basis, Entry, Inventory, Item
+from tenantkit.model.withholding import digest_of
+from tenantkit.runtime.observers.summaries import field_name
+from tenantkit.runtime.state.outgoing import contents_of
+from tenantkit.runtime.state.scenario_state import ScenarioState
+
+
+class Items:
+    """Makes one scenario's items."""
+
+    def __init__(self, state: ScenarioState, declared: Sequence[Destination]) -> None:
+        self.ownership = Ownership(state.policy)
+        self._state = state
+        self._declared = sorted(declared, key=lambda one: -len(one.pattern))
+
+    def of(self, url: str, entries: Iterable[Entry]) -> tuple[Item, ...]:
+        """The items for some entries of the store at this URL."""
+        store = self.shown(url) if entries else ""
+        return tuple(self._item(url, store, entry) for entry in entries)
+
+    def shown(self, url: str) -> str:
+        """A store's URL, as a trace has it."""
+        matched = [one for one in self._declared if one.matches(url)]
+        return url if self._state.show_values else safe_url(url, matched, self._state.policy.lists)
+
+    def steady(self, text: str) -> str:
+        """A text without what differs from one scenario to the next, such as its folder."""
+        for varying in self._state.recorder.varying:
+            text = text.replace(varying, "")
+        return text
+
+    def digest(self, data: Any) -> str:
+        """The digest of a key or a field. `7` and `"7"` have the same one."""
+        return digest_of(self.steady(_text(data)))
+
+    def _item(self, url: str, store: str, entry: Entry) -> Item:
+        key = "" if entry.key is None else _text(plain(entry.key, contents_of))
+        data = plain(entry.data, contents_of)
+        fields = data if isinstance(data, dict) else {} if data is None else {"": data}
+        canaries = self._state.canaries.tenants_in([key, data])
+        owner, basis = self._owner(entry, key, fields, canaries)
+        address = "/".join(filter(None, (url.rstrip("/"), entry.collection.strip("/"), key)))
+        matched = [one for one in self._declared if one.matches(address)]
+        return Item(
+            store=store,
+            collection=self.steady(entry.collection),
+            key=self.digest(key) if key else "",
+            name=key if self._state.show_values else self.ownership.shown(key),
+            matched=tuple(one.shown().pattern for one in matched),
+            is_shared=any(one.shared for one in matched[:1]),
+            owner=owner,
+            basis=basis,
+            fields={field_name(name): self.digest(value) for name, value in fields.items()},
+            canaries=tuple(canaries),
+        )
+
+    def _owner(
+        self, entry: Entry, key: str, fields: dict[str, Any], canaries: Sequence[str]
+    ) -> tuple[str | None, Basis]:
+        if owner := self.ownership.named(entry.tenant):
+            return owner, "column"
+        owner, basis = self.ownership.of_fields(fields, entry.collection)
+        if owner:
+            return owner, basis
+        # A row's key is made of its columns, which say what they hold.
+        if isinstance(entry.key, str) and (
+            owner := self.ownership.of_key(f"{self.steady(entry.collection)}/{self.steady(key)}")
+        ):
+            return owner, "key"
+        return (canaries[0], "canary") if len(canaries) == 1 else (None, "")
+
+
+def _text(data: Any) -> str:
+    return data if isinstance(data, str) else json.dumps(data, sort_keys=True)
+
+
+def with_writers(
+    inventories: Iterable[Inventory], calls: Iterable[OutsideCall]
+) -> tuple[Inventory, ...]:
+    """Give each item whose data shows no owner to the tenant that wrote it, if only one did."""
+    writers: dict[object, set[str | None]] = {}
+    shapes: dict[tuple[str, str], set[tuple[str, ...]]] = {}
+    for call in calls:
+        for item in call.written:
+            place = item.store, item.collection
+            # A row that is inserted is known only by the values that it was given.
+            names = () if item.key else tuple(sorted(item.fields))
+            shapes.setdefault(place, set()).add(names)
+            writers.setdefault(_mark(item, names), set()).add(call.tenant)
+
+    def owned(item: Item) -> Item:
+        marks = (_mark(item, names) for names in shapes.get((item.store, item.collection), ()))
+        tenants = {tenant for mark in marks for tenant in writers.get(mark, ())}
+        if item.owner or len(tenants) != 1 or None in tenants:
+            return item
+        return replace(item, owner=tenants.pop(), basis="writer")
+
+    return tuple(replace(one, items=tuple(map(owned, one.items))) for one in inventories)
+
+
+def _mark(item: Item, names: Sequence[str]) -> object:
+    values = tuple((name, item.fields.get(name)) for name in names)
+    return item.store, item.collection, values or item.key
