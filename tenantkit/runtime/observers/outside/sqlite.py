@@ -16,6 +16,7 @@ from tenantkit.runtime.observers.origins import working_for
 from tenantkit.runtime.observers.outside.calls import Call, current, hook, if_moved, inside
 from tenantkit.runtime.observers.outside.files import add_contents
 from tenantkit.runtime.observers.outside.sql import begin_statement, database_url, note_parameters
+from tenantkit.runtime.observers.stores.databases import SQLite
 from tenantkit.runtime.state.outgoing import Outgoing
 
 __tracebackhide__ = True
@@ -55,7 +56,10 @@ def _begin(call: Call, text: str) -> Outgoing:
         if getattr(error, "sqlite_errorname", "") != "SQLITE_AUTH":
             raise
         url = "sqlite:///(unnamed)"  # The platform's authorizer allows no PRAGMA.
-    return begin_statement(call, url, text)
+    outgoing = begin_statement(call, url, text)
+    is_file = not url.endswith((":memory:", "(unnamed)"))
+    outgoing.source = SQLite(url.removeprefix("sqlite://")) if is_file else SQLite("", connection)
+    return outgoing
 
 
 def _connection_of(target: Any) -> Any:
