@@ -14,7 +14,7 @@ from tenantkit.model.errors import did_you_mean
 from tenantkit.model.history import Value
 from tenantkit.model.refs import OfWorkflow, StepUse
 from tenantkit.model.stored import Item
-from tenantkit.model.withholding import HIDDEN
+from tenantkit.model.withholding import HIDDEN, digest_of
 
 OutsideKind = Literal["http", "sql", "file", "connection"]
 Write = Literal["", "adds", "replaces"]
@@ -86,6 +86,12 @@ def safe_url(url: str, matched: Sequence[Destination], is_id: Callable[[str], bo
         for name in url.partition("://")[2].split("/")[1:]
     ]
     return re.sub(f"(/{HIDDEN})+$", f"/{HIDDEN}", "/".join([f"{scheme}://{address}", *names]))
+
+
+def without_random_names(path: str) -> str:
+    """A path with a digest for each name that may be a credential."""
+    names = path.split("/")
+    return "/".join(name if _is_safe("file", name) else HIDDEN + digest_of(name) for name in names)
 
 
 def _is_safe(scheme: str, name: str) -> bool:

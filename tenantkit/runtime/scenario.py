@@ -132,6 +132,7 @@ class Scenario:
             stack.enter_context(redirecting_clients(self._connect_for_platform))
         folder = tempfile.TemporaryDirectory(prefix="tenantkit-", ignore_cleanup_errors=True)
         stack.callback(folder.cleanup)
+        self.state.recorder.folder = folder.name
         self.state.recorder.varying += filter(None, (Path(folder.name).name, server.suffix))
         world = AsyncExitStack()
         stack.push_async_callback(self._leave_world, world)

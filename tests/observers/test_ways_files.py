@@ -181,6 +181,7 @@ async def test_what_is_and_is_not_a_write(tmp_path, monkeypatch):
 
     kit = await run(Sender(send), tenants=["north"])
 
-    assert [call.destination for call in kit.trace.outside_calls] == [
-        (tmp_path / "emptied").as_uri()
+    assert [(call.operation, call.destination) for call in kit.trace.outside_calls] == [
+        ("read", (tmp_path / "imported_late.py").as_uri()),
+        ("write", (tmp_path / "emptied").as_uri()),
     ]

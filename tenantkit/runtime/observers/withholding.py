@@ -15,6 +15,7 @@ from tenantkit.model.withholding import HIDDEN, digest_of, substituted, texts_in
 from tenantkit.runtime.observers.outside.credentials import exposures_in
 from tenantkit.runtime.observers.outside.records import records_of
 from tenantkit.runtime.observers.stores.items import Items, with_writers
+from tenantkit.runtime.observers.stores.traffic import describe_calls
 from tenantkit.runtime.observers.summaries import Summaries
 from tenantkit.runtime.state.scenario_state import ScenarioState
 
@@ -33,6 +34,7 @@ def with_observations(trace: Trace, state: ScenarioState) -> Trace:
         if line.workflow not in state.runs.stand_ins
     ]
     items = Items(state, declared)
+    describe_calls(state, items.ownership)
     calls = tuple(records_of(state.recorder.outgoing, declared, state.policy, summaries, items))
     inventories = (
         Inventory(

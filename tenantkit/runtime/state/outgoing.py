@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from uuid import UUID
 
 from tenantkit.histories.plain import plain
-from tenantkit.model.outside import OutsideKind
+from tenantkit.model.outside import OutsideKind, Write
 from tenantkit.model.stored import Entry
 from tenantkit.runtime.state.attempts import Attempt
 from tenantkit.runtime.state.sent import Backlog, Sent
@@ -47,6 +47,10 @@ class Outgoing:
     statement: str = ""
     sent: Sent = field(default_factory=lambda: Sent(Backlog()))
     """The body, or a statement's parameters."""
+    received: Sent = field(default_factory=lambda: Sent(Backlog()))
+    """A response's body, or what a file held."""
+    write: Write | None = None
+    """Set where the operation alone does not say it."""
     first_row: Any = None
     """The first set of parameters, by name or by position, with only its short values."""
     is_read: bool = True
@@ -79,6 +83,15 @@ class Outgoing:
             self.sent.add(bytes(chunk))
         elif chunk is not None:
             self.is_read = False
+
+    def receive(self, chunk: Any) -> None:
+        """Record a chunk of what came back."""
+        if chunk:
+            self.received.add(bytes(chunk))
+
+    def receive_into(self, buffer: Any, count: int | None) -> None:
+        """Record what came back into the caller's buffer."""
+        self.receive(memoryview(buffer).cast("B")[: count or 0])
 
     def add_row(self, row: Any) -> None:
         """Record one set of a statement's parameters."""
@@ -133,5 +146,5 @@ class OutgoingCalls(list[Outgoing]):
 
     def append(self, outgoing: Outgoing) -> None:
         """Take a call, before any of its data."""
-        outgoing.sent.backlog = self.backlog
+        outgoing.sent.backlog = outgoing.received.backlog = self.backlog
         super().append(outgoing)

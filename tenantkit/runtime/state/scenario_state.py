@@ -40,6 +40,8 @@ class Recorder:
     """Each line, with its activity unless workflow code wrote it."""
     outgoing: OutgoingCalls = field(default_factory=OutgoingCalls)
     listings: list[Listing] = field(default_factory=list)
+    folder: str = ""
+    """The one that `world` is given."""
     varying: list[str] = field(default_factory=list)
     """Texts that differ from one scenario to the next, such as the name of its folder."""
     refusals: dict[Refusal, None] = field(default_factory=dict)

@@ -52,10 +52,15 @@ class Sent:
 
     def text(self, most: int) -> str:
         """All of it, if that is still held and no longer than `most`. Otherwise its head."""
+        whole = self.whole(most)
+        return self.head if whole is None else whole.decode(errors="replace")
+
+    def whole(self, most: int) -> bytes | None:
+        """All of it, if that is still held and no longer than `most`."""
         if self.size > most or self._stream:
-            return self.head
+            return None
         chunks = (c.encode(errors="replace") if isinstance(c, str) else c for c in self._chunks)
-        return b"".join(chunks).decode(errors="replace")
+        return b"".join(chunks)
 
     def searched(self) -> tuple[list[str], str, bool]:
         """The tenants whose canary it holds, its keyed hash, and whether the search was whole."""

@@ -16,10 +16,12 @@ from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import suppress
 from typing import Any
 
+from tenantkit.runtime.observers.origins import unobserved
 from tenantkit.runtime.observers.outside.calls import HOOKS, Call, Recorder, around, hook
 from tenantkit.runtime.observers.outside.sockets import sending_on_descriptor
 from tenantkit.runtime.observers.outside.tees import as_buffer
 from tenantkit.runtime.observers.patches import Wrapped, caller, package_of
+from tenantkit.runtime.observers.stores.files import url_of
 from tenantkit.runtime.state.outgoing import Origin, Outgoing
 
 if sys.platform != "win32":
@@ -48,8 +50,8 @@ def forget() -> None:
 
 
 def begin_file(call: Call, path: str, operation: str = "write") -> Outgoing:
-    """Report a write to an absolute path."""
-    return call.begin("file", f"file:///{path.replace(os.sep, '/').lstrip('/')}", operation)
+    """Report a use of an absolute path."""
+    return call.begin("file", url_of(path), operation)
 
 
 def begin_run(call: Call, program: str) -> Outgoing:
@@ -60,11 +62,17 @@ def begin_run(call: Call, program: str) -> Outgoing:
 
 
 def add_contents(outgoing: Outgoing, *paths: Any) -> None:
-    """Record all that regular files hold. Reading a pipe would take its data away."""
-    for path in filter(os.path.isfile, paths):
-        with open(path, "rb", buffering=0) as file:
+    """Record all that files hold as sent."""
+    for path in paths:
+        read_whole(path, outgoing.add)
+
+
+def read_whole(path: Any, take: Callable[[bytes], None]) -> None:
+    """Pass on all that a regular file holds. Reading a pipe would take its data away."""
+    if os.path.isfile(path):
+        with unobserved(), open(path, "rb", buffering=0) as file:
             while chunk := file.read(_CHUNK):
-                outgoing.add(chunk)
+                take(chunk)
 
 
 def path_of(descriptor: int, name: Any = None) -> str:
@@ -112,7 +120,10 @@ def _begin_writes(call: Call, descriptor: int, name: Any = None) -> Outgoing | N
         return None
     appends = _flags(descriptor) & os.O_APPEND
     operation = "log" if is_log else "append" if appends else "write"
-    return begin_file(call, path_of(descriptor, name), operation)
+    outgoing = begin_file(call, path_of(descriptor, name), operation)
+    if operation == "write" and status.st_size:  # It was opened without being emptied.
+        outgoing.write = "adds"
+    return outgoing
 
 
 def is_copying(call: Call) -> bool:
@@ -137,6 +148,8 @@ def _write(call: Call) -> None:
     records = _by_file.setdefault(raw, {})
     if call.origin not in records:
         records[call.origin] = _begin_writes(call, raw.fileno(), getattr(raw, "name", None))
+        if len(records) > 1 and (later := records[call.origin]) and later.operation == "write":
+            later.write = "adds"  # The earlier writers' data may still be in a buffer.
     if outgoing := records[call.origin]:
         call.outgoing, data = outgoing, call.argument(0)
         call.succeeded = lambda count: outgoing.add(_first(data, count or 0))
@@ -233,7 +246,9 @@ def _from_descriptor(position: int, name: str, offset_at: int, offset_name: str)
         source, offset = call.argument(position, name), call.argument(offset_at, offset_name)
         start = os.lseek(source, 0, os.SEEK_CUR) - count if offset is None else offset
         for at in range(start, start + count, _CHUNK):
-            yield os.pread(source, min(_CHUNK, start + count - at), at)
+            with unobserved():
+                chunk = os.pread(source, min(_CHUNK, start + count - at), at)
+            yield chunk
 
     return sent
 

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 from tenantkit.runtime.observers.origins import around_start, around_submit
 from tenantkit.runtime.observers.outside import (
+    file_reads,
     files,
     http,
     moves,
@@ -43,4 +44,5 @@ def _hooked() -> Iterator[None]:
             yield
     finally:
         files.forget()
+        file_reads.forget()
         sockets.forget()

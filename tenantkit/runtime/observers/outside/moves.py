@@ -1,4 +1,4 @@
-"""Files that are copied, moved, linked or mapped into memory, and so not written to.
+"""Files that are copied, moved, linked, deleted or mapped into memory, and so not written to.
 
 Python's audit events tell of these, by whatever name or reference a function is called. An event
 comes before its call, so what is about to fail is left out by looking.
@@ -12,7 +12,7 @@ import operator
 import os
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from tenantkit.runtime.observers.outside import programs
@@ -31,6 +31,7 @@ from tenantkit.runtime.observers.outside.files import (
     is_copying,
     is_writable,
     path_of,
+    read_whole,
 )
 from tenantkit.runtime.observers.patches import caller, package_of
 
@@ -46,6 +47,17 @@ def _arrives(call: Call, operation: str, source: str, target: str) -> None:
     inner = (os.path.join(top, name) for top, _, names in os.walk(source) for name in names)
     for path in sorted(inner) if os.path.isdir(source) else [source]:
         add_contents(begin_file(call, target + path.removeprefix(source), operation), path)
+        if operation == "move":
+            _leaves(call, path)
+
+
+def _leaves(call: Call, path: str) -> None:
+    """What it held says whose it was."""
+    if os.path.isfile(path) and package_of(caller()) not in (*LOGGERS, *TOOLS):
+        outgoing = begin_file(call, path, "delete")
+        if not os.path.islink(path):
+            with suppress(OSError):
+                read_whole(path, outgoing.receive)
 
 
 def _renamed(call: Call, operation: str = "move") -> None:
@@ -82,6 +94,7 @@ def _copied(call: Call) -> None:
 hook("shutil", {"copyfile": _copied})
 _EVENTS: dict[str, Recorder] = {
     "os.rename": _renamed,
+    "os.remove": lambda call: _leaves(call, _absolute(*call.args)),
     "os.link": functools.partial(_renamed, operation="link"),
     "os.symlink": _symlinked,
     "mmap.__new__": _mapped,

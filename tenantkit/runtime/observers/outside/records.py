@@ -25,7 +25,13 @@ _HTTP_WRITES: Mapping[str, Write] = {
     "PUT": "replaces",
     "DELETE": "replaces",
 }
-_FILE_WRITES: Mapping[str, Write] = {"append": "adds", "log": "", "run": ""}
+_FILE_WRITES: Mapping[str, Write] = {
+    "append": "adds",
+    "log": "",
+    "run": "",
+    "read": "",
+    "delete": "",
+}
 _KEY_NAME = re.compile(r"idempoten|^client_?(request_?)?token$|^paypal-request-id$", re.IGNORECASE)
 _URL = re.compile(r"([^:]*)://(?:[^/?#]*@)?([^/?#]*)([^?#]*)")
 
@@ -99,7 +105,7 @@ def _statement(outgoing: Outgoing, _: Any) -> _Meaning:
 
 
 def _file(outgoing: Outgoing, _: Any) -> _Meaning:
-    write = _FILE_WRITES.get(outgoing.operation, "replaces")
+    write = outgoing.write or _FILE_WRITES.get(outgoing.operation, "replaces")
     return _Meaning(outgoing.operation, {"path": outgoing.url}, write=write)
 
 

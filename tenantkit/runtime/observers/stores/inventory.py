@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 from tenantkit.model.stored import MOST_ITEMS, Entry, Store, Unreadable
 from tenantkit.runtime.observers.origins import unobserved
+from tenantkit.runtime.observers.stores.files import Files
 from tenantkit.runtime.state.outgoing import Listing, Outgoing
 from tenantkit.runtime.state.scenario_state import ScenarioState
 from tenantkit.unpatched import asyncio
@@ -23,7 +24,7 @@ FINDERS: list[Finder] = []
 def stores_used(state: ScenarioState) -> list[Store]:
     """The stores that activities have called so far."""
     calls = [call for call in list(state.recorder.outgoing) if not call.is_superseded]
-    return [store for find in FINDERS for store in find(calls)]
+    return [store for find in (*FINDERS, Files(state).stores) for store in find(calls)]
 
 
 def at_most(entries: Iterable[Entry]) -> tuple[list[Entry], str]:

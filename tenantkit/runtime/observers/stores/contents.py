@@ -1,0 +1,51 @@
+"""Bodies, files and replies as the data of entries."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+from tenantkit.model.ownership import Ownership
+from tenantkit.model.stored import Entry
+from tenantkit.runtime.state.sent import Sent
+
+MOST_KEPT = 1024 * 1024
+"""The size up to which content is held whole, and so can have fields."""
+
+
+def content_of(sent: Sent) -> Any:
+    """Its fields or its bytes. Of a large one, only its hash and its canaries."""
+    if (whole := sent.whole(MOST_KEPT)) is not None:
+        return decoded(whole)
+    tenants, digest, _ = sent.searched()
+    return " ".join([digest, *(sent.backlog.canaries.of[tenant] for tenant in tenants)])
+
+
+def decoded(data: Any) -> Any:
+    """The value of a JSON object or array. Anything else stays as it is."""
+    if isinstance(data, str | bytes) and data[:1] in ("{", "[", b"{", b"["):
+        with suppress(ValueError, RecursionError):
+            return json.loads(data)
+    return data
+
+
+def with_records(entry: Entry, ownership: Ownership) -> list[Entry]:
+    """An entry that was read, and a record inside it for each further tenant that owns one."""
+    records: dict[str | None, Entry] = {}
+    for record in _records_in(entry.data):
+        owner, _ = ownership.of_fields(record)
+        if owner and owner not in records:
+            records[owner] = Entry(entry.collection, entry.key, record)
+    return [entry, *(one for one in records.values() if one.data is not entry.data)]
+
+
+def _records_in(data: Any) -> Iterator[dict[str, Any]]:
+    waiting = [data]
+    while waiting:
+        if isinstance(one := waiting.pop(), dict):
+            yield one
+            waiting += one.values()
+        elif isinstance(one, list):
+            waiting += one
