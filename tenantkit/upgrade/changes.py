@@ -8,13 +8,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tenantkit.model.verdict import Finding
+from tenantkit.upgrade.lines import Point
 from tenantkit.upgrade.patches import answers_of, removed_patches
 from tenantkit.upgrade.source.definitions import DYNAMIC, Definition, Definitions, successors
 from tenantkit.upgrade.source.difference import Change, Difference
 from tenantkit.upgrade.source.reach import Reach, Reader
 from tenantkit.upgrade.source.tree import Symbol
 
-_UNREACHED = "upgrade/unreached"
+UNREACHED = "upgrade/unreached"
 
 
 @dataclass(frozen=True)
@@ -30,11 +31,15 @@ class _Entries:
 
 
 class Changes:
-    """Compares two copies of a repository by reading them."""
+    """Compares two copies of a repository by reading them.
 
-    def __init__(self, old: Path, new: Path) -> None:
+    `with_drift` also counts a change to a step's options or a run's result, which strands no run.
+    """
+
+    def __init__(self, old: Path, new: Path, *, with_drift: bool = False) -> None:
         before = Definitions(old)
-        self._old, self._new = Reader(before), Reader(Definitions(new, like=before))
+        self._old = Reader(before, with_drift=with_drift)
+        self._new = Reader(Definitions(new, like=before), with_drift=with_drift)
         self._changes: list[tuple[str | None, Change]] = []
         """Each with its workflow type, or with None if it is in an interceptor."""
         self._patches: list[tuple[str | None, Finding]] = []
@@ -51,7 +56,7 @@ class Changes:
         """The files of the new copy whose lines have to be traced."""
 
     def findings(
-        self, ran: Mapping[str, Collection[int]], *, unaffected: Collection[str] = ()
+        self, ran: Mapping[str, Collection[Point]], *, unaffected: Collection[str] = ()
     ) -> list[Finding]:
         """What the replays leave open, given the lines of the new code that they ran.
 
@@ -100,7 +105,7 @@ class Changes:
             if path in new.files and old.source(path) != new.source(path):
                 where = "" if path in new.unreadable else " at the base"
                 yield Finding(
-                    _UNREACHED,
+                    UNREACHED,
                     f"{path} changed and does not parse{where}, so its changes are unknown",
                     severity="inconclusive",
                     location=f"{path}:{line}",
@@ -114,15 +119,18 @@ def _takers(entry: Definition, among: list[Definition]) -> list[Definition]:
     return successors(entry, among) or dynamic
 
 
-def _is_reached(change: Change, ran: set[int]) -> bool:
+def _is_reached(change: Change, ran: set[Point]) -> bool:
     step = change.step
     if change.is_lost_branch or ran.isdisjoint(step.lines):
         return False
+    if step.extent:
+        start, end = step.extent
+        return any(isinstance(point, tuple) and start <= point < end for point in ran)
     # Where lines cannot tell, only a step that can itself change the commands is held back.
     return ran.isdisjoint(step.doubts) or not any(one.acts for one in change.removed or [step])
 
 
-def _stretches(changes: list[Change], ran: set[int]) -> Iterator[list[Change]]:
+def _stretches(changes: list[Change], ran: set[Point]) -> Iterator[list[Change]]:
     """Group the changes of one function that have no line between them that ran."""
     stretch: list[Change] = []
     end = 0
@@ -135,7 +143,7 @@ def _stretches(changes: list[Change], ran: set[int]) -> Iterator[list[Change]]:
     yield stretch
 
 
-def _unreached(stretch: list[Change], ran: set[int]) -> Finding:
+def _unreached(stretch: list[Change], ran: set[Point]) -> Finding:
     function, first = stretch[0].function, stretch[0].step.shown.start
     last = max(change.step.shown.stop for change in stretch) - 1
     where = f"line {first}" if first == last else f"lines {first}-{last}"
@@ -147,9 +155,11 @@ def _unreached(stretch: list[Change], ran: set[int]) -> Finding:
         )
     elif all(change.removed for change in stretch):
         message = f"no history is known to reach {where} of {name}, next to which code was removed"
+    elif all(change.step.extent for change in stretch):
+        message = f"no history evaluated the changed part of {where} of {name}"
     elif all(ran.intersection(change.step.lines) for change in stretch):
         message = f"a branch in {where} of {name} changed, and needs lines of its own to be traced"
     else:
         message = f"no history reached {where} of {name}, which the change affects"
     location = f"{function.module.path}:{first}"
-    return Finding(_UNREACHED, message, severity="inconclusive", location=location)
+    return Finding(UNREACHED, message, severity="inconclusive", location=location)

@@ -11,8 +11,9 @@ from pathlib import Path
 
 from tenantkit.histories.result import HistoryResult, ResultStatus
 from tenantkit.model.verdict import Finding, Place
-from tenantkit.replay.rules import ReplayRules
-from tenantkit.upgrade.changes import Changes
+from tenantkit.replay.rules import ROUTING, ReplayRules, drift_kinds
+from tenantkit.upgrade.changes import UNREACHED, Changes
+from tenantkit.upgrade.lines import Point
 from tenantkit.upgrade.plan import Replayed
 from tenantkit.upgrade.recording import Recording
 from tenantkit.upgrade.revisions import Checkout
@@ -22,6 +23,7 @@ from tenantkit.upgrade.source.definitions import defined_workflows
 
 Take = Callable[[HistoryResult, str], None]
 """Gets each result as it is known, with the name of the test or the file that it comes from."""
+_MEND_FIRST = "mend the failing replays first: they stop early, perhaps before this code"
 
 
 class UpgradeCheck:
@@ -51,9 +53,12 @@ class UpgradeCheck:
     ) -> None:
         """`accepted` has globs of the changed lines that need not be reached."""
         deploy = _Deploy(self.recording, self.old, self._new, take)
-        changes = Changes(self.old.copy, self._new.copy)
+        with_drift = not drift_kinds(rules.fail_on_drift).issubset(ROUTING)
+        changes = Changes(self.old.copy, self._new.copy, with_drift=with_drift)
         ran, unaffected = deploy.replay(rules, changes.files)
         for finding in changes.findings(ran, unaffected=unaffected):
+            if deploy.has_broken and finding.code == UNREACHED:
+                finding = replace(finding, likely=_MEND_FIRST)
             _take_finding(_accepted(finding, accepted), take)
         for finding in compare_signatures(self.old.copy, self._new.copy, unaffected=unaffected):
             _take_finding(finding, take)
@@ -73,12 +78,14 @@ class _Deploy:
     before: Revision
     after: Revision
     take: Take
+    has_broken: bool = False
+    """Whether a history failed to replay."""
 
     def replay(
         self, rules: ReplayRules, traced: Iterable[str] = ()
-    ) -> tuple[dict[str, set[int]], set[str]]:
+    ) -> tuple[dict[str, set[Point]], set[str]]:
         """Gives the traced lines that ran, and the types whose runs never meet the new code."""
-        ran: defaultdict[str, set[int]] = defaultdict(set)
+        ran: defaultdict[str, set[Point]] = defaultdict(set)
         types: dict[bool, set[str]] = {True: set(), False: set()}
         for test in (test for test in self.recording.tests if test.gap):
             gap = Finding(
@@ -97,7 +104,9 @@ class _Deploy:
             )
             for file, line in () if is_void else answer.lines:
                 ran[Path(file).relative_to(self.after.copy).as_posix()].add(line)
-            self.take(self._result_of(answer), self.recording.files[answer.result.source].test)
+            result = self._result_of(answer)
+            self.has_broken |= result.status == "nondeterministic"
+            self.take(result, self.recording.files[result.source].test)
 
         self.after.replay(self.recording, rules, add, traced)
         return ran, types[True] - types[False]

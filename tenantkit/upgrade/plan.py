@@ -9,6 +9,7 @@ from pathlib import Path
 
 from tenantkit.histories.result import HistoryResult
 from tenantkit.replay.rules import ReplayRules
+from tenantkit.upgrade.lines import Point
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,7 @@ class Replayed:
     """One history's outcome. An inconclusive result with no finding found no worker."""
 
     result: HistoryResult
-    lines: frozenset[tuple[str, int]] = frozenset()
+    lines: frozenset[tuple[str, Point]] = frozenset()
     is_pinned: bool = False
     """Whether the run stays on an older worker version, and so was not replayed."""
 

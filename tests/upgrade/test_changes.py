@@ -2,11 +2,11 @@
 
 import asyncio
 import runpy
-import sys
 
 import pytest
 
 from tenantkit.upgrade.changes import Changes
+from tenantkit.upgrade.lines import Lines
 from tests.upgrade.copies import copies, line_at
 
 ORDER = """
@@ -20,6 +20,14 @@ LONGER = "-    await workflow.sleep(1)\n+    await workflow.sleep(2) #!\n"
 LONGER_IN_METHOD = LONGER.replace("    await", "        await")
 LONGER_IN_BRANCH = LONGER.replace("    await", "            await")
 SLEEP = "await workflow.sleep(2) #!"
+CALL = "await workflow.execute_activity('a', "
+DRIFT = {
+    "a step's options": (
+        f"{RARE}-            {CALL}heartbeat_timeout=1)\n"
+        f"+            {CALL}heartbeat_timeout=2, retry_policy=None) #!"
+    ),
+    "a run's result": f"{RARE}-            return 'a'\n+            return kind or 'b' #!",
+}
 
 
 def findings(folder, text, **options):
@@ -37,6 +45,30 @@ def findings(folder, text, **options):
 
 
 UNREACHED = {
+    "the result of a base class's main method": (
+        "class Base:\n    @workflow.run\n    async def run(self, kind):\n-        return 1\n"
+        f"+        return 2 #!{ORDER.replace('Order', 'Order(Base)')}        await super().run(1)",
+        "return 2 #!",
+    ),
+    "the result of a function inside the main method": (
+        f"{ORDER}        def days():\n-            return 1\n+            return 2 #!",
+        "return 2 #!",
+    ),
+    "a step's task queue": (
+        f"{RARE}-            {CALL}task_queue='a')\n+            {CALL}task_queue='b') #!",
+        None,
+    ),
+    "a new handler of errors that the base caught elsewhere": (
+        f"{ORDER}        with kind:\n-            await ask()\n+            try:\n"
+        "+                await ask()\n+            except Exception: #!\n"
+        f"+                {SLEEP}",
+        "except Exception: #!",
+    ),
+    "a changed handler of errors": (
+        f"{ORDER}        try:\n            await ask()\n        except Exception: #!\n"
+        + LONGER_IN_BRANCH,
+        SLEEP,
+    ),
     "a changed line": (RARE + LONGER_IN_BRANCH, SLEEP),
     "a helper in another package": (
         f"from shop import steps{ORDER}        await steps.pause()\n"
@@ -133,8 +165,8 @@ UNREACHED = {
         "await ask(2) #!",
     ),
     "another constant of the class": (
-        f"{RARE}-            return self.A\n+            return self.B #!\n    A = 1\n    B = 2",
-        "return self.B #!",
+        f"{RARE}-            kind = self.A\n+            kind = self.B #!\n    A = 1\n    B = 2",
+        "kind = self.B #!",
     ),
     "another class": (
         f"class A: ...\nclass B: ...{RARE}-            raise A\n+            raise B #!",
@@ -201,6 +233,11 @@ def test_a_change_that_no_history_reached_is_inconclusive(tmp_path, text, line):
 
 
 SAFE = {
+    **DRIFT,
+    "a new handler of errors that used to end the run": (
+        f"{ORDER}-        await ask()\n+        try:\n+            await ask()\n"
+        f"+        except Exception: #!\n+            {SLEEP}"
+    ),
     "a line that ran": RARE + LONGER_IN_BRANCH.replace(" #!", ""),
     "a deletion where a history passed": f"{ORDER}-        kind = 1\n        return kind",
     "a condition with both outcomes": (
@@ -282,6 +319,13 @@ def test_a_change_that_ran_or_cannot_affect_a_replay_passes(tmp_path, text):
     assert findings(tmp_path, text) == []
 
 
+@pytest.mark.parametrize("text", DRIFT.values(), ids=DRIFT)
+def test_a_change_that_can_only_drift_needs_a_history_if_drift_fails(tmp_path, text):
+    (found,) = Changes(*copies(tmp_path, text), with_drift=True).findings({})
+
+    assert found.code == "upgrade/unreached"
+
+
 def test_a_shared_helper_counts_until_all_its_workflows_are_unaffected(tmp_path):
     order = f"{ORDER}        await pause()"
     text = f"async def pause():\n{LONGER}{order}{order.replace('Order', 'Refund')}"
@@ -336,7 +380,7 @@ def test_a_file_that_does_not_parse_matters_only_if_it_is_needed(tmp_path):
 
 
 def test_an_expression_too_deep_to_read_is_a_gap(tmp_path):
-    (found,) = findings(tmp_path, f"{ORDER}        pass\n+        return {'kind + ' * 900}1")
+    (found,) = findings(tmp_path, f"{ORDER}        pass\n+        kind = {'kind + ' * 900}1")
 
     assert (found.severity, "changes are unknown" in found.message) == ("inconclusive", True)
 
@@ -381,21 +425,32 @@ EVERY_CONSTRUCT = """
     ],
 )
 def test_the_lines_that_python_traces_show_which_branches_ran(tmp_path, kinds, missed):
-    old, new = copies(tmp_path, f"{ORDER}        pass{EVERY_CONSTRUCT}")
-    order = runpy.run_path(str(new / "flows.py"))["Order"]()
-    ran, previous = set(), sys.gettrace()
+    assert missed_by(kinds, tmp_path, f"{ORDER}        pass{EVERY_CONSTRUCT}") == missed
 
-    def note(frame, event, _):
-        if event == "line" and frame.f_code.co_filename == str(new / "flows.py"):
-            ran.add(frame.f_lineno)
-        return note
 
-    sys.settrace(note)
-    try:
+@pytest.mark.parametrize(("kind", "is_missed"), [(0, True), (1, False)])
+@pytest.mark.parametrize(
+    "line",
+    [
+        "is_due = kind and kind < 5",
+        "is_due = kind < 5 if kind else False",
+        "kind and await asyncio.sleep(0)",
+    ],
+)
+def test_a_changed_part_of_a_line_has_to_be_evaluated(tmp_path, line, kind, is_missed):
+    was = line.replace("5", "9").replace("(0)", "(1)")
+    text = f"{ORDER}        is_due = 0\n-        {was}\n+        {line}\n        if is_due: ..."
+
+    assert missed_by([kind], tmp_path, text) == [line] * is_missed
+
+
+def missed_by(kinds, folder, text):
+    old, new = copies(folder, text)
+    file = str((new / "flows.py").resolve())
+    order, lines = runpy.run_path(file)["Order"](), Lines({file})
+    with lines.tracing():
         for kind in kinds:
             asyncio.run(order.run(kind))
-    finally:
-        sys.settrace(previous)
 
-    found = Changes(old, new).findings({"flows.py": ran})
-    assert [line_at(new, one.location) for one in found] == missed
+    found = Changes(old, new).findings({"flows.py": [point for _, point in lines.take()]})
+    return [line_at(new, one.location) for one in found]

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 
+from tenantkit.upgrade.source.closing import recoveries, sheltered_lines
 from tenantkit.upgrade.source.outline import Name, Step, Token
 from tenantkit.upgrade.source.reach import Reach
 from tenantkit.upgrade.source.tree import Symbol
@@ -78,7 +79,7 @@ class Difference:
                 self._origins[function] = one
         return self._origins.get(function)
 
-    def _compare(self, function: Symbol) -> Iterator[Change]:
+    def _compare(self, function: Symbol) -> list[Change]:
         origin = self._origin_of(function)
         old = self._old.functions[origin].steps if origin in self._old.functions else []
         new = self._new.functions[function].steps
@@ -90,15 +91,22 @@ class Difference:
             autojunk=False,
         )
         local: dict[Name, Name] = {}
+        changes: list[Change] = []
+        kept: dict[Step, Step] = {}
         for tag, old_from, old_to, new_from, new_to in matcher.get_opcodes():
             before, after = old[old_from:old_to], new[new_from:new_to]
             if tag == "equal":
-                pairs = zip(before, after, strict=True)
+                pairs = list(zip(before, after, strict=True))
                 after = [b for a, b in pairs if not self._has_same_names(a, b, local)]
+                kept |= {b: a for a, b in pairs if b not in after}
             elif removed := _not_replaced(before, after):
                 place = new[min(new_to, len(new) - 1)]
-                yield Change(function, place.before or place, removed)
-            yield from (Change(function, step) for step in after if not step.is_inert)
+                changes.append(Change(function, place.before or place, removed))
+            changes += [Change(function, step) for step in after if not step.is_inert]
+        closed: set[int] = set()
+        if origin and (origin, function) == (self._old.main, self._new.main):
+            closed = _new_recoveries(origin, function, new, kept)
+        return [one for one in changes if one.removed or one.step.shown.start not in closed]
 
     def _blanked(self, step: Step, renamed: set[Name]) -> tuple[Token, ...]:
         """Its tokens, without the names that only one revision has."""
@@ -124,6 +132,24 @@ class Difference:
         called = (v for k, v in self._old.functions.items() if _calls_of(k) & set(step.tokens))
         inside = (inner for outline in called for inner in outline.steps)
         return any(s.is_branch and s.acts and _shape(s) not in added for s in (step, *inside))
+
+
+def _new_recoveries(
+    old: Symbol, new: Symbol, steps: list[Step], kept: Mapping[Step, Step]
+) -> set[int]:
+    """The lines of the handlers of errors that used to end a run, so that no open run gets there.
+
+    `kept` has the old step for each new one that is the same.
+    """
+    sheltered = sheltered_lines(old.node)
+    unsure = {
+        step.shown.start
+        for step in steps
+        if not step.is_inert and not step.before
+        if step not in kept or kept[step].shown.start in sheltered
+    }
+    lines = (handlers for body, handlers in recoveries(new.node) if body.isdisjoint(unsure))
+    return set().union(*lines)
 
 
 def _not_replaced(before: list[Step], after: list[Step]) -> tuple[Step, ...]:

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import ast
+import functools
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
+from tenantkit.upgrade.source.closing import own_nodes, sheltered_lines
 from tenantkit.upgrade.source.definitions import Definitions
 from tenantkit.upgrade.source.guards import Guards
 from tenantkit.upgrade.source.tree import BLOCKS, Function, Symbol, Target
@@ -19,6 +21,13 @@ _LOGGING = re.compile(
     r"print|.*log.*\.(debug|info|warn|warning|error|exception|critical|log)", re.IGNORECASE
 )
 _COMMAND = re.compile(r"(start|execute|upsert)_\w+|continue_as_new|create_task|cancel|sleep")
+# Not local activities, whose retries can start timers.
+_TAKES_OPTIONS = re.compile(
+    r"temporalio\.workflow\.((start|execute)_(activity\w*|child_workflow)|continue_as_new)"
+)
+_SERVERS_OPTION = re.compile(
+    r"\w+_timeout|(retry|id_reuse|parent_close)_policy|priority|\w*summary"
+)
 _TYPED_VARIANT = re.compile(r"(?<=_activity)_(method|class)$")
 _MUTATING = re.compile(r"pop\w*|next|get_nowait|setdefault|uuid4|random|patched")
 
@@ -52,6 +61,8 @@ class Step:
     """Whether it only gives structure to what cannot affect a replay."""
     before: Step | None = None
     """For the end of a block, what shows that a run came to that end."""
+    extent: tuple[tuple[int, int], tuple[int, int]] | None = None
+    """Its first and last line and column, if it matters and shares its line with other code."""
 
 
 @dataclass
@@ -66,13 +77,24 @@ class Outline:
     """The line of each call of `patched` and `deprecate_patch`, by that name and the patch id."""
 
 
-def outline(code: Definitions, symbol: Symbol, answers: Mapping[str, bool]) -> Outline:
+class View(NamedTuple):
+    """How to read a function."""
+
+    is_main: bool = False
+    """Whether a run closes when it returns."""
+    with_drift: bool = False
+    """Whether a step's options and a run's result count, which cannot strand a run."""
+
+
+def outline(code: Definitions, symbol: Symbol, answers: Mapping[str, bool], view: View) -> Outline:
     """Outline a function or a variable, as it runs when `patched()` gives these answers."""
-    return _Outliner(code, symbol, answers).outline
+    return _Outliner(code, symbol, answers, view).outline
 
 
 class _Outliner:
-    def __init__(self, code: Definitions, symbol: Symbol, answers: Mapping[str, bool]) -> None:
+    def __init__(
+        self, code: Definitions, symbol: Symbol, answers: Mapping[str, bool], view: View
+    ) -> None:
         self._code, self._tree, self._module = code, code.tree, symbol.module
         self._guards = Guards(code.tree, symbol, answers)
         self._inlining = [symbol]
@@ -84,9 +106,11 @@ class _Outliner:
         """First arguments of commands, which say what is started."""
         self.outline = Outline()
         definition = code.of(symbol)
-        self._jumps: tuple[type, ...] = (ast.Break, ast.Continue)
-        # A run that returned from its main method is closed.
-        self._jumps += () if definition and definition.kind == "run" else (ast.Return,)
+        self._view = view
+        self._tested, self._is_deciding = _tested_in((symbol.owner or symbol).node), False
+        own = own_nodes(symbol.node) if view.is_main else ()
+        self._closing = {node for node in own if isinstance(node, ast.Return)}
+        self._sheltered = sheltered_lines(symbol.node) if view.is_main else set()
         if isinstance(symbol.node, Function):
             self.outline.steps = self._function(symbol.node, by_position=bool(definition))
         else:
@@ -126,8 +150,15 @@ class _Outliner:
         return steps
 
     def _head(self, node: ast.AST) -> tuple[tuple[Token, ...], list[Step]]:
-        self._optional = []
+        self._optional, self._is_deciding = [], self._decides(node)
         return tuple(self._tokens(node)), self._optional
+
+    def _decides(self, node: ast.AST) -> bool:
+        """Whether a statement computes a condition, for itself or for a later one."""
+        match node:
+            case ast.Assign([target]) | ast.AnnAssign(target) | ast.AugAssign(target):
+                return ast.unparse(target) in self._tested
+        return isinstance(node, ast.If | ast.While | ast.Return) and node not in self._closing
 
     def _compound(self, node: ast.AST, following: Sequence[ast.AST]) -> list[Step]:
         """The head, then each block with its end. An end repeats the head, so it changes too."""
@@ -175,9 +206,24 @@ class _Outliner:
 
     def _acts(self, node: ast.AST) -> bool:
         return any(
-            isinstance(one, (ast.Await, *self._jumps)) or _COMMAND.fullmatch(_called(one))
+            isinstance(one, ast.Await | ast.Break | ast.Continue | ast.Return)
+            or _COMMAND.fullmatch(_called(one))
             for one in ast.walk(node)
+            if one not in self._closing
         )
+
+    def _only_drifts(self, node: ast.AST, part: ast.AST) -> bool:
+        """Whether a part of a node is only handed to the server, and no replay compares it."""
+        match node, part:
+            case _ if self._view.with_drift:
+                return False
+            case ast.Return(), _ if node in self._closing:
+                may_go_on = node.lineno in self._sheltered
+                return not (self._has_effect(part) if may_go_on else self._acts(part))
+            case ast.Call(function), ast.keyword(str(name)) if _SERVERS_OPTION.fullmatch(name):
+                is_command = _TAKES_OPTIONS.fullmatch(str(self._resolve(function)))
+                return bool(is_command) and not self._has_effect(part)
+        return False
 
     def _has_effect(self, node: ast.AST) -> bool:
         def is_ours(function: ast.expr) -> bool:
@@ -260,6 +306,10 @@ class _Outliner:
         for name, value in ast.iter_fields(node):
             if name == "name" and value in self._locals:
                 yield from self._locals[value]
+            elif name == "keywords":
+                yield from self._tokens([one for one in value if not self._only_drifts(node, one)])
+            elif isinstance(value, ast.AST) and self._only_drifts(node, value):
+                yield from self._tokens(None)
             elif name not in _IGNORED and not (name in BLOCKS and isinstance(value, list)):
                 yield from self._tokens(value)
 
@@ -268,7 +318,11 @@ class _Outliner:
         found = self._resolve(node)
         is_step = node in self._targets or (isinstance(found, Symbol) and self._code.of(found))
         acts = bool(is_step) or self._acts(node)
-        self._optional.append(Step(tokens, _span(node), _span(node), doubts, acts, is_branch=True))
+        step = Step(tokens, _span(node), _span(node), doubts, acts, is_branch=True)
+        if doubts and (acts or self._is_deciding):
+            end = node.end_lineno or 0, node.end_col_offset or 0
+            step = replace(step, extent=((node.lineno, node.col_offset), end))
+        self._optional.append(step)
 
     def _reference(self, symbol: Symbol) -> Iterator[Token]:
         self.outline.symbols[symbol] = None
@@ -308,6 +362,14 @@ def _local_names(function: Function) -> set[str]:
     return names - shared
 
 
+@functools.lru_cache(maxsize=8)
+def _tested_in(scope: ast.AST) -> set[str]:
+    """The variables and attributes that conditions read."""
+    tests = (n.test for n in ast.walk(scope) if isinstance(n, ast.If | ast.While | ast.IfExp))
+    parts = (part for test in tests for part in ast.walk(test))
+    return {ast.unparse(part) for part in parts if isinstance(part, ast.Name | ast.Attribute)}
+
+
 def _span(node: ast.AST) -> range:
     if isinstance(node, ast.stmt | ast.expr | ast.ExceptHandler | ast.pattern):
         return range(node.lineno, (node.end_lineno or node.lineno) + 1)
@@ -323,7 +385,7 @@ def _shared(node: ast.AST, earlier: ast.AST) -> range:
 def _exit_of(block: Sequence[ast.AST], lines: range) -> Step:
     """A block's end is reached if its last statement ran, and did not jump away."""
     last = block[-1]
-    jumps = [one.lineno for one in ast.walk(last) if isinstance(one, _JUMPS) and one is not last]
+    jumps = tuple(n.lineno for n in ast.walk(last) if isinstance(n, _JUMPS) and n is not last)
     return Step((), _span(last) if len(block) > 1 else lines, _span(last), doubts=jumps)
 
 

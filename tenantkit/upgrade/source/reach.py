@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import ast
 import contextlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 from tenantkit.upgrade.source.definitions import Definition, Definitions
-from tenantkit.upgrade.source.outline import Outline, Step, Token, outline
+from tenantkit.upgrade.source.outline import Outline, Step, Token, View, outline
 from tenantkit.upgrade.source.tree import Function, Symbol
 
 REPLAYED = ("run", "signal", "update")
@@ -18,17 +18,20 @@ _INTERCEPTED_LIVE = {"handle_query", "handle_update_validator"}
 class Reader:
     """One revision's workflow code. Workflows share helpers, so each is outlined once."""
 
-    def __init__(self, code: Definitions) -> None:
-        self.code = code
+    def __init__(self, code: Definitions, *, with_drift: bool = False) -> None:
+        self.code, self._with_drift = code, with_drift
         self._outlines: dict[object, Outline] = {}
         self._registered: dict[Symbol, list[Symbol]] = {}
 
-    def outline(self, symbol: Symbol, answers: Mapping[str, bool]) -> Outline:
+    def outline(
+        self, symbol: Symbol, answers: Mapping[str, bool], *, is_main: bool = False
+    ) -> Outline:
         """As it runs when `patched()` gives these answers."""
-        key = symbol, frozenset(answers.items())
+        key = symbol, frozenset(answers.items()), is_main
+        view = View(is_main, self._with_drift)
         if key not in self._outlines:
             try:
-                self._outlines[key] = outline(self.code, symbol, answers)
+                self._outlines[key] = outline(self.code, symbol, answers, view)
             except RecursionError:
                 self.code.tree.unreadable[symbol.module.path] = symbol.node.lineno
                 self._outlines[key] = Outline([Step((), range(0), range(0), is_inert=True)])
@@ -73,7 +76,7 @@ class Reach:
         self,
         reader: Reader,
         classes: Iterable[Symbol],
-        entries: Iterable[Symbol],
+        entries: Sequence[Symbol],
         answers: Mapping[str, bool],
     ) -> None:
         self._reader, self._tree, self._answers = reader, reader.code.tree, answers
@@ -86,6 +89,8 @@ class Reach:
         self._attributes: set[tuple[Symbol | None, str, str]] = set()
         self._seen: set[Symbol] = set()
         waiting = [*entries, *self._methods()]
+        self.main = next((e for e in entries if (d := reader.code.of(e)) and d.kind == "run"), None)
+        """The method with which a run begins and ends. A base class's is only a helper."""
         while waiting:
             for symbol in waiting:
                 if symbol not in self._seen:
@@ -113,7 +118,7 @@ class Reach:
         if isinstance(symbol.node, ast.ClassDef):
             self._classes[symbol] = None
             return []
-        found = self._reader.outline(symbol, self._answers)
+        found = self._reader.outline(symbol, self._answers, is_main=symbol is self.main)
         if isinstance(symbol.node, Function):
             self.functions[symbol] = found
         elif symbol.owner and symbol.values:
