@@ -162,4 +162,9 @@ def _unreached(stretch: list[Change], ran: set[Point]) -> Finding:
     else:
         message = f"no history reached {where} of {name}, which the change affects"
     location = f"{function.module.path}:{first}"
-    return Finding(UNREACHED, message, severity="inconclusive", location=location)
+    likely = (
+        "put the change behind `workflow.patched()`, or add a test that takes this path to the "
+        "base revision. If it leaves the steps of every open run as they were, give "
+        f"--accept-unreached {location}"
+    )
+    return Finding(UNREACHED, message, severity="inconclusive", location=location, likely=likely)

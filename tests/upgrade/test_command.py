@@ -186,10 +186,13 @@ def test_what_was_not_checked_is_named_and_the_rest_is_judged(shop):
     shop.edit("test_shop.py", "1 + 1", "1 + 2")
     shop.commit()
     shop.edit(FILE, FIRST, "")
+    shop.edit(FILE, "            await workflow.sleep(1)", "            await workflow.sleep(2)")
     gap = shop.upgrade_check()
 
     assert (unreached.returncode, f"{FILE}:{line + 1}" in unreached.stdout) == (2, True)
+    assert f"--accept-unreached {FILE}:{line + 1}" in unreached.stdout
     assert accepted.returncode == 0, accepted.stdout
+    assert "mend the failing replays first" in gap.stdout
     assert (gap.returncode, "replay/nondeterminism" in gap.stdout) == (1, True)
     assert "test_shop.py::test_sum fails: assert" in gap.stdout
 
