@@ -45,6 +45,7 @@ class UpgradeCheck:
         new = checkout.copy_working_tree(scratch / "new")
         self.old = Revision(f"the base {commit[:10]}", old, tests, on_progress)
         self._new = Revision("the working tree", new, tests, on_progress)
+        self._checkout = checkout
         given = [_as_committed(Path(path), checkout.root, old) for path in histories]
         self.recording = self.old.record(commit, given)
 
@@ -52,7 +53,15 @@ class UpgradeCheck:
         self, rules: ReplayRules, take: Take, *, rollback: bool, accepted: Sequence[str]
     ) -> None:
         """`accepted` has globs of the changed lines that need not be reached."""
-        deploy = _Deploy(self.recording, self.old, self._new, take)
+
+        def take_rooted(result: HistoryResult, source: str) -> None:
+            rooted = self._checkout.from_root
+            findings = (
+                replace(f, location=f.location and rooted(f.location)) for f in result.findings
+            )
+            take(replace(result, findings=tuple(findings)), source)
+
+        deploy = _Deploy(self.recording, self.old, self._new, take_rooted)
         with_drift = not drift_kinds(rules.fail_on_drift).issubset(ROUTING)
         changes = Changes(self.old.copy, self._new.copy, with_drift=with_drift)
         ran, unaffected = deploy.replay(rules, changes.files)
@@ -65,7 +74,7 @@ class UpgradeCheck:
         if rollback:
 
             def take_back(result: HistoryResult, source: str) -> None:
-                take(result, f"rollback: {source}")
+                take_rooted(result, f"rollback: {source}")
 
             _Deploy(self._new.record(), self._new, self.old, take_back).replay(rules)
 

@@ -18,9 +18,11 @@ from tenantkit.upgrade.recording import Recording
 
 
 def format_types(recording: Recording, defined: set[str]) -> str:
-    """The workflow types that have a history, and those that have none."""
-    lacking = ", ".join(sorted(defined - recording.types)) or "none"
-    covered = printable(f"workflow types covered: {', '.join(sorted(recording.types))}")
+    """The workflow types that have a history, and those that have none. A mock's is none."""
+    mocked = ((test, defined.intersection(test.own_types)) for test in recording.tests)
+    types = {name for test, mocks in mocked for name in test.types.values() if name not in mocks}
+    lacking = ", ".join(sorted(defined - types)) or "none"
+    covered = printable(f"workflow types covered: {', '.join(sorted(types)) or 'none'}")
     return f"{covered}\n{printable(f'workflow types not covered: {lacking}')}\n"
 
 

@@ -69,11 +69,6 @@ class Recording:
         }
         """Each history's path, with its test."""
 
-    @property
-    def types(self) -> set[str]:
-        """The workflow types that have a history."""
-        return {name for test in self.tests for name in test.types.values()}
-
     def faults_of(self, file: str) -> set[tuple[str, int | None]]:
         """What the recording revision's own code gets wrong about a history."""
         return {(code, event) for code, event in self.files[file].faults.get(Path(file).name, ())}

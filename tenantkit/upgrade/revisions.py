@@ -64,6 +64,11 @@ class Checkout:
         located = {"GIT_DIR": str(self.git_dir), "GIT_WORK_TREE": str(self.root)}
         return _git(self.root, *arguments, **located, **variables)
 
+    def from_root(self, location: str) -> str:
+        """Tests name a `file:line` from their own folder, but the diff and CI from the root."""
+        rooted = (self.prefix / location).as_posix()
+        return rooted if (self.root / re.sub(r":\d+$", "", rooted)).is_file() else location
+
     def commit(self, revision: str) -> str:
         """The id of the commit that a revision names."""
         try:

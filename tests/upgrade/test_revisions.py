@@ -3,6 +3,7 @@
 import json
 import shutil
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -139,3 +140,12 @@ def test_from_a_hook_in_a_folder_of_a_linked_worktree(tmp_path, monkeypatch):
     assert Checkout.here().root == linked
     assert seen(tests) == ["true", "v1"]
     assert {file: file.read_bytes() for file in git_dir.rglob("*") if file.is_file()} == before
+
+
+def test_a_location_in_a_subfolder_is_named_from_the_root(tmp_path):
+    (tmp_path / "billing").mkdir()
+    (tmp_path / "billing/flows.py").touch()
+    checkout = Checkout(tmp_path, Path("billing"), tmp_path / ".git")
+
+    assert checkout.from_root("flows.py:7") == "billing/flows.py:7"
+    assert checkout.from_root("library.py:7") == "library.py:7"
