@@ -18,6 +18,8 @@ from tenantkit.model.warnings import keep_warnings
 from tenantkit.plugin.options import is_shard, settings_for
 from tenantkit.plugin.warnings import allowed_in
 from tenantkit.report.text import format_failures, format_finding, raise_unless_held
+from tenantkit.runtime.hangs.overstaying import Overstaying
+from tenantkit.runtime.state.limits import Limits
 from tenantkit.runtime.watching.session import WatchedSession
 from tenantkit.runtime.watching.watch import Watch
 from tenantkit.stash import SCENARIOS
@@ -36,6 +38,8 @@ class Watcher:
         policy = read_policy(table["policy"]) if "policy" in table else Policy()
         external = table.get("external-queues", ())
         self._session = WatchedSession(settings_for(config), policy, external)
+        # Later than the watchdog's second, gentler, interruption.
+        self._overstaying = Overstaying(3 * Limits(settings_for(config).timeout).clean_up)
         self._fails = fails
         self._tests = self._runs = 0
         self._reported: list[tuple[str, str]] = []
@@ -44,12 +48,21 @@ class Watcher:
         config.add_cleanup(stack.close)
 
     @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_protocol(self) -> Generator[None, object, object]:
+        """A test that has been given up on ends, whatever its clean-up waits for."""
+        with self._overstaying.around_test():
+            return (yield)
+
+    @pytest.hookimpl(wrapper=True)
     def pytest_runtest_setup(self, item: pytest.Item) -> Generator[None, None, None]:
         """What fixtures do belongs to the test that they are set up for."""
         allowed = allowed_in(item)
 
         def interrupts(finding: Finding) -> bool:
-            return finding.code in _GIVING_UP or (self._fails and finding.code not in allowed)
+            ends_test = finding.code in _GIVING_UP or (self._fails and finding.code not in allowed)
+            if ends_test:
+                self._overstaying.begin()
+            return ends_test
 
         self._session.begin(settings_for(item.config, item), interrupts)
         try:
@@ -100,6 +113,7 @@ class Watcher:
         """Fail a session that watched no workflow, so that it does not look like a pass."""
         if self._saw_nothing(session.config) and session.exitstatus == pytest.ExitCode.OK:
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
+        self._overstaying.at_exit(int(session.exitstatus))
 
     def pytest_terminal_summary(self, terminalreporter: Any, config: pytest.Config) -> None:
         """Say how much was watched, and what would have failed."""

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import itertools
+import threading
 import uuid
 from datetime import timedelta
 from unittest import mock
@@ -19,6 +20,8 @@ OPTIONS = {"start_to_close_timeout": timedelta(minutes=10)}
 
 @activity.defn
 async def pack(order: dict) -> str:
+    if order.get("blocks"):
+        await asyncio.to_thread(threading.Event().wait)  # line: blocks
     while order.get("hangs"):
         with contextlib.suppress(*[asyncio.CancelledError][: order.pop("resists", 0)]):
             await asyncio.Event().wait()  # line: hangs
@@ -159,6 +162,10 @@ async def test_stuck_spinning():
 
 async def test_stuck_past_a_long_poll():
     await outcome(hangs=True, resists=1)
+
+
+async def test_a_thread_is_blocked():
+    await outcome(blocks=True)
 
 
 async def test_stuck_polling():

@@ -98,6 +98,15 @@ def test_every_wait_ends_with_its_line(run):
         assert [part for part in parts if part not in result.failures[test]] == [], test
 
 
+def test_a_thread_that_never_ends_holds_up_neither_the_next_test_nor_the_exit(run):
+    result = run(
+        "--tenantkit-watch", "--tenantkit-timeout=3", "-k", "is_blocked or without_temporal"
+    )
+
+    result.assert_outcomes(passed=1, failed=1, errors=1)
+    assert at("blocks") in result.failures["test_a_thread_is_blocked"]
+
+
 def test_a_dev_server_is_watched_too(run):
     require_tool("temporal", "temporalio-cli")
     result = run("--tenantkit-watch", "-k", "dev")

@@ -19,17 +19,14 @@ from tenantkit.sdk.source_lines import users_frames
 from tenantkit.unpatched import asyncio
 
 _LIKELY = "blocking work in an async activity or test: await it, or use a thread"
-_interruptions: list[Callable[[FrameType | None], None]] = []
+Interruption = Callable[[FrameType | None], None]
+_interruptions: list[Interruption] = []
 
 
 @contextmanager
 def interrupting_blocked_loop(state: ScenarioState, likely: str = _LIKELY) -> Iterator[None]:
-    """Warn of an activity that blocks the loop, and raise inside whatever does for the timeout.
-
-    Only a signal can do the latter, so it needs the main thread.
-    """
+    """Warn of an activity that blocks the loop, and raise inside whatever does for the timeout."""
     own = threading.get_ident()
-    can_interrupt = own == threading.main_thread().ident and hasattr(signal, "pthread_kill")
     loop, timeout, finished = state.alarm.loop, state.limits.timeout, threading.Event()
 
     def interrupt(frame: FrameType | None) -> None:
@@ -59,12 +56,11 @@ def interrupting_blocked_loop(state: ScenarioState, likely: str = _LIKELY) -> It
                 if suspect and state.stopwatch.since(asked) > state.limits.grace:
                     _warn_if_activity(state, suspect, own)
                     suspect = None
-                if state.stopwatch.since(asked) > timeout and can_interrupt:
-                    _interruptions[:] = [interrupt]
-                    signal.pthread_kill(own, signal.SIGUSR2)
+                if state.stopwatch.since(asked) > timeout:
+                    run_there(interrupt)
                     break
 
-    with _handling_the_signal() if can_interrupt else nullcontext():
+    with interruptible() as run_there:
         thread = threading.Thread(target=watch, name="tenantkit-blocked-loop", daemon=True)
         thread.start()
         try:
@@ -72,6 +68,24 @@ def interrupting_blocked_loop(state: ScenarioState, likely: str = _LIKELY) -> It
         finally:
             finished.set()
             thread.join()
+
+
+@contextmanager
+def interruptible() -> Iterator[Callable[[Interruption], None]]:
+    """Gives a way for another thread to run a function in this one, wherever this one waits.
+
+    Only a signal can do that, so outside the main thread it does nothing.
+    """
+    own = threading.get_ident()
+    can_interrupt = own == threading.main_thread().ident and hasattr(signal, "pthread_kill")
+
+    def run_there(interruption: Interruption) -> None:
+        if can_interrupt:
+            _interruptions[:] = [interruption]
+            signal.pthread_kill(own, signal.SIGUSR2)
+
+    with _handling_the_signal() if can_interrupt else nullcontext():
+        yield run_there
 
 
 def _warn_if_activity(state: ScenarioState, task: asyncio.Task[Any], thread: int) -> None:
