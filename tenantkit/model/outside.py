@@ -194,6 +194,8 @@ class OutsideCall(OfWorkflow):
     """A digest of its idempotency key, if it has one."""
     digest: str = ""
     """A digest of what was sent, without headers and the idempotency key."""
+    credentials: tuple[tuple[str, str], ...] = ()
+    """Each part that says who is calling, such as `password`, with its digest."""
     read: tuple[Item, ...] = ()
     """What came back."""
     written: tuple[Item, ...] = ()

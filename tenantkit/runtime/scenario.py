@@ -35,6 +35,7 @@ from tenantkit.runtime.servers.base import Server
 from tenantkit.runtime.servers.kinds import SERVERS
 from tenantkit.runtime.state.attempts import Actor, acting
 from tenantkit.runtime.state.clock import real_loop_time
+from tenantkit.runtime.state.modules import noting_changes
 from tenantkit.runtime.state.runs import LiveRun
 from tenantkit.runtime.state.scenario_state import ScenarioState
 from tenantkit.runtime.timing.driver import TimeDriver, Unreached
@@ -155,6 +156,9 @@ class Scenario:
             pool.factory = adapter.workers
             await pool.start()
         stack.enter_context(self.observing_logs())
+        if self.settings.observe:
+            own = (worker for worker in pool.workers.values() if not worker.is_helper)
+            stack.enter_context(noting_changes(s for w in own for s in w.config["activities"]))
         self.driver.ignore_running_libraries()
 
     def close(self) -> None:

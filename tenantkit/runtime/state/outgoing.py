@@ -44,6 +44,8 @@ class Outgoing:
     """Makes the error that the library raises when it cannot connect."""
     time: datetime | None = None
     headers: list[tuple[str, str]] = field(default_factory=list)
+    login: tuple[object, object] = field(default=("", ""), repr=False)
+    """The user and the password of its connection."""
     statement: str = ""
     sent: Sent = field(default_factory=lambda: Sent(Backlog()))
     """The body, or a statement's parameters."""

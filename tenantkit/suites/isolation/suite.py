@@ -23,6 +23,7 @@ from tenantkit.suites.engine.references import compare_with_alone
 from tenantkit.suites.engine.suite import Suite, rule
 from tenantkit.suites.isolation import hops
 from tenantkit.suites.isolation.cross_tenant import try_entry_points
+from tenantkit.suites.isolation.logins import judge_logins
 
 
 class IsolationSuite(Suite):
@@ -45,6 +46,7 @@ class IsolationSuite(Suite):
             async with lab.scenario("isolation", when=_order(tenants)) as kit:
                 for tenant in tenants:
                     await lab.run_case(kit, tenant)
+        await judge_logins(lab)
         for short, long in itertools.permutations(lab.tenants, 2):
             if re.fullmatch(rf"{re.escape(short.name)}[\W_].+", long.name):
                 work = functools.partial(_with_keys_that_join_alike, short, long)
@@ -61,6 +63,7 @@ class IsolationSuite(Suite):
         for tenants in (lab.tenants, lab.tenants[::-1]):
             async with lab.scenario("isolation", when=_order(tenants)) as kit:
                 await lab.complete_all(kit, await lab.in_lockstep(kit, steps, tenants))
+        await judge_logins(lab)
 
     @rule(sees=[FAULTS])
     async def test_no_leak_when_a_step_fails(self, lab: Lab) -> None:
@@ -83,6 +86,7 @@ class IsolationSuite(Suite):
 
         faults = [Fault("fail-for-good", step, tenant=second.name) for step in steps]
         await fire_each(lab, faults, fail_in_turn)
+        await judge_logins(lab)
 
     @rule("tenant_of", sees=[TWO_TENANTS])
     async def test_identity_survives_every_hop(self, lab: Lab) -> None:
@@ -109,6 +113,7 @@ class IsolationSuite(Suite):
             await retry(faults, kit)
             await hops.with_each_kind_of_call(lab, kit)
         await fire_each(lab, faults, retry_the_rest)
+        await judge_logins(lab)
         lab.add(_hops_taken(kit.trace))
         await hops.when_told_to_continue(lab)
         if headers := start_headers(kit, lab.tenants[1]):

@@ -1,4 +1,4 @@
-"""Finding the credentials of outside calls in histories. Only where they are is kept."""
+"""Recognising the credentials of outside calls. Only a digest, and where they are, is kept."""
 
 from __future__ import annotations
 
@@ -6,14 +6,15 @@ import base64
 import contextlib
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 from urllib.parse import parse_qsl, unquote
 
 from tenantkit.model.outside import Exposure
 from tenantkit.model.trace import Trace
-from tenantkit.model.withholding import texts_in
+from tenantkit.model.withholding import digest_of, texts_in
 from tenantkit.runtime.state.outgoing import Outgoing
 from tenantkit.runtime.state.scenario_state import ScenarioState
+from tenantkit.runtime.state.sent import HEAD
 
 # Anything shorter would be found by chance.
 _SHORTEST = 8
@@ -21,9 +22,16 @@ _NAMES = r"password|passwd|secret|(api|access|auth|secret|private|subscription)[
 _IN_BODY = re.compile(rf"(?i)({_NAMES}|(access|api|auth|refresh)[-_]?token)$")
 # In a body, a plain `token` is as likely to name a card or a page.
 _IN_ENVELOPE = re.compile(rf"(?i)({_NAMES}|token|authorization)$")
+# Some APIs call it just `key`. A record's key seldom has this length and both cases.
+_API_KEY = re.compile(r"(?=.*[a-z])(?=.*[A-Z])[\w-]{32,}")
 _IN_COOKIE = re.compile(r"(?i)session|token|auth")
 _NO_CREDENTIAL = re.compile(r"(?i)idempoten|(client|request|page|next|continuation|task)[-_]?token")
 _LOGIN = re.compile(r"[^/]*//([^/?#]*)@")
+# A signature is new in each request, but the id of its key is not.
+_KEY_ID = re.compile(
+    r'(?i)\b(?:(?:credential|key_?id|oauth_consumer_key)="?|(?:SharedKey|AWS) )([^/",:\s]+)'
+)
+_NAMES_A_KEY_ID = re.compile(r"(?i)(-credential|access_?(key_?)?id|key-pair-id|consumer_key)$")
 _JSON_FIELD = re.compile(r'"([\w-]++)"\s*:\s*"([^"\\]++)"')
 # A slash may be a part of a token, or of the URL around it.
 _WORDS = (re.compile(rf"[\w.~+/-]{{{_SHORTEST},}}"), re.compile(rf"[\w.~+-]{{{_SHORTEST},}}"))
@@ -68,7 +76,8 @@ def credentials_of(request: Outgoing) -> Iterator[tuple[str, str]]:
     if login := _LOGIN.match(request.url):
         yield "URL", unquote(_password_of(login[1]))
     for name, value in parse_qsl(request.url.partition("?")[2]):
-        if _IN_ENVELOPE.search(name) and not _NO_CREDENTIAL.search(name):
+        is_long_key = name == "key" and _API_KEY.fullmatch(value)
+        if is_long_key or (_IN_ENVELOPE.search(name) and not _NO_CREDENTIAL.search(name)):
             yield "URL", value
     for name, header in request.headers:
         if name.lower() == "cookie":
@@ -80,6 +89,35 @@ def credentials_of(request: Outgoing) -> Iterator[tuple[str, str]]:
     for name, value in _JSON_FIELD.findall(body) or parse_qsl(body):
         if _IN_BODY.search(name):
             yield "body", value
+
+
+def credential_digests(call: Outgoing) -> tuple[tuple[str, str], ...]:
+    """A digest of each thing that tells a service who is calling, after the part that it is in."""
+    login = zip(("user name", "password"), call.login, strict=True)
+    parts = [(part, text) for part, text in login if isinstance(text, str)]
+    if call.kind == "http":
+        parts += ((f"credential in the {where}", secret) for where, secret in credentials_of(call))
+        parts += (("signing key", key_id) for key_id in _key_ids(call))
+    return tuple(dict.fromkeys((part, _digest(text)) for part, text in parts if text))
+
+
+def has_credential(digests: Set[str], text: str) -> bool:
+    """Whether the text is, or holds, a credential with one of these digests."""
+    words = _words_in(text) if len(text) <= HEAD else ()
+    return any(_digest(word) in digests for word in (text, _without_scheme(text), *words))
+
+
+def _digest(credential: str) -> str:
+    return digest_of(credential.rstrip("="))
+
+
+def _key_ids(request: Outgoing) -> Iterator[str]:
+    for name, header in request.headers:
+        if name.lower() in ("authorization", "signature", "signature-input"):
+            yield from _KEY_ID.findall(str(header))
+    for name, value in parse_qsl(request.url.partition("?")[2]):
+        if _NAMES_A_KEY_ID.search(name):
+            yield value.partition("/")[0]
 
 
 def _without_scheme(header: str) -> str:

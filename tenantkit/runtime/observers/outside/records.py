@@ -13,6 +13,7 @@ from tenantkit.model.outside import Destination, OutsideCall, Write, safe_url
 from tenantkit.model.policy import Policy
 from tenantkit.model.withholding import digest_of
 from tenantkit.runtime.observers.outside import statements
+from tenantkit.runtime.observers.outside.credentials import credential_digests
 from tenantkit.runtime.observers.stores.items import Items
 from tenantkit.runtime.observers.summaries import Summaries
 from tenantkit.runtime.state.outgoing import Outgoing
@@ -158,6 +159,7 @@ def _record(
         took_effect=bool(meaning.write) and meaning.succeeded and outgoing.error is None,
         key=digest_of(key) if key else "",
         digest=digest_of(" ".join(content).replace(key, "")) if meaning.write else "",
+        credentials=credential_digests(outgoing),
         read=items.of(store, outgoing.read),
         written=items.of(store, outgoing.written),
         changed=items.of(store, outgoing.changed),
