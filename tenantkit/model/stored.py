@@ -42,6 +42,20 @@ class Unreadable(Exception):
 
 
 @dataclass(frozen=True, kw_only=True)
+class Part:
+    """A record in an item, without its ids and times: the whole, a line, or a list's element."""
+
+    path: str = ""
+    """That of the list that it is in."""
+    fields: Mapping[str, str] = field(default_factory=dict)
+    """By a digest of its path and value, each field's path. A number's begins with `#`."""
+    cases: tuple[str, ...] = ()
+    """The keys of the cases that it names."""
+    may_be_log: bool = False
+    """Whether its names suggest that each attempt may rightly add one."""
+
+
+@dataclass(frozen=True, kw_only=True)
 class Item:
     """What a trace keeps of an `Entry`. Equal data has equal digests within one test process."""
 
@@ -64,6 +78,8 @@ class Item:
     """A digest of each field. Content that has no fields is under the empty name."""
     canaries: tuple[str, ...] = ()
     """The tenants whose canary is in its key or its content."""
+    parts: tuple[Part, ...] = ()
+    """In an inventory, what to compare with another run's. Audit rows and locks have none."""
 
     @property
     def label(self) -> str:

@@ -189,7 +189,7 @@ WRITES = {
     "a retry that goes on with other items": (resuming, set()),
     "a row with one key": (lambda _: inserting(KEYED, steady), set()),
     "a row with a new key": (lambda _: inserting(KEYED, fresh), {DOUBLED}),
-    "a row with no key": (lambda _: inserting("INSERT INTO notes VALUES (?, ?)", fresh), {UNKEYED}),
+    "a row with no key": (lambda _: inserting("INSERT INTO notes VALUES (?, ?)", fresh), {DOUBLED}),
 }
 
 

@@ -4,12 +4,18 @@ from __future__ import annotations
 
 import json
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from fnmatch import fnmatchcase
 
 from tenantkit.checks.comparison import Usual, effects_of, some_of
 from tenantkit.checks.isolation.canaries import Canaries
-from tenantkit.checks.recovery.writes import missing_writes, repeated_writes, writes_of
+from tenantkit.checks.recovery.writes import (
+    Shape,
+    missing_writes,
+    repeated_writes,
+    shape_of,
+    writes_of,
+)
 from tenantkit.checks.steps import at_case, ending, is_step, severity_of_ending
 from tenantkit.model.policy import Policy
 from tenantkit.model.trace import CaseRecord, Trace
@@ -27,14 +33,15 @@ def check_recovery(
     step_was_lost: bool = False,
     again: Sequence[Trace] = (),
     among_others: Sequence[Trace] = (),
+    settled: Collection[Shape] = (),
 ) -> Verdict:
     """Judge a tenant's first case against its clean run, and any that were run `again`.
 
     With `step_was_lost`, a step failed permanently or the run was cancelled, so the case may also
     complete with an outcome that reports partial work. Clean runs `among_others` show what
-    data varies anyway.
+    data varies anyway. Writes that are `settled` have been judged by what their stores hold.
     """
-    judged = _Case([clean, *again], trace, policy, tenant, among_others)
+    judged = _Case([clean, *again], trace, policy, tenant, among_others, settled)
     examined = {
         "runs": 1,
         "effects": len(judged.effects),
@@ -52,6 +59,7 @@ class _Case:
         policy: Policy,
         tenant: str,
         among_others: Sequence[Trace],
+        settled: Collection[Shape],
     ) -> None:
         self.usual = Usual(clean, policy, tenant, among_others)
         self.effects = effects_of(trace, policy, tenant)
@@ -60,8 +68,9 @@ class _Case:
         self._reference = self.usual.cases[self._case.key][0]
         self._calls = trace.calls_of(self._case)
         self.writes = writes_of(trace, self._case)
+        self._unsettled = [write for write in self.writes if shape_of(write) not in settled]
         self._usual_writes = [
-            writes_of(one, case)
+            [write for write in writes_of(one, case) if shape_of(write) not in settled]
             for one in clean
             for case in one.cases
             if (case.tenant, case.key) == (tenant, self._case.key)
@@ -74,7 +83,7 @@ class _Case:
         yield from self._doubled()
         yield from repeated_writes(
             [write for writes in self._usual_writes for write in writes],
-            self.writes,
+            self._unsettled,
             self._policy,
             all_kinds=not self._lists_effects,
         )
@@ -98,7 +107,7 @@ class _Case:
             yield from self._repeated_steps()
             if not self._lists_effects:
                 canaries = Canaries(self._clean.canaries)
-                yield from missing_writes(self._usual_writes, self.writes, canaries)
+                yield from missing_writes(self._usual_writes, self._unsettled, canaries)
         elif has_failed or self._undone:
             yield from self._compensation()
         elif not step_was_lost:

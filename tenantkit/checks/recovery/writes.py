@@ -1,4 +1,4 @@
-"""After a fault, the observed writes of activities are neither duplicated nor lost."""
+"""Where no store shows their results, the calls tell whether writes were duplicated or lost."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from tenantkit.model.refs import StepUse
 from tenantkit.model.trace import CaseRecord, Trace
 from tenantkit.model.verdict import Finding
 
-_Shape = tuple[str, str, str]
+Shape = tuple[str, str, str]
 
 
 def writes_of(trace: Trace, case: CaseRecord) -> list[OutsideCall]:
@@ -28,7 +28,7 @@ def repeated_writes(
 
     Without `all_kinds`, unkeyed row and file writes are left to the adapter's `effects`.
     """
-    most: dict[_Shape, int] = {}
+    most: dict[Shape, int] = {}
     for (shape, *_), writes in _by_use(usual).items():
         most[shape] = max(most.get(shape, 0), len(writes))
     for (shape, *_), writes in _by_use(now).items():
@@ -50,9 +50,9 @@ def missing_writes(
     clean: Sequence[Sequence[OutsideCall]], now: Sequence[OutsideCall], canaries: Canaries
 ) -> Iterator[Finding]:
     """Writes that every clean run makes, and that a case with the usual outcome never tried."""
-    always = set.intersection(*({_shape(w) for w in writes if w.took_effect} for writes in clean))
-    lost = always - {_shape(write) for write in now}
-    for write in {_shape(w): w for w in clean[0] if _shape(w) in lost}.values():
+    always = set.intersection(*({shape_of(w) for w in writes if w.took_effect} for writes in clean))
+    lost = always - {shape_of(write) for write in now}
+    for write in {shape_of(w): w for w in clean[0] if shape_of(w) in lost}.values():
         # A POST may only read, and a row may be a cache that another tenant has filled by now.
         is_sure = write.key or (write.kind == "sql" and any(canaries.within(write.values)))
         yield Finding(
@@ -64,17 +64,17 @@ def missing_writes(
         )
 
 
-def _shape(write: OutsideCall) -> _Shape:
+def shape_of(write: OutsideCall) -> Shape:
     """The parts of a write that are stable across scenarios: no port, folder or path."""
     host = address_of(write.destination).rpartition(":")[0]
     return write.step, write.operation, host
 
 
-def _by_use(writes: Sequence[OutsideCall]) -> dict[tuple[_Shape, StepUse], list[OutsideCall]]:
+def _by_use(writes: Sequence[OutsideCall]) -> dict[tuple[Shape, StepUse], list[OutsideCall]]:
     """Group the writes that took effect by step use. Writes with the same key count once."""
-    uses: dict[tuple[_Shape, StepUse], dict[object, OutsideCall]] = {}
+    uses: dict[tuple[Shape, StepUse], dict[object, OutsideCall]] = {}
     for write in (write for write in writes if write.took_effect):
-        use = uses.setdefault((_shape(write), write.use), {})
+        use = uses.setdefault((shape_of(write), write.use), {})
         use.setdefault(
             (write.key, write.destination, write.path) if write.key else id(write), write
         )

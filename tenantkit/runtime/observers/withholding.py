@@ -42,7 +42,7 @@ def with_observations(trace: Trace, state: ScenarioState) -> Trace:
             alias=items.steady(items.shown(listing.url)),
             moment=listing.moment,
             order=listing.order,
-            items=items.of(listing.url, listing.entries),
+            items=items.held(listing.url, listing.entries, trace),
             unread_because=listing.unread_because,
         )
         for listing in state.recorder.listings

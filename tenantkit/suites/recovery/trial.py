@@ -11,7 +11,7 @@ from tenantkit.adapter import provides
 from tenantkit.checks.comparison import effects_of
 from tenantkit.checks.evidence import Evidence, require
 from tenantkit.checks.recovery.check import check_recovery
-from tenantkit.checks.recovery.writes import writes_of
+from tenantkit.checks.recovery.writes import Shape, writes_of
 from tenantkit.checks.residency.check import check_residency, has_residency
 from tenantkit.checks.review.check import check_reviews
 from tenantkit.checks.topic import Check
@@ -21,12 +21,14 @@ from tenantkit.model.tenant import Tenant
 from tenantkit.model.trace import Trace
 from tenantkit.model.verdict import Verdict, violations_of
 from tenantkit.runtime.controls.disturbances import end_crashes_with_faults
+from tenantkit.runtime.controls.stores import take_inventory
 from tenantkit.runtime.harness import Harness
 from tenantkit.suites.engine.clean_runs import Baseline
 from tenantkit.suites.engine.lab import Lab
 from tenantkit.suites.engine.references import after_another_tenant, judge_against_alone
 from tenantkit.suites.recovery.release_checks import Leftovers, ledgers_judged_after
 from tenantkit.suites.recovery.series import Earlier, Series
+from tenantkit.suites.recovery.twins import compare_with_twins
 
 _EFFECTS = Evidence(
     "effects",
@@ -63,15 +65,14 @@ async def trial(
     judges_money = counts_ledgers and ledgers_judged_after(lab, usual, lost_steps)[0]
     clean = [await lab.baseline(tenant, review=tenant in reviewed) for tenant in tenants]
     hit = [t for t in tenants if t is tenants[0] or any(f.tenant == t.name for f in faults)]
+    lists_effects = provides(lab.adapter, "effects")
     effects = sum(
         len(effects_of(b.trace, lab.policy, t.name))
-        if provides(lab.adapter, "effects")
+        if lists_effects
         else sum(write.took_effect for write in writes_of(b.trace, b.trace.cases[0]))
         for t, b in zip(tenants, clean, strict=True)
         if t in hit
     )
-    if unseen := require(Verdict("recovery", examined={"effects": effects}), _EFFECTS).findings:
-        lab.add(Verdict("recovery", unseen))
     checks: list[str | Check] = ["isolation"]
     if has_residency(lab.policy):
         checks.append(_stays_in_region)
@@ -90,8 +91,16 @@ async def trial(
         end_crashes_with_faults(kit, never_crashing)
         yield kit
         await lab.reconcile(kit)
+        if not (lists_effects or losing or earlier):
+            await kit.settle()
+            await take_inventory(kit)
         if counts_ledgers:
             await leftovers.probe(kit, lost_steps)
+    stored = await compare_with_twins(lab, kit.trace, tenants, reviewed)
+    own_stores = {store.url for store in lab.adapter.outside_stores}
+    effects += sum(len(one.items) for one in kit.trace.inventories if one.store in own_stores)
+    if unseen := require(Verdict("recovery", examined={"effects": effects}), _EFFECTS).findings:
+        lab.add(Verdict("recovery", unseen))
     views = [] if views is None else views
     views += series.views(kit.trace, tenants[0].name)
     verdicts = [
@@ -101,18 +110,28 @@ async def trial(
     for tenant in tenants:
         trace = views[-1] if tenant is tenants[0] else kit.trace
         review, lost = tenant in reviewed, tenant in losing
-        verdicts.append(await _judge(lab, trace, tenant, review=review, lost=lost))
+        verdicts.append(
+            await _judge(lab, trace, tenant, review=review, lost=lost, settled=stored.settled)
+        )
     # With faults at several steps, no one of them is the cause.
     steps = {str(fault.step) for fault in faults}
     step = step or (steps.pop() if len(steps) == 1 else None)
-    for verdict in (*verdicts, await leftovers.verdict(kit.trace)):
+    for verdict in (*verdicts, stored.verdict, await leftovers.verdict(kit.trace)):
         findings = (
             replace(f, step=step) if f.severity == "violation" else f for f in verdict.findings
         )
         lab.add(replace(verdict, findings=tuple(findings)), when=when)
 
 
-async def _judge(lab: Lab, trace: Trace, tenant: Tenant, *, review: bool, lost: bool) -> Verdict:
+async def _judge(
+    lab: Lab,
+    trace: Trace,
+    tenant: Tenant,
+    *,
+    review: bool,
+    lost: bool,
+    settled: Collection[Shape] = (),
+) -> Verdict:
     others: list[Trace] = []
 
     def judge(clean: Sequence[Trace]) -> Verdict:
@@ -124,6 +143,7 @@ async def _judge(lab: Lab, trace: Trace, tenant: Tenant, *, review: bool, lost: 
             step_was_lost=lost,
             again=clean[1:],
             among_others=others,
+            settled=settled,
         )
 
     verdict = judge([(await lab.baseline(tenant, review=review)).trace])

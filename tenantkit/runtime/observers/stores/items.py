@@ -7,10 +7,12 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
+from tenantkit.checks.recovery.parts import stored_parts
 from tenantkit.histories.plain import plain
 from tenantkit.model.outside import Destination, OutsideCall, safe_url
 from tenantkit.model.ownership import Ownership
-from tenantkit.model.stored import Basis, Entry, Inventory, Item
+from tenantkit.model.stored import Basis, Entry, Inventory, Item, Part
+from tenantkit.model.trace import Trace
 from tenantkit.model.withholding import digest_of
 from tenantkit.runtime.observers.summaries import field_name
 from tenantkit.runtime.state.outgoing import contents_of
@@ -29,6 +31,17 @@ class Items:
         """The items for some entries of the store at this URL."""
         store = self.shown(url) if entries else ""
         return tuple(self._item(url, store, entry) for entry in entries)
+
+    def held(self, url: str, entries: Sequence[Entry], trace: Trace) -> tuple[Item, ...]:
+        """The same for an inventory, which may be compared with another scenario's."""
+
+        def parts(entry: Entry) -> tuple[Part, ...]:
+            key, data = (plain(one, contents_of) for one in (entry.key, entry.data))
+            name = self.steady(entry.collection).rstrip("/").rpartition("/")[2]
+            return stored_parts(name, self.steady(_text(key)), data, trace, self.digest)
+
+        pairs = zip(self.of(url, entries), entries, strict=True)
+        return tuple(replace(item, parts=parts(entry)) for item, entry in pairs)
 
     def shown(self, url: str) -> str:
         """A store's URL, as a trace has it."""
