@@ -30,6 +30,7 @@ nav:
       - suites.md
       - conversations.md
       - sharing.md
+      - offboarding.md
       - outside.md
       - storage.md
       - recovery.md

@@ -7,6 +7,7 @@ from .adapter import policy_of as policy_of
 from .checks.budget.part import Budget as Budget
 from .checks.concurrency.part import Concurrency as Concurrency
 from .checks.evidence import Evidence as Evidence
+from .checks.offboarding.part import Offboarding as Offboarding
 from .checks.rates.part import RateLimit as RateLimit
 from .checks.recovery.part import Recovery as Recovery
 from .checks.review.part import Reviews as Reviews
@@ -51,6 +52,7 @@ from .suites.explorer.suite import ExplorerSuite as ExplorerSuite
 from .suites.fairness import FairnessSuite as FairnessSuite
 from .suites.isolation.suite import IsolationSuite as IsolationSuite
 from .suites.messages.suite import MessageSuite as MessageSuite
+from .suites.offboarding.suite import OffboardingSuite as OffboardingSuite
 from .suites.rates import RateLimitSuite as RateLimitSuite
 from .suites.recovery.chaos import ChaosSuite as ChaosSuite
 from .suites.recovery.suite import RecoverySuite as RecoverySuite

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from tenantkit.adapter.cases import Case, Decision, Size
 from tenantkit.checks.budget.part import Budget
 from tenantkit.checks.concurrency.part import Concurrency
+from tenantkit.checks.offboarding.part import Offboarding
 from tenantkit.checks.rates.part import RateLimit
 from tenantkit.checks.recovery.part import Recovery
 from tenantkit.checks.review.part import Reviews
@@ -67,6 +68,7 @@ class Adapter:
     concurrency: Concurrency | None = None
     rate_limit: RateLimit | None = None
     suspension: Suspension | None = None
+    offboarding: Offboarding | None = None
     sizes: Sequence[Size] = ()
     recovery: Recovery = Recovery()
     virtual_clock: bool = False
@@ -164,6 +166,10 @@ class Adapter:
 
     async def suspend(self, client: Client, tenant: Tenant) -> Any:
         """Suspend the tenant, as an operator would."""
+        raise NotImplementedError
+
+    async def delete_tenant(self, client: Client, tenant: Tenant) -> Any:
+        """Delete the tenant and all that it has, as an operator would, or start what does."""
         raise NotImplementedError
 
 

@@ -9,6 +9,7 @@ from typing import Any
 from tenantkit.checks.budget.topic import BUDGET
 from tenantkit.checks.concurrency.topic import CONCURRENCY
 from tenantkit.checks.isolation.topic import ISOLATION
+from tenantkit.checks.offboarding.topic import OFFBOARDING
 from tenantkit.checks.owners import involves_tenants
 from tenantkit.checks.rates.topic import RATE
 from tenantkit.checks.recovery.topic import RECOVERY
@@ -23,7 +24,17 @@ from tenantkit.model.verdict import Verdict, violations_of
 
 TOPICS = {
     topic.name: topic
-    for topic in (ISOLATION, RESIDENCY, BUDGET, REVIEW, CONCURRENCY, RATE, RECOVERY, SUSPENSION)
+    for topic in (
+        ISOLATION,
+        RESIDENCY,
+        BUDGET,
+        REVIEW,
+        CONCURRENCY,
+        RATE,
+        RECOVERY,
+        SUSPENSION,
+        OFFBOARDING,
+    )
 }
 
 

@@ -49,6 +49,8 @@ class Recorder:
     step_options: dict[StepOptions, None] = field(default_factory=dict)
     schedules: dict[tuple[str, str], ScheduleOptions] = field(default_factory=dict)
     """By namespace and id."""
+    unimplemented: set[str] = field(default_factory=set)
+    """The calls that clients made, and that the server does not have."""
     faults: list[FaultRecord] = field(default_factory=list)
     decisions: list[DecisionRecord] = field(default_factory=list)
     checkpoints: list[Checkpoint] = field(default_factory=list)

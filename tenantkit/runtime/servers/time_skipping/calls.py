@@ -61,6 +61,7 @@ async def call_as_a_real_server_answers(
     except RPCError as error:
         if error.status != RPCStatusCode.UNIMPLEMENTED:
             raise
+        state.recorder.unimplemented.add(name)
         raise MissingFeature(
             f"the time-skipping server does not implement {name}. Run this test on a dev server, "
             'with --tenantkit-server dev or Settings(server="dev").',

@@ -1,0 +1,211 @@
+"""The offboarding suite, on an archive with each kind of mistake and on its correct designs."""
+
+from contextlib import suppress
+from datetime import timedelta
+
+import pytest
+from temporalio import activity
+from temporalio.client import (
+    Schedule,
+    ScheduleActionStartWorkflow,
+    ScheduleAlreadyRunningError,
+    ScheduleIntervalSpec,
+    ScheduleSpec,
+)
+from temporalio.service import RPCError
+
+import tenantkit
+from tenantkit import Effect, Offboarding, Store, Tenant
+from tests.offboarding.archive import Archive, ByWorkflow, Reminder
+from tests.tools import require_tool
+
+pytestmark = pytest.mark.slow
+
+AFTER, MIDDLE, CRASH, OTHERS = tenantkit.OffboardingSuite.rule_names()
+
+
+def examine(adapter, rule, settings=None):
+    suite = tenantkit.OffboardingSuite()
+    suite.adapter = adapter
+    return tenantkit.Verdict.merged("offboarding", suite.examine(rule, settings)[0])
+
+
+class ForgetsATable(Archive):
+    tables = ("documents",)
+
+
+class ForgetsFiles(Archive):
+    def erase_files(self, tenant):
+        pass
+
+
+class ForgetsAnAbandonedChild(Archive):
+    reminds = True
+
+    def runs_of(self, tenant):
+        return [name for name in super().runs_of(tenant) if "reminder" not in name]
+
+
+class ForgetsACronRun(Archive):
+    async def start(self, client, case):
+        name, cron = f"digest/{case.tenant.name}/{case.key}", "0 0 1 1 *"
+        await client.start_workflow(Reminder.run, id=name, task_queue="archive", cron_schedule=cron)
+        return await super().start(client, case)
+
+
+class StopsNoRun(Archive):
+    def runs_of(self, tenant):
+        return []
+
+
+class HasNoTombstone(Archive):
+    offboarding = Offboarding()
+
+    def mark(self, tenant):
+        pass
+
+
+class TrustsItsTombstone(Archive):
+    def erase_data(self, tenant):
+        if not self.is_deleted(tenant):
+            super().erase_data(tenant)
+
+
+class StepTrustsItsFirstAttempt(ByWorkflow):
+    @activity.defn
+    async def erase(self, tenant: str) -> None:
+        if activity.info().attempt == 1:
+            self.erase_data(tenant)
+
+
+class TakesLongerThanItSays(ByWorkflow):
+    offboarding = Offboarding(within=timedelta(days=7))
+
+
+class ErasesByPrefix(Archive):
+    def keys_of(self, tenant):
+        return [key for key in self.index if key.startswith(tenant)]
+
+
+class StopsByPrefix(Archive):
+    def runs_of(self, tenant):
+        return [name for name in self.runs if name.startswith(tenant)]
+
+
+class ShutsEveryoneOut(Archive):
+    def is_deleted(self, tenant):
+        return self.sql("SELECT count(*) FROM deleted") != [(0,)]
+
+    def effects(self):
+        return [Effect(key.partition("/")[0], key) for key in self.index]
+
+
+@pytest.mark.parametrize(
+    ("platform", "rule", "code", "words"),
+    [
+        (ForgetsATable, AFTER, "data-remains", "remains in invoices"),
+        (ForgetsFiles, AFTER, "data-remains", "acme's data remains"),
+        (ForgetsAnAbandonedChild, AFTER, "work-goes-on", "Reminder is still running"),
+        (ForgetsACronRun, AFTER, "work-goes-on", "Reminder is still running"),
+        (TakesLongerThanItSays, AFTER, "data-remains", "remains in words"),
+        (StopsNoRun, MIDDLE, "work-goes-on", "Filing is still running"),
+        (HasNoTombstone, MIDDLE, "late-write", "add_row was in flight"),
+        (TrustsItsTombstone, CRASH, "data-remains", "remains in documents"),
+        (StepTrustsItsFirstAttempt, CRASH, "data-remains", "remains in documents"),
+        (ErasesByPrefix, OTHERS, "others-harmed", "acme2 lost data in words"),
+        (StopsByPrefix, OTHERS, "others-harmed", "acme2 lost open runs of Filing"),
+        (ShutsEveryoneOut, OTHERS, "others-harmed", "globex's effects changed"),
+    ],
+)
+def test_each_mistake_is_found(platform, rule, code, words):
+    findings = [f for f in examine(platform(), rule).findings if f.severity == "violation"]
+    assert {finding.code for finding in findings} == {f"offboarding/{code}"} | (
+        {"offboarding/work-goes-on"} if platform is TakesLongerThanItSays else set()
+    )
+    assert any(words in finding.message for finding in findings)
+
+
+class KeepsInvoicesAndTakesAMonth(ByWorkflow):
+    offboarding = Offboarding(within=timedelta(days=30), keeps=["invoices"])
+    tables = ("documents",)
+
+
+class TestADeclaredDesign(tenantkit.OffboardingSuite):
+    adapter = KeepsInvoicesAndTakesAMonth()
+
+
+class TestAPlainHookBesideANamesake(tenantkit.OffboardingSuite):
+    adapter = Archive()
+    adapter.reminds = True
+    adapter.tenants = [Tenant("acme-eu"), Tenant("acme")]
+
+
+def test_a_deletion_workflow_is_waited_for_and_the_verdict_says_what_is_left():
+    verdict = examine(ByWorkflow(), AFTER)
+    assert verdict.findings == ()
+    assert any("retention" in note for note in verdict.notes)
+    assert any("a record of itself in deleted" in note for note in verdict.notes)
+
+
+def test_a_late_write_only_warns_where_nothing_was_promised():
+    platform = HasNoTombstone()
+    platform.offboarding = None
+    found = {(f.code, f.severity) for f in examine(platform, MIDDLE).findings}
+    assert found == {("offboarding/late-write", "warning")}
+
+
+def test_a_tenant_that_stored_nothing_proves_nothing():
+    class StoresNothing(Archive):
+        def is_deleted(self, tenant):
+            return True
+
+    [finding] = examine(StoresNothing(), AFTER).findings
+    assert (finding.code, finding.severity) == ("offboarding/no-evidence", "inconclusive")
+
+
+def test_what_expires_by_itself_is_not_blamed_on_the_deletion():
+    class Expiring(ByWorkflow):
+        def stubs(self, kit):
+            def cached():
+                is_fresh = kit.now < began + timedelta(days=1)
+                return [tenantkit.Entry("cache", "globex/rate", 1)] if is_fresh else []
+
+            began = kit.now
+            self.outside_stores.append(Store("memory://cache", cached))
+
+    assert examine(Expiring(), OTHERS).findings == ()
+
+
+class Scheduling(Archive):
+    """Each case also makes a schedule, where the server has them."""
+
+    async def start(self, client, case):
+        name = f"digest/{case.tenant.name}"
+        action = ScheduleActionStartWorkflow(Reminder.run, id=name, task_queue="archive")
+        spec = ScheduleSpec(intervals=[ScheduleIntervalSpec(timedelta(days=365))])
+        with suppress(RPCError, ScheduleAlreadyRunningError):
+            await client.create_schedule(name, Schedule(action, spec))
+        return await super().start(client, case)
+
+
+def test_schedules_are_a_gap_on_the_time_skipping_server():
+    verdict = examine(Scheduling(), AFTER)
+    assert verdict.status == "inconclusive"
+    assert all("schedules" in finding.message for finding in verdict.findings)
+
+
+def test_a_schedule_that_outlives_its_tenant_is_found_on_the_dev_server():
+    class ForgetsOneSchedule(Scheduling):
+        pause = 0.01
+        tenants = [Tenant("acme"), Tenant("acme-eu")]
+
+        async def delete_tenant(self, client, tenant):
+            await super().delete_tenant(client, tenant)
+            if tenant.name == "acme":
+                await client.get_schedule_handle("digest/acme").delete()
+
+    require_tool("temporal", "temporalio-cli from conda-forge")
+    verdict = examine(ForgetsOneSchedule(), AFTER, tenantkit.Settings(server="dev"))
+    assert [finding.message for finding in verdict.findings if finding.fails] == [
+        "after acme-eu was deleted, its schedule digest/acme-eu goes on"
+    ]
