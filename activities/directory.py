@@ -21,6 +21,10 @@ class Pool:
     """None for a region's shared pool."""
 
 
+def shared_pool(region: str) -> Pool:
+    return Pool(f"shared-{region}", region, None)
+
+
 @dataclass(frozen=True)
 class TenantSettings:
     tenant_id: str
@@ -45,7 +49,7 @@ class TenantSettings:
     def pool(self) -> Pool:
         if self.tier == "enterprise":
             return Pool(f"{self.tenant_id}-dedicated", self.region, self.tenant_id)
-        return Pool(f"shared-{self.region}", self.region, None)
+        return shared_pool(self.region)
 
 
 @dataclass(frozen=True)
@@ -94,6 +98,9 @@ class TenantDirectory:
 
     def add(self, tenant: TenantSettings) -> None:
         self._tenants[tenant.tenant_id] = tenant
+
+    def remove(self, tenant_id: str) -> None:
+        self._tenants.pop(tenant_id, None)
 
     def update(self, tenant_id: str, **changes: Any) -> None:
         self.add(replace(self._find(tenant_id), **changes))

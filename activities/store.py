@@ -10,7 +10,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from activities.errors import Refused
+from activities.errors import Refused, UnknownTenant
 from workflows.models import Decision, Funds, Notification
 
 Kind = Literal["reservation", "release", "decision", "withdrawal", "notification"]
@@ -26,6 +26,13 @@ CREATE TABLE IF NOT EXISTS records (
 );
 CREATE INDEX IF NOT EXISTS records_by_tenant ON records (tenant_id);
 CREATE TABLE IF NOT EXISTS abandoned_loans (key TEXT PRIMARY KEY);
+CREATE TABLE IF NOT EXISTS loans (
+    tenant_id TEXT NOT NULL,
+    application_id TEXT NOT NULL,
+    status TEXT NOT NULL,
+    PRIMARY KEY (tenant_id, application_id)
+);
+CREATE TABLE IF NOT EXISTS deleted_tenants (tenant_id TEXT PRIMARY KEY);
 """
 
 
@@ -56,13 +63,13 @@ class LoanStore:
             self._close()
 
     def reserve_funds(self, funds: Funds) -> None:
-        with self._transaction():
+        with self._writing_for(funds):
             self._refuse_if_abandoned(funds)
             self._insert("reservation", funds)
 
     def release_funds(self, funds: Funds) -> None:
         """Undo whatever part of an approval was written, and shut out late attempts."""
-        with self._transaction():
+        with self._writing_for(funds):
             key = idempotency_key("abandoned", funds)
             self._db.execute("INSERT OR IGNORE INTO abandoned_loans VALUES (?)", (key,))
             if self._has("reservation", funds):
@@ -72,13 +79,31 @@ class LoanStore:
                 self._insert("withdrawal", funds)
 
     def record_decision(self, decision: Decision) -> None:
-        with self._transaction():
+        with self._writing_for(decision):
             self._refuse_if_abandoned(decision)
             self._insert("decision", decision)
+            self._db.execute(
+                "INSERT INTO loans VALUES (?, ?, 'decided') ON CONFLICT DO NOTHING",
+                (decision.tenant_id, decision.application_id),
+            )
 
     def record_notification(self, notification: Notification) -> None:
-        with self._transaction():
+        with self._writing_for(notification):
             self._insert("notification", notification)
+            self._db.execute(
+                "UPDATE loans SET status = 'notified' WHERE tenant_id = ? AND application_id = ?",
+                (notification.tenant_id, notification.application_id),
+            )
+
+    def delete_tenant(self, tenant_id: str) -> None:
+        """Remove the tenant's rows, and leave a tombstone that shuts out the steps in flight."""
+        with self._transaction():
+            self._db.execute("INSERT OR IGNORE INTO deleted_tenants VALUES (?)", (tenant_id,))
+            self._db.execute("DELETE FROM records WHERE tenant_id = ?", (tenant_id,))
+            self._db.execute("DELETE FROM loans WHERE tenant_id = ?", (tenant_id,))
+            self._db.execute(
+                "DELETE FROM abandoned_loans WHERE instr(key, ?) = 1", (f"{tenant_id}/",)
+            )
 
     def records(self, tenant_id: str, kind: Kind | None = None) -> list[Record]:
         """The tenant's rows, oldest first."""
@@ -97,6 +122,14 @@ class LoanStore:
     def _transaction(self) -> Iterator[None]:
         with self._lock, self._db:
             self._db.execute("BEGIN IMMEDIATE")
+            yield
+
+    @contextmanager
+    def _writing_for(self, item: Funds | Decision | Notification) -> Iterator[None]:
+        with self._transaction():
+            tombstone = "SELECT 1 FROM deleted_tenants WHERE tenant_id = ?"
+            if self._db.execute(tombstone, (item.tenant_id,)).fetchall():
+                raise UnknownTenant(f"the tenant {item.tenant_id!r} was deleted")
             yield
 
     def _insert(self, kind: Kind, item: Funds | Decision | Notification) -> None:

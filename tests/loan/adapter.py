@@ -7,9 +7,20 @@ from datetime import timedelta
 from activities.api import LoanApi
 from activities.directory import PlatformSettings, TenantDirectory, TenantSettings
 from activities.local_endpoints import local_endpoint
+from activities.offboarding import delete_tenant
 from activities.services import Services
 from activities.worker import build_workers
-from tenantkit import Adapter, Budget, Concurrency, Destination, Effect, RateLimit, Reviews, Tenant
+from tenantkit import (
+    Adapter,
+    Budget,
+    Concurrency,
+    Destination,
+    Effect,
+    Offboarding,
+    RateLimit,
+    Reviews,
+    Tenant,
+)
 from workflows.models import Applicant, LoanApplication, ReviewDecision
 from workflows.prices import PRICES
 from workflows.routing import REGIONS
@@ -35,6 +46,7 @@ class LoanPlatform(Adapter):
     budget = Budget(costs=PRICES, stopped=lambda result: result.outcome == "budget_exhausted")
     concurrency = Concurrency(step="verify_identity", reclaim_after=timedelta(minutes=5))
     rate_limit = RateLimit(steps=list(PRICES))
+    offboarding = Offboarding()
 
     def __init__(self, *, review_deadline=timedelta(hours=48), calls_per_minute=600):
         self.tenants = [replace(tenant, rate_limit=calls_per_minute) for tenant in self.tenants]
@@ -126,3 +138,6 @@ class LoanPlatform(Adapter):
 
     async def spent(self, client, tenant):
         return await LoanApi(client, self.directory).spent(tenant.name)
+
+    async def delete_tenant(self, client, tenant):
+        await delete_tenant(client, self.directory, self.services.store, tenant.name)

@@ -188,4 +188,14 @@ BUGS = {
         '            await steps.clean_up("release_funds", funds)\n',
         "",
     ),
+    "forgotten-table": Bug(
+        "deleting a tenant forgets the loans table",
+        "OffboardingSuite",
+        "test_nothing_outlives_its_tenant",
+        "offboarding/data-remains",
+        "activities/store.py",
+        '            self._db.execute("DELETE FROM loans WHERE tenant_id = ?", (tenant_id,))\n',
+        "",
+        is_outside=True,
+    ),
 }

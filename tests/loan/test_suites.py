@@ -38,6 +38,10 @@ class TestRecovery(tenantkit.RecoverySuite):
     adapter = PLATFORM
 
 
+class TestOffboarding(tenantkit.OffboardingSuite):
+    adapter = PLATFORM
+
+
 class TestChaos(tenantkit.ChaosSuite):
     adapter = PLATFORM
     runs = 10
