@@ -13,7 +13,7 @@ from typing import Literal
 from tenantkit.model.errors import did_you_mean
 from tenantkit.model.history import Value
 from tenantkit.model.refs import OfWorkflow, StepUse
-from tenantkit.model.stored import Item
+from tenantkit.model.stored import Item, Scoping
 from tenantkit.model.withholding import HIDDEN, digest_of
 
 OutsideKind = Literal["http", "sql", "file", "connection"]
@@ -203,6 +203,7 @@ class OutsideCall(OfWorkflow):
     changed: tuple[Item, ...] = ()
     """What it overwrote, as that was before."""
     deleted: tuple[Item, ...] = ()
+    scoping: Scoping | None = None
 
     @property
     def use(self) -> StepUse:

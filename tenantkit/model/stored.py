@@ -87,6 +87,31 @@ class Item:
         return "/".join(filter(None, (self.collection, self.name))) or self.store
 
 
+@dataclass(frozen=True)
+class Setting:
+    """A setting of a database connection, such as the one that row-level security reads."""
+
+    name: str
+    tenant: str | None = None
+    """The tenant that its value names. None if it is not set."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Scoping:
+    """How an SQL statement chose its rows."""
+
+    columns: tuple[str, ...] = ()
+    """Those of its tables, each as `table.column`, if a `column:` locator is declared."""
+    unscoped: tuple[Item, ...] = ()
+    """The tables with a declared tenant column that it did not hold to one tenant."""
+    relies_on: tuple[Setting, ...] = ()
+    """The settings that decide which rows it sees, and that its own attempt did not make."""
+    leaves: tuple[Setting, ...] = ()
+    """Those that it made, and that were still on an open connection when the scenario ended."""
+    gap: str = ""
+    """Why it is not known whose rows it touched."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class Inventory:
     """What one store held at one moment."""
@@ -99,5 +124,7 @@ class Inventory:
     order: int = 0
     """Its position in the scenario's record, as in `Call.start_order`."""
     items: tuple[Item, ...] = ()
+    is_declared: bool = False
+    """Whether it is one of the adapter's `outside_stores`."""
     unread_because: str = ""
     """Why `items` is not all that it held."""

@@ -10,6 +10,8 @@ from tenantkit.checks.isolation.holdings import Holding, holdings_of
 from tenantkit.checks.isolation.identity import identity_findings
 from tenantkit.checks.isolation.keys import check_keys
 from tenantkit.checks.isolation.leaks import find_leaks
+from tenantkit.checks.isolation.statements import check_statements
+from tenantkit.checks.isolation.stored import check_stored
 from tenantkit.checks.owners import Owners, notes_on, place
 from tenantkit.model.history import Event, Run, Value
 from tenantkit.model.policy import Policy
@@ -30,12 +32,15 @@ def check_isolation(trace: Trace, policy: Policy) -> Verdict:
     holdings = list(holdings_of(trace, policy, owners, flows))
     outside = destination_isolation(trace, policy, flows)
     keys = check_keys(holdings, policy)
+    stored, statements = check_stored(trace, policy), check_statements(trace, policy)
     unowned = [r for r in trace.runs if not owners.is_shared(r) and owners.of(r) is None]
     unread = [(holding, *found) for holding in holdings for found in holding.unread()]
     leaks, planted = find_leaks(trace, holdings)
     findings = [
         *_id_collisions(trace, owners),
         *leaks,
+        *stored.findings,
+        *statements.findings,
         *outside.findings,
         *keys.findings,
         *identity_findings(trace, policy, owners),
@@ -51,9 +56,10 @@ def check_isolation(trace: Trace, policy: Policy) -> Verdict:
         "unreadable": len(unread),
         **({"canaries": len(planted & active)} if trace.canaries else {}),
         **({"outside calls": len(flows)} if flows else {}),
+        **stored.examined,
         **keys.examined,
     }
-    notes = (*notes_on(trace), *outside.notes)
+    notes = (*notes_on(trace), *outside.notes, *statements.notes)
     verdict = Verdict(
         "isolation", tuple(findings), examined, notes, recounted=("tenants", "canaries")
     )

@@ -9,6 +9,7 @@ from typing import Any
 
 from tenantkit.checks.declared import CLOSE, Declaration, declared_step, name_of, unmatched
 from tenantkit.checks.isolation.check import check_isolation
+from tenantkit.checks.isolation.statements import declared_column
 from tenantkit.checks.owners import addressed_steps, message_envelope
 from tenantkit.checks.topic import Need, Topic
 from tenantkit.model.answers import SHAPE_ERRORS
@@ -21,6 +22,9 @@ from tenantkit.model.verdict import Finding
 
 def _declarations(policy: Policy) -> Iterator[Declaration]:
     yield from (_locator(spec, policy) for spec in policy.tenant_of if not column_of(spec))
+    yield from map(declared_column, policy.tenant_columns)
+    for name in sorted(policy.filters_in_code):
+        yield declared_step("`filters_in_code`", name, hides=False)
     yield from (declared_step("`shared`", name, hides=False) for name in sorted(policy.shared))
 
 

@@ -14,6 +14,11 @@ from tenantkit.runtime.state.outgoing import Listing, contents_of
 __tracebackhide__ = True
 
 
+def examine_statements(kit: Harness) -> None:
+    """From now on, ask the database whose rows a statement meets, unless it names its tenant."""
+    kit._scenario.state.recorder.outgoing.are_examined = True
+
+
 async def take_inventory(kit: Harness, moment: str = "end") -> None:
     """Add to `trace.inventories` what each store holds now.
 
@@ -25,7 +30,7 @@ async def take_inventory(kit: Harness, moment: str = "end") -> None:
     async with scenario.watchdog.waiting("reading what the stores hold"):
         for store in declared:
             state.recorder.listings.append(
-                Listing(store.url, moment, order, *await _ask(kit, store))
+                Listing(store.url, moment, order, *await _ask(kit, store), is_declared=True)
             )
         for store in stores_used(state):
             if store.url not in {one.url for one in declared}:

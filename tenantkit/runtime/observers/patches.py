@@ -14,7 +14,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from types import FrameType, MethodDescriptorType, ModuleType
+from types import FrameType, MemberDescriptorType, MethodDescriptorType, ModuleType
 from typing import Any, NamedTuple
 
 import wrapt
@@ -178,6 +178,15 @@ def package_of(frame: FrameType) -> str:
 
 
 def _wrapper(target: Any, hook: Hook, public_name: str) -> Any:
+    if isinstance(target, MemberDescriptorType):
+        # To its hook, an attribute is a function that gets it, or sets it if given a value.
+        def access(self: Any, *value: Any) -> Any:
+            def attribute(*new: Any) -> Any:
+                return target.__set__(self, *new) if new else target.__get__(self, type(self))
+
+            return hook(attribute, self, value, {})
+
+        return property(access, access, target.__delete__)
     if not isinstance(target, MethodDescriptorType):
         function = _Function(target, hook)
         function._self_name = public_name

@@ -43,6 +43,7 @@ def with_observations(trace: Trace, state: ScenarioState) -> Trace:
             moment=listing.moment,
             order=listing.order,
             items=items.held(listing.url, listing.entries, trace),
+            is_declared=listing.is_declared,
             unread_because=listing.unread_because,
         )
         for listing in state.recorder.listings

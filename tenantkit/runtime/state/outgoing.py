@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import date, datetime
+from decimal import Decimal
 from typing import Any, NamedTuple
 from uuid import UUID
 
@@ -16,6 +17,9 @@ from tenantkit.runtime.state.sent import Backlog, Sent
 
 SEPARATOR = "\x1f"
 """Stands after each of a statement's parameters."""
+UNKNOWN: Any = object()
+"""Stands for a value in a statement that was not kept, or that only the database can work out."""
+_MOST_PARAMETERS = 1000
 
 
 class Origin(NamedTuple):
@@ -53,8 +57,8 @@ class Outgoing:
     """A response's body, or what a file held."""
     write: Write | None = None
     """Set where the operation alone does not say it."""
-    first_row: Any = None
-    """The first set of parameters, by name or by position, with only its short values."""
+    parameters: list[Any] = field(default_factory=list)
+    """The first sets of parameters, by name or by position, with only their short values."""
     is_read: bool = True
     unread_because: str = ""
     """Why a library that is normally read was not, such as a hook whose target has moved."""
@@ -97,10 +101,10 @@ class Outgoing:
 
     def add_row(self, row: Any) -> None:
         """Record one set of a statement's parameters."""
-        if self.first_row is None and isinstance(row, Mapping):
-            self.first_row = {name: _if_short(value) for name, value in row.items()}
-        elif self.first_row is None and isinstance(row, list | tuple):
-            self.first_row = [_if_short(value) for value in row]
+        if len(self.parameters) < _MOST_PARAMETERS and isinstance(row, Mapping):
+            self.parameters.append({name: _if_short(value) for name, value in row.items()})
+        elif len(self.parameters) < _MOST_PARAMETERS and isinstance(row, list | tuple):
+            self.parameters.append([_if_short(value) for value in row])
         for leaf in _leaves(row):
             self.add(leaf)
             self.sent.add(SEPARATOR)
@@ -125,9 +129,11 @@ def contents_of(value: object) -> object:
 
 
 def _if_short(value: object) -> object:
+    if isinstance(value, list | tuple) and len(value) <= _MOST_PARAMETERS:
+        return [_if_short(item) for item in value]
     if isinstance(value, str | bytes):
-        return value if len(value) < 1000 else None
-    return value if isinstance(value, int | UUID) else None
+        return value if len(value) < 1000 else UNKNOWN
+    return value if isinstance(value, int | float | Decimal | UUID | date | None) else UNKNOWN
 
 
 class Listing(NamedTuple):
@@ -138,6 +144,7 @@ class Listing(NamedTuple):
     order: int
     entries: list[Entry]
     unread_because: str
+    is_declared: bool = False
 
 
 class OutgoingCalls(list[Outgoing]):
@@ -145,6 +152,8 @@ class OutgoingCalls(list[Outgoing]):
 
     def __init__(self) -> None:
         self.backlog = Backlog()
+        self.are_examined = False
+        """Whether a rule wants to know whose rows each statement meets."""
 
     def append(self, outgoing: Outgoing) -> None:
         """Take a call, before any of its data."""

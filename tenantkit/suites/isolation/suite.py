@@ -15,6 +15,7 @@ from tenantkit.model.tenant import Tenant
 from tenantkit.model.trace import Trace
 from tenantkit.model.verdict import Finding, Verdict
 from tenantkit.runtime.controls.platform import start_headers
+from tenantkit.runtime.controls.stores import examine_statements, take_inventory
 from tenantkit.runtime.harness import Harness
 from tenantkit.suites.engine.conclusion import FAULTS, TWO_TENANTS, Survey
 from tenantkit.suites.engine.lab import Lab
@@ -44,8 +45,11 @@ class IsolationSuite(Suite):
         """
         for tenants in (lab.tenants, lab.tenants[::-1]):
             async with lab.scenario("isolation", when=_order(tenants)) as kit:
+                examine_statements(kit)
                 for tenant in tenants:
                     await lab.run_case(kit, tenant)
+                    if tenants is lab.tenants:  # One order shows what a case does to others' rows.
+                        await take_inventory(kit, f"after {tenant.name}")
         await judge_logins(lab)
         for short, long in itertools.permutations(lab.tenants, 2):
             if re.fullmatch(rf"{re.escape(short.name)}[\W_].+", long.name):
@@ -62,6 +66,7 @@ class IsolationSuite(Suite):
         steps = (await lab.baseline(lab.tenants[0])).steps
         for tenants in (lab.tenants, lab.tenants[::-1]):
             async with lab.scenario("isolation", when=_order(tenants)) as kit:
+                examine_statements(kit)
                 await lab.complete_all(kit, await lab.in_lockstep(kit, steps, tenants))
         await judge_logins(lab)
 

@@ -6,9 +6,10 @@ import functools
 import os
 import sys
 import weakref
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
 
+from tenantkit.runtime.observers.origins import unobserved
 from tenantkit.runtime.observers.outside.calls import (
     Call,
     Recorder,
@@ -17,12 +18,52 @@ from tenantkit.runtime.observers.outside.calls import (
     host_and_port,
     if_moved,
 )
+from tenantkit.runtime.observers.outside.executions import follow_in
 from tenantkit.runtime.observers.outside.files import add_contents
 from tenantkit.runtime.observers.outside.sql import begin_statement, database_url, note_parameters
 from tenantkit.runtime.observers.outside.tees import as_buffer, teed
+from tenantkit.runtime.observers.sql.execution import Execution
+from tenantkit.runtime.observers.sql.sessions import Session
+from tenantkit.runtime.observers.stores.databases import Postgres
 from tenantkit.runtime.state.outgoing import Outgoing
 
 _url = functools.partial(database_url, "postgresql")
+_IDLE = 0
+"""libpq's status of a connection that is in no transaction."""
+
+
+class _Driver(NamedTuple):
+    """How to ask one driver's connection about itself."""
+
+    name: str
+    login: Callable[[Any], dict[str, Any]]
+    is_idle: Callable[[Any], bool]
+    is_closed: Callable[[Any], bool]
+
+
+_connections: weakref.WeakKeyDictionary[Any, tuple[Postgres, Session]] = weakref.WeakKeyDictionary()
+_last_statement: weakref.WeakKeyDictionary[Any, Outgoing] = weakref.WeakKeyDictionary()
+"""By connection or cursor, the statement that any rows which come back are from."""
+
+
+def _follow(call: Call, driver: _Driver, connection: Any) -> Execution:
+    assert call.outgoing is not None
+    if connection not in _connections:
+        alive = weakref.ref(connection)
+        _connections[connection] = (
+            Postgres(driver.name, tuple(driver.login(connection).items())),
+            Session(lambda: alive() is not None and not driver.is_closed(alive())),
+        )
+    database, session = _connections[connection]
+    login = dict(database.login)
+    call.outgoing.login = login.get("user", ""), login.get("password") or ""
+    return follow_in(call, database, session, functools.partial(driver.is_idle, connection))
+
+
+def _awaiting_rows(call: Call, source: Any) -> Execution | None:
+    """A statement that was not observed may have come since, but not within one attempt."""
+    outgoing = _last_statement.get(source) if source is not None else None
+    return outgoing.source if outgoing and outgoing.origin.attempt is call.origin.attempt else None
 
 
 def _libpq_connect(call: Call, given: Mapping[str, Any]) -> None:
@@ -48,17 +89,36 @@ def _on_cursor(call: Call, query: Any) -> Outgoing:
     return begin_statement(call, _connection_url(cursor.connection), text, cursor)
 
 
-def _execute(name: str, *, many: bool = False) -> Recorder:
+# psycopg 3: a cursor knows how a statement ended, and all else is heard as libpq is given it.
+
+_PSYCOPG = _Driver(
+    "psycopg",
+    lambda pgconn: {one.keyword.decode(): one.val.decode() for one in pgconn.info if one.val},
+    lambda pgconn: pgconn.transaction_status == _IDLE,
+    lambda pgconn: bool(pgconn.status),
+)
+
+
+def _psycopg_execute(name: str, *, many: bool = False) -> Recorder:
     def record(call: Call) -> None:
-        _on_cursor(call, call.argument(0, "query"))
+        pgconn = call.target.connection.pgconn
+        _last_statement[pgconn] = _on_cursor(call, call.argument(0, "query"))
         note_parameters(call, 1, name, many=many)
+        _follow(call, _PSYCOPG, pgconn)
 
     return record
 
 
-# psycopg 3: a cursor knows how a statement ended, and all else is heard as libpq is given it.
-
-_last_statement: weakref.WeakKeyDictionary[Any, Outgoing] = weakref.WeakKeyDictionary()
+def _psycopg_result(call: Call) -> None:
+    """Every kind of cursor hands each result to its transformer. One of our own reads it."""
+    result, connection = call.argument(0, "result"), call.target.connection
+    execution = _awaiting_rows(call, connection and connection.pgconn)
+    if execution and result is not None and result.ntuples:
+        with unobserved():
+            own = type(call.target)()
+            own.set_pgresult(result, format=call.options.get("format"))
+            names = [result.fname(at).decode(errors="replace") for at in range(result.nfields)]
+            execution.fetched(names, (own.load_row(at, tuple) for at in range(result.ntuples)))
 
 
 def _psycopg_connect(call: Call) -> None:
@@ -77,6 +137,7 @@ def _libpq_statement(call: Call, *, is_prepared: bool = False) -> None:
         text = b"EXECUTE " + text if is_prepared else text
         _last_statement[call.target] = begin_statement(call, _pgconn_url(call.target), text)
         note_parameters(call, 1, "param_values")
+        _follow(call, _PSYCOPG, call.target)
 
 
 def _libpq_prepare(call: Call) -> None:
@@ -103,8 +164,8 @@ hook(
         "Connection.connect": _psycopg_connect,
         "Connection.cursor": if_moved("sql", _connection_url),
         "AsyncConnection.cursor": if_moved("sql", _connection_url),
-        "Cursor.execute": _execute("params"),
-        "Cursor.executemany": _execute("params_seq", many=True),
+        "Cursor.execute": _psycopg_execute("params"),
+        "Cursor.executemany": _psycopg_execute("params_seq", many=True),
         "pq.PGconn.exec_": _libpq_statement,
         "pq.PGconn.exec_params": _libpq_statement,
         "pq.PGconn.send_query": _libpq_statement,
@@ -114,16 +175,84 @@ hook(
         "pq.PGconn.exec_prepared": _libpq_prepared,
         "pq.PGconn.send_query_prepared": _libpq_prepared,
         "pq.PGconn.put_copy_data": _libpq_copy_data,
+        "adapt.Transformer.set_pgresult": _psycopg_result,
     },
     awaited={
         "AsyncConnection.connect": _psycopg_connect,
-        "AsyncCursor.execute": _execute("params"),
-        "AsyncCursor.executemany": _execute("params_seq", many=True),
+        "AsyncCursor.execute": _psycopg_execute("params"),
+        "AsyncCursor.executemany": _psycopg_execute("params_seq", many=True),
     },
 )
 
 
 # psycopg2. Every cursor class, and each helper in `extras`, ends in these methods.
+
+
+_PSYCOPG2 = _Driver(
+    "psycopg2",
+    lambda connection: {
+        name: value
+        for name, value in (
+            connection.info.dsn_parameters | {"password": connection.info.password}
+        ).items()
+        if value
+    },
+    lambda connection: connection.info.transaction_status == _IDLE,
+    lambda connection: bool(connection.closed),
+)
+
+
+def _psycopg2_execute(name: str, *, many: bool = False) -> Recorder:
+    def record(call: Call) -> None:
+        cursor = call.target
+        outgoing = _last_statement[cursor] = _on_cursor(call, call.argument(0, "query"))
+        note_parameters(call, 1, name, many=many)
+
+        def succeeded(_: object) -> None:
+            outgoing.rows = cursor.rowcount
+            if cursor.name is None and cursor.description and cursor.rowcount > 0:
+                _peek(cursor, outgoing.source)
+
+        call.succeeded = succeeded
+        _follow(call, _PSYCOPG2, cursor.connection)
+
+    return record
+
+
+def _peek(cursor: Any, execution: Execution) -> None:
+    """Iterating goes through a C slot. But the whole result is in memory, and can be reread."""
+    base, factory = sys.modules["psycopg2"].extensions.cursor, cursor.row_factory
+    try:
+        cursor.row_factory = None
+        with unobserved():
+            rows = iter(functools.partial(base.fetchone, cursor), None)
+            execution.fetched([column[0] for column in cursor.description], rows)
+    finally:
+        cursor.row_factory = factory
+        base.scroll(cursor, 0, "absolute")
+
+
+def _psycopg2_fetch(call: Call) -> None:
+    """A named cursor's rows are on the server until they are fetched."""
+    cursor = call.target
+    if cursor.name is not None and (execution := _awaiting_rows(call, cursor)):
+
+        def succeeded(found: Any) -> None:
+            rows = found if type(found) is list else [found] * (found is not None)
+            values = (row.values() if isinstance(row, dict) else row for row in rows)
+            execution.fetched([column[0] for column in cursor.description], values)
+
+        call.succeeded = succeeded
+
+
+def _psycopg2_end(call: Call, *, commits: bool) -> None:
+    if known := _connections.get(call.target):
+        call.succeeded = lambda _: known[1].end(commits=commits)
+
+
+def _psycopg2_reset(call: Call) -> None:
+    if known := _connections.get(call.target):
+        call.succeeded = lambda _: known[1].forget()
 
 
 def _psycopg2_connect(call: Call) -> None:
@@ -133,6 +262,7 @@ def _psycopg2_connect(call: Call) -> None:
 def _callproc(call: Call) -> None:
     _on_cursor(call, f"SELECT * FROM {call.argument(0, 'procname')}()")
     note_parameters(call, 1, "parameters")
+    _follow(call, _PSYCOPG2, call.target.connection)
 
 
 def _copy_from(call: Call) -> None:
@@ -169,8 +299,12 @@ hook(
         "extensions.connection.cursor": if_moved("sql", _connection_url),
         "extensions.connection.lobject": _open_large_object,
         "extensions.lobject.write": _write_large_object,
-        "extensions.cursor.execute": _execute("vars"),
-        "extensions.cursor.executemany": _execute("vars_list", many=True),
+        "extensions.cursor.execute": _psycopg2_execute("vars"),
+        "extensions.cursor.executemany": _psycopg2_execute("vars_list", many=True),
+        **{f"extensions.cursor.fetch{n}": _psycopg2_fetch for n in ("one", "many", "all")},
+        "extensions.connection.commit": functools.partial(_psycopg2_end, commits=True),
+        "extensions.connection.rollback": functools.partial(_psycopg2_end, commits=False),
+        "extensions.connection.reset": _psycopg2_reset,
         "extensions.cursor.callproc": _callproc,
         "extensions.cursor.copy_from": _copy_from,
         "extensions.cursor.copy_expert": _copy_expert,
@@ -196,17 +330,54 @@ def _asyncpg_connect(call: Call) -> None:
     call.connecting("sql", _asyncpg_url(call.options["addr"], parameters))
 
 
-def _asyncpg_statement(call: Call, text: str) -> Outgoing:
+def _asyncpg_login(connection: Any) -> dict[str, Any]:
+    address, given = connection._addr, connection._params
+    is_tcp = isinstance(address, tuple)
+    host, port = address if is_tcp else (os.path.dirname(address), address.rpartition(".")[2])
+    is_encrypted = connection._transport.get_extra_info("ssl_object") is not None
+    return {
+        "host": host,
+        "port": int(port),
+        "user": given.user,
+        "password": given.password if isinstance(given.password, str) else None,
+        "database": given.database,
+        "ssl": is_encrypted and given.ssl,
+        "server_settings": tuple((given.server_settings or {}).items()),
+    }
+
+
+_ASYNCPG = _Driver(
+    "asyncpg",
+    _asyncpg_login,
+    lambda connection: not connection.is_in_transaction(),
+    lambda connection: connection.is_closed(),
+)
+
+
+def _asyncpg_statement(call: Call, text: str, note: Recorder | None = None) -> Outgoing:
+    """`note` records its parameters."""
     connection, call.covers = getattr(call.target, "_connection", call.target), True
     outgoing = begin_statement(call, _asyncpg_url(connection._addr, connection._params), text)
 
-    def count_rows(result: Any) -> None:
-        status = result[1].decode() if isinstance(result, tuple) else result
+    def succeeded(result: Any) -> None:
+        rows, status = result[:2] if isinstance(result, tuple) else (result, result)
+        status = status.decode() if isinstance(status, bytes) else status
         if isinstance(status, str) and (count := status.rpartition(" ")[2]).isdecimal():
             outgoing.rows = int(count)
+        _keep_records(outgoing.source, rows)
 
-    call.succeeded = count_rows
+    call.succeeded = succeeded
+    if note:
+        note(call)
+    _follow(call, _ASYNCPG, connection)
     return outgoing
+
+
+def _keep_records(execution: Execution, records: Any) -> None:
+    if isinstance(records, list) and records:
+        # The platform's own class of record may override how it is read.
+        base = sys.modules["asyncpg"].Record
+        execution.fetched(list(base.keys(records[0])), map(base.values, records))
 
 
 def _asyncpg_simple(call: Call) -> None:
@@ -216,19 +387,31 @@ def _asyncpg_simple(call: Call) -> None:
 
 def _asyncpg_execute(call: Call, *, many: bool = False) -> None:
     if call.options.get("ignore_custom_codec"):  # It is looking up a type.
-        return cover(call)
-    _asyncpg_statement(call, call.argument(0, "query"))
-    return note_parameters(call, 1, "args", many=many)
+        cover(call)
+    else:
+        note = functools.partial(note_parameters, position=1, name="args", many=many)
+        _asyncpg_statement(call, call.argument(0, "query"), note)
 
 
 def _asyncpg_prepared(call: Call, *, many: bool = False) -> None:
-    _asyncpg_statement(call, call.target._query)
-    note_parameters(call, 0, "args", many=many)
+    note = functools.partial(note_parameters, position=0, name="args", many=many)
+    _asyncpg_statement(call, call.target._query, note)
 
 
 def _asyncpg_cursor(call: Call) -> None:
-    _asyncpg_statement(call, call.target._query).add_row(call.target._args)
-    call.succeeded = None
+    cursor = call.target
+
+    def note(_: Call) -> None:
+        assert call.outgoing is not None
+        call.outgoing.add_row(cursor._args)
+
+    _last_statement[cursor._connection] = _asyncpg_statement(call, cursor._query, note)
+
+
+def _asyncpg_cursor_fetch(call: Call) -> None:
+    cover(call)
+    if execution := _awaiting_rows(call, call.target._connection):
+        call.succeeded = functools.partial(_keep_records, execution)
 
 
 def _asyncpg_copy_in(call: Call) -> None:
@@ -264,7 +447,7 @@ hook(
         },
         "cursor.BaseCursor._bind": _asyncpg_cursor,
         "cursor.BaseCursor._bind_exec": _asyncpg_cursor,
-        "cursor.BaseCursor._exec": cover,
+        "cursor.BaseCursor._exec": _asyncpg_cursor_fetch,
         "cursor.BaseCursor._close_portal": cover,
         "cursor.Cursor.forward": cover,
         "Connection._get_statement": cover,

@@ -12,8 +12,8 @@ from urllib.parse import parse_qsl
 from tenantkit.model.outside import Destination, OutsideCall, Write, safe_url
 from tenantkit.model.policy import Policy
 from tenantkit.model.withholding import digest_of
-from tenantkit.runtime.observers.outside import statements
 from tenantkit.runtime.observers.outside.credentials import credential_digests
+from tenantkit.runtime.observers.sql.execution import CONTROL, scoping_of
 from tenantkit.runtime.observers.stores.items import Items
 from tenantkit.runtime.observers.summaries import Summaries
 from tenantkit.runtime.state.outgoing import Outgoing
@@ -59,7 +59,7 @@ def records_of(
     """One for each call that sent something."""
     for outgoing in (one for one in calls if not one.is_superseded):
         call = _record(outgoing, declared, policy, summaries, items)
-        if call.operation not in statements.CONTROL or summaries.hold_canaries(call.values):
+        if call.operation not in CONTROL or summaries.hold_canaries(call.values):
             yield call
 
 
@@ -92,7 +92,10 @@ def _request(outgoing: Outgoing, body: Any) -> _Meaning:
 
 
 def _statement(outgoing: Outgoing, _: Any) -> _Meaning:
-    operation, write = statements.operation_of(outgoing.statement)
+    from tenantkit.runtime.observers.sql import parsing  # sqlglot is slow to import.
+
+    statements = parsing.statements_of(outgoing)
+    operation, write = parsing.operation_of(statements)
     # An attempt that failed may have rolled its rows back.
     has_result = any(value.role == "result" for value in outgoing.origin.attempt.values)
     return _Meaning(
@@ -101,7 +104,7 @@ def _statement(outgoing: Outgoing, _: Any) -> _Meaning:
         body="parameters",
         write=write,
         succeeded=outgoing.rows != 0 and has_result,
-        key=statements.idempotency_key(outgoing.statement, outgoing.first_row),
+        key=parsing.idempotency_key(statements, next(iter(outgoing.parameters), ())),
     )
 
 
@@ -164,4 +167,5 @@ def _record(
         written=items.of(store, outgoing.written),
         changed=items.of(store, outgoing.changed),
         deleted=items.of(store, outgoing.deleted),
+        scoping=scoping_of(outgoing, url, items),
     )

@@ -57,10 +57,10 @@ def note_parameters(call: Call, position: int, name: str, *, many: bool = False)
         call.outgoing.add_row(given if is_plain else [given[i] for i in range(len(given))])
 
 
-def _layer(call: Call, url: str, statement: Any, cursor: Any) -> None:
+def _layer(call: Call, url: str, statement: Any, cursor: Any) -> Outgoing:
     """The driver's traffic is what the layer has read, even where the driver has no hook."""
     call.is_layer = call.covers = True
-    begin_statement(call, url, statement, cursor)
+    return begin_statement(call, url, statement, cursor)
 
 
 # SQLAlchemy
@@ -75,7 +75,9 @@ def _dialect_execute(name: str, call: Call) -> None:
     has_parameters = not name.endswith("no_params")
     if context := call.argument(2 + has_parameters, "context"):
         url = _engine_url(context.root_connection)
-        _layer(call, url, call.argument(1, "statement"), call.argument(0, "cursor"))
+        login = context.root_connection.engine.url
+        outgoing = _layer(call, url, call.argument(1, "statement"), call.argument(0, "cursor"))
+        outgoing.login = login.username or "", login.password or ""
         if has_parameters:
             note_parameters(call, 2, "parameters", many=name.endswith("many"))
 
@@ -118,7 +120,9 @@ def _django_url(database: Any) -> str:
 
 
 def _django_execute(call: Call, *, many: bool = False) -> None:
-    _layer(call, _django_url(call.target.db), call.argument(0, "sql"), call.target.cursor)
+    database = call.target.db
+    outgoing = _layer(call, _django_url(database), call.argument(0, "sql"), call.target.cursor)
+    outgoing.login = database.settings_dict["USER"], database.settings_dict["PASSWORD"]
     note_parameters(call, 1, "param_list" if many else "params", many=many)
 
 

@@ -13,9 +13,12 @@ from collections.abc import Iterator
 from typing import Any
 
 from tenantkit.runtime.observers.origins import working_for
-from tenantkit.runtime.observers.outside.calls import Call, current, hook, if_moved, inside
+from tenantkit.runtime.observers.outside.calls import HOOKS, Call, current, hook, if_moved, inside
+from tenantkit.runtime.observers.outside.executions import follow
 from tenantkit.runtime.observers.outside.files import add_contents
 from tenantkit.runtime.observers.outside.sql import begin_statement, database_url, note_parameters
+from tenantkit.runtime.observers.patches import Wrapped
+from tenantkit.runtime.observers.sql.execution import Execution
 from tenantkit.runtime.observers.stores.databases import SQLite
 from tenantkit.runtime.state.outgoing import Outgoing
 
@@ -23,7 +26,6 @@ __tracebackhide__ = True
 
 _SCHEMA = re.compile(r"""\b(?:INTO|UPDATE|DELETE\s+FROM)\s+["`\[]?(\w+)["`\]]?\.""", re.IGNORECASE)
 _VACUUM_INTO = re.compile(r"\s*VACUUM\b[^;']*\bINTO\s+(?:'([^']*)')?", re.IGNORECASE)
-_RETURNING = re.compile(r"\bRETURNING\b", re.IGNORECASE)
 _TO_SEMICOLON = re.compile(r"""(?:[^;'"/-]++|'[^']*+'|"[^"]*+"|--.*+|/\*(?s:.*?)\*/|[^;])*+;?""")
 _numbers = itertools.count()
 _blobs: weakref.WeakKeyDictionary[Any, tuple[Outgoing, bytes]] = weakref.WeakKeyDictionary()
@@ -56,10 +58,38 @@ def _begin(call: Call, text: str) -> Outgoing:
         if getattr(error, "sqlite_errorname", "") != "SQLITE_AUTH":
             raise
         url = "sqlite:///(unnamed)"  # The platform's authorizer allows no PRAGMA.
-    outgoing = begin_statement(call, url, text)
-    is_file = not url.endswith((":memory:", "(unnamed)"))
-    outgoing.source = SQLite(url.removeprefix("sqlite://")) if is_file else SQLite("", connection)
-    return outgoing
+    return begin_statement(call, url, text)
+
+
+def _database(call: Call, url: str) -> SQLite:
+    if url.endswith((":memory:", "(unnamed)")):
+        return SQLite(in_memory=_connection_of(call.target))
+    return SQLite(url.removeprefix("sqlite://"))
+
+
+class _RowFactory:
+    """Sees the rows as they are fetched. No hook could, since iterating goes through a C slot."""
+
+    def __init__(self, cursor: Any, execution: Execution) -> None:
+        self.original, self._description = cursor.row_factory, cursor.description
+        self._names = [column[0] for column in cursor.description]
+        self._execution = weakref.ref(execution)
+
+    def __call__(self, cursor: Any, row: tuple[Any, ...]) -> Any:
+        # The cursor may since have run a statement that was not observed.
+        if cursor.description is self._description and (execution := self._execution()):
+            execution.fetched(self._names, [row])
+        return row if self.original is None else self.original(cursor, row)
+
+
+def _around_row_factory(attribute: Wrapped, _: Any, args: Any, options: Any) -> Any:
+    """The platform gets and sets only its own factory."""
+    ours = attribute()
+    if not isinstance(ours, _RowFactory) or (args and isinstance(args[0], _RowFactory)):
+        return attribute(*args)
+    if args:
+        [ours.original] = args
+    return ours.original
 
 
 def _connection_of(target: Any) -> Any:
@@ -77,8 +107,16 @@ def _execute(call: Call, *, many: bool = False) -> None:
     else:
         outgoing = _begin(call, call.args[0])
         note_parameters(call, 1, "", many=many)
-        if not _RETURNING.search(outgoing.statement):  # Else rows are counted as they are fetched.
-            call.succeeded = lambda cursor: setattr(outgoing, "rows", cursor.rowcount)
+        database, connection = _database(call, outgoing.url), _connection_of(call.target)
+        execution = follow(call, database, in_transaction=connection.in_transaction)
+
+        def succeeded(cursor: Any) -> None:
+            if cursor.description:  # The rows of a RETURNING are counted only as they are fetched.
+                cursor.row_factory = _RowFactory(cursor, execution)
+            else:
+                outgoing.rows = cursor.rowcount
+
+        call.succeeded = succeeded
 
 
 def _statements(script: str) -> Iterator[str]:
@@ -94,7 +132,7 @@ def _statements(script: str) -> Iterator[str]:
 
 def _executescript(call: Call) -> None:
     for statement in _statements(call.args[0]):
-        _begin(call, statement)
+        follow(call, _database(call, _begin(call, statement).url), in_transaction=False)
 
 
 def _backup(call: Call) -> None:
@@ -142,6 +180,7 @@ hook(
         "Blob.__exit__": _close_blob,
     },
 )
+HOOKS["sqlite3"]["Cursor.row_factory"] = _around_row_factory
 
 
 def _hand_to_thread(call: Call) -> None:

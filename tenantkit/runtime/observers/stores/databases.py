@@ -34,8 +34,8 @@ class Table:
     columns: Sequence[str]
     keys: Sequence[Sequence[str]] = ()
     """The columns of each unique key, the primary one first."""
-    references: Sequence[tuple[Sequence[str], str]] = ()
-    """The columns of each foreign key, with the table that it refers to."""
+    references: Sequence[tuple[Sequence[str], tuple[str, str]]] = ()
+    """The columns of each foreign key, with the schema and name of the table that it refers to."""
     policies: str | None = None
     """The text of its policies, if row-level security applies to the platform's role."""
 
@@ -132,7 +132,7 @@ class SQLite(Database):
         keys = [[column for column, is_key in columns if is_key]]
         keys += [[row[1] for row in rows] for _, rows in itertools.groupby(unique, lambda r: r[0])]
         references = [
-            ([row[2] for row in rows], parent)
+            ([row[2] for row in rows], ("", parent))
             for (_, parent), rows in itertools.groupby(foreign, lambda row: row[:2])
         ]
         found = Table(
@@ -176,8 +176,9 @@ SELECT nullif(n.nspname, 'public')::text, c.relname::text,
   ARRAY(SELECT array_to_string((indkey::int2[])[0:indnkeyatts - 1], ' ') FROM pg_index
         WHERE indrelid = c.oid AND indisunique AND indpred IS NULL AND indexprs IS NULL
         ORDER BY NOT indisprimary),
-  ARRAY(SELECT array_to_string(conkey, ' ') || ':' || confrelid::regclass::text
-        FROM pg_constraint WHERE conrelid = c.oid AND contype = 'f'),
+  ARRAY(SELECT array_to_string(conkey, ' ') || ':' || s.nspname || ':' || p.relname
+        FROM pg_constraint JOIN pg_class p ON p.oid = confrelid
+        JOIN pg_namespace s ON s.oid = p.relnamespace WHERE conrelid = c.oid AND contype = 'f'),
   CASE WHEN row_security_active(c.oid) THEN array_to_string(ARRAY(
         SELECT concat(pg_get_expr(polqual, polrelid), pg_get_expr(polwithcheck, polrelid))
         FROM pg_policy WHERE polrelid = c.oid), ' ') END
@@ -225,13 +226,13 @@ class Postgres(Database):
         for row in query(_DESCRIBE.format(_text(full))):
             schema, name, columns, numbers, keys, references, policies = row
             named = dict(zip(numbers, columns, strict=True))
-            foreign = (reference.split(":", 1) for reference in references)
+            foreign = (reference.split(":", 2) for reference in references)
             return Table(
                 schema=schema or "",
                 name=name,
                 columns=columns,
                 keys=[[named[number] for number in key.split()] for key in keys],
-                references=[([named[n] for n in key.split()], to) for key, to in foreign],
+                references=[([named[n] for n in key.split()], (s, to)) for key, s, to in foreign],
                 policies=policies,
             )
         return None
@@ -263,6 +264,7 @@ def _with_libpq(driver: Any, login: dict[str, Any]) -> Iterator[Query]:
 @contextmanager
 def _with_asyncpg(driver: Any, login: dict[str, Any]) -> Iterator[Query]:
     """The caller may be on the platform's event loop, so this has its own loop and thread."""
+    settings = {"server_settings": dict(login["server_settings"])}
     with ThreadPoolExecutor(1) as thread, closing(asyncio.new_event_loop()) as loop:
 
         def run(work: Any) -> Any:
@@ -272,7 +274,7 @@ def _with_asyncpg(driver: Any, login: dict[str, Any]) -> Iterator[Query]:
 
             return thread.submit(job).result()
 
-        own = run(driver.connect(**login, timeout=_PATIENCE))
+        own = run(driver.connect(**login | settings, timeout=_PATIENCE))
         try:
             yield lambda text: [tuple(row) for row in run(own.fetch(text))]
         finally:
@@ -315,8 +317,8 @@ def _databases(calls: Sequence[Outgoing]) -> Iterator[Store]:
     for call in calls:
         if call.kind == "sql" and call.operation != "CONNECT":
             known = ways.setdefault(call.url, {})
-            if isinstance(call.source, Database):
-                known[call.source] = None
+            if call.source:
+                known[call.source.database] = None
     for url, known in ways.items():
         yield Store(url, functools.partial(_listed, list(known)))
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from tenantkit.model.ownership import Ownership
+from tenantkit.runtime.observers.outside.executions import describe_statement
 from tenantkit.runtime.observers.stores.files import Files
 from tenantkit.runtime.state.scenario_state import ScenarioState
 
@@ -13,3 +14,5 @@ def describe_calls(state: ScenarioState, ownership: Ownership) -> None:
     for call in list(state.recorder.outgoing):
         if call.kind == "file":
             files.describe(call, ownership)
+        elif call.kind == "sql":
+            describe_statement(call, state)

@@ -1,0 +1,67 @@
+"""One run of a statement, as the drivers' hooks fill it in."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from tenantkit.model.stored import MOST_ITEMS, Entry, Scoping, Setting
+from tenantkit.runtime.observers.sql.sessions import Assignment, Session
+from tenantkit.runtime.observers.stores.items import Items
+from tenantkit.runtime.state.outgoing import Outgoing
+
+Row = tuple[Any, ...]
+
+CONTROL = ("BEGIN", "COMMIT", "ROLLBACK", "SAVEPOINT", "RELEASE", "PRAGMA")
+
+
+@dataclass(eq=False)
+class Execution:
+    """The `source` of a statement's `Outgoing`."""
+
+    database: Any
+    """The `Database` that it went to."""
+    session: Session | None = None
+    results: list[tuple[Sequence[str], Row]] = field(default_factory=list)
+    """Each row that came back, after its columns' names."""
+    assigned: list[Assignment] = field(default_factory=list)
+    gap: str = ""
+    """Why it is not known whose rows it touched."""
+
+    # The rest is known only where a scenario examines statements.
+    columns: list[str] = field(default_factory=list)
+    """Those of its tables, each as `table.column`."""
+    unscoped: list[str] = field(default_factory=list)
+    relies_on: list[tuple[str, str | None]] = field(default_factory=list)
+    """Each setting that its attempt did not make, with the tenant that it names."""
+    targets: list[Entry] = field(default_factory=list)
+    """The rows that it was about to change."""
+    least_changed: int = 0
+    """How many rows it must report as changed, for `targets` to be among them."""
+    owners: dict[str, dict[Row, set[Any]]] = field(default_factory=dict)
+    """By table, and by the text of a row that it could return, the tenants that have such a row."""
+
+    def fetched(self, names: Sequence[str], rows: Iterable[Iterable[Any]]) -> None:
+        """Keep rows that came back."""
+        for row in rows:
+            if len(self.results) >= MOST_ITEMS:
+                self.gap = f"only the first {MOST_ITEMS:,} rows that came back were searched"
+                return
+            self.results.append((names, tuple(row)))
+
+
+def scoping_of(outgoing: Outgoing, url: str, items: Items) -> Scoping | None:
+    """What a trace keeps of how a statement chose its rows, if there is anything to say."""
+    if not isinstance(execution := outgoing.source, Execution):
+        return None
+    kept = (one for one in execution.assigned if execution.session and execution.session.keeps(one))
+    left = (Setting(one.name, one.tenant(items.ownership)) for one in kept)
+    scoping = Scoping(
+        columns=tuple(execution.columns),
+        unscoped=items.of(url, [Entry(table) for table in dict.fromkeys(execution.unscoped)]),
+        relies_on=tuple(Setting(*one) for one in execution.relies_on),
+        leaves=tuple(one for one in left if one.tenant),
+        gap=execution.gap,
+    )
+    return None if scoping == Scoping() else scoping

@@ -1,0 +1,270 @@
+"""Whose rows a statement reads and changes, through each driver, on real databases."""
+
+import sqlite3
+from contextlib import closing, suppress
+from dataclasses import replace
+
+import aiosqlite
+import asyncpg
+import psycopg
+import psycopg2.extras
+import pytest
+import sqlalchemy
+from sqlalchemy.orm import DeclarativeBase, Mapped, Session, mapped_column
+from temporalio import activity
+
+from tenantkit import CheckFailed, Destination, Harness, policy_of
+from tenantkit.checks import check_isolation
+from tenantkit.runtime.controls.stores import take_inventory
+from tests.observers.sender import Sender, found, run
+from tests.observers.test_ways_http import using
+from tests.observers.test_ways_sql import drained
+from tests.observers.ways import settled
+
+READ, WRITE = ("isolation/foreign-data", "violation"), ("isolation/foreign-write", "violation")
+UNSCOPED = ("isolation/unscoped-statement", "warning")
+LEFT, MAY_BE_LEFT = (("isolation/leftover-setting", level) for level in ("violation", "warning"))
+TABLE = """
+DROP TABLE IF EXISTS docs;
+CREATE TABLE docs (id int PRIMARY KEY, shop text, body text, state text);
+INSERT INTO docs VALUES (1, 'north', 'n', 'new'), (2, 'south', 's', 'new');
+"""
+ALL = "SELECT * FROM docs"
+
+
+class Base(DeclarativeBase):
+    pass
+
+
+class Doc(Base):
+    __tablename__ = "docs"
+    id: Mapped[int] = mapped_column(primary_key=True)
+    shop: Mapped[str]
+
+
+async def judge(ways, *destinations):
+    """Each way runs as a case of south's. Gives the harness, and each way's findings by itself."""
+    waiting, names = list(ways), {}
+
+    async def send(order):
+        name = names[activity.info().workflow_id] = waiting.pop(0)
+        await settled(ways[name][0]())
+
+    adapter = Sender(send, *destinations, tenant_of=["input:0.org", "column:shop"])
+    async with (kit := Harness(adapter, checks=[], max_attempts=1)):
+        for _ in ways:
+            await (await kit.start("south")).result()
+        await take_inventory(kit)
+    seen = {}
+    for workflow_id, name in names.items():
+        calls = tuple(call for call in kit.trace.outside_calls if call.workflow_id == workflow_id)
+        trace, policy = replace(kit.trace, outside_calls=calls, inventories=()), policy_of(adapter)
+        seen[name] = {(f.code, f.severity) for f in check_isolation(trace, policy).findings}
+        assert all(call.is_read for call in calls), name
+    assert seen == {name: expected for name, (_, expected) in ways.items()}
+    return kit
+
+
+def rolled_back(db, statement):
+    def way():
+        db.execute(statement).fetchall()
+        db.rollback()
+
+    return way
+
+
+@pytest.mark.parametrize("place", ["shop.db", ":memory:"])
+async def test_sqlite(place, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def own_factory():
+        cursor = db.execute(ALL)
+        cursor.row_factory = sqlite3.Row
+        assert cursor.fetchone()["shop"] == "north"
+
+    def newest_after_an_insert():
+        db.execute("INSERT INTO docs VALUES (3, 'south', 'n', 'new')")
+        db.execute("SELECT body FROM docs WHERE body = 'n' ORDER BY id DESC LIMIT 1").fetchall()
+        db.rollback()
+
+    with closing(sqlite3.connect(place)) as db:
+        db.executescript(TABLE + "CREATE TABLE tips (shop); INSERT INTO tips VALUES ('north')")
+        statements = {
+            ALL: {READ, UNSCOPED},
+            "SELECT body FROM docs": {READ, UNSCOPED},
+            "SELECT upper(body) FROM docs WHERE id = 1": {READ},
+            "SELECT body FROM docs WHERE id = 2": set(),
+            "SELECT body FROM docs WHERE shop = 'south'": set(),
+            "SELECT state FROM docs LIMIT 1": {UNSCOPED},  # South has such a row too.
+            "SELECT count(*) FROM docs": {UNSCOPED},
+            "SELECT a.*, b.* FROM docs a, docs b WHERE a.id = 2 AND b.id = 1": {READ},
+            "SELECT * FROM tips": set(),
+            "UPDATE docs SET state = 'new'": {WRITE, UNSCOPED},
+            "UPDATE docs SET state = 'old' WHERE id = 2": set(),
+            "UPDATE docs SET state = 'old' WHERE body = 's'": {UNSCOPED},
+            "DELETE FROM docs WHERE id = 1 RETURNING id": {WRITE},
+            "INSERT INTO docs (id) VALUES (1) ON CONFLICT (id) DO UPDATE SET body = 1": {WRITE},
+            "INSERT INTO docs (id) VALUES (1) ON CONFLICT DO UPDATE SET body = 1 WHERE 0": set(),
+        }
+        ways = {text: (rolled_back(db, text), found) for text, found in statements.items()}
+        ways["iterated"] = lambda: list(db.execute(ALL)), {READ, UNSCOPED}
+        ways["a row factory"] = own_factory, {READ, UNSCOPED}
+        ways["its own uncommitted row"] = newest_after_an_insert, {UNSCOPED}
+
+        kit = await judge(ways, Destination("sqlite:///*/tips", shared=True))
+
+    [held] = [one for one in kit.trace.inventories if one.store.startswith("sqlite")]
+    assert [(item.collection, item.owner) for item in held.items] == [
+        ("docs", "north"),
+        ("docs", "south"),
+        ("tips", "north"),
+    ]
+
+
+@pytest.fixture
+def dsn(postgres):
+    """That of a role which row-level security applies to, in a database of its own."""
+    address = f"127.0.0.1:{postgres}"
+    with psycopg.connect(f"postgresql://shop@{address}/postgres", autocommit=True) as admin:
+        admin.execute("CREATE ROLE app LOGIN")
+        admin.execute("CREATE DATABASE app OWNER app")
+        with psycopg.connect(f"postgresql://app@{address}/app") as db:
+            db.execute(TABLE)
+        yield f"postgresql://app@{address}/app"
+        admin.execute("DROP DATABASE app WITH (FORCE)")
+        admin.execute("DROP ROLE app")
+
+
+async def test_each_driver(dsn, tmp_path):
+    new, old = psycopg.connect(dsn, autocommit=True), psycopg2.connect(dsn)
+    later = await psycopg.AsyncConnection.connect(dsn, autocommit=True)
+    pool = await asyncpg.create_pool(dsn, min_size=1, max_size=1)
+    lite = await aiosqlite.connect(tmp_path / "shop.db")
+    await lite.executescript(TABLE)
+    engine = sqlalchemy.create_engine(dsn.replace(":", "+psycopg:", 1))
+
+    def through(cursor, *statement, fetch=list):
+        def way():
+            with old, cursor() as opened:
+                opened.execute(*statement)
+                assert statement[0].startswith("UPDATE") or len(fetch(opened)) == 1
+
+        return way
+
+    def named():
+        with new.transaction(), new.cursor("named") as cursor:
+            return list(cursor.execute(f"{ALL} WHERE id = 1"))
+
+    async def with_a_cursor():
+        async with pool.acquire() as db, db.transaction():
+            await (await db.cursor(f"{ALL} WHERE id = $1", 1)).fetch(1)
+
+    async def with_the_orm(key):
+        with Session(engine) as session:
+            session.get(Doc, key)
+
+    one, body = f"{ALL} WHERE id = %s", "SELECT body FROM docs WHERE id = "
+    touch, as_dicts = "UPDATE docs SET state = 'new' WHERE id ", psycopg2.extras.RealDictCursor
+    ways = {
+        "psycopg": (lambda: new.execute(one, [1]), {READ}),
+        "psycopg, its own": (lambda: new.execute(one, [2]), set()),
+        "psycopg, binary": (lambda: new.execute(one, [1], binary=True), {READ}),
+        "psycopg, streamed": (lambda: drained(new.cursor().stream(one, [1])), {READ}),
+        "psycopg, named": (named, {READ}),
+        "psycopg, no column": (lambda: later.execute(body + "%(id)s", {"id": 1}), {READ}),
+        "psycopg, a change": (lambda: later.execute(touch + "= ANY(%s)", [[1]]), {WRITE}),
+        "psycopg, many": (lambda: new.cursor().executemany(touch + "= %s", [[2], [1]]), {WRITE}),
+        "psycopg2": (through(old.cursor, one, [1]), {READ}),
+        "psycopg2, dicts": (through(lambda: old.cursor(cursor_factory=as_dicts), one, [1]), {READ}),
+        "psycopg2, named": (
+            through(lambda: old.cursor("named"), one, [1], fetch=lambda c: c.fetchall()),
+            {READ},
+        ),
+        "psycopg2, a change": (through(old.cursor, touch + "IN %s", [(1, 2)]), {WRITE}),
+        "asyncpg": (lambda: pool.fetch(f"{ALL} WHERE id = $1", 1), {READ}),
+        "asyncpg, no column": (lambda: pool.fetchval(body + "$1", 1), {READ}),
+        "asyncpg, a cursor": (with_a_cursor, {READ}),
+        "asyncpg, a change": (lambda: pool.execute(touch + "= $1", 1), {WRITE}),
+        "asyncpg, its own": (lambda: pool.execute(touch + "= $1", 2), set()),
+        "aiosqlite": (lambda: using(lite.execute(body + "1"), drained), {READ}),
+        "an ORM": (lambda: with_the_orm(1), {READ}),
+        "an ORM, its own": (lambda: with_the_orm(2), set()),
+    }
+    try:
+        kit = await judge(ways)
+    finally:
+        engine.dispose()
+        for opened in (new, old, later, pool, lite):
+            await settled(opened.close())
+
+    [held] = [one for one in kit.trace.inventories if one.store.startswith("postgresql")]
+    assert (sorted(item.owner for item in held.items), held.unread_because) == (
+        ["north", "south"],
+        "",
+    )
+
+
+SECURED = """
+ALTER TABLE docs ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY;
+CREATE POLICY own ON docs USING (shop = current_setting('app.shop', true));
+"""
+FOR_THE_SESSION = "SELECT set_config('app.shop', %s, false)"
+
+
+def setting_then_reading(connections, first, second, end="commit"):
+    """Two steps' worth of work for each tenant, each on the pool's next connection."""
+
+    def send(order):
+        db = connections.pop(0)
+        connections.append(db)
+        cursor = db.cursor()
+        if statement := first if order["key"] == "case-1" else second:
+            cursor.execute(statement.replace("%s", f"'{order['org']}'"))
+        cursor.execute(ALL)
+        getattr(db, end)()
+
+    return send
+
+
+POOLS = {
+    "one connection": (psycopg, 1, FOR_THE_SESSION, None, "commit", {LEFT, READ}),
+    "more connections than steps": (psycopg2, 5, "SET app.shop TO %s", None, "commit", {LEFT}),
+    "each step sets it": (psycopg, 1, FOR_THE_SESSION, FOR_THE_SESSION, "commit", {MAY_BE_LEFT}),
+    "a rollback undoes it": (psycopg2, 1, FOR_THE_SESSION, None, "rollback", set()),
+    "for the transaction": (psycopg, 1, "SET LOCAL app.shop = %s", None, "commit", set()),
+}
+
+
+@pytest.mark.parametrize("pool", POOLS)
+async def test_row_level_security_on_a_pool(pool, dsn):
+    driver, size, first, second, end, expected = POOLS[pool]
+    with psycopg.connect(dsn) as db:
+        db.execute(SECURED)
+    connections = [driver.connect(dsn) for _ in range(size)]
+    send = setting_then_reading(connections, first, second, end)
+    kit = Harness(Sender(send, tenant_of=["input:0.org", "column:shop"]), checks=["isolation"])
+
+    with suppress(CheckFailed):
+        async with kit:
+            for tenant in ("north", "south", "north"):
+                await (await kit.start(tenant)).result()
+            await take_inventory(kit)
+    for db in connections:
+        db.close()
+
+    [held] = [one for one in kit.trace.inventories if one.store.startswith("postgresql")]
+    assert found(kit.verdicts) == expected
+    assert sorted(item.owner for item in held.items) == ["north", "south"]
+
+
+async def test_a_pool_that_resets_its_connections_leaves_nothing(dsn):
+    async def send(order):
+        async with pool.acquire() as db:
+            await db.execute("SELECT set_config('app.shop', $1, false)", order["org"])
+            await db.execute("UPDATE docs SET state = 'seen'")
+
+    async with asyncpg.create_pool(dsn, min_size=1) as pool:
+        await pool.execute(SECURED)
+        kit = await run(Sender(send, tenant_of=["input:0.org", "column:shop"]), "isolation")
+
+    assert found(kit.verdicts) == set()
