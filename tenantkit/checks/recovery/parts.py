@@ -76,6 +76,11 @@ def parts_of(
         )
 
 
+def is_number(value: str) -> bool:
+    """Whether this digest, of a part's field, is that of a number."""
+    return value.startswith("#")
+
+
 def _steady(value: object, name: str, trace: Trace) -> object:
     # A sequence moves on when an insert is refused or a row is replaced.
     is_made = isinstance(value, int) or not NAMES_A_PARTY.search(name)

@@ -14,11 +14,13 @@ from tenantkit.checks.recovery.contents import (
     Shelf,
     reaches,
     scheme_of,
+    stored_at,
     stores_of,
     usual_values,
 )
+from tenantkit.checks.recovery.parts import is_number
+from tenantkit.checks.recovery.survival import has_succeeded, survived
 from tenantkit.checks.recovery.writes import Shape, shape_of
-from tenantkit.checks.registry import has_failed
 from tenantkit.checks.steps import at_case
 from tenantkit.model.policy import Policy
 from tenantkit.model.trace import Trace
@@ -37,30 +39,22 @@ class Compared(NamedTuple):
 
 def is_comparable(trace: Trace) -> bool:
     """Whether stores were read after cases that all succeeded, with no step given up on."""
-    cases = [case for case in trace.cases if case.status != "refused"]
-    last = {call.use: call for call in trace.calls}
-    hit = {(fault.run_id, fault.step) for fault in trace.faults}
-    return (
-        bool(trace.inventories)
-        and all(c.status == "completed" and not has_failed(c) for c in cases)
-        and not any("unknown" in case.labels for case in cases)
-        and all(
-            call.status in ("completed", "handed-off")
-            for call in last.values()
-            if (call.run_id, call.name) in hit
-        )
+    started = (case for case in trace.cases if case.status != "refused")
+    return bool(trace.inventories) and all(
+        has_succeeded(case) and survived(trace, case) for case in started
     )
 
 
 def compare_stores(clean: Sequence[Trace], trace: Trace, policy: Policy) -> Compared:
     """What differs among the clean runs is left out, and so is what may be repeated."""
-    usual, now = [Contents(one) for one in clean], Contents(trace)
+    usual, now = [stored_at(one) for one in clean], stored_at(trace)
     schemes = {s for s, count in now.schemes.items() if all(u.schemes[s] == count for u in usual)}
     shelves = {s: None for one in (*usual, now) for s in one.shelves if s.scheme in schemes}
     # A store that `world` does not empty grows from run to run.
     steady = [s for s in shelves if len({len(one.on(s)) for one in usual}) == 1]
     unsure = {shelf.scheme for shelf in shelves.keys() - steady}
-    unsure |= {s.scheme for s in steady if _has_varying_numbers(usual, s)}
+    varying = {shelf: usual[0].values(shelf) - usual_values(usual, shelf) for shelf in shelves}
+    unsure |= {shelf.scheme for shelf, values in varying.items() if any(map(is_number, values))}
 
     runs = Counter((call.name, call.use) for call in trace.calls if call.ran)
     repeated = {name for (name, _), count in runs.items() if count > 1}
@@ -83,18 +77,12 @@ def compare_stores(clean: Sequence[Trace], trace: Trace, policy: Policy) -> Comp
             is_shown = is_judged and contents.shows(write)
             settled[shape_of(write)] = settled.get(shape_of(write), True) and is_shown
     notes = [f"{url} was not read back, because {why}" for url, why in now.unread.items()]
-    if any(usual_values(usual, shelf) != usual[0].values(shelf) for shelf in shelves):
+    if any(varying.values()):
         notes.append("left out: the stored data that also varies between clean runs")
     examined = {"stored records": sum(len(usual[0].on(shelf)) for shelf in steady)}
     return Compared(
         Verdict("recovery", tuple(findings), examined, tuple(notes)),
         {shape for shape, is_shown in settled.items() if is_shown},
-    )
-
-
-def _has_varying_numbers(usual: Sequence[Contents], shelf: Shelf) -> bool:
-    return any(
-        value.startswith("#") for value in usual[0].values(shelf) - usual_values(usual, shelf)
     )
 
 

@@ -10,6 +10,7 @@ from datetime import timedelta
 from functools import partial
 from typing import NamedTuple
 
+from tenantkit.checks.recovery.survival import survived
 from tenantkit.model.fault import Fault, FaultKind
 from tenantkit.model.trace import Trace
 from tenantkit.model.verdict import Finding, Verdict
@@ -20,7 +21,7 @@ from tenantkit.suites.engine.lab import Lab, RuleEnded
 from tenantkit.suites.engine.suite import SweepSuite, rule
 from tenantkit.suites.engine.sweep import Outcome, Unit, gather, run_apart
 from tenantkit.suites.recovery.suite import fail_at_each_step
-from tenantkit.suites.recovery.transient import faults_at_each_use, may_repeats_cancel_out, survived
+from tenantkit.suites.recovery.transient import faults_at_each_use, may_repeats_cancel_out
 from tenantkit.suites.recovery.trial import COMPARED, as_code, crashes_workers, trial
 
 # Repeats make the cheap faults, and those with the worst record, the likeliest.

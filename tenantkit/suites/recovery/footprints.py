@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from tenantkit.checks.recovery.contents import stored_at
 from tenantkit.checks.recovery.writes import writes_of
 from tenantkit.model.trace import Call, Effect
 from tenantkit.runtime.controls.hooks import effects_now
+from tenantkit.runtime.controls.stores import take_inventory
+from tenantkit.runtime.harness import Harness
 from tenantkit.suites.engine.lab import Lab
 
 __tracebackhide__ = True
@@ -38,7 +41,12 @@ async def _survey(lab: Lab) -> Footprints:
     writes = {w.use for w in writes_of(clean.trace, clean.trace.cases[0])}
     writers = {call.name for call in clean.uses if call.use in writes}
     steps = dict.fromkeys(call.name for call in clean.uses if call.kind == "activity")
-    changes = await _changes(lab, [*steps]) if lab.has("effects") else {}
+    if not lab.has("effects"):
+        may_store = writes or lab.adapter.outside_stores
+        overwriting = await _overwriting(lab, [*steps]) if may_store and len(clean.uses) > 1 else []
+        # Hashes do not show which way a number went, so no two of these may share a scenario.
+        return Footprints(frozenset(writers), {use: frozenset([use]) for use in overwriting})
+    changes = await _changes(lab, [*steps])
     writers |= {step for (step, _), change in changes.items() if any(change.values())}
     raised = {amount for change in changes.values() for amount in +change}
     lowered = {use: frozenset(raised & (-change).keys()) for use, change in changes.items()}
@@ -46,21 +54,41 @@ async def _survey(lab: Lab) -> Footprints:
 
 
 async def _changes(lab: Lab, steps: Sequence[str]) -> dict[Use, Counter[Hashable]]:
-    """Stop after each step's first use. What has changed goes to all the steps since the last."""
+    """What each use does to the amounts in the adapter's effects."""
     changes: dict[Use, Counter[Hashable]] = {}
     async with lab.scenario() as kit:
-        holds = [kit.stub(step).holds(after=True) for step in steps]
-        before, run = _amounts(await effects_now(kit)), await kit.start(lab.tenants[0])
-        for step, hold in (*zip(steps, holds, strict=True), (None, None)):
-            await (lab.lead_to(kit, run, step) if step else lab.complete(kit, run))
+        before = _amounts(await effects_now(kit))
+        async for uses in _stops(lab, kit, steps):
             now = _amounts(await effects_now(kit))
             change = now.copy()
             change.subtract(before)
             before = now
-            changes = dict.fromkeys(_uses(run.calls()), change) | changes
-            if hold:
-                hold.remove()
+            changes |= dict.fromkeys(uses, change)
     return changes
+
+
+async def _overwriting(lab: Lab, steps: Sequence[str]) -> list[Use]:
+    """The uses that change a stored number, or remove a record."""
+    stops: list[list[Use]] = []
+    async with lab.scenario() as kit:
+        async for uses in _stops(lab, kit, steps):
+            await take_inventory(kit, str(len(stops)))
+            stops.append(uses)
+    held = [stored_at(kit.trace, str(stop)) for stop in range(len(stops))]
+    changes = zip(stops[1:], held, held[1:], strict=False)
+    return [use for uses, before, now in changes if before.loses_amounts(now) for use in uses]
+
+
+async def _stops(lab: Lab, kit: Harness, steps: Sequence[str]) -> AsyncIterator[list[Use]]:
+    """Stop after each step's first use, and at the end. Give the uses since the last stop."""
+    holds = [kit.stub(step).holds(after=True) for step in steps]
+    run, seen = await kit.start(lab.tenants[0]), set[Use]()
+    for step, hold in (*zip(steps, holds, strict=True), (None, None)):
+        await (lab.lead_to(kit, run, step) if step else lab.complete(kit, run))
+        yield (uses := [use for use in _uses(run.calls()) if use not in seen])
+        seen.update(uses)
+        if hold:
+            hold.remove()
 
 
 def _uses(calls: Sequence[Call]) -> Iterator[Use]:

@@ -13,6 +13,7 @@ from tenantkit.suites.engine.lab import Lab
 from tenantkit.suites.engine.suite import SweepSuite, rule
 from tenantkit.suites.engine.sweep import Unit, sweep
 from tenantkit.suites.recovery.endings import Ending, sweep_endings, unit_of
+from tenantkit.suites.recovery.second_case import try_a_second_case
 from tenantkit.suites.recovery.transient import at_each_step, sweep_steps, sweep_workflow_tasks
 from tenantkit.suites.recovery.trial import COMPARED, run_together, trial
 
@@ -113,6 +114,14 @@ class RecoverySuite(SweepSuite):
         business key.
         """
         await sweep(lab, [Unit("the same request twice", _same_request_twice)])
+
+    @rule(sees=[COMPARED])
+    async def test_a_second_case_has_its_own_effects(self, lab: Lab) -> None:
+        """A tenant's second case has the effects that it has when it is the first.
+
+        A failure means that two cases share an idempotency key. Put the business key into it.
+        """
+        await try_a_second_case(lab)
 
     @rule(sees=[COMPARED])
     async def test_the_workflow_cache_changes_nothing(self, lab: Lab) -> None:

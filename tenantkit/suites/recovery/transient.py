@@ -9,10 +9,10 @@ from functools import partial
 from typing import NamedTuple
 
 from tenantkit.checks.budget.check import check_reservations
-from tenantkit.checks.registry import has_failed
+from tenantkit.checks.recovery.survival import survived
 from tenantkit.model.fault import KINDS, Fault, FaultKind
 from tenantkit.model.tenant import Tenant
-from tenantkit.model.trace import CaseRecord, Trace
+from tenantkit.model.trace import Trace
 from tenantkit.suites.engine.clean_runs import Baseline
 from tenantkit.suites.engine.grouping import grouped_by, run_group, sweep_in_groups
 from tenantkit.suites.engine.lab import Lab
@@ -164,19 +164,3 @@ async def _run(faults: Sequence[Fault], review: bool, lab: Lab) -> Trace:
     ) as kit:
         await run_together(lab, kit, tenants, review=review)
     return kit.trace
-
-
-def survived(trace: Trace, case: CaseRecord) -> bool:
-    """Whether the case completed, and each step that a fault hit was tried until it did too."""
-    last = {call.use: call for call in trace.calls_of(case)}
-    hit = {(fault.run_id, fault.step) for fault in trace.faults}
-    return (
-        case.status == "completed"
-        and not has_failed(case)
-        and "unknown" not in case.labels
-        and all(
-            call.status in ("completed", "handed-off")
-            for call in last.values()
-            if (call.run_id, call.name) in hit
-        )
-    )

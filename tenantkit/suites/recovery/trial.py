@@ -30,7 +30,7 @@ from tenantkit.suites.recovery.release_checks import Leftovers, ledgers_judged_a
 from tenantkit.suites.recovery.series import Earlier, Series
 from tenantkit.suites.recovery.twins import compare_with_twins
 
-_EFFECTS = Evidence(
+EFFECTS = Evidence(
     "effects",
     "recovery/no-effects",
     "a clean run has no effects, so none could be seen doubled or lost",
@@ -99,7 +99,7 @@ async def trial(
     stored = await compare_with_twins(lab, kit.trace, tenants, reviewed)
     own_stores = {store.url for store in lab.adapter.outside_stores}
     effects += sum(len(one.items) for one in kit.trace.inventories if one.store in own_stores)
-    if unseen := require(Verdict("recovery", examined={"effects": effects}), _EFFECTS).findings:
+    if unseen := require(Verdict("recovery", examined={"effects": effects}), EFFECTS).findings:
         lab.add(Verdict("recovery", unseen))
     views = [] if views is None else views
     views += series.views(kit.trace, tenants[0].name)
