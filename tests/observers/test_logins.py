@@ -7,6 +7,7 @@ import os
 import secrets
 from datetime import UTC, datetime
 
+import psycopg
 import pytest
 import requests
 from temporalio import activity
@@ -131,7 +132,8 @@ class Caller(Sender):
     def workers(self, client):
         @activity.defn
         async def send(order: dict) -> None:
-            await asyncio.to_thread((await self.send(order["org"])).post, self.url)
+            if client := await self.send(order["org"]):
+                await asyncio.to_thread(client.post, self.url)
 
         options = {"workflows": [Sends], "activities": [send]}
         options["workflow_runner"] = UnsandboxedWorkflowRunner()
@@ -154,6 +156,25 @@ def test_a_client_that_outlasts_the_scenarios(eu):
     assert found(verdicts) == {FOREIGN}
     assert "made-up" not in repr(verdicts)
     assert session.headers["Authorization"] == f"Bearer {token_of('north')}"
+
+
+def test_a_connection_that_is_logged_in_as_the_first_tenant(postgres):
+    address = f"host=127.0.0.1 port={postgres} dbname=postgres"
+    with psycopg.connect(address, user="shop") as db:
+        db.execute("CREATE ROLE login_north LOGIN; CREATE ROLE login_south LOGIN")
+
+    async def send(org):
+        if "db" not in sessions:
+            opened.append(psycopg.connect(address, user=f"login_{org}", autocommit=True))
+            sessions["db"] = opened[-1]
+        sessions["db"].execute("SELECT 1")
+
+    opened = []
+    verdicts = verdicts_of(IsolationSuite, Caller(send), "one_after_another")
+    for connection in opened:
+        connection.close()
+
+    assert found(verdicts) == {FOREIGN}
 
 
 @pytest.mark.parametrize("client", [for_each_tenant, for_the_platform, fetched_once, in_turn])

@@ -2,6 +2,7 @@
 
 import sqlite3
 import uuid
+from collections import Counter
 from contextlib import closing
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -11,7 +12,7 @@ import requests
 from temporalio import activity, workflow
 from temporalio.worker import UnsandboxedWorkflowRunner, Worker
 
-from tenantkit import ChaosSuite, Effect, Policy, Recovery, RecoverySuite
+from tenantkit import ChaosSuite, Effect, Entry, Policy, Recovery, RecoverySuite, Store
 from tenantkit.checks.recovery.contents import effects_as_contents, stored_at
 from tenantkit.checks.recovery.parts import stored_parts
 from tenantkit.checks.recovery.second_case import Left, check_second_case
@@ -205,6 +206,22 @@ def test_steps_that_may_repeat_their_increments():
     adapter = Counts(recovery=Recovery(at_least_once={"take": "*", "give_back": "*"}))
 
     assert found(verdicts_of(RecoverySuite, adapter, "lost_ack")) == set()
+
+
+def test_a_store_that_the_adapter_lists():
+    totals = Counter()
+
+    def send(order):
+        totals[order["org"]] += 1
+
+    class Listed(Sender):
+        outside_stores = [Store("memory://", lambda: [Entry("totals", *t) for t in totals.items()])]
+
+        def world(self, folder):
+            super().world(folder)
+            totals.clear()
+
+    assert found(verdicts_of(RecoverySuite, Listed(send), "lost_ack")) == {CHANGED}
 
 
 def test_a_mark_that_lacks_the_case():

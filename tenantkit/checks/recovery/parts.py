@@ -29,7 +29,8 @@ def _any_word(words: str) -> re.Pattern[str]:
 _TRIES = "attempt|retry|retries|tries"
 # A correct platform's table, key or file of such a name does show that a step was retried.
 _BOOKKEEPING = _any_word(
-    rf"{_TRIES}|audit|audit_?log|error|lock|lease|heartbeat|cache|rate_?limit|seq|sequence|tmp$"
+    rf"{_TRIES}|audit|audit_?log|error|lock|lease|heartbeat|cache|rate_?limit|seq|sequence"
+    r"|tmp$|tmp\w{8}$"
 )
 _LOG = _any_word("log|event|history|journal|trail|trace|outbox")
 _A_TRY = _any_word(_TRIES)

@@ -44,7 +44,9 @@ def check_second_case(alone: Sequence[Left], both: Left, between: Contents) -> V
     }
     writes = writes_of(both.trace, second)
     is_unseen = any(write.took_effect and not both.contents.shows(write) for write in writes)
-    if between.shelves and not (lost or has_own or is_unseen):
+    # A store that `world` does not empty has the case's records from an earlier scenario.
+    was_there = any(second.key in r.part.cases for on in between.shelves.values() for r in on)
+    if between.shelves and not (lost or has_own or is_unseen or was_there):
         messages["has no effect of its own"] = "warning"
     findings = [
         Finding(

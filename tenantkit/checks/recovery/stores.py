@@ -55,35 +55,39 @@ def compare_stores(clean: Sequence[Trace], trace: Trace, policy: Policy) -> Comp
     unsure = {shelf.scheme for shelf in shelves.keys() - steady}
     varying = {shelf: usual[0].values(shelf) - usual_values(usual, shelf) for shelf in shelves}
     unsure |= {shelf.scheme for shelf, values in varying.items() if any(map(is_number, values))}
+    judged = schemes - unsure
 
     runs = Counter((call.name, call.use) for call in trace.calls if call.ran)
     repeated = {name for (name, _), count in runs.items() if count > 1}
-    excused = [c for c in trace.outside_calls if c.step in repeated & policy.at_least_once.keys()]
-    is_all_excused = bool(repeated & policy.at_least_once.keys()) and not trace.outside_calls
+    may_repeat = repeated & policy.at_least_once.keys()
     findings = [
         finding
         for shelf in steady
-        if not is_all_excused and not any(c.write and reaches(c, shelf) for c in excused)
+        if not _may_write(may_repeat, shelf, trace)
         for finding in _differences(usual, now, shelf, trace)
     ]
     if repeated & policy.costs.keys():
         # The repeat of a paid step may rightly be charged for.
         findings = [replace(finding, severity="warning") for finding in findings]
 
-    settled: dict[Shape, bool] = {}
-    for one, contents in ((clean[0], usual[0]), (trace, now)):
-        for write in (call for call in one.outside_calls if call.write):
-            is_judged = {*map(scheme_of, stores_of(write))} <= schemes - unsure
-            is_shown = is_judged and contents.shows(write)
-            settled[shape_of(write)] = settled.get(shape_of(write), True) and is_shown
+    shown = [
+        (shape_of(write), held.shows(write) and {*map(scheme_of, stores_of(write))} <= judged)
+        for one, held in ((clean[0], usual[0]), (trace, now))
+        for write in one.outside_calls
+        if write.write
+    ]
+    settled = {shape for shape, _ in shown} - {shape for shape, is_shown in shown if not is_shown}
     notes = [f"{url} was not read back, because {why}" for url, why in now.unread.items()]
     if any(varying.values()):
         notes.append("left out: the stored data that also varies between clean runs")
     examined = {"stored records": sum(len(usual[0].on(shelf)) for shelf in steady)}
-    return Compared(
-        Verdict("recovery", tuple(findings), examined, tuple(notes)),
-        {shape for shape, is_shown in settled.items() if is_shown},
-    )
+    return Compared(Verdict("recovery", tuple(findings), examined, tuple(notes)), settled)
+
+
+def _may_write(steps: Collection[str], shelf: Shelf, trace: Trace) -> bool:
+    """Any step may have written where none was seen to, as in a store that the adapter lists."""
+    writers = {call.step for call in trace.outside_calls if call.write and reaches(call, shelf)}
+    return bool(writers.intersection(steps) if writers else steps)
 
 
 def _differences(

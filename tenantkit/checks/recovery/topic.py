@@ -44,7 +44,8 @@ def _declarations(policy: Policy) -> Iterator[Declaration]:
 
 def _has_effect(step: str, glob: str, trace: Trace) -> bool:
     has_written = any(call.write and call.step == step for call in trace.outside_calls)
-    return (has_written and not trace.effects) or any(
+    is_stored = any(inventory.items for inventory in trace.inventories)
+    return ((has_written or is_stored) and not trace.effects) or any(
         fnmatchcase(effect.key, glob) for effect in trace.effects
     )
 

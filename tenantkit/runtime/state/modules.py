@@ -148,12 +148,19 @@ def _is_filled(cached: Any) -> bool:
 
 
 def _holds(value: object, is_wanted: Callable[[str], bool]) -> bool:
-    texts = (
-        one if isinstance(one, str) else one.decode(errors="replace")
-        for one in islice(_within(value), _MOST_SEARCHED)
-        if type(one) in (str, bytes)
+    texts = map(_text_of, islice(_within(value), _MOST_SEARCHED))
+    return any(map(is_wanted, filter(None, texts)))
+
+
+def _text_of(value: Any) -> str:
+    kind = type(value)
+    if kind is bytes:
+        return str(value, errors="replace")
+    # libpq keeps a login where the garbage collector does not see it.
+    is_libpq = str(kind.__module__).startswith("psycopg") and kind.__name__.lower().endswith(
+        "connection"
     )
-    return any(map(is_wanted, texts))
+    return value if kind is str else repr(value) if is_libpq else ""
 
 
 def _within(value: object) -> Iterator[Any]:

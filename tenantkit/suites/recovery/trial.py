@@ -96,7 +96,7 @@ async def trial(
             await take_inventory(kit)
         if counts_ledgers:
             await leftovers.probe(kit, lost_steps)
-    stored = await compare_with_twins(lab, kit.trace, tenants, reviewed)
+    stored = await compare_with_twins(lab, kit.trace, tenants, reviewed, options["tenants"])
     own_stores = {store.url for store in lab.adapter.outside_stores}
     effects += sum(len(one.items) for one in kit.trace.inventories if one.store in own_stores)
     if unseen := require(Verdict("recovery", examined={"effects": effects}), EFFECTS).findings:

@@ -14,13 +14,20 @@ _MOST_TWINS = 6
 
 
 async def compare_with_twins(
-    lab: Lab, trace: Trace, tenants: Sequence[Tenant], reviewed: Collection[Tenant]
+    lab: Lab,
+    trace: Trace,
+    tenants: Sequence[Tenant],
+    reviewed: Collection[Tenant],
+    everyone: Sequence[Tenant],
 ) -> Compared:
-    """Add clean runs for as long as there is a difference that they might explain."""
+    """Add clean runs for as long as there is a difference that they might explain.
+
+    `everyone` has the settings that the disturbed scenario had, since a platform may store them.
+    """
     twins: list[Trace] = []
     compared = Compared()
     for number in range(_MOST_TWINS if is_comparable(trace) else 0):
-        twin = await _twin(lab, tenants, reviewed, number)
+        twin = await _twin(lab, tenants, reviewed, everyone, number)
         if twin is None or not is_comparable(twin):
             # Too few clean runs cannot tell what varies anyway, so the calls are judged.
             return Compared()
@@ -32,13 +39,17 @@ async def compare_with_twins(
 
 
 async def _twin(
-    lab: Lab, tenants: Sequence[Tenant], reviewed: Collection[Tenant], number: int
+    lab: Lab,
+    tenants: Sequence[Tenant],
+    reviewed: Collection[Tenant],
+    everyone: Sequence[Tenant],
+    number: int,
 ) -> Trace | None:
     """A fault changes which tenant comes first, so the twins take them in different orders."""
     order, is_in_turn = tenants[:: -1 if number % 2 else 1], number in (1, 2)
 
     async def run(own: Lab) -> Trace:
-        async with own.scenario(reconciles=False) as kit:
+        async with own.scenario(tenants=everyone, reconciles=False) as kit:
             for group in [[tenant] for tenant in order] if is_in_turn else [order]:
                 runs = [await kit.start(t, **own.case_options(review=t in reviewed)) for t in group]
                 await own.complete_all(kit, runs)
@@ -48,4 +59,4 @@ async def _twin(
         return kit.trace
 
     cases = tuple((tenant.name, tenant in reviewed) for tenant in tenants)
-    return (await lab.run_once(("twin", cases, number), run))[1]
+    return (await lab.run_once(("twin", cases, repr(everyone), number), run))[1]

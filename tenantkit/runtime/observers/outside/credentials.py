@@ -103,7 +103,7 @@ def credential_digests(call: Outgoing) -> tuple[tuple[str, str], ...]:
 
 def has_credential(digests: Set[str], text: str) -> bool:
     """Whether the text is, or holds, a credential with one of these digests."""
-    words = _words_in(text) if len(text) <= HEAD else ()
+    words = (*_words_in(text), *re.findall(r"[\w.-]+", text)) if len(text) <= HEAD else ()
     return any(_digest(word) in digests for word in (text, _without_scheme(text), *words))
 
 
