@@ -102,6 +102,8 @@ async def test_sqlite(place, tmp_path, monkeypatch):
             "UPDATE docs SET state = 'new'": {WRITE, UNSCOPED},
             "UPDATE docs SET state = 'old' WHERE id = 2": set(),
             "UPDATE docs SET state = 'old' WHERE body = 's'": {UNSCOPED},
+            "INSERT INTO docs (id, shop) VALUES (3, 'north')": {WRITE},
+            "INSERT INTO docs (id, shop) VALUES (3, 'south')": set(),
             "DELETE FROM docs WHERE id = 1 RETURNING id": {WRITE},
             "INSERT INTO docs (id) VALUES (1) ON CONFLICT (id) DO UPDATE SET body = 1": {WRITE},
             "INSERT INTO docs (id) VALUES (1) ON CONFLICT DO UPDATE SET body = 1 WHERE 0": set(),
@@ -268,3 +270,39 @@ async def test_a_pool_that_resets_its_connections_leaves_nothing(dsn):
         kit = await run(Sender(send, tenant_of=["input:0.org", "column:shop"]), "isolation")
 
     assert found(kit.verdicts) == set()
+
+
+async def test_examining_changes_no_cursor_transaction_or_result(dsn, tmp_path):
+    """The twin of each use runs outside any scenario."""
+    traced = []
+    lite = sqlite3.connect(tmp_path / "shop.db")
+    lite.executescript(TABLE)
+    lite.set_trace_callback(traced.append)
+    new, old = psycopg.connect(dsn), psycopg2.connect(dsn)
+
+    def use(db):
+        traced.clear()
+        cursor, other = db.cursor(), db.cursor()
+        cursor.execute("SELECT body FROM docs ORDER BY id")
+        seen = [getattr(cursor, "rownumber", None), cursor.row_factory, cursor.fetchone()]
+        other.execute("UPDATE docs SET state = 'old'")
+        seen += [other.rowcount, [*cursor], cursor.rowcount, cursor.fetchall()]
+        if db is not lite:  # Our own connection must not wait for this one's lock.
+            other.execute("LOCK docs")
+        other.execute("DELETE FROM docs RETURNING id")
+        seen.append(other.fetchmany(5))
+        db.rollback()
+        other.execute(ALL)
+        seen += [sorted(other.fetchall()), [*traced]]
+        db.rollback()
+        return seen
+
+    with closing(lite), closing(new), closing(old):
+        bare, observed = [use(db) for db in (lite, new, old)], []
+        ways = {
+            type(db).__module__: (lambda db=db: observed.append(use(db)), {READ, WRITE, UNSCOPED})
+            for db in (lite, new, old)
+        }
+        await judge(ways)
+
+    assert observed == bare

@@ -25,7 +25,7 @@ import aiosqlite
 import asyncpg
 import httpx
 import psycopg
-import psycopg2
+import psycopg2.extras
 import pytest
 import requests
 from loguru import logger
@@ -122,6 +122,28 @@ def sqlite_callbacks_and_state(at):
         changes = tuple(db.execute("SELECT changes(), n FROM t").fetchone())
         db.set_authorizer(lambda action, *_: int(action == sqlite3.SQLITE_PRAGMA))
         return traced, state, changes, db.execute("SELECT 2").fetchone()[0]
+
+
+@use
+def sqlite_row_factories(at):
+    with closing(memory()) as db:
+        cursor = db.execute("SELECT 1 AS n UNION SELECT 2 UNION SELECT 3")
+        seen = [cursor.row_factory, next(cursor)]
+        cursor.row_factory = sqlite3.Row
+        seen += [cursor.row_factory, cursor.fetchone()["n"]]
+        cursor.row_factory = None
+        return seen, cursor.fetchall(), cursor.execute("SELECT 4").fetchall()
+
+
+@use
+def postgres_cursors(at):
+    results = []
+    with closing(psycopg2.connect(at.dsn)) as db:
+        for factory in (None, psycopg2.extras.DictCursor, psycopg2.extras.NamedTupleCursor):
+            cursor = db.cursor(cursor_factory=factory)
+            cursor.execute("SELECT generate_series(1, 3) AS n")
+            results += [cursor.rownumber, repr(cursor.fetchone()), repr([*cursor])]
+    return results
 
 
 @use

@@ -50,6 +50,9 @@ class _Judge:
                 yield from self._touched(call, "read", call.read)
             yield from self._touched(call, "changed", call.changed)
             yield from self._touched(call, "deleted", call.deleted)
+            # Only a declared column proves that a new record was filed under another tenant.
+            filed = tuple(item for item in call.written if item.basis == "column")
+            yield from self._touched(call, "wrote", filed)
 
     def _touched(self, call: OutsideCall, did: str, items: tuple[Item, ...]) -> Iterator[Finding]:
         is_read, tenant = did == "read", call.tenant
@@ -114,6 +117,8 @@ class _Judge:
             if call.start_order < after.order and (call.end_order or after.order) > before.order
         ]
         if len({call.tenant for call in steps}) != 1 or steps[0].tenant is None:
+            return None
+        if self._trace.has_other_steps:
             return None
         if after.is_declared:
             return steps[0]

@@ -268,12 +268,14 @@ def _callproc(call: Call) -> None:
 def _copy_from(call: Call) -> None:
     outgoing = _on_cursor(call, f"COPY {call.argument(1, 'table')} FROM STDIN")
     call.replace(0, "file", teed(call.argument(0, "file"), outgoing))
+    _follow(call, _PSYCOPG2, call.target.connection)
 
 
 def _copy_expert(call: Call) -> None:
     outgoing, file = _on_cursor(call, call.argument(0, "sql")), call.argument(1, "file")
     if "STDIN" in outgoing.statement.upper():
         call.replace(1, "file", teed(file, outgoing))
+    _follow(call, _PSYCOPG2, call.target.connection)
 
 
 _large_objects: dict[int, str] = {}

@@ -34,9 +34,10 @@ def fill_in(outgoing: Outgoing, examiner: Examiner, *, may_ask: bool) -> None:
         ]
 
 
-def _collection(statement: Statement, table: Any) -> str:
+def _collection(statement: Statement, table: Any, execution: Execution) -> str:
     schema, name = statement.address_of(table)
-    return name if schema in ("", "main", "public") else f"{schema}.{name}"
+    as_written = name if schema in ("", "main", "public") else f"{schema}.{name}"
+    return execution.collections.get((schema, name), as_written)
 
 
 def _inserted(
@@ -45,7 +46,7 @@ def _inserted(
     insert = statement.tree and statement.tree.find(exp.Insert)
     if not insert or not (node := target_of(insert)):
         return
-    collection, columns = _collection(statement, node), list[str]()
+    collection, columns = _collection(statement, node, outgoing.source), list[str]()
     with examiner.asking(outgoing.source) as query:
         address = statement.address_of(node)
         if may_ask and (table := examiner.table(outgoing.source, query, *address)):
@@ -58,7 +59,7 @@ def _read(statement: Statement, execution: Execution) -> Iterator[Entry]:
     layouts: dict[tuple[str, ...], list[tuple[str, dict[str, int]]]] = {}
     for names, row in execution.results:
         if (key := tuple(names)) not in layouts:
-            layouts[key] = _layout(statement, names)
+            layouts[key] = _layout(statement, names, execution)
         for collection, positions in layouts[key]:
             data = {name: row[position] for name, position in positions.items()}
             yield Entry(collection, None, data, tenant=_owner(execution, collection, row))
@@ -68,14 +69,18 @@ def _owner(execution: Execution, collection: str, row: Row) -> object:
     """The one tenant that has a row like this, of all that the statement could have returned."""
     for table, owners in execution.owners.items():
         found = owners.get(tuple(map(str, row)), set())
-        if collection in (table, table.rpartition(".")[2], "") and len(found) == 1:
+        if collection in (table, "") and len(found) == 1:
             return next(iter(found))
     return None
 
 
-def _layout(statement: Statement, names: Sequence[str]) -> list[tuple[str, dict[str, int]]]:
+def _layout(
+    statement: Statement, names: Sequence[str], execution: Execution
+) -> list[tuple[str, dict[str, int]]]:
     """A joined row is a row of each table. An ORM's labels give way to the columns' own names."""
-    tables = {t.alias_or_name.lower(): _collection(statement, t) for t in statement.tables}
+    tables = {
+        t.alias_or_name.lower(): _collection(statement, t, execution) for t in statement.tables
+    }
     only = next(iter(tables.values())) if len({*tables.values()}) == 1 else ""
     outputs = statement.tree.expressions if isinstance(statement.tree, exp.Select) else []
     is_listed = len(outputs) == len(names) and not any(one.is_star for one in outputs)

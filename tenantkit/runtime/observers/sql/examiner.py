@@ -108,6 +108,7 @@ class Examiner:
     def _uses(self, statement: Statement, execution: Execution, query: Query) -> Iterator[Use]:
         for node in statement.tables:
             if table := self.table(execution, query, *statement.address_of(node)):
+                execution.collections[statement.address_of(node)] = table.collection
                 parents = [
                     list(key)
                     for key, parent in table.references

@@ -32,6 +32,8 @@ class Execution:
     # The rest is known only where a scenario examines statements.
     columns: list[str] = field(default_factory=list)
     """Those of its tables, each as `table.column`."""
+    collections: dict[tuple[str, str], str] = field(default_factory=dict)
+    """For each table as the statement names it, the one that the search path led to."""
     unscoped: list[str] = field(default_factory=list)
     relies_on: list[tuple[str, str | None]] = field(default_factory=list)
     """Each setting that its attempt did not make, with the tenant that it names."""

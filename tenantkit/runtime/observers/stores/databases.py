@@ -320,6 +320,8 @@ def _databases(calls: Sequence[Outgoing]) -> Iterator[Store]:
             if call.source:
                 known[call.source.database] = None
     for url, known in ways.items():
+        if not known and url.startswith("sqlite:") and not url.endswith((":memory:", ")")):
+            known[SQLite(url.removeprefix("sqlite://"))] = None  # Such as a backup.
         yield Store(url, functools.partial(_listed, list(known)))
 
 
