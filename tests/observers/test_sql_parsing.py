@@ -11,7 +11,7 @@ from tenantkit import Policy, Tenant
 from tenantkit.runtime.observers.sql import parsing
 from tenantkit.runtime.observers.sql.examiner import Examiner
 from tenantkit.runtime.observers.sql.execution import Execution
-from tenantkit.runtime.observers.stores.databases import SQLite
+from tenantkit.runtime.observers.stores.sqlite import SQLite
 from tenantkit.runtime.state.outgoing import Origin, Outgoing
 
 SCHEMA = """

@@ -11,7 +11,8 @@ from tenantkit.runtime.observers.origins import unobserved
 from tenantkit.runtime.observers.outside.calls import Call, listeners
 from tenantkit.runtime.observers.sql.execution import Execution
 from tenantkit.runtime.observers.sql.sessions import MAY_SET, Session
-from tenantkit.runtime.observers.stores.databases import Database, Postgres
+from tenantkit.runtime.observers.stores.databases import Database
+from tenantkit.runtime.observers.stores.postgres import Postgres
 from tenantkit.runtime.state.outgoing import Outgoing
 from tenantkit.runtime.state.scenario_state import ScenarioState
 

@@ -19,7 +19,7 @@ from tenantkit.runtime.observers.outside.files import add_contents
 from tenantkit.runtime.observers.outside.sql import begin_statement, database_url, note_parameters
 from tenantkit.runtime.observers.patches import Wrapped
 from tenantkit.runtime.observers.sql.execution import Execution
-from tenantkit.runtime.observers.stores.databases import SQLite
+from tenantkit.runtime.observers.stores.sqlite import SQLite
 from tenantkit.runtime.state.outgoing import Outgoing
 
 __tracebackhide__ = True
@@ -61,9 +61,9 @@ def _begin(call: Call, text: str) -> Outgoing:
     return begin_statement(call, url, text)
 
 
-def _database(call: Call, url: str) -> SQLite:
+def _database(target: Any, url: str) -> SQLite:
     if url.endswith((":memory:", "(unnamed)")):
-        return SQLite(in_memory=_connection_of(call.target))
+        return SQLite(in_memory=_connection_of(target))
     return SQLite(url.removeprefix("sqlite://"))
 
 
@@ -103,11 +103,12 @@ def _execute(call: Call, *, many: bool = False) -> None:
     if vacuum := _VACUUM_INTO.match(call.args[0]):
         path = vacuum[1] or call.args[1][0]
         outgoing = begin_statement(call, database_url("sqlite", "", "", path), "VACUUM")
+        outgoing.source = Execution(_database(call.target, outgoing.url))
         call.succeeded = lambda _: add_contents(outgoing, path)
     else:
         outgoing = _begin(call, call.args[0])
         note_parameters(call, 1, "", many=many)
-        database, connection = _database(call, outgoing.url), _connection_of(call.target)
+        database, connection = _database(call.target, outgoing.url), _connection_of(call.target)
         execution = follow(call, database, in_transaction=connection.in_transaction)
 
         def succeeded(cursor: Any) -> None:
@@ -132,13 +133,14 @@ def _statements(script: str) -> Iterator[str]:
 
 def _executescript(call: Call) -> None:
     for statement in _statements(call.args[0]):
-        follow(call, _database(call, _begin(call, statement).url), in_transaction=False)
+        follow(call, _database(call.target, _begin(call, statement).url), in_transaction=False)
 
 
 def _backup(call: Call) -> None:
     target = call.argument(0, "target")
     outgoing = begin_statement(call, _url(target), "BACKUP")
     path = outgoing.url.removeprefix("sqlite://")
+    outgoing.source = Execution(_database(target, outgoing.url))
     call.succeeded = lambda _: add_contents(outgoing, path, f"{path}-wal")
 
 
@@ -148,7 +150,7 @@ def _open_blob(call: Call) -> None:
     def opened(blob: Any) -> None:
         url = _url(call.target, call.options.get("name", "main"))
         outgoing = begin_statement(call, url, f"UPDATE {call.args[0]} SET {call.args[1]} = ?")
-        outgoing.is_read = False
+        outgoing.is_read, outgoing.source = False, Execution(_database(call.target, url))
         _blobs[blob] = outgoing, hashlib.sha256(blob[:]).digest()
 
     if not call.options.get("readonly"):
