@@ -74,9 +74,6 @@ class Postgres(Database):
                 f"set_config({quoted_text(name)}, {quoted_text(value)}, false)"
                 for name, value in pairs
             )
-                f"set_config({quoted_text(name)}, {quoted_text(value)}, false)"
-                for name, value in pairs
-            )
             query(f"SELECT {', '.join(calls)}")
             yield query
 
