@@ -12,7 +12,7 @@ import requests
 from temporalio import activity, workflow
 from temporalio.worker import UnsandboxedWorkflowRunner, Worker
 
-from tenantkit import ChaosSuite, Effect, Entry, Policy, Recovery, RecoverySuite, Store
+from tenantkit import Adapter, ChaosSuite, Effect, Entry, Policy, Recovery, RecoverySuite, Store
 from tenantkit.checks.recovery.contents import effects_as_contents, stored_at
 from tenantkit.checks.recovery.parts import stored_parts
 from tenantkit.checks.recovery.second_case import Left, check_second_case
@@ -20,6 +20,7 @@ from tenantkit.checks.recovery.stores import compare_stores, is_comparable
 from tenantkit.model.stored import Inventory, Item
 from tenantkit.model.trace import CaseRecord, Trace
 from tests.observers.sender import Sender, found
+from tests.platforms.shipping.full_adapter import Platform
 from tests.suites.shop import step, verdicts_of
 
 DOUBLED = ("recovery/doubled-effect", "violation")
@@ -222,6 +223,15 @@ def test_a_store_that_the_adapter_lists():
             totals.clear()
 
     assert found(verdicts_of(RecoverySuite, Listed(send), "lost_ack")) == {CHANGED}
+
+
+def test_stores_are_compared_although_permits_are_counted_afterwards():
+    bare = type("Bare", (Platform,), {"effects": Adapter.effects})
+
+    verdicts = verdicts_of(RecoverySuite, bare(), "same_request")
+
+    assert found(verdicts) == set()
+    assert any(verdict.examined.get("stored records") for verdict in verdicts)
 
 
 def test_a_mark_that_lacks_the_case():

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 
 from tenantkit.checks.recovery.stores import Compared, compare_stores, is_comparable
 from tenantkit.model.tenant import Tenant
@@ -24,6 +25,7 @@ async def compare_with_twins(
 
     `everyone` has the settings that the disturbed scenario had, since a platform may store them.
     """
+    trace = _without_probes(trace)
     twins: list[Trace] = []
     compared = Compared()
     for number in range(_MOST_TWINS if is_comparable(trace) else 0):
@@ -36,6 +38,19 @@ async def compare_with_twins(
         if not compared.verdict.findings:
             break
     return compared
+
+
+def _without_probes(trace: Trace) -> Trace:
+    """The cases that count permits start after the stores were read, and never end."""
+    read = min((inventory.order for inventory in trace.inventories), default=0)
+    calls = tuple(call for call in trace.calls if call.start_order < read)
+    later = {call.use for call in trace.calls} - {call.use for call in calls}
+    return replace(
+        trace,
+        cases=tuple(case for case in trace.cases if case.start_order < read),
+        calls=calls,
+        outside_calls=tuple(call for call in trace.outside_calls if call.use not in later),
+    )
 
 
 async def _twin(
