@@ -234,6 +234,21 @@ def test_stores_are_compared_although_permits_are_counted_afterwards():
     assert any(verdict.examined.get("stored records") for verdict in verdicts)
 
 
+def test_a_key_that_lacks_the_case_in_the_adapters_effects():
+    class Charges(Sender):
+        def effects(self):
+            return [Effect(org, f"{key}/charge") for org, key in charged.items()]
+
+        def world(self, folder):
+            charged.clear()
+            super().world(folder)
+
+    charged = {}
+    adapter = Charges(lambda order: charged.setdefault(order["org"], order["key"]))
+
+    assert found(verdicts_of(RecoverySuite, adapter, "second_case")) == {MISSING}
+
+
 def test_a_mark_that_lacks_the_case():
     assert found(verdicts_of(RecoverySuite, Counts("{org}"), "second_case")) == {MISSING}
 

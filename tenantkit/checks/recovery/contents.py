@@ -77,7 +77,7 @@ def stored_at(trace: Trace, moment: str = "end") -> Contents:
     for item in (item for one in taken if one.store not in unread for item in one.items):
         for part in item.parts:
             shelf = _shelf_of(item)._replace(path=part.path)
-            shelves[shelf].append(Record(part, item.label, item.owner))
+            shelves[shelf].append(Record(part, f"{item.label} ({shelf.scheme})", item.owner))
     return Contents(dict(shelves), {one.store for one in taken} - unread.keys(), unread)
 
 
