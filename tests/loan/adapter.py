@@ -40,7 +40,7 @@ class LoanPlatform(Adapter):
         lender("globex", "us", "standard", "shared-us", budget=1000, cap=2),
         lender("initech", "us", "standard", "shared-us", budget=20, cap=1),
     ]
-    tenant_of = ["input:0.tenant_id"]
+    tenant_of = ["input:0.tenant_id", "column:tenant_id"]
     shared = ["ReviewerPool"]
     regions = {"eu": ["loans-eu", "models-eu"], "us": ["loans-us", "models-us"]}
     budget = Budget(costs=PRICES, stopped=lambda result: result.outcome == "budget_exhausted")

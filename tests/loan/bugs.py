@@ -42,6 +42,18 @@ BUGS = {
         'f"{item.tenant_id}/{item.application_id}/{kind}"',
         'f"{item.application_id}/{kind}"',
     ),
+    "unscoped-update": Bug(
+        "an UPDATE lacks the tenant, so it changes every tenant's loan with that id",
+        "IsolationSuite",
+        "test_no_leak_one_after_another",
+        "isolation/foreign-write",
+        "activities/store.py",
+        """tenant_id = ? AND application_id = ?",
+                (notification.tenant_id, notification.application_id),""",
+        """application_id = ?",
+                (notification.application_id,),""",
+        is_outside=True,
+    ),
     "us-model-endpoint": Bug(
         "every compliance check goes to the US model queue",
         "ResidencySuite",
