@@ -31,6 +31,7 @@ class Filing:
                 id=f"reminder/{workflow.info().workflow_id}",
                 parent_close_policy=workflow.ParentClosePolicy.ABANDON,
             )
+        await workflow.wait_condition(lambda: not document["stays_open"])
         return "filed"
 
 
@@ -57,6 +58,7 @@ class Archive(Adapter):
     tenants = [Tenant("acme"), Tenant("globex")]
     tenant_of = ["input:0.tenant"]
     reminds = False
+    stays_open = False
     pause = 3600
     tables = ("documents", "invoices")
 
@@ -84,7 +86,7 @@ class Archive(Adapter):
     async def start(self, client, case):
         tenant = case.tenant.name
         document = {"tenant": tenant, "key": case.key, "text": case.canary}
-        document |= {"reminds": self.reminds, "pause": self.pause}
+        document |= {"reminds": self.reminds, "pause": self.pause, "stays_open": self.stays_open}
         self.runs.append(name := f"{tenant}/{case.key}")
         return await client.start_workflow(Filing.run, document, id=name, task_queue="archive")
 

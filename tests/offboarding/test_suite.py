@@ -24,33 +24,45 @@ pytestmark = pytest.mark.slow
 AFTER, MIDDLE, CRASH, OTHERS = tenantkit.OffboardingSuite.rule_names()
 
 
-def examine(adapter, rule, settings=None):
+def examine(adapter, rule, server="time-skipping", **options):
     suite = tenantkit.OffboardingSuite()
     suite.adapter = adapter
-    return tenantkit.Verdict.merged("offboarding", suite.examine(rule, settings)[0])
+    verdicts, _ = suite.examine(rule, tenantkit.Settings(seed=1, server=server), **options)
+    return tenantkit.Verdict.merged("offboarding", verdicts)
 
 
-class ForgetsATable(Archive):
+class Forgetful(Archive):
+    """It leaves a table, the files, the index, an abandoned child and a cron run."""
+
     tables = ("documents",)
+    reminds = True
 
+    async def start(self, client, case):
+        name, cron = f"erase/{case.tenant.name}/{case.key}", "0 0 1 1 *"
+        await client.start_workflow(
+            "Erasure", "", id=name, task_queue="archive", cron_schedule=cron
+        )
+        return await super().start(client, case)
 
-class ForgetsFiles(Archive):
     def erase_files(self, tenant):
         pass
 
-
-class ForgetsAnAbandonedChild(Archive):
-    reminds = True
+    def keys_of(self, tenant):
+        return []
 
     def runs_of(self, tenant):
         return [name for name in super().runs_of(tenant) if "reminder" not in name]
 
 
-class ForgetsACronRun(Archive):
-    async def start(self, client, case):
-        name, cron = f"digest/{case.tenant.name}/{case.key}", "0 0 1 1 *"
-        await client.start_workflow(Reminder.run, id=name, task_queue="archive", cron_schedule=cron)
-        return await super().start(client, case)
+def test_each_kind_of_thing_that_is_forgotten_is_found():
+    findings = examine(Forgetful(), AFTER).findings
+    assert {f.message for f in findings if f.tenant == "globex" and f.severity == "violation"} == {
+        "globex's data remains in invoices (archive.db)",
+        "globex's data remains in the folder files/globex",
+        "globex's data remains in words (index)",
+        "Reminder is still running after globex was deleted",
+        "Erasure is still running after globex was deleted",
+    }
 
 
 class StopsNoRun(Archive):
@@ -82,12 +94,10 @@ class TakesLongerThanItSays(ByWorkflow):
     offboarding = Offboarding(within=timedelta(days=7))
 
 
-class ErasesByPrefix(Archive):
+class MatchesByPrefix(Archive):
     def keys_of(self, tenant):
         return [key for key in self.index if key.startswith(tenant)]
 
-
-class StopsByPrefix(Archive):
     def runs_of(self, tenant):
         return [name for name in self.runs if name.startswith(tenant)]
 
@@ -103,26 +113,30 @@ class ShutsEveryoneOut(Archive):
 @pytest.mark.parametrize(
     ("platform", "rule", "code", "words"),
     [
-        (ForgetsATable, AFTER, "data-remains", "remains in invoices"),
-        (ForgetsFiles, AFTER, "data-remains", "acme's data remains"),
-        (ForgetsAnAbandonedChild, AFTER, "work-goes-on", "Reminder is still running"),
-        (ForgetsACronRun, AFTER, "work-goes-on", "Reminder is still running"),
         (TakesLongerThanItSays, AFTER, "data-remains", "remains in words"),
         (StopsNoRun, MIDDLE, "work-goes-on", "Filing is still running"),
         (HasNoTombstone, MIDDLE, "late-write", "add_row was in flight"),
         (TrustsItsTombstone, CRASH, "data-remains", "remains in documents"),
         (StepTrustsItsFirstAttempt, CRASH, "data-remains", "remains in documents"),
-        (ErasesByPrefix, OTHERS, "others-harmed", "acme2 lost data in words"),
-        (StopsByPrefix, OTHERS, "others-harmed", "acme2 lost open runs of Filing"),
-        (ShutsEveryoneOut, OTHERS, "others-harmed", "globex's effects changed"),
+        (ShutsEveryoneOut, OTHERS, "others-harmed", "acme2's effects changed"),
     ],
 )
 def test_each_mistake_is_found(platform, rule, code, words):
-    findings = [f for f in examine(platform(), rule).findings if f.severity == "violation"]
+    adapter = platform()
+    adapter.tenants = adapter.tenants[:1]
+    findings = [f for f in examine(adapter, rule).findings if f.severity == "violation"]
     assert {finding.code for finding in findings} == {f"offboarding/{code}"} | (
         {"offboarding/work-goes-on"} if platform is TakesLongerThanItSays else set()
     )
     assert any(words in finding.message for finding in findings)
+
+
+def test_a_namesake_is_provided_and_what_it_loses_is_found():
+    verdict = examine(MatchesByPrefix(), OTHERS, stop_early=False)
+    messages = {finding.message for finding in verdict.findings}
+    assert "acme2 lost data in words when acme was deleted" in messages
+    assert "acme2 lost open runs of Filing when acme was deleted" in messages
+    assert not any("globex" in message for message in messages)
 
 
 class KeepsInvoicesAndTakesAMonth(ByWorkflow):
@@ -134,10 +148,23 @@ class TestADeclaredDesign(tenantkit.OffboardingSuite):
     adapter = KeepsInvoicesAndTakesAMonth()
 
 
-class TestAPlainHookBesideANamesake(tenantkit.OffboardingSuite):
-    adapter = Archive()
-    adapter.reminds = True
-    adapter.tenants = [Tenant("acme-eu"), Tenant("acme")]
+class Endless(Archive):
+    """A case is done once it is filed, and its workflow goes on. It serves no other tenants."""
+
+    offboarding = Offboarding()
+    stays_open = True
+
+    async def start(self, client, case):
+        if case.tenant.name not in ("acme", "globex"):
+            raise LookupError(case.tenant.name)
+        return await super().start(client, case)
+
+    def turn_result(self, client, case):
+        return f"{case.tenant.name}/{case.key}" in self.index or None
+
+
+class TestAPlainHookAndWorkflowsThatNeverEnd(tenantkit.OffboardingSuite):
+    adapter = Endless()
 
 
 def test_a_deletion_workflow_is_waited_for_and_the_verdict_says_what_is_left():
@@ -205,7 +232,7 @@ def test_a_schedule_that_outlives_its_tenant_is_found_on_the_dev_server():
                 await client.get_schedule_handle("digest/acme").delete()
 
     require_tool("temporal", "temporalio-cli from conda-forge")
-    verdict = examine(ForgetsOneSchedule(), AFTER, tenantkit.Settings(server="dev"))
+    verdict = examine(ForgetsOneSchedule(), AFTER, "dev")
     assert [finding.message for finding in verdict.findings if finding.fails] == [
         "after acme-eu was deleted, its schedule digest/acme-eu goes on"
     ]

@@ -8,6 +8,7 @@ from fnmatch import fnmatchcase
 from typing import NamedTuple
 
 from tenantkit.checks.comparison import some_of
+from tenantkit.checks.isolation.canaries import Canaries
 from tenantkit.checks.offboarding.deletion import Deletion, effects_at, items_at, version_of
 from tenantkit.checks.offboarding.part import Offboarding
 from tenantkit.checks.offboarding.usual import Usual
@@ -93,8 +94,16 @@ class DataCheck:
         return not is_from_case and item.collection not in self._usual.unobserved
 
     def _effects(self, census: Census) -> list[Effect]:
+        """Those that stand for stored data. A payment, say, can never be deleted."""
         effects = effects_at(census, self._policy, self._tenant)
-        return [e for e in effects if self._usual.deletes_effects and not self._is_kept(e.key)]
+        effects = [effect for effect in effects if not self._is_kept(effect.key)]
+        if self._usual.deletes_effects:
+            return effects
+        if effects and self._usual.has_items:
+            self._notes["effects() was not judged, since the deletion removes none of them"] = None
+            return []
+        canaries = Canaries(self._trace.canaries)
+        return [e for e in effects if self._tenant in canaries.tenants_in([e.key, e.data])]
 
     def _effects_left(self, census: Census) -> Iterator[_Left]:
         before = {effect.key for effect in self._effects(self._deletion.before)}

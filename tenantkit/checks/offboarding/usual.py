@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -23,7 +24,7 @@ class Usual:
     unobserved: frozenset[str] = frozenset()
     """The collections that held such items, in the stores to which no write was observed."""
     deletes_effects: bool = False
-    """Whether `effects` lists what is stored. A payment that it lists can never be deleted."""
+    """Whether a deletion removed any effect, which shows that they stand for stored data."""
 
 
 def usual_in(trace: Trace, policy: Policy, deletions: Sequence[Deletion]) -> Usual:
@@ -39,9 +40,14 @@ def usual_in(trace: Trace, policy: Policy, deletions: Sequence[Deletion]) -> Usu
     )
     items = list(items_at(trace, first.before))
     observed = {item.store for call in trace.outside_calls for item in call.written}
+    # What every case overwrites, or only the first one caches, seems to be a single tenant's.
+    by_writer = [item for item in items if item.basis == "writer"]
+    writers = Counter(name for name, _ in {(item.collection, item.owner) for item in by_writer})
+    lone = [item for item in by_writer if writers[item.collection] == 1 and len(trace.cases) > 1]
+    common = [*lone, *(item for item in items if not item.owner)]
     return Usual(
         steps=tuple(dict.fromkeys(of_deletions)),
-        common=frozenset((item.collection, item.key) for item in items if not item.owner),
+        common=frozenset((item.collection, item.key) for item in common),
         has_items=any(item.owner for item in items),
         unobserved=frozenset(i.collection for i in items if i.owner and i.store not in observed),
         deletes_effects=any(

@@ -13,6 +13,12 @@ from tenantkit.model.trace import Call, Trace
 _STOPS = ("WorkflowExecutionTerminated", "WorkflowExecutionCancelRequested")
 
 
+def storing_steps(trace: Trace) -> list[str]:
+    """The activities that were seen to write to a store."""
+    calls = trace.outside_calls
+    return list(dict.fromkeys(c.step for c in calls if c.step and (c.written or c.changed)))
+
+
 class Writes:
     """The deletion's own steps are left out, since they may record that it happened."""
 

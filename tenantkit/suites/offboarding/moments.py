@@ -10,6 +10,7 @@ from functools import partial
 
 from tenantkit.checks.evidence import Evidence
 from tenantkit.checks.offboarding.usual import Usual
+from tenantkit.checks.offboarding.writes import storing_steps
 from tenantkit.model.tenant import Tenant
 from tenantkit.model.verdict import Verdict
 from tenantkit.runtime.controls.cases import has_ended
@@ -63,7 +64,11 @@ def _moments_of(lab: Lab, clean: Baseline) -> list[_Moment]:
     steps = list(dict.fromkeys(call.name for call in clean.uses if call.kind == "activity"))
     moments = [_Moment("at its case's first wait")] if _WAITS & _events(clean) else []
     moments += [_Moment(f"with {step} in flight", step) for step in steps]
-    moments += [_Moment(f"just after {step}", step, is_after_work=True) for step in steps[-1:]]
+    # No later step's moment has what the last one stores.
+    storing = storing_steps(clean.trace) or steps
+    moments += [
+        _Moment(f"just after {s}", s, is_after_work=True) for s in steps[-1:] if s in storing
+    ]
     moments += [_Moment("during its review", is_review=True)] if lab.can_review else []
     if local := sorted(set(clean.steps) - set(steps)):
         note = f"not tried in flight, since a local activity cannot wait: {', '.join(local)}"

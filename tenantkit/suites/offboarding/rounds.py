@@ -12,6 +12,7 @@ from tenantkit.checks.comparison import check_unchanged
 from tenantkit.checks.offboarding.deletion import Deletion
 from tenantkit.checks.offboarding.neighbours import HARMED, Losses, check_losses, losses_in
 from tenantkit.checks.offboarding.usual import Usual, usual_in
+from tenantkit.checks.offboarding.writes import storing_steps
 from tenantkit.checks.registry import has_failed
 from tenantkit.model.policy import Policy
 from tenantkit.model.tenant import Tenant
@@ -74,7 +75,7 @@ async def after_cases(lab: Lab, tenants: Sequence[Tenant], twin_of: Round | None
 
 
 async def beside_open_cases(lab: Lab, tenants: Sequence[Tenant], twin_of: Round | None) -> Round:
-    """The first tenant is deleted while each other has a case open, which then goes on."""
+    """The first tenant is deleted while others have a case open, which then goes on."""
     deleted, *others = tenants
     clean = await lab.baseline(deleted)
     steps = [*storing_steps(clean.trace), *clean.steps]
@@ -84,7 +85,7 @@ async def beside_open_cases(lab: Lab, tenants: Sequence[Tenant], twin_of: Round 
         await lab.run_case(kit, deleted)
         step = next((step for step in steps if step in remote), None)
         holds = [lab.hold(kit, step, timedelta(0), after=True)] if step else []
-        runs = [await kit.start(other) for other in others]
+        runs = [await kit.start(other) for other in _one_of_each_kind(others, deleted)]
         deletion = await _remove(lab, kit, deleted, twin_of)
         for hold in holds:
             hold.remove()
@@ -92,10 +93,12 @@ async def beside_open_cases(lab: Lab, tenants: Sequence[Tenant], twin_of: Round 
     return Round(tenants, kit.trace, policy_of(kit.adapter), [deletion])
 
 
-def storing_steps(trace: Trace) -> list[str]:
-    """The activities that were seen to write to a store."""
-    calls = trace.outside_calls
-    return list(dict.fromkeys(c.step for c in calls if c.step and (c.written or c.changed)))
+def _one_of_each_kind(others: Sequence[Tenant], deleted: Tenant) -> list[Tenant]:
+    def kind(one: Tenant) -> object:
+        settings = one.region, one.tier, one.pool, one.cap_group, one.parent, one.namespace
+        return one.name if deleted.name in one.name else settings
+
+    return list({kind(other): other for other in others}.values())
 
 
 async def first_round(lab: Lab) -> Round:
@@ -142,7 +145,7 @@ async def judge_losses(lab: Lab, play: Play, played: Round) -> Verdict:
 
 async def judge_open_cases(lab: Lab, first: Round, played: Round) -> Verdict:
     """They end as in the first round, or else as they do when the deletion's time only passes."""
-    deleted, *others = (tenant.name for tenant in played.tenants)
+    deleted, *others = (case.tenant for case in played.trace.cases)
 
     def judge(references: Sequence[Trace]) -> Verdict:
         when = f"after {deleted} was deleted"

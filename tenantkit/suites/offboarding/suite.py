@@ -8,6 +8,7 @@ from functools import partial
 from tenantkit.adapter.calling import answer_or_refusal
 from tenantkit.checks.offboarding.check import SOMETHING_STORED, check_deletion
 from tenantkit.checks.offboarding.neighbours import SOMETHING_TO_LOSE
+from tenantkit.checks.offboarding.writes import storing_steps
 from tenantkit.model.fault import Fault, FaultKind
 from tenantkit.model.tenant import Tenant
 from tenantkit.model.verdict import Verdict
@@ -25,7 +26,6 @@ from tenantkit.suites.offboarding.rounds import (
     first_round,
     judge_losses,
     judge_open_cases,
-    storing_steps,
 )
 from tenantkit.suites.offboarding.trial import Trial
 
