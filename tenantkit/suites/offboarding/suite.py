@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import partial
+from itertools import pairwise
 
 from tenantkit.adapter.calling import answer_or_refusal
 from tenantkit.checks.offboarding.check import SOMETHING_STORED, check_deletion
@@ -41,7 +42,7 @@ class OffboardingSuite(SweepSuite):
     @rule(sees=[SOMETHING_STORED])
     async def test_nothing_outlives_its_tenant(self, lab: Lab) -> None:
         """Each tenant is deleted after a case. One is also deleted after a review, and after
-        cases that failed halfway.
+        a case that failed halfway.
 
         A failure means that the deletion forgets a table, a folder, a run or a schedule.
         """
@@ -51,17 +52,18 @@ class OffboardingSuite(SweepSuite):
             verdict = check_deletion(first.trace, first.policy, deletion, usual)
             lab.add(verdict, when="deleted after its case")
         clean = await lab.baseline(lab.tenants[0])
-        steps = storing_steps(clean.trace) or clean.steps
-        failing = [s for s in dict.fromkeys([steps[0], steps[-1]]) if s not in lab.plan.leave_out]
+        steps, storing = clean.steps, storing_steps(clean.trace)
+        # The step after the first that stores, so that the failure has something to undo.
+        failing = next((b for a, b in pairwise(steps) if a in storing), steps[-1])
 
         async def other_paths(lab: Lab, kit: Harness, tenant: Tenant) -> Sequence[Stub]:
             if lab.can_review:
                 await lab.run_case(kit, tenant, review=True)
-            for step in failing:
-                kit.inject(Fault("fail-for-good", step))
-                if isinstance(run := await answer_or_refusal(kit.start(tenant)), CaseHandle):
-                    await lab.lead_to(kit, run, step)
-                disarm_faults(kit)
+            if failing not in lab.plan.leave_out:
+                kit.inject(Fault("fail-for-good", failing))
+            if isinstance(run := await answer_or_refusal(kit.start(tenant)), CaseHandle):
+                await lab.lead_to(kit, run, failing)
+            disarm_faults(kit)
             return ()
 
         when = "deleted after cases that took other paths"
