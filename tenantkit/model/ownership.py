@@ -13,6 +13,7 @@ from tenantkit.model.withholding import HIDDEN
 _OBVIOUS = ("tenant", "tenantid", "tenantname", "tenantslug", "tenantkey")
 # Any record has these, whoever owns it.
 _GENERIC = ("", "id", "name", "key", "slug", "code", "uuid", "value")
+_IN_A_SCHEMA = re.compile(r"([\w-]+)\.\w+")
 _BEFORE_A_SHORT_ID = r"(?:tenant|org|workspace)s?(?:[_-]?id)?[\W_]"
 
 
@@ -56,7 +57,9 @@ class Ownership:
             if values := [value for kind, value in found if kind == basis]:
                 owner = self._lowest(map(self.named, values))
                 return (owner, basis) if owner else (None, "")
-        return None, ""
+        schema = _IN_A_SCHEMA.fullmatch(collection)
+        owner = self.of_key(schema[1]) if schema else None
+        return (owner, "key") if owner else (None, "")
 
     def of_key(self, key: str) -> str | None:
         """The tenant whose id is a whole word of a key or a path."""

@@ -272,6 +272,41 @@ async def test_a_pool_that_resets_its_connections_leaves_nothing(dsn):
     assert found(kit.verdicts) == set()
 
 
+async def test_a_schema_for_each_tenant(dsn):
+    def under(path, statement="SELECT * FROM notes"):
+        def way():
+            with db.transaction():
+                db.execute(f"SET LOCAL search_path TO {path}")
+                db.execute(statement)
+
+        return way
+
+    with psycopg.connect(dsn, autocommit=True) as db:
+        for name in ("north", "south"):
+            db.execute(f"CREATE SCHEMA t_{name} CREATE TABLE notes (note text)")
+            db.execute(f"INSERT INTO t_{name}.notes VALUES ('a')")
+        await judge(
+            {
+                "its own": (under("t_south"), set()),
+                "another's path": (under("t_north, public"), {READ}),
+                "another's name": (under("t_south", "SELECT note FROM t_north.notes"), {READ}),
+                "a table for all": (
+                    under("t_south", "SELECT 1 FROM public.docs WHERE id = 2"),
+                    set(),
+                ),
+            }
+        )
+
+
+async def test_rows_that_no_setting_shows_are_a_gap(dsn):
+    with psycopg.connect(dsn, autocommit=True) as db:
+        db.execute(SECURED)
+        kit = await judge({"a read": (lambda: db.execute(ALL), set())})
+
+    [held] = [one for one in kit.trace.inventories if one.store.startswith("postgresql")]
+    assert (held.items, held.unread_because) == ((), "row-level security hides the rows of docs")
+
+
 async def test_examining_changes_no_cursor_transaction_or_result(dsn, tmp_path):
     """The twin of each use runs outside any scenario."""
     traced = []
