@@ -5,6 +5,7 @@ from functools import partial
 import pytest
 
 from tests.runtime.environment import SharedServer, forget_real_clusters
+from tests.stores import redis_url, s3, valkey_server  # noqa: F401
 from tests.tools import require_tool
 
 # For the runs of pytest that tests start, which spend half of their start-up on plugins.

@@ -16,9 +16,10 @@ from tenantkit.model.refs import OfWorkflow, StepUse
 from tenantkit.model.stored import Item, Scoping
 from tenantkit.model.withholding import HIDDEN, digest_of
 
-OutsideKind = Literal["http", "sql", "file", "connection"]
+OutsideKind = Literal["http", "sql", "redis", "file", "connection"]
 Write = Literal["", "adds", "replaces"]
 
+_OTHER_SCHEMES = {"redis": ("redis", "rediss", "valkey", "valkeys", "tcp")}
 _ORDINARY_NAME = re.compile(r"(?:(?:[a-z]{1,16}+|v\d\d?)(?![a-z\d])|[*._-])*+\d{0,3}")
 _RANDOM_NAME = re.compile(r"(?<![^\W_])(?=[^\W_]*\d)[^\W_]{20}")
 
@@ -42,8 +43,10 @@ class Destination:
         wanted, _, folder = rest.partition("/")
         host, path = address_of(url), url.partition("://")[2].partition("/")[2]
         folder = folder.rstrip("/")
+        own = url.partition("://")[0]
+        schemes = _OTHER_SCHEMES.get(own, (own,))
         return (
-            (not separator or fnmatchcase(url.partition("://")[0], scheme.lower()))
+            (not separator or any(fnmatchcase(one, scheme.lower()) for one in schemes))
             and _is_host(host, wanted)
             and (not folder or fnmatchcase(path, folder) or fnmatchcase(path, f"{folder}/*"))
         )
@@ -161,7 +164,7 @@ class Sealing:
 
 @dataclass(frozen=True, kw_only=True)
 class OutsideCall(OfWorkflow):
-    """An HTTP request, SQL statement, file write or other connection made by an activity."""
+    """An HTTP request, SQL statement, Redis command, use of a file or other connection."""
 
     kind: OutsideKind
     destination: str
@@ -173,7 +176,7 @@ class OutsideCall(OfWorkflow):
     operation: str = ""
     """Such as `POST`, `INSERT payments` or `append`."""
     tenant: str | None = None
-    """None for a shared workflow, and for a thread or task that outlived its activity."""
+    """None for a shared workflow, and for a thread or task that is no one activity's."""
     namespace: str = ""
     workflow_id: str = ""
     run_id: str = ""

@@ -66,6 +66,8 @@ class Item:
     """A digest of its key. Empty if that is not known, as for most rows in a statement."""
     name: str = ""
     """Its key as it may be shown: tenants' ids, and `…` for the rest."""
+    has_case_key: bool = False
+    """Whether a case's business key is a part of its key."""
     matched: tuple[str, ...] = ()
     """The declared patterns that match `store/collection/key`, longest first."""
     is_shared: bool = False

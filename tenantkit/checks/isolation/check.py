@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterator, Sequence
 
 from tenantkit.checks.destinations import destination_isolation, flows_of
 from tenantkit.checks.evidence import Evidence, require
+from tenantkit.checks.isolation.collisions import collisions_in
 from tenantkit.checks.isolation.holdings import Holding, holdings_of
 from tenantkit.checks.isolation.identity import identity_findings
 from tenantkit.checks.isolation.keys import check_keys
@@ -39,6 +40,7 @@ def check_isolation(trace: Trace, policy: Policy) -> Verdict:
     findings = [
         *_id_collisions(trace, owners),
         *leaks,
+        *collisions_in(trace, policy),
         *stored.findings,
         *statements.findings,
         *outside.findings,

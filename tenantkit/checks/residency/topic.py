@@ -31,7 +31,13 @@ def _queues(text: str, glob: str) -> Declaration:
 def _destination(destination: Destination) -> Declaration:
     def matches(trace: Trace) -> bool:
         # An export has no outside calls, as its verdict notes.
-        return trace.is_exported or any(matching([destination], c) for c in trace.outside_calls)
+        calls, pattern = trace.outside_calls, destination.shown().pattern
+        items = (item for call in calls for item in (*call.read, *call.written, *call.deleted))
+        return (
+            trace.is_exported
+            or any(matching([destination], call) for call in calls)
+            or any(pattern in item.matched for item in items)
+        )
 
     return Declaration(f"the destination {destination.shown().pattern!r}", matches)
 

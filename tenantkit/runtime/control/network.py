@@ -11,7 +11,7 @@ from tenantkit.model.outside import Destination, address_of
 from tenantkit.model.trace import Call
 from tenantkit.model.verdict import Finding, Place
 from tenantkit.runtime.observers.outside.records import destination_of
-from tenantkit.runtime.state.outgoing import Outgoing
+from tenantkit.runtime.state.outgoing import BACKGROUND, Outgoing
 from tenantkit.runtime.state.scenario_state import ScenarioState
 
 _LOOPBACK = ("localhost", "127.0.0.1", "[::1]")
@@ -31,6 +31,8 @@ class Network:
     def __call__(self, outgoing: Outgoing) -> None:
         """Raise the library's own error for a call that may not be made."""
         call, outgoing.url = outgoing.origin.attempt.call, self._as_declared(outgoing.url)
+        if outgoing.origin is BACKGROUND:
+            return
         is_down = self.is_down if outgoing.kind == "http" else None
         if is_down and is_down(call, destination_of(outgoing)):
             raise outgoing.refusal(f"the endpoint is down {INJECTED}")

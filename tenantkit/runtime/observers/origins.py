@@ -30,6 +30,11 @@ def unobserved() -> Iterator[None]:
         _is_ours.reset(token)
 
 
+def is_unobserved() -> bool:
+    """Whether the running code is within `unobserved`."""
+    return _is_ours.get()
+
+
 def current_origin() -> Origin | None:
     """None outside any activity."""
     if _is_ours.get():

@@ -11,7 +11,7 @@ from typing import Protocol
 from tenantkit.model.history import Value
 from tenantkit.model.trace import Message
 from tenantkit.runtime.observers.origins import current_origin
-from tenantkit.runtime.state.outgoing import Outgoing
+from tenantkit.runtime.state.outgoing import BACKGROUND, THE_TEST, Origin, Outgoing
 from tenantkit.runtime.state.scenario_state import ScenarioState
 
 activating = threading.local()
@@ -49,11 +49,21 @@ class Report:
             )
             self.state.recorder.logs.append((line, origin))
 
+    def has(self, origin: Origin) -> bool:
+        """Whether that is one of this scenario's activities."""
+        return origin.attempt.call.run_id in self.state.runs.by_id
+
     def call(self, outgoing: Outgoing) -> None:
         """Record an outside call that is about to be made."""
-        if outgoing.origin.attempt.call.run_id in self.state.runs.by_id:
+        origin, recorder = outgoing.origin, self.state.recorder
+        if origin not in (BACKGROUND, THE_TEST) and not self.has(origin):
+            return
+        if outgoing.kind == "http" and outgoing.operation not in ("GET", "HEAD"):
+            outgoing.sent.backlog = outgoing.received.backlog = recorder.outgoing.backlog
+            recorder.outgoing.requests.append(outgoing)
+        if origin is not THE_TEST:
             outgoing.time = self.state.clock.now()
-            self.state.recorder.outgoing.append(outgoing)
+            recorder.outgoing.append(outgoing)
             if self.gate:
                 self.gate(outgoing)
 

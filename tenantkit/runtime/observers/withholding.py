@@ -33,7 +33,7 @@ def with_observations(trace: Trace, state: ScenarioState) -> Trace:
         for line, origin in list(state.recorder.logs)
         if line.workflow not in state.runs.stand_ins
     ]
-    items = Items(state, declared)
+    items = Items(state, declared, (case.key for case in trace.cases))
     describe_calls(state, items.ownership)
     calls = tuple(records_of(state.recorder.outgoing, declared, state.policy, summaries, items))
     inventories = (

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
-from datetime import date, datetime
+from datetime import UTC, date, datetime
 from decimal import Decimal
 from typing import Any, NamedTuple
 from uuid import UUID
@@ -12,6 +12,7 @@ from uuid import UUID
 from tenantkit.histories.plain import plain
 from tenantkit.model.outside import OutsideKind, Write
 from tenantkit.model.stored import Entry
+from tenantkit.model.trace import Call
 from tenantkit.runtime.state.attempts import Attempt
 from tenantkit.runtime.state.sent import Backlog, Sent
 
@@ -34,6 +35,16 @@ class Origin(NamedTuple):
         """A helper that outlives its attempt, such as a batcher, may serve every tenant."""
         is_own = self.helper is None or self.attempt.helpers.get(self.helper)
         return self.attempt.call.tenant if is_own else None
+
+
+def _of_no_activity(name: str) -> Origin:
+    return Origin(Attempt(call=Call(name=name, started=datetime.fromtimestamp(0, UTC))))
+
+
+BACKGROUND = _of_no_activity("background work")
+"""A thread or task that no activity started. Its calls are judged by the data in them."""
+THE_TEST = _of_no_activity("the test")
+"""The test, its hooks and its servers. Their requests only show which objects exist."""
 
 
 @dataclass(eq=False)
@@ -152,6 +163,8 @@ class OutgoingCalls(list[Outgoing]):
 
     def __init__(self) -> None:
         self.backlog = Backlog()
+        self.requests: list[Outgoing] = []
+        """The HTTP requests that may change something, with the test's own."""
         self.are_examined = False
         """Whether a rule wants to know whose rows each statement meets."""
 

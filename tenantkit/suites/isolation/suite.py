@@ -38,7 +38,8 @@ class IsolationSuite(Suite):
 
     @rule(sees=[TWO_TENANTS])
     async def test_no_leak_one_after_another(self, lab: Lab) -> None:
-        """Tenants run the same key in turn, in both orders, on workers that are reused.
+        """Tenants run the same key in turn, in both orders, on workers that are reused. If they
+        store anything, two of them then run different keys.
 
         A failure means that something outlives a case. Put the tenant into each cache key and
         workflow id, and set thread-local state at the start of every activity.
@@ -50,6 +51,8 @@ class IsolationSuite(Suite):
                     await lab.run_case(kit, tenant)
                     if tenants is lab.tenants:  # One order shows what a case does to others' rows.
                         await take_inventory(kit, f"after {tenant.name}")
+        if any(call.write for call in kit.trace.outside_calls):
+            await _with_different_keys(lab)
         await judge_logins(lab)
         for short, long in itertools.permutations(lab.tenants, 2):
             if re.fullmatch(rf"{re.escape(short.name)}[\W_].+", long.name):
@@ -156,6 +159,15 @@ class IsolationSuite(Suite):
         id from the caller's tenant, or compare the two before acting.
         """
         await try_entry_points(lab)
+
+
+async def _with_different_keys(lab: Lab) -> None:
+    """With equal keys, the second tenant may skip a write as one that has been made."""
+    async with lab.scenario("isolation", when="with different keys") as kit:
+        examine_statements(kit)
+        for number, tenant in enumerate(lab.tenants[:2], 1):
+            run = await kit.start(tenant, f"case-{number}", **lab.case_options(review=False))
+            await lab.complete(kit, run)
 
 
 async def _with_keys_that_join_alike(short: Tenant, long: Tenant, lab: Lab) -> None:

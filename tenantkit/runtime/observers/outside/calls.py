@@ -11,7 +11,8 @@ from tenantkit.model.outside import OutsideKind
 from tenantkit.runtime.observers.origins import current_origin
 from tenantkit.runtime.observers.patches import Hook, Hooks, Patches, Wrapped
 from tenantkit.runtime.observers.protocol import Report
-from tenantkit.runtime.state.outgoing import Origin, Outgoing
+from tenantkit.runtime.observers.unowned import unowned_origin
+from tenantkit.runtime.state.outgoing import BACKGROUND, Origin, Outgoing
 
 __tracebackhide__ = True
 
@@ -19,6 +20,8 @@ HOOKS: Hooks = {}
 """Filled by `hook`, as each library's file is imported."""
 patches = Patches(HOOKS)
 listeners: list[Report] = []
+HTTP_CLIENTS = ("http.client", "requests", "httpx", "httpx2", "aiohttp")
+"""The test's own use of these is heard too, since it may put objects in place or delete them."""
 current: ContextVar[Call | None] = ContextVar("tenantkit_call", default=None)
 """The innermost hooked call that the running code is in."""
 
@@ -91,7 +94,8 @@ class Call:
 
     def _report(self, outgoing: Outgoing) -> None:
         try:
-            for listener in list(listeners):
+            # What belongs to no run goes to the newest scenario.
+            for listener in listeners[:] if self.origin.attempt.call.run_id else listeners[-1:]:
                 listener.call(outgoing)
         except _Refused as refused:
             error = self.refusal(str(refused))
@@ -133,9 +137,19 @@ class Call:
 Recorder = Callable[[Call], object]
 
 
-def observed_origin() -> Origin | None:
-    """Whose a call made now is, if it is an activity's in a scenario that observes."""
-    return current_origin() if listeners else None
+def observed_origin(library: str = "") -> Origin | None:
+    """Whose a call made now is, if a scenario observes it."""
+    if not (newest := listeners[-1:]):
+        return None
+    origin = current_origin()
+    # A helper that an earlier scenario's activity started is background work by now.
+    if origin and (origin.helper is None or any(one.has(origin) for one in listeners)):
+        return origin
+    # With no canary, as in a watched test, nothing shows whose data a call holds.
+    if not newest[0].state.canaries.of:
+        return None
+    origin = unowned_origin([report.state.alarm.owner for report in listeners])
+    return origin if origin is BACKGROUND or library in HTTP_CLIENTS else None
 
 
 def hook(
@@ -154,7 +168,7 @@ def around(library: str, recorder: Recorder) -> Hook:
     """The hook that runs a recorder for each call of an activity's."""
 
     def observe(wrapped: Wrapped, target: Any, args: Any, options: Any) -> Any:
-        origin = observed_origin()
+        origin = observed_origin(library)
         if origin is None:
             return wrapped(*args, **options)
         call = Call(library, origin, target, args, options)
@@ -175,7 +189,7 @@ def around(library: str, recorder: Recorder) -> Hook:
 
 def _around_async(library: str, recorder: Recorder) -> Hook:
     def observe(wrapped: Wrapped, target: Any, args: Any, options: Any) -> Any:
-        if observed_origin() is None:
+        if observed_origin(library) is None:
             return wrapped(*args, **options)
         return awaiting(library, recorder, wrapped, target, args, options)
 
@@ -186,7 +200,7 @@ async def awaiting(
     library: str, recorder: Recorder, wrapped: Wrapped, target: Any, args: Any, options: Any
 ) -> Any:
     """Await a call and record it, as whoever awaits it."""
-    origin = observed_origin()
+    origin = observed_origin(library)
     if origin is None:
         return await wrapped(*args, **options)
     call = Call(library, origin, target, args, options)

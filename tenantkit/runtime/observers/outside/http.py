@@ -1,4 +1,4 @@
-"""Hooks for HTTP clients. A body is read as its library sends it, and a response never is."""
+"""Hooks for HTTP clients. A body is read as its library sends it."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ from typing import Any
 from urllib.parse import urlencode
 
 from tenantkit.histories.plain import plain
+from tenantkit.runtime.observers.outside import responses
 from tenantkit.runtime.observers.outside.calls import (
     HOOKS,
     Call,
@@ -28,10 +29,6 @@ from tenantkit.runtime.state.outgoing import Outgoing
 __tracebackhide__ = True
 
 
-def _note_status(call: Call, outgoing: Outgoing, name: str) -> None:
-    call.succeeded = lambda response: setattr(outgoing, "status", getattr(response, name))
-
-
 def _layer(call: Call, url: str, method: str, status: str, parts: Callable[[], Any]) -> None:
     """`parts` gives the headers and the body, which matter only if nothing below has read them."""
     call.is_layer = True
@@ -43,6 +40,7 @@ def _layer(call: Call, url: str, method: str, status: str, parts: Callable[[], A
             outgoing.headers = list(plain(headers, str).items())
             outgoing.add(as_buffer(body) if response is None else body)
             outgoing.status = getattr(response, status, None)
+            responses.of_mock(outgoing, response)
 
     call.succeeded = call.failed = read
 
@@ -104,7 +102,7 @@ def _send(call: Call) -> None:
 def _getresponse(call: Call) -> None:
     if request := _requests.pop(call.target, None):
         call.outgoing = request.outgoing
-        _note_status(call, request.outgoing, "status")
+        call.succeeded = functools.partial(responses.of_http_client, request.outgoing)
 
 
 def _requests_send(call: Call) -> None:
@@ -139,7 +137,7 @@ def _httpx_request(call: Call) -> None:
     if isinstance(stream, httpx.ByteStream):
         for chunk in stream:
             outgoing.add(chunk)
-        _note_status(call, outgoing, "status_code")
+        call.succeeded = functools.partial(responses.of_httpx, outgoing)
         return
     tee = request.stream = teed(stream, outgoing)
 
@@ -148,7 +146,8 @@ def _httpx_request(call: Call) -> None:
             request.stream = stream
             if response is not None and not outgoing.size and not call.covers:
                 outgoing.is_read = False  # A mock has answered without taking the body.
-        outgoing.status = response and response.status_code
+        if response is not None:
+            responses.of_httpx(outgoing, response)
 
     call.succeeded = call.failed = end
 
@@ -207,7 +206,7 @@ def _aiohttp_write(call: Call) -> None:
 def _aiohttp_response(call: Call) -> None:
     if outgoing := _responses.pop(call.target, None):
         call.outgoing = outgoing
-        _note_status(call, outgoing, "status")
+        call.succeeded = functools.partial(responses.of_aiohttp, outgoing)
 
 
 def _aiohttp_asked(method: str, call: Call) -> None:
@@ -236,7 +235,7 @@ def _aiohttp_method(method: str, make: Wrapped, session: Any, args: Any, options
             request.close()  # If it was refused, it has not been awaited.
 
     manager, given = make(*args, **options), (session, args, options)
-    if observed_origin():
+    if observed_origin("aiohttp"):
         with suppress(AttributeError):  # What is really sent is still heard below.
             manager._coro = observed(manager._coro)
     return manager

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Iterator
 
-from tenantkit.runtime.observers.origins import around_start, around_submit
+from tenantkit.runtime.observers.origins import around_start
 from tenantkit.runtime.observers.outside import (
     file_reads,
     files,
@@ -13,17 +13,21 @@ from tenantkit.runtime.observers.outside import (
     moves,
     native,
     postgres,
+    redis,
+    responses,
     sockets,
     sql,
     sqlite,
 )
 from tenantkit.runtime.observers.outside.calls import HOOKS, listeners, patches
 from tenantkit.runtime.observers.protocol import Report
+from tenantkit.runtime.observers.unowned import around_any_submit
+from tenantkit.runtime.state.outgoing import BACKGROUND
 from tenantkit.runtime.state.shared import shared
 
 _LIBRARIES = (http, native, postgres, sql, sqlite)  # Importing each adds its hooks.
 HOOKS["threading"] = {"Thread.start": around_start}
-HOOKS["concurrent.futures.thread"] = {"ThreadPoolExecutor.submit": around_submit}
+HOOKS["concurrent.futures.thread"] = {"ThreadPoolExecutor.submit": around_any_submit}
 
 
 @contextlib.contextmanager
@@ -45,4 +49,7 @@ def _hooked() -> Iterator[None]:
     finally:
         files.forget()
         file_reads.forget()
+        redis.forget()
+        responses.forget()
         sockets.forget()
+        BACKGROUND.attempt.passwords.clear()

@@ -16,7 +16,7 @@ from tenantkit.runtime.observers.outside.credentials import credential_digests
 from tenantkit.runtime.observers.sql.execution import CONTROL, scoping_of
 from tenantkit.runtime.observers.stores.items import Items
 from tenantkit.runtime.observers.summaries import Summaries
-from tenantkit.runtime.state.outgoing import Outgoing
+from tenantkit.runtime.state.outgoing import BACKGROUND, Outgoing
 
 _MOST_PARSED = 8 * 1024 * 1024
 _PORTS = {"http": 80, "https": 443, "ws": 80, "wss": 443}
@@ -56,10 +56,14 @@ def records_of(
     summaries: Summaries,
     items: Items,
 ) -> Iterator[OutsideCall]:
-    """One for each call that sent something."""
+    """One for each call that sent something. Background work counts only with a tenant's data."""
     for outgoing in (one for one in calls if not one.is_superseded):
         call = _record(outgoing, declared, policy, summaries, items)
-        if call.operation not in CONTROL or summaries.hold_canaries(call.values):
+        if outgoing.origin is BACKGROUND:
+            stored = (*call.written, *call.changed, *call.deleted)
+            if summaries.hold_canaries(call.values) or any(item.owner for item in stored):
+                yield call
+        elif call.operation not in CONTROL or summaries.hold_canaries(call.values):
             yield call
 
 
@@ -85,7 +89,7 @@ def _request(outgoing: Outgoing, body: Any) -> _Meaning:
     return _Meaning(
         outgoing.operation,
         {"url": outgoing.url, "headers": headers},
-        write=_HTTP_WRITES.get(outgoing.operation, ""),
+        write=outgoing.write or _HTTP_WRITES.get(outgoing.operation, ""),
         succeeded=outgoing.status is not None and outgoing.status < 300,
         key=next((value for name, value in pairs if _KEY_NAME.search(name)), None),
     )
@@ -113,11 +117,22 @@ def _file(outgoing: Outgoing, _: Any) -> _Meaning:
     return _Meaning(outgoing.operation, {"path": outgoing.url}, write=write)
 
 
+def _command(outgoing: Outgoing, _: Any) -> _Meaning:
+    succeeded = bool(outgoing.rows) or outgoing.operation.endswith("PUBLISH")
+    return _Meaning(outgoing.operation, {}, "arguments", outgoing.write or "", succeeded)
+
+
 def _connection(outgoing: Outgoing, _: Any) -> _Meaning:
     return _Meaning(outgoing.operation, {})
 
 
-_MEANINGS = {"http": _request, "sql": _statement, "file": _file, "connection": _connection}
+_MEANINGS = {
+    "http": _request,
+    "sql": _statement,
+    "redis": _command,
+    "file": _file,
+    "connection": _connection,
+}
 
 
 def _record(

@@ -20,7 +20,7 @@ from tenantkit.runtime.observers.outside.calls import (
 from tenantkit.runtime.observers.outside.tees import as_buffer
 from tenantkit.runtime.observers.patches import Wrapped, caller
 from tenantkit.runtime.state.attempts import Attempt
-from tenantkit.runtime.state.outgoing import Outgoing
+from tenantkit.runtime.state.outgoing import BACKGROUND, Outgoing
 
 __tracebackhide__ = True
 
@@ -31,6 +31,8 @@ _names: dict[tuple[str, int], str] = {}
 _records: dict[tuple[Attempt, object, str], Outgoing] = {}
 # HTTP/2 also sends while a response is read, after the request's hook has returned.
 _last_request: weakref.WeakKeyDictionary[Any, Outgoing] = weakref.WeakKeyDictionary()
+# Background work sends only on these. On a socket that was accepted, a mock server is answering.
+_connected: weakref.WeakSet[Any] = weakref.WeakSet()
 
 
 def forget() -> None:
@@ -69,6 +71,12 @@ def connection(call: Call, url: str, operation: str) -> Outgoing:
     return _records[key]
 
 
+def _is_a_clients(own: Any) -> bool:
+    """TLS is set up on a new object, which knows its side."""
+    is_secure_client = getattr(own, "server_side", None) is False
+    return is_secure_client or (isinstance(own, socket.socket) and own in _connected)
+
+
 def sending(call: Call, own: Any, address: Any = None) -> Outgoing | None:
     """The record for what is about to be sent on a socket, unless that needs none."""
     above, call.covers = covering(call), True
@@ -76,6 +84,8 @@ def sending(call: Call, own: Any, address: Any = None) -> Outgoing | None:
     if above:
         if is_shared and above.outgoing and above.library.startswith("httpx"):
             _last_request[own] = above.outgoing
+        return None
+    if call.origin is BACKGROUND and not address and not _is_a_clients(own):
         return None
     request = _last_request.get(own) if is_shared else None
     if request and request.status != _SWITCHING_PROTOCOLS and request.operation != "CONNECT":
@@ -119,6 +129,16 @@ def _connect(call: Call) -> None:
         else:
             connection(call, url, "connect")
             call.outgoing = None  # Without blocking, it raises even as it goes on to connect.
+
+
+_observe_connect = around("socket", _connect)
+
+
+def _any_connect(connect: Wrapped, own: Any, args: Any, options: Any) -> Any:
+    """Sockets are noted outside activities too, since `world` connects clients."""
+    if isinstance(own, socket.socket):
+        _connected.add(own)
+    return _observe_connect(connect, own, args, options)
 
 
 def _look_up(call: Call) -> None:
@@ -169,15 +189,17 @@ def _streams(*classes: str) -> dict[str, Recorder]:
 hook(
     "socket",
     {
-        "SocketType.connect": _connect,
-        "SocketType.connect_ex": _connect,
         "SocketType.send": _send,
         "SocketType.sendall": _send,
         "SocketType.sendto": lambda call: _send(call, call.args[-1]),
         "SocketType.sendmsg?": _sendmsg,
     },
 )
-HOOKS["socket"]["getaddrinfo"] = _getaddrinfo
+HOOKS["socket"] |= {
+    "getaddrinfo": _getaddrinfo,
+    "SocketType.connect": _any_connect,
+    "SocketType.connect_ex": _any_connect,
+}
 hook("ssl", {"SSLSocket.send": _send, "SSLSocket.write": _send})
 hook(
     "asyncio",

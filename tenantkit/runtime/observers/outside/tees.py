@@ -37,6 +37,11 @@ def teed(source: Any, outgoing: Outgoing, *, is_rows: bool = False) -> Any:
     return source
 
 
+def teed_stream(stream: Any, note: Callable[[Any], None]) -> Any:
+    """What to pass on in place of a response's stream, plain or async."""
+    return (_Async if isinstance(stream, AsyncIterable) else _Iterable)(stream, note)
+
+
 def as_buffer(data: Any) -> str | bytes | memoryview | None:
     """Text, or anything that holds bytes, such as an array. Otherwise None."""
     try:

@@ -7,9 +7,11 @@ import inspect
 import itertools
 from collections.abc import Callable, Iterable, Sequence
 
+from tenantkit.model.ownership import Ownership
 from tenantkit.model.stored import MOST_ITEMS, Entry, Store, Unreadable
 from tenantkit.runtime.observers.origins import unobserved
 from tenantkit.runtime.observers.stores.files import Files
+from tenantkit.runtime.observers.stores.objects import Objects
 from tenantkit.runtime.state.outgoing import Listing, Outgoing
 from tenantkit.runtime.state.scenario_state import ScenarioState
 from tenantkit.unpatched import asyncio
@@ -24,7 +26,9 @@ FINDERS: list[Finder] = []
 def stores_used(state: ScenarioState) -> list[Store]:
     """The stores that activities have called so far."""
     calls = [call for call in list(state.recorder.outgoing) if not call.is_superseded]
-    return [store for find in (*FINDERS, Files(state).stores) for store in find(calls)]
+    objects = Objects(list(state.recorder.outgoing.requests), Ownership(state.policy))
+    found = (store for find in (*FINDERS, Files(state).stores) for store in find(calls))
+    return [*found, *objects.stores()]
 
 
 def at_most(entries: Iterable[Entry]) -> tuple[list[Entry], str]:

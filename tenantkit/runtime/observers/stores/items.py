@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -22,7 +23,13 @@ from tenantkit.runtime.state.scenario_state import ScenarioState
 class Items:
     """Makes one scenario's items."""
 
-    def __init__(self, state: ScenarioState, declared: Sequence[Destination]) -> None:
+    def __init__(
+        self, state: ScenarioState, declared: Sequence[Destination], case_keys: Iterable[str]
+    ) -> None:
+        # A shorter one, or a small number, is in many a name by chance.
+        telling = {key for key in case_keys if len(key) > (5 if key.isdecimal() else 2)}
+        any_key = "|".join(map(re.escape, telling)) or "(?!)"
+        self._case_key = re.compile(rf"(?<![^\W_])(?:{any_key})(?![^\W_])")
         self.ownership = Ownership(state.policy)
         self._state = state
         self._declared = sorted(declared, key=lambda one: -len(one.pattern))
@@ -71,6 +78,7 @@ class Items:
             collection=self.steady(entry.collection),
             key=self.digest(key) if key else "",
             name=key if self._state.show_values else self.ownership.shown(key),
+            has_case_key=bool(self._case_key.search(self.steady(f"{entry.collection}/{key}"))),
             matched=tuple(one.shown().pattern for one in matched),
             is_shared=any(one.shared for one in matched[:1]),
             owner=owner,
