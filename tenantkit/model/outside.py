@@ -8,6 +8,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from dataclasses import KW_ONLY, dataclass, replace
 from datetime import datetime
 from fnmatch import fnmatchcase
+from functools import lru_cache
 from typing import Literal
 
 from tenantkit.model.errors import did_you_mean
@@ -39,17 +40,7 @@ class Destination:
 
     def matches(self, url: str) -> bool:
         """Whether a call to this URL goes here."""
-        scheme, separator, rest = self.pattern.rpartition("://")
-        wanted, _, folder = rest.partition("/")
-        host, path = address_of(url), url.partition("://")[2].partition("/")[2]
-        folder = folder.rstrip("/")
-        own = url.partition("://")[0]
-        schemes = _OTHER_SCHEMES.get(own, (own,))
-        return (
-            (not separator or any(fnmatchcase(one, scheme.lower()) for one in schemes))
-            and _is_host(host, wanted)
-            and (not folder or fnmatchcase(path, folder) or fnmatchcase(path, f"{folder}/*"))
-        )
+        return _matches(self.pattern, url)
 
     def is_on(self, url: str) -> bool:
         """Whether it is on this URL's host and port, whatever the path."""
@@ -75,6 +66,21 @@ class Destination:
         )
         before, _, after = self.pattern.rpartition(folder)
         return replace(self, pattern=before + "/".join(names) + after)
+
+
+@lru_cache(maxsize=4096)
+def _matches(pattern: str, url: str) -> bool:
+    scheme, separator, rest = pattern.rpartition("://")
+    wanted, _, folder = rest.partition("/")
+    host, path = address_of(url), url.partition("://")[2].partition("/")[2]
+    folder = folder.rstrip("/")
+    own = url.partition("://")[0]
+    schemes = _OTHER_SCHEMES.get(own, (own,))
+    return (
+        (not separator or any(fnmatchcase(one, scheme.lower()) for one in schemes))
+        and _is_host(host, wanted)
+        and (not folder or fnmatchcase(path, folder) or fnmatchcase(path, f"{folder}/*"))
+    )
 
 
 def safe_url(url: str, matched: Sequence[Destination], is_id: Callable[[str], bool]) -> str:

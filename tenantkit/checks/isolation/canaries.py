@@ -25,7 +25,7 @@ class Canaries:
             for end in (canary[:_TELLING_LENGTH], canary[-_TELLING_LENGTH:])
         }
         self._shortest = min(map(len, self._tenant_of), default=0)
-        self._known: dict[str, list[str]] = {}
+        self._known: dict[str, tuple[list[str], bool]] = {}
 
     def within(self, values: Iterable[Value]) -> Iterator[tuple[str, str]]:
         """Each tenant whose canary is among the values, with where, as in `input 0.name`."""
@@ -56,17 +56,21 @@ class Canaries:
         """The tenants whose canary that search has met."""
         return list(dict.fromkeys(self._tenant_of[needle] for needle in search.found))
 
-    def _in_text(self, text: str) -> list[str]:
-        if len(text) < self._shortest:
-            return []
+    def searched(self, text: str) -> tuple[list[str], bool]:
+        """The tenants whose canary is in a text, and whether the search was whole."""
         if text not in self._known:
             search = self.search()
             stream = Stream(search)
-            for start in range(0, len(text), WINDOW):
+            for start in range(0, len(text) if search.needles else 0, WINDOW):
                 window = text[start : start + WINDOW].encode("latin-1", "replace")
                 stream.feed(window, is_last=start + WINDOW >= len(text))
-            self._known[text] = self.tenants_found(search)
+            self._known[text] = self.tenants_found(search), search.is_whole
         return self._known[text]
+
+    def _in_text(self, text: str) -> list[str]:
+        if len(text) < self._shortest:
+            return []
+        return self.searched(text)[0]
 
     def _search(self, data: Any, path: str) -> Iterator[tuple[str, str]]:
         if isinstance(data, str):

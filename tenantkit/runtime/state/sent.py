@@ -64,11 +64,22 @@ class Sent:
 
     def searched(self) -> tuple[list[str], str, bool]:
         """The tenants whose canary it holds, its keyed hash, and whether the search was whole."""
+        if self.size <= HEAD and not self._stream:
+            return self._searched_at_once()
         stream = self._search_held()
         stream.feed(bytes(self._window), is_last=True)
         self._window.clear()
         search = stream.search
         return self.backlog.canaries.tenants_found(search), self._hash.hexdigest(), search.is_whole
+
+    def _searched_at_once(self) -> tuple[list[str], str, bool]:
+        """Small data is mostly what a payload or another call has held, and is searched once."""
+        digest = keyed_hash()
+        for part in self._chunks:
+            digest.update(part.encode(errors="surrogatepass") if isinstance(part, str) else part)
+        text = "".join(c if isinstance(c, str) else c.decode("latin-1") for c in self._chunks)
+        tenants, is_whole = self.backlog.canaries.searched(text)
+        return tenants, digest.hexdigest(), is_whole
 
     def _search_held(self) -> Stream:
         self._stream = stream = self._stream or Stream(self.backlog.canaries.search())
