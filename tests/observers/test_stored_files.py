@@ -11,6 +11,8 @@ from contextlib import closing
 import aiofiles
 
 from tenantkit import Harness
+from tenantkit.adapter.policy import policy_of
+from tenantkit.report.html.data_flows import data_flows_of
 from tenantkit.runtime.controls.stores import take_inventory
 from tests.observers.sender import Sender, run
 from tests.observers.test_ways_http import using
@@ -48,6 +50,22 @@ async def test_each_way_to_read_is_searched(tmp_path):
         name: (error, [item.canaries for call in calls for item in call.read])
         for name, (error, calls) in outcomes.items()
     } == {name: (None, [("north",)]) for name in READS}
+
+
+async def test_the_report_shows_whose_data_was_read():
+    def send(order):
+        if not (cached := order["folder"] / "cached").exists():
+            cached.write_text(order["note"])
+        cached.read_text()
+
+    kit = await run(Sender(send), "isolation")
+
+    flows = data_flows_of([(kit.trace, policy_of(kit.adapter))])
+    assert [(row.tenant, row.standing, row.with_data, row.read) for row in flows] == [
+        ("north", "read by another tenant", 0, 1),
+        ("north", "allowed", 1, 1),
+        ("south", "allowed", 0, 0),
+    ]
 
 
 async def test_a_record_in_a_file_and_a_deleted_file_have_their_owners():

@@ -27,6 +27,8 @@ import httpx
 import psycopg
 import psycopg2.extras
 import pytest
+import redis
+import redis.asyncio
 import requests
 from loguru import logger
 from temporalio import activity, workflow
@@ -258,6 +260,45 @@ async def bodies(at):
 
 
 @use
+async def reading_files(at):
+    (at.folder / "lines").write_text("a\nb\n")
+    with open(at.folder / "lines", "rb", 0) as raw, open(at.folder / "lines") as text:
+        results = [raw.read(1), raw.readinto(bytearray(2)), raw.tell(), next(text), text.read()]
+        results += await outcomes(lambda: raw.readinto(b"a"), lambda: raw.read("a"))
+    return results + await outcomes(raw.read, lambda: os.read(-1, 1), lambda: os.remove(at.folder))
+
+
+@use
+async def response_streams(at):
+    with httpx.stream("GET", at.url, verify=TRUSTING) as streamed:
+        results = [streamed.is_stream_consumed, isinstance(streamed.stream, httpx.SyncByteStream)]
+        results += [list(streamed.iter_raw(1)), streamed.is_closed, await outcome(streamed.read)]
+    with requests.get(at.url, stream=True) as answer:
+        results += [answer.raw.read(1), answer.raw.tell(), answer.raw.read(), answer.raw.closed]
+    async with aiohttp.request("GET", at.url) as answer:
+        return results, await answer.content.readexactly(1), await answer.read()
+
+
+@use
+async def redis_results(at):
+    async def work(client):
+        lock = client.lock("lock", timeout=60)
+        return await outcomes(
+            client.flushall,
+            lambda: client.pipeline().set("a", 1).incr("a").get("a").execute(),
+            lambda: client.pipeline().lpop("a").get("a").execute(),
+            lambda: client.pipeline().execute_command("NO").get("a").execute(),
+            lambda: client.set("a", None),
+            lambda: client.execute_command("EVAL", "return 1"),
+            lock.acquire,
+            lock.release,
+            lock.release,
+        )
+
+    return [await using(library.from_url(at.redis), work) for library in (redis, redis.asyncio)]
+
+
+@use
 async def sockets(at):
     with socket.socket() as own:
         return type(own), await outcomes(
@@ -298,11 +339,11 @@ def loguru_lines(at):
 
 
 @pytest.fixture
-def at(eu, tmp_path, caplog, postgres):
+def at(eu, tmp_path, caplog, postgres, redis_url):
     with closing(sqlite3.connect(":memory:")) as early:
         dsn = f"postgresql://shop@127.0.0.1:{postgres}/postgres"
         place = SimpleNamespace(url=eu.url, folder=tmp_path, caplog=caplog, early=early, dsn=dsn)
-        place.traced, place.lines = [], []
+        place.traced, place.lines, place.redis = [], [], redis_url
         early.set_trace_callback(place.traced.append)
         logger.remove()
         sink = logger.add(place.lines.append, level="WARNING", format="{function}:{line}")
@@ -319,7 +360,7 @@ async def test_each_use_ends_as_it_does_unobserved(at, eu):
     bare = {name: await attempt(work) for name, work in USES.items()}
     kit, observed = await leak_through(USES, attempt)
 
-    assert {call.kind for call in kit.trace.outside_calls} >= {"http", "sql", "file"}
+    assert {call.kind for call in kit.trace.outside_calls} >= {"http", "sql", "redis", "file"}
     for name, (result, _) in observed.items():
         assert (name, result) == (name, bare[name])
 

@@ -39,6 +39,14 @@ def check_stored(trace: Trace, policy: Policy) -> Verdict:
     return Verdict("isolation", tuple(findings.values()), {"stored items": count} if count else {})
 
 
+def foreign_reads(trace: Trace, policy: Policy) -> dict[int, str]:
+    """By the `id` of each call that read another tenant's data, that tenant."""
+    judge = _Judge(trace, policy)
+    calls = (call for call in trace.outside_calls if call.step not in policy.filters_in_code)
+    found = ((call, judge.first_foreign(call, call.read, is_read=True)) for call in calls)
+    return {id(call): foreign[0] for call, foreign in found if foreign}
+
+
 class _Judge:
     def __init__(self, trace: Trace, policy: Policy) -> None:
         self._trace, self._policy, self._ownership = trace, policy, Ownership(policy)
@@ -54,21 +62,29 @@ class _Judge:
             filed = tuple(item for item in call.written if item.basis == "column")
             yield from self._touched(call, "wrote", filed)
 
-    def _touched(self, call: OutsideCall, did: str, items: tuple[Item, ...]) -> Iterator[Finding]:
-        is_read, tenant = did == "read", call.tenant
+    def first_foreign(
+        self, call: OutsideCall, items: tuple[Item, ...], *, is_read: bool
+    ) -> tuple[str, Item] | None:
+        tenant = call.tenant
         for item in items if tenant else ():
             # Whoever owns it, no other tenant's data belongs in what this one reads.
             marked = (name for name in item.canaries if is_read and name != tenant)
             owner = self._other_owner(item, str(tenant), call.use) or next(marked, None)
             if owner and not item.is_shared:
-                yield finding_at(
-                    call,
-                    "isolation/foreign-data" if is_read else "isolation/foreign-write",
-                    f"{tenant}'s {call.step} {did} {owner}'s data in {item.label}",
-                    _READ_FIX if is_read else _WRITE_FIX,
-                    "violation",
-                )
-                return
+                return owner, item
+        return None
+
+    def _touched(self, call: OutsideCall, did: str, items: tuple[Item, ...]) -> Iterator[Finding]:
+        is_read = did == "read"
+        if found := self.first_foreign(call, items, is_read=is_read):
+            owner, item = found
+            yield finding_at(
+                call,
+                "isolation/foreign-data" if is_read else "isolation/foreign-write",
+                f"{call.tenant}'s {call.step} {did} {owner}'s data in {item.label}",
+                _READ_FIX if is_read else _WRITE_FIX,
+                "violation",
+            )
 
     def _other_owner(self, item: Item, tenant: str, use: StepUse | None) -> str | None:
         is_stated = item.basis in _STATED and not item.is_shared

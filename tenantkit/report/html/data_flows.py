@@ -1,4 +1,4 @@
-"""The table of whose data went to which destination and region."""
+"""The table of whose data went to, and came from, which destination and region."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
 from tenantkit.checks.destinations import Flow, flows_of, is_foreign
+from tenantkit.checks.isolation.stored import foreign_reads
 from tenantkit.model.outside import address_of
 from tenantkit.model.policy import Policy
 from tenantkit.model.trace import Trace
@@ -13,6 +14,7 @@ from tenantkit.model.trace import Trace
 # Each standing's style, with those that need a look first.
 _TONES = {
     "another tenant's": "failed",
+    "read by another tenant": "failed",
     "out of region": "failed",
     "no known region": "not-checked",
     "not read": "not-checked",
@@ -23,7 +25,7 @@ _TONES = {
 
 @dataclass(frozen=True, kw_only=True)
 class DataFlow:
-    """One row: the calls that one tenant's work, or its data, made to one destination."""
+    """One row: the calls that one tenant's work, or its data, made to or from one destination."""
 
     tenant: str
     home: str
@@ -33,7 +35,9 @@ class DataFlow:
     steps: tuple[str, ...]
     calls: int
     with_data: int
-    """How many of them held the tenant's canary."""
+    """How many of them sent the tenant's canary."""
+    read: int
+    """How many of them brought back something of the tenant's."""
 
     @property
     def tone(self) -> str:
@@ -43,29 +47,37 @@ class DataFlow:
 
 def data_flows_of(scenarios: Iterable[tuple[Trace, Policy]]) -> list[DataFlow]:
     """Over all the scenarios, drawn or not."""
-    flows = ((flow, policy) for trace, policy in scenarios for flow in flows_of(trace, policy))
-    return added_up(row for flow, policy in flows for row in _rows(flow, policy))
+    return added_up(row for trace, policy in scenarios for row in _rows_of(trace, policy))
 
 
 def added_up(rows: Iterable[DataFlow]) -> list[DataFlow]:
     """One row for each tenant and destination, with those that need a look first."""
     totals: dict[DataFlow, DataFlow] = {}
     for row in rows:
-        key = replace(row, steps=(), calls=0, with_data=0)
+        key = replace(row, steps=(), calls=0, with_data=0, read=0)
         total = totals.get(key, key)
         totals[key] = replace(
             total,
             steps=tuple(sorted({*total.steps, *row.steps})),
             calls=total.calls + row.calls,
             with_data=total.with_data + row.with_data,
+            read=total.read + row.read,
         )
     return sorted(
         totals.values(), key=lambda r: (list(_TONES).index(r.standing), r.tenant, r.destination)
     )
 
 
-def _rows(flow: Flow, policy: Policy) -> Iterator[DataFlow]:
-    for name in dict.fromkeys(filter(None, [flow.call.tenant, *flow.data])) or ["shared work"]:
+def _rows_of(trace: Trace, policy: Policy) -> Iterator[DataFlow]:
+    leaks = foreign_reads(trace, policy)
+    for flow in flows_of(trace, policy):
+        yield from _rows(flow, policy, leaks.get(id(flow.call)))
+
+
+def _rows(flow: Flow, policy: Policy, leaked: str | None) -> Iterator[DataFlow]:
+    read = [name for item in flow.call.read for name in (item.owner, *item.canaries)]
+    names = dict.fromkeys(filter(None, [flow.call.tenant, *flow.data, *read]))
+    for name in names or ["shared work"]:
         tenant = policy.tenant(name)
         home = (tenant and tenant.region) or ""
         yield DataFlow(
@@ -73,10 +85,13 @@ def _rows(flow: Flow, policy: Policy) -> Iterator[DataFlow]:
             home=home,
             destination=_destination(flow),
             region=flow.region or "",
-            standing=_standing(flow, name, home, policy),
+            standing="read by another tenant"
+            if name == leaked
+            else _standing(flow, name, home, policy),
             steps=(flow.call.step,),
             calls=1,
             with_data=name in flow.data,
+            read=name in read,
         )
 
 
@@ -90,7 +105,7 @@ def _destination(flow: Flow) -> str:
         return "files on the worker"
     if scheme == "sqlite":
         return f"sqlite {url.rpartition('/')[2]}"
-    return url if flow.call.kind == "sql" else f"{scheme}://{address_of(url)}"
+    return url if flow.call.kind in ("sql", "redis") else f"{scheme}://{address_of(url)}"
 
 
 def _standing(flow: Flow, tenant: str, home: str, policy: Policy) -> str:
