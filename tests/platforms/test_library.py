@@ -111,3 +111,9 @@ async def test_a_misspelt_column_is_not_passed_over():
 def test_a_misshapen_declaration_is_refused(parts):
     with pytest.raises(UsageError, match=f"{next(iter(parts))}|locator"):
         validate(Sender(print, **parts))
+
+
+def test_a_column_alone_does_not_pass_the_rule_on_hops():
+    verdicts = verdicts_of(IsolationSuite, Sender(print, tenant_of=["column:org"]), "every_hop")
+
+    assert not any(verdict.examined.get("runs") for verdict in verdicts)

@@ -18,7 +18,7 @@ from tenantkit.runtime.controls.platform import start_headers
 from tenantkit.runtime.controls.stores import examine_statements, take_inventory
 from tenantkit.runtime.harness import Harness
 from tenantkit.suites.engine.conclusion import FAULTS, TWO_TENANTS, Survey
-from tenantkit.suites.engine.lab import Lab
+from tenantkit.suites.engine.lab import Lab, NotChecked
 from tenantkit.suites.engine.probes import fire_each
 from tenantkit.suites.engine.references import compare_with_alone
 from tenantkit.suites.engine.suite import Suite, rule
@@ -105,6 +105,8 @@ class IsolationSuite(Suite):
         A failure means that a hop drops or swaps the tenant. Make the propagating interceptor
         cover that kind of call.
         """
+        if not lab.policy.locators:
+            raise NotChecked("`tenant_of` names only columns, which no hop carries")
         steps = {t.name: (await lab.baseline(t)).retried_steps for t in lab.tenants[:2]}
         faults = [Fault("fail", step, tenant=name) for name in steps for step in steps[name]]
 
