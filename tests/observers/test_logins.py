@@ -9,6 +9,7 @@ from datetime import UTC, datetime
 
 import psycopg
 import pytest
+import redis
 import requests
 from temporalio import activity
 from temporalio.worker import UnsandboxedWorkflowRunner, Worker
@@ -21,7 +22,8 @@ from tenantkit.model.withholding import digest_of
 from tenantkit.runtime.observers.outside.credentials import credential_digests
 from tenantkit.runtime.state import modules
 from tenantkit.runtime.state.outgoing import Outgoing
-from tests.observers.sender import Sender, Sends, found
+from tests.observers.sender import Sender, Sends, found, run
+from tests.stores import PASSWORD
 from tests.suites.shop import verdicts_of
 
 FOREIGN = ("isolation/foreign-credential", "violation")
@@ -45,6 +47,13 @@ def test_what_says_who_is_calling(query, headers, credential):
     request = Outgoing("http", f"http://shop/?{query}", "GET", None, headers=[*headers.items()])
 
     assert digest_of(credential) in {digest for _, digest in credential_digests(request)}
+
+
+async def test_a_redis_command_has_its_connections_login(redis_url):
+    with redis.from_url(redis_url) as client:
+        kit = await run(Sender(lambda order: client.get("k")), tenants=["north"])
+
+    assert kit.trace.outside_calls[0].credentials == (("password", digest_of(PASSWORD)),)
 
 
 def using(*uses, step="send"):

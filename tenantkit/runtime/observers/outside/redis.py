@@ -88,6 +88,7 @@ def _commands_in(packed: Any) -> Iterator[list[bytes]]:
 def _begin(call: Call, name: str, args: list[bytes]) -> Outgoing:
     outgoing = call.begin("redis", _url(call.target), name)
     outgoing.source = Server.of(call.target)
+    outgoing.login = call.target.username, call.target.password
     outgoing.write = redis_commands.write_of(name, args)
     outgoing.add_row(args)
     return outgoing
