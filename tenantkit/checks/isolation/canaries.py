@@ -68,9 +68,7 @@ class Canaries:
         return self._known[text]
 
     def _in_text(self, text: str) -> list[str]:
-        if len(text) < self._shortest:
-            return []
-        return self.searched(text)[0]
+        return self.searched(text)[0] if len(text) >= self._shortest else []
 
     def _search(self, data: Any, path: str) -> Iterator[tuple[str, str]]:
         if isinstance(data, str):
@@ -81,7 +79,8 @@ class Canaries:
             yield from self._search(bytes(data).decode("latin-1"), path)
         elif isinstance(data, dict):
             for key, item in data.items():
-                yield from self._search(key, path)
+                if not isinstance(key, str) or len(key) >= self._shortest:
+                    yield from self._search(key, path)
                 if isinstance(item, str | dict | list):
                     yield from self._search(item, f"{path}.{key}")
         elif isinstance(data, list):

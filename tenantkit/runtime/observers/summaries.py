@@ -28,19 +28,27 @@ class Summaries:
     def __init__(self, canaries: Canaries, *, show_values: bool) -> None:
         self.show_values = show_values
         self._canaries = canaries
+        # Most calls repeat a URL, a statement or their headers.
+        self._known: dict[tuple[Role, str, str], Value] = {}
 
     def of(self, role: Role, key: str, data: Any) -> Value:
         """The summary of some plain data."""
         text = data if isinstance(data, str) else json.dumps(data)
-        shown = data if len(text) <= HEAD else text[:HEAD] + HIDDEN
-        return self._summary(Value(role, key, shown, size=len(text), digest=digest_of(text)), data)
+        known = role, key, digest_of(text)
+        if known not in self._known:
+            shown = data if len(text) <= HEAD else text[:HEAD] + HIDDEN
+            value = Value(role, key, shown, size=len(text), digest=known[2])
+            self._known[known] = self._summary(value, data)
+        return self._known[known]
 
     def of_sent(self, key: str, sent: Sent, fields: Any) -> tuple[Value, bool]:
         """The summary of a body, given its fields if it has any, and whether all was searched."""
         tenants, digest, is_whole = sent.searched()
-        shown = sent.head + HIDDEN if sent.size > HEAD else fields or sent.head
-        value = Value("input", key, shown, size=sent.size, digest=digest)
-        return self._summary(value, fields, tenants), is_whole
+        if ("input", key, digest) not in self._known:
+            shown = sent.head + HIDDEN if sent.size > HEAD else fields or sent.head
+            value = Value("input", key, shown, size=sent.size, digest=digest)
+            self._known["input", key, digest] = self._summary(value, fields, tenants)
+        return self._known["input", key, digest], is_whole
 
     def hold_canaries(self, values: Iterable[Value]) -> bool:
         """Whether any tenant's data is among these values."""

@@ -35,7 +35,7 @@ def with_observations(trace: Trace, state: ScenarioState) -> Trace:
     ]
     items = Items(state, declared, (case.key for case in trace.cases))
     describe_calls(state, items.ownership)
-    calls = tuple(records_of(state.recorder.outgoing, declared, state.policy, summaries, items))
+    calls = tuple(records_of(state.recorder.outgoing, declared, summaries, items))
     inventories = (
         Inventory(
             store=items.shown(listing.url),

@@ -9,8 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 from urllib.parse import parse_qsl
 
-from tenantkit.model.outside import Destination, OutsideCall, Write, safe_url
-from tenantkit.model.policy import Policy
+from tenantkit.model.outside import Destination, OutsideCall, Write
 from tenantkit.model.withholding import digest_of
 from tenantkit.runtime.observers.outside.credentials import credential_digests
 from tenantkit.runtime.observers.sql.execution import CONTROL, scoping_of
@@ -52,13 +51,12 @@ def destination_of(outgoing: Outgoing) -> str:
 def records_of(
     calls: Sequence[Outgoing],
     declared: Sequence[Destination],
-    policy: Policy,
     summaries: Summaries,
     items: Items,
 ) -> Iterator[OutsideCall]:
     """One for each call that sent something. Background work counts only with a tenant's data."""
     for outgoing in (one for one in calls if not one.is_superseded):
-        call = _record(outgoing, declared, policy, summaries, items)
+        call = _record(outgoing, declared, summaries, items)
         if outgoing.origin is BACKGROUND:
             stored = (*call.written, *call.changed, *call.deleted)
             if summaries.hold_canaries(call.values) or any(item.owner for item in stored):
@@ -138,7 +136,6 @@ _MEANINGS = {
 def _record(
     outgoing: Outgoing,
     declared: Sequence[Destination],
-    policy: Policy,
     summaries: Summaries,
     items: Items,
 ) -> OutsideCall:
@@ -157,7 +154,7 @@ def _record(
     assert outgoing.time is not None
     return OutsideCall(
         kind=outgoing.kind,
-        destination=url if summaries.show_values else safe_url(url, matched, policy.lists),
+        destination=items.shown(url),
         matched=tuple(one.shown().pattern for one in matched),
         path=digest_of(url),
         operation=meaning.operation,

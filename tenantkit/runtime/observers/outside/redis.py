@@ -90,6 +90,7 @@ def _begin(call: Call, name: str, args: list[bytes]) -> Outgoing:
     outgoing.source = Server.of(call.target)
     outgoing.login = call.target.username, call.target.password
     outgoing.write = redis_commands.write_of(name, args)
+    outgoing.login = str(call.target.username or ""), str(call.target.password or "")
     outgoing.add_row(args)
     return outgoing
 

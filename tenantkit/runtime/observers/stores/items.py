@@ -32,11 +32,14 @@ class Items:
         self._case_key = re.compile(rf"(?<![^\W_])(?:{any_key})(?![^\W_])")
         self.ownership = Ownership(state.policy)
         self._state = state
+        self._shown: dict[str, str] = {}
         self._declared = sorted(declared, key=lambda one: -len(one.pattern))
 
     def of(self, url: str, entries: Iterable[Entry]) -> tuple[Item, ...]:
         """The items for some entries of the store at this URL."""
-        store = self.shown(url) if entries else ""
+        if not entries:
+            return ()
+        store = self.shown(url)
         return tuple(self._item(url, store, entry) for entry in entries)
 
     def held(self, url: str, entries: Sequence[Entry], trace: Trace) -> tuple[Item, ...]:
@@ -52,8 +55,11 @@ class Items:
 
     def shown(self, url: str) -> str:
         """A store's URL, as a trace has it."""
-        matched = [one for one in self._declared if one.matches(url)]
-        return url if self._state.show_values else safe_url(url, matched, self._state.policy.lists)
+        if url not in self._shown:
+            matched = [one for one in self._declared if one.matches(url)]
+            safe = safe_url(url, matched, self._state.policy.lists)
+            self._shown[url] = url if self._state.show_values else safe
+        return self._shown[url]
 
     def steady(self, text: str) -> str:
         """A text without what differs from one scenario to the next, such as its folder."""
