@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from dataclasses import KW_ONLY, dataclass, replace
 from datetime import datetime
 from fnmatch import fnmatchcase
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Literal
 
 from tenantkit.model.errors import did_you_mean
@@ -55,6 +55,10 @@ class Destination:
 
     def shown(self) -> Destination:
         """As it may be printed, since a webhook's credential is a part of its path."""
+        return self._shown
+
+    @cached_property
+    def _shown(self) -> Destination:
         scheme = self.pattern.rpartition("://")[0]
         if not (folder := self.folder) or HIDDEN in folder:
             return self

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import base64
 import contextlib
+import functools
 import json
 import re
 from collections.abc import Iterator, Set
@@ -45,11 +46,13 @@ def exposures_in(trace: Trace, state: ScenarioState) -> Iterator[Exposure]:
         for step, where, secret in _sent_credentials(state)
         if len(secret) >= _SHORTEST and secret not in ids and not state.policy.lists(secret)
     }
+    quoted_in = functools.cache(lambda text: sent.keys() & _words_in(text))
     for run in trace.runs if sent else ():
         stored, reported = state.runs.by_id[run.run_id].events, set[str]()
         for event, raw in zip(run.events, stored, strict=False):
             for value in event.values:
-                for secret in sorted(sent.keys() & _words_in(value.data) - reported):
+                quoted = {one for text in texts_in(value.data) for one in quoted_in(text)}
+                for secret in sorted(quoted - reported):
                     # A codec, a converter or external storage may each have kept it out.
                     if _is_among(secret, raw.SerializeToString()):
                         reported.add(secret)
@@ -134,9 +137,8 @@ def _password_of(login: str) -> str:
     return password or user
 
 
-def _words_in(data: object) -> set[str]:
-    texts = [text.rstrip("=") for text in texts_in(data) if len(text) >= _SHORTEST]
-    return {*texts, *(word for text in texts for words in _WORDS for word in words.findall(text))}
+def _words_in(text: str) -> set[str]:
+    return {text.rstrip("="), *(word for words in _WORDS for word in words.findall(text))}
 
 
 def _is_among(secret: str, stored: bytes) -> bool:
