@@ -4,6 +4,7 @@ import array
 import asyncio
 import http.client
 import io
+import platform
 import ssl
 import urllib.request
 from contextlib import closing
@@ -167,6 +168,8 @@ def http_client_ways():
 def model_sdk_ways():
     import anthropic
     import openai
+
+    platform.platform()  # The SDKs ask for it, and the first answer in a process runs `uname`.
 
     def on(client, work):
         def way(u, n):
