@@ -29,6 +29,7 @@ class _Capture:
     def __init__(self, config: pytest.Config) -> None:
         self._folder: Path = config.getoption("--tenantkit-capture")
         self._test = Recorded("")
+        self._saved_starts = 0
         self._hosts = Hosts(self._note_start)
         stack = contextlib.ExitStack()
         stack.enter_context(self._hosts.followed())
@@ -51,6 +52,10 @@ class _Capture:
         report = yield
         if call.when == "call" or (call.when == "setup" and report.failed):
             self._save(item, report)
+        elif call.when == "teardown" and self._test.starts > self._saved_starts:
+            self._test.gap = "starts a workflow in its teardown, where no run is recorded"
+            self._test.save(self._folder)
+        self._saved_starts = self._test.starts
         return report
 
     @pytest.hookimpl(optionalhook=True)

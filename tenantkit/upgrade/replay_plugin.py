@@ -44,7 +44,7 @@ class _Replayer:
         self._backlog = Backlog(pickle.loads(config.getoption("--tenantkit-plan").read_bytes()))
         self._hosts = Hosts(self._before_start)
         self._test, self._starts = "", 0
-        self._is_over = self._is_replaying = False
+        self._is_over = self._is_replaying = self._is_in_body = False
         stack = contextlib.ExitStack()
         stack.enter_context(self._hosts.followed())
         config.add_cleanup(stack.close)
@@ -85,6 +85,7 @@ class _Replayer:
         self, item: pytest.Item, call: pytest.CallInfo[None]
     ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
         report = yield
+        self._is_in_body = call.when == "setup" and report.passed
         if call.when == "call" or (call.when == "setup" and not report.passed):
             if not self._is_over:
                 _run(self._backlog.visit(item.nodeid, self._hosts.now()))
@@ -112,8 +113,10 @@ class _Replayer:
             self._starts < backlog.starts_of(self._test) or backlog.lacks_worker(self._test)
         ):
             return
-        self._is_over = True
-        pytest.skip("its workers have been used")
+        # pytest would give a shared fixture's skip to every test that uses it.
+        if self._is_in_body:
+            self._is_over = True
+            pytest.skip("its workers have been used")
 
 
 def _run(work: Coroutine[Any, Any, None]) -> None:

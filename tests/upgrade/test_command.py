@@ -88,6 +88,10 @@ def test_packed():
         asyncio.run(order())
     note("to its end")
 """
+TIDIES = """
+def test_tidily(request):
+    request.addfinalizer(lambda: asyncio.run(order()))
+"""
 REPLAYER = """
 from temporalio.worker import Replayer
 
@@ -183,7 +187,7 @@ def test_what_was_not_checked_is_named_and_the_rest_is_judged(shop):
     line = (shop.root / FILE).read_text().splitlines().index("            await workflow.sleep(1)")
 
     unreached, accepted = shop.upgrade_check(), shop.upgrade_check("--accept-unreached=src/*")
-    shop.edit("test_shop.py", "1 + 1", "1 + 2")
+    shop.edit("test_shop.py", "1 + 1 == 2", f"1 + 2 == 2\n{TIDIES}")
     shop.commit()
     shop.edit(FILE, FIRST, "")
     shop.edit(FILE, "            await workflow.sleep(1)", "            await workflow.sleep(2)")
@@ -195,6 +199,7 @@ def test_what_was_not_checked_is_named_and_the_rest_is_judged(shop):
     assert "mend the failing replays first" in gap.stdout
     assert (gap.returncode, "replay/nondeterminism" in gap.stdout) == (1, True)
     assert "test_shop.py::test_sum fails: assert" in gap.stdout
+    assert "test_shop.py::test_tidily starts a workflow in its teardown" in gap.stdout
 
 
 def test_a_base_whose_tests_only_replay_saved_histories(shop):
