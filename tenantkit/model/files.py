@@ -105,3 +105,8 @@ def _publish_once(partial: Path, file: Path) -> None:
         if os.path.lexists(file):
             raise FileExistsError(errno.EEXIST, os.strerror(errno.EEXIST), str(file)) from None
         partial.replace(file)
+
+
+def open_log(path: Path) -> IO[bytes]:
+    """A scratch file that another process reads while it grows, and so cannot be written whole."""
+    return path.open("ab", buffering=0)

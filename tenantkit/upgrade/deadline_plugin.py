@@ -15,6 +15,7 @@ from pathlib import Path
 
 import pytest
 
+from tenantkit.model.files import open_log
 from tenantkit.runtime.state.limits import Limits
 from tenantkit.runtime.state.progress import PULSE
 from tenantkit.unpatched import time
@@ -38,7 +39,7 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> Generator[None
 class _Timer:
     def __init__(self, folder: Path, limits: Limits) -> None:
         self._limits = limits
-        self._pulse = (folder / PULSE_FILE).open("ab", buffering=0)
+        self._pulse = open_log(folder / PULSE_FILE)
         self._is_interruptible = self._is_worker = False
         self._session: pytest.Session | None = None
         self._has_ended = False

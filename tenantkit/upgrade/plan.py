@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tenantkit.histories.result import HistoryResult
+from tenantkit.model.files import open_log, write_file
 from tenantkit.replay.rules import ReplayRules
 from tenantkit.upgrade.lines import Point
 
@@ -35,7 +36,7 @@ class Replayed:
 
     def append_to(self, file: Path) -> None:
         """Add it to the answers."""
-        with file.open("ab") as stream:
+        with open_log(file) as stream:
             stream.write(pickle.dumps(self))
 
 
@@ -43,7 +44,7 @@ class Answers:
     """Reads them while they are being written."""
 
     def __init__(self, file: Path) -> None:
-        file.write_bytes(b"")
+        write_file(file, "")
         self._file = file
         self._position = 0
 

@@ -14,6 +14,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from tenantkit.model.errors import UsageError
+from tenantkit.model.files import open_log
 from tenantkit.model.store import load_trace
 from tenantkit.model.trace import Trace
 from tenantkit.model.verdict import Finding
@@ -97,7 +98,7 @@ class Tests:
     def _started(self, options: Sequence[str], output: Path) -> Iterator[subprocess.Popen[bytes]]:
         """Leaving closes the guard's stdin, and waits until it has ended every process."""
         guarded = [sys.executable, "-I", "-S", guard.__file__, *self.command]
-        with output.open("ab") as stream:
+        with open_log(output) as stream:
             try:
                 process = subprocess.Popen(
                     [*guarded, *options, *self.arguments],

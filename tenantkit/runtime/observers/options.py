@@ -9,6 +9,7 @@ from temporalio import workflow
 from temporalio.api.enums.v1 import ScheduleOverlapPolicy
 
 from tenantkit.model.options import ScheduleOptions, StepOptions
+from tenantkit.runtime.state.clock import UNSET
 from tenantkit.runtime.state.diagnostics import caller
 from tenantkit.runtime.state.pending import Backoff
 
@@ -51,4 +52,4 @@ def schedule_options(request: Any) -> ScheduleOptions:
 
 
 def _shortest(*timeouts: timedelta | None) -> float:
-    return min((t.total_seconds() for t in timeouts if t), default=0)
+    return min((t.total_seconds() for t in timeouts if t and t < UNSET), default=0)

@@ -13,7 +13,7 @@ from tenantkit.model.errors import UsageError
 from tenantkit.unpatched import EPOCH, asyncio, time
 
 # The time-skipping server fills in ten years where a timeout is not set.
-_UNSET = timedelta(days=9 * 365)
+UNSET = timedelta(days=9 * 365)
 
 
 class MachineClock:
@@ -91,7 +91,7 @@ def real_loop_time() -> Iterator[None]:
 def after(start: datetime, timeout: Duration | timedelta | None) -> datetime | None:
     """When a timeout falls due, if it is set."""
     length = timeout.ToTimedelta() if isinstance(timeout, Duration) else timeout
-    return start + length if length and length < _UNSET else None
+    return start + length if length and length < UNSET else None
 
 
 def earliest(*moments: datetime | None) -> datetime | None:
