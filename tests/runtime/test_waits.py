@@ -1,7 +1,9 @@
 """A wait ends on facts, or else says that it gave up. Real time accuses nobody."""
 
+import _thread
 import asyncio
 import signal
+import socket
 import threading
 import time
 from dataclasses import replace
@@ -268,6 +270,24 @@ async def test_a_task_that_never_stops_is_given_up_on_and_named(harness, monkeyp
         polling.cancel()
 
     assert "poll_for_ever" in finding.message
+
+
+async def test_a_thread_that_python_learns_of_late_is_no_sender(harness, monkeypatch):
+    monkeypatch.setattr(Limits, "grace", 0)
+    is_known, (theirs, ours) = threading.Event(), socket.socketpair()
+
+    def receive():
+        threading.current_thread()
+        is_known.set()
+        theirs.recv(1)
+
+    with theirs, ours:
+        async with harness() as kit:
+            run = await kit.start_workflow(Approval, None)
+            _thread.start_new_thread(receive, ())
+            await asyncio.to_thread(is_known.wait)
+
+            assert await stuck_finding("hang/waits-forever", run.result())
 
 
 async def test_tasks_that_only_wait_for_each_other_wake_nothing(harness):

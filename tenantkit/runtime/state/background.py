@@ -54,7 +54,9 @@ class Completers:
 def users_work() -> set[Background]:
     """The tasks that run the user's code, and the threads other than this one."""
     tasks = (task for task in asyncio.all_tasks() if is_users(_file_of(task)))
-    others = (t for t in threading.enumerate() if t is not threading.current_thread())
+    # A thread that `threading` did not start, such as xdist's, turns up here at any later moment.
+    started = (t for t in threading.enumerate() if not isinstance(t, threading._DummyThread))
+    others = (thread for thread in started if thread is not threading.current_thread())
     return {*tasks, *others}
 
 
