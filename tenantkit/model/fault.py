@@ -24,6 +24,7 @@ FaultKind = Literal[
     "delay-task",
     "crash-before-task",
     "crash-after-task",
+    "suggest-continue",
 ]
 """The keys of `KINDS`, for users' type checkers."""
 
@@ -32,7 +33,7 @@ FaultKind = Literal[
 class Behaviour:
     """What a kind of fault does."""
 
-    effect: Literal["error", "no-answer", "delay", "bad-result"]
+    effect: Literal["error", "no-answer", "delay", "bad-result", "suggestion"]
     _: KW_ONLY
     on_task: bool = False
     """Whether it strikes a workflow task rather than an activity."""
@@ -53,7 +54,7 @@ class Behaviour:
     @property
     def adds_task(self) -> bool:
         """Whether a workflow task is lost, so that its retry is one more task of the run."""
-        return self.on_task and self.effect != "delay" and not self.after_work
+        return self.on_task and self.effect in ("error", "no-answer") and not self.after_work
 
     def crashes_at(self, *, is_local: bool) -> bool:
         """A local activity is acknowledged with its workflow task, so only a crash loses that."""
@@ -75,10 +76,12 @@ KINDS: Mapping[FaultKind, Behaviour] = {
     "delay-task": Behaviour("delay", on_task=True),
     "crash-before-task": Behaviour("no-answer", on_task=True, crashes=True),
     "crash-after-task": Behaviour("no-answer", on_task=True, after_work=True, crashes=True),
+    "suggest-continue": Behaviour("suggestion", on_task=True),
 }
 CRASHES = frozenset({"crash", *(name for name, kind in KINDS.items() if kind.crashes)})
 """The kinds of a trace's faults that killed the workers, with that of `kit.crash()`."""
 BAD_RESULTS = frozenset(name for name, kind in KINDS.items() if kind.effect == "bad-result")
+SUGGESTIONS = frozenset(name for name, kind in KINDS.items() if kind.effect == "suggestion")
 INJECTED = "injected by tenantkit"
 """Marks the message of each injected failure, so that it is not mistaken for a bug."""
 
@@ -89,7 +92,7 @@ class Fault:
 
     kind: FaultKind
     step: str | Callable[..., Any] | None = None
-    """The activity, or for a `-task` fault the workflow. None means any."""
+    """The activity, or for a fault on a workflow task the workflow. None means any."""
     _: KW_ONLY
     tenant: str | None = None
     nth: int | None = 1

@@ -318,6 +318,18 @@ def withhold_patches(is_withheld: Callable[[str], bool]) -> None:
     instance.workflow_patch = patch_unless_withheld
 
 
+def on_asking_to_continue(note: Callable[[int], object]) -> None:
+    """Give the history's length whenever this instance asks if continue-as-new is suggested."""
+    instance = current_instance()
+    ask = instance.workflow_is_continue_as_new_suggested
+
+    def note_and_ask() -> Any:
+        note(instance.workflow_get_current_history_length())
+        return ask()
+
+    instance.workflow_is_continue_as_new_suggested = note_and_ask
+
+
 def around_pages(
     events: WorkflowHistoryEventAsyncIterator, around: Callable[[RpcCall], Awaitable[None]]
 ) -> None:

@@ -12,7 +12,6 @@ from tenantkit.checks.rates.part import RateLimit
 from tenantkit.model.fault import Fault
 from tenantkit.model.tenant import Tenant
 from tenantkit.model.verdict import Verdict
-from tenantkit.runtime.controls.disturbances import suggest_continue_as_new
 from tenantkit.runtime.handle import CaseHandle
 from tenantkit.runtime.harness import Harness
 from tenantkit.suites.engine.conclusion import FAULTS
@@ -85,7 +84,7 @@ class RateLimitSuite(Suite):
         """
         load = await _Load.of(lab)
         async with load.scenario("with continue-as-new suggested") as kit:
-            suggest_continue_as_new(kit)
+            kit.inject(Fault("suggest-continue", nth=None))
             await load.run_in_turn(kit, max(load.cases, self.rollover_within))
         rollovers = sum(run.status == "continued" for run in kit.trace.runs)
         lab.add(Verdict("rate", examined={"rollovers": rollovers}))

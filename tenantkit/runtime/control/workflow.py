@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import functools
-import itertools
 import threading
 from collections.abc import Sequence
 from typing import Any
@@ -36,6 +35,7 @@ from tenantkit.sdk.private import (
     empty_completion,
     eviction_in,
     is_live,
+    on_asking_to_continue,
     start_in,
     variants,
     withhold_patches,
@@ -46,7 +46,6 @@ from tenantkit.unpatched import asyncio, time
 # The SDK's own limit on an activation bounds this one, so no option can raise it.
 _LONGEST_PAUSE_SECONDS = 0.75 * DEADLOCK_SECONDS
 _STALLS_IN_A_ROW = 3
-_SUGGESTED_RUNS = 10
 
 
 class ControlledInstance:
@@ -75,10 +74,12 @@ class ControlledInstance:
         self._commands: list[str] = []
         self._failure: Failure | None = None
         self._stand_in = self._prepare_stand_in()
-        if context.unpatched:
-            withholding: Any = self._withhold_patches
-            classes = [*details.interceptor_classes, withholding]
-            details = dataclasses.replace(details, interceptor_classes=classes)
+        hooks: list[Any] = [
+            self._note_asking,
+            *([self._withhold_patches] * bool(context.unpatched)),
+        ]
+        classes = [*details.interceptor_classes, *hooks]
+        details = dataclasses.replace(details, interceptor_classes=classes)
         self._inner: Any = create(details)
         context.pool.cached.add(self)
 
@@ -132,6 +133,12 @@ class ControlledInstance:
         withhold_patches(is_withheld)
         return next_interceptor
 
+    def _note_asking(self, next_interceptor: Any) -> Any:
+        """Poses as an interceptor class too."""
+        run = self._run
+        on_asking_to_continue(run.asked_at.add)
+        return next_interceptor
+
     def _prepare_stand_in(self) -> Any:
         """Only the first activation says if it is wanted, but only this thread can make one."""
         run = self._run
@@ -171,7 +178,7 @@ class ControlledInstance:
             return False
 
     def _activate(self, activation: Activation) -> Completion:
-        if self._context.hops.suggests_continuing and self._may_continue(activation):
+        if self._run.is_suggested_at(activation.history_length):
             activation.continue_as_new_suggested = True
         self._context.workarounds.order_jobs(activation)
         completion: Completion = self._inner.activate(activation)
@@ -183,20 +190,13 @@ class ControlledInstance:
                 body.task_queue = self._context.pool.actual_queue(body.task_queue)
         return completion
 
-    def _may_continue(self, activation: Activation) -> bool:
-        """Not in a run's first task, and not always, or correct code would make no progress."""
-        run = self._run
-        runs = list(self._state.runs.by_id.values())
-        alike = (other for other in runs if other.workflow == run.workflow)
-        is_early = run in itertools.islice(alike, _SUGGESTED_RUNS)
-        return is_early and bool(run.tasks) and activation.history_length > run.tasks[0]
-
     def _activate_live(self, activation: Activation) -> Completion:
         run, fault, doomed = self._run, None, self._worker.dead
         if activation.history_length != self._task:
             self._task, self._commands = activation.history_length, []
         if run.tasks[-1:] != [self._task] and not doomed:
             run.tasks.append(self._task)
+            self._context.faults.suggest(run)
             fault = self._context.faults.for_task(run)
         completion = self._activate(activation)
         self._commands += [kind for kind, _ in variants(completion.successful.commands)]

@@ -29,11 +29,6 @@ def share_data(kit: Harness, keys: Mapping[str, str]) -> None:
     kit._scenario.data_keys = dict(keys)
 
 
-def suggest_continue_as_new(kit: Harness) -> None:
-    """Suggest it at each workflow task from now on."""
-    kit._scenario.context.hops.suggests_continuing = True
-
-
 def forge_headers(kit: Harness, forge: Callable[[str | None, str], Mapping[str, Payload]]) -> None:
     """`forge` gives a signal's or update's headers, from its run's tenant and its name."""
     kit._scenario.context.hops.forge = forge
@@ -45,7 +40,7 @@ def take_endpoints_down(kit: Harness, is_down: Callable[[Call, str], bool]) -> N
 
 
 def disarm_faults(kit: Harness) -> None:
-    """Let none of the faults injected so far fire any more."""
+    """Let none of the faults injected so far fire any more, except suggestions."""
     kit._scenario.context.faults.disarm()
 
 

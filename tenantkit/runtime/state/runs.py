@@ -46,6 +46,10 @@ class LiveRun(OfWorkflow):
     stubbed: bool = False
     tasks: list[int] = field(default_factory=list)
     """The history's length at each workflow task that a worker here ran."""
+    asked_at: set[int] = field(default_factory=set)
+    """The history's length each time that its code asked if continue-as-new is suggested."""
+    suggested_from: int | None = None
+    """The history's length at which a fault began to suggest continue-as-new."""
     cancels_others: bool = False
     """Whether its code has asked another run to cancel."""
     stall: Finding | None = None
@@ -82,8 +86,15 @@ class LiveRun(OfWorkflow):
         """Note that the history may have changed. Any thread may call this."""
         self.unread.needs_history = True
 
+    def is_suggested_at(self, length: int) -> bool:
+        """Whether a fault suggests continue-as-new when the history is this long."""
+        return self.suggested_from is not None and length >= self.suggested_from
+
     def history(self) -> History:
-        """The events fetched so far."""
+        """The events fetched so far. They show a fault's suggestion, which a replay needs."""
+        for event in self.events[self.suggested_from - 1 :] if self.suggested_from else ():
+            if event.HasField("workflow_task_started_event_attributes"):
+                event.workflow_task_started_event_attributes.suggest_continue_as_new = True
         return History(
             events=self.events,
             source=self.workflow_id,

@@ -17,6 +17,8 @@ from tenantkit.runtime.state.runs import LiveRun
 from tenantkit.runtime.state.scenario_state import ScenarioState
 from tenantkit.sdk.definitions import step_name
 
+_SUGGESTED_RUNS = 10
+
 
 @dataclass(eq=False)
 class _Armed:
@@ -36,6 +38,7 @@ class Faults:
         self._seed = seed
         self._armed: list[_Armed] = []
         self._spent: list[_Armed] = []
+        self._suggestions: list[_Armed] = []
         self._arrived: set[tuple[str, str, int]] = set()
         self._lock = threading.Lock()
 
@@ -43,16 +46,18 @@ class Faults:
         """Let the fault fire from now on."""
         if fault.step is not None and step_name(fault.step) is None:
             raise UsageError(f"{fault.step!r} is not an activity, a workflow or a name")
-        self._armed.append(_Armed(replace(fault, step=fault.step and step_name(fault.step))))
+        armed = _Armed(replace(fault, step=fault.step and step_name(fault.step)))
+        (self._suggestions if fault.behaviour.effect == "suggestion" else self._armed).append(armed)
 
     def disarm(self) -> None:
-        """Let none of the faults so far fire again."""
+        """Let none of the faults so far fire again. A suggestion stays, as a server's does."""
         self._spent += self._armed
         self._armed = []
 
     def unfired(self) -> list[Fault]:
         """The faults that never found their moment."""
-        return [armed.fault for armed in (*self._spent, *self._armed) if not armed.fired_at]
+        every = (*self._spent, *self._armed, *self._suggestions)
+        return [armed.fault for armed in every if not armed.fired_at]
 
     def may_crash_again(self) -> bool:
         """Whether a fault that might crash workers has yet to fire, or fires more than once."""
@@ -98,6 +103,25 @@ class Faults:
                     armed.fired_at.add(spot)
                     return armed.fault
         return None
+
+    def suggest(self, run: LiveRun) -> None:
+        """Suggest continue-as-new from the run's newest workflow task on, if a fault says so."""
+        with self._lock:
+            for armed in self._suggestions:
+                fault, task = armed.fault, len(run.tasks)
+                if fault.step not in (None, run.workflow_type):
+                    continue
+                if fault.nth is None:
+                    # Not in a run's first task, and not always, or correct code would never end.
+                    earlier = sum(spot[0] == run.workflow for spot in armed.fired_at)
+                    due = task > 1 and earlier < _SUGGESTED_RUNS
+                else:
+                    due = fault.nth == task and not armed.fired_at
+                if due and fault.tenant in (None, run.tenant):
+                    armed.fired_at.add((run.workflow, run.run_id))
+                    if run.suggested_from is None:
+                        run.suggested_from = run.tasks[-1]
+                        self.record(fault.kind, run, attempted=f"from workflow task {task} on")
 
     def length_of(self, fault: Fault, spot: object) -> timedelta:
         """A delay's length: the same for the same seed and spot, in whatever order they come."""

@@ -27,7 +27,6 @@ class Start:
 class Hops:
     """By default it changes nothing."""
 
-    suggests_continuing: bool = False
     starts: dict[str, Start] = field(default_factory=dict)
     """Each tenant's first start."""
     forge: Callable[[str | None, str], Mapping[str, Payload]] = lambda tenant, name: {}

@@ -8,6 +8,7 @@ from tenantkit.checks.declarations import always_raising, check_declarations, is
 from tenantkit.checks.evidence import Evidence, require
 from tenantkit.checks.registry import has_failed
 from tenantkit.model.errors import NeedsTimeSkipping, UsageError
+from tenantkit.model.fault import SUGGESTIONS
 from tenantkit.model.trace import CaseRecord, Trace
 from tenantkit.model.verdict import Verdict, worst_status
 from tenantkit.suites.engine.lab import Lab
@@ -90,7 +91,7 @@ def _counts(lab: Lab) -> dict[str, int]:
 
 def _on_faults(lab: Lab, topic: str) -> Verdict:
     traces = [scenario.trace for scenario in lab.scenarios]
-    fired = sum(len(trace.faults) for trace in traces)
+    fired = sum(fault.kind not in SUGGESTIONS for trace in traces for fault in trace.faults)
     hit = [case for trace in traces for case in _hit(trace)]
     failed = sum(map(has_failed, hit))
     notes = [f"{failed} of the {len(hit)} cases that a fault hit failed"] if failed else []

@@ -11,8 +11,9 @@ from temporalio.api.common.v1 import Payload
 from tenantkit.adapter.calling import answer_or_refusal
 from tenantkit.checks.isolation.identity import steps_run_as_others
 from tenantkit.checks.steps import ending
+from tenantkit.model.fault import Fault
 from tenantkit.model.verdict import Finding, Verdict
-from tenantkit.runtime.controls.disturbances import forge_headers, suggest_continue_as_new
+from tenantkit.runtime.controls.disturbances import forge_headers
 from tenantkit.runtime.controls.platform import calls_that_name
 from tenantkit.runtime.harness import Harness
 from tenantkit.suites.engine.lab import Lab, RuleEnded
@@ -27,7 +28,7 @@ async def when_told_to_continue(lab: Lab) -> None:
 
     async def run(own: Lab) -> None:
         async with own.scenario("isolation") as kit:
-            suggest_continue_as_new(kit)
+            kit.inject(Fault("suggest-continue", nth=None))
             for tenant in own.tenants[:2]:
                 await own.run_case(kit, tenant, review=own.can_review)
         for case in (case for case in kit.trace.cases if not went_through(case)):

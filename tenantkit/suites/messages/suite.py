@@ -12,7 +12,7 @@ from tenantkit.checks.evidence import Evidence
 from tenantkit.checks.messages import check_messages
 from tenantkit.model.fault import Fault
 from tenantkit.model.verdict import Verdict
-from tenantkit.runtime.controls.disturbances import disarm_faults, suggest_continue_as_new
+from tenantkit.runtime.controls.disturbances import disarm_faults
 from tenantkit.runtime.controls.records import unfired_faults
 from tenantkit.suites.engine.conclusion import FAULTS
 from tenantkit.suites.engine.grouping import Suspect, sweep_in_groups
@@ -179,7 +179,7 @@ class MessageSuite(Suite):
         with lab.apart(Keep.EVERYTHING, when=when, edit=_with_losses_as_violations) as own:
             async with own.scenario(**options) as kit:
                 if rolls:
-                    suggest_continue_as_new(kit)
+                    kit.inject(Fault("suggest-continue", nth=None))
                 talk = Conversation(own, kit, await own.run_case(kit, own.tenants[0]))
                 try:
                     await kit.settle()
