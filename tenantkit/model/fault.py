@@ -20,6 +20,10 @@ FaultKind = Literal[
     "malformed",
     "crash-before",
     "crash-after",
+    "fail-call",
+    "fail-after-call",
+    "overlap",
+    "interleave",
     "fail-task",
     "delay-task",
     "crash-before-task",
@@ -33,12 +37,16 @@ FaultKind = Literal[
 class Behaviour:
     """What a kind of fault does."""
 
-    effect: Literal["error", "no-answer", "delay", "bad-result", "suggestion"]
+    effect: Literal["error", "no-answer", "delay", "bad-result", "turns", "suggestion"]
     _: KW_ONLY
     on_task: bool = False
     """Whether it strikes a workflow task rather than an activity."""
     after_work: bool = False
     """Whether it strikes once the activity has run, or the server has recorded the task."""
+    at_call: bool = False
+    """Whether it strikes one of the activity's outside calls, partway through its work."""
+    lingers: bool = False
+    """Whether the attempt does its work after all, beside its retry."""
     crashes: bool = False
     ends_case: bool = False
     """Whether the step is lost for good, so that no retry can save the case."""
@@ -50,6 +58,11 @@ class Behaviour:
     def repeats_step(self) -> bool:
         """Whether an activity does its work and the server never hears, so that it runs again."""
         return self.effect == "no-answer" and self.after_work and not self.on_task
+
+    @property
+    def repeats_work(self) -> bool:
+        """Whether some or all of an activity's work is done twice."""
+        return self.repeats_step or self.at_call or self.lingers
 
     @property
     def adds_task(self) -> bool:
@@ -72,6 +85,10 @@ KINDS: Mapping[FaultKind, Behaviour] = {
     "malformed": Behaviour("bad-result", after_work=True),
     "crash-before": Behaviour("no-answer", crashes=True),
     "crash-after": Behaviour("no-answer", after_work=True, crashes=True),
+    "fail-call": Behaviour("error", at_call=True),
+    "fail-after-call": Behaviour("error", at_call=True, after_work=True),
+    "overlap": Behaviour("no-answer", lingers=True),
+    "interleave": Behaviour("turns"),
     "fail-task": Behaviour("error", on_task=True),
     "delay-task": Behaviour("delay", on_task=True),
     "crash-before-task": Behaviour("no-answer", on_task=True, crashes=True),
@@ -82,6 +99,8 @@ CRASHES = frozenset({"crash", *(name for name, kind in KINDS.items() if kind.cra
 """The kinds of a trace's faults that killed the workers, with that of `kit.crash()`."""
 BAD_RESULTS = frozenset(name for name, kind in KINDS.items() if kind.effect == "bad-result")
 SUGGESTIONS = frozenset(name for name, kind in KINDS.items() if kind.effect == "suggestion")
+HARMLESS = frozenset(name for name, kind in KINDS.items() if kind.effect == "turns")
+"""The kinds that only choose among the orders in which an undisturbed run may go."""
 INJECTED = "injected by tenantkit"
 """Marks the message of each injected failure, so that it is not mistaken for a bug."""
 
@@ -99,6 +118,8 @@ class Fault:
     """Which use of the step, or which workflow task of a run, from 1. None means all."""
     attempt: int | None = 1
     """Which attempt of the activity, from 1. None means all."""
+    call: int = 1
+    """Which of the attempt's outside calls, from 1."""
     delay: timedelta | None = None
     """How long a delay lasts, or when a rate limit says to retry."""
     up_to: timedelta | None = None
@@ -113,8 +134,10 @@ class Fault:
             raise UsageError(f"a {self.kind} fault needs `delay` or `up_to`")
         if not all(isinstance(length, timedelta | None) for length in (self.delay, self.up_to)):
             raise UsageError("a fault's `delay` and `up_to` must be timedeltas")
-        if any(count is not None and count < 1 for count in (self.nth, self.attempt)):
-            raise UsageError("a fault's `nth` and `attempt` count from 1")
+        if any(count is not None and count < 1 for count in (self.nth, self.attempt, self.call)):
+            raise UsageError("a fault's `nth`, `attempt` and `call` count from 1")
+        if self.call != 1 and not self.behaviour.at_call:
+            raise UsageError(f"a {self.kind} fault strikes no outside call, so it takes no `call`")
 
     @property
     def behaviour(self) -> Behaviour:

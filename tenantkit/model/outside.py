@@ -193,6 +193,8 @@ class OutsideCall(OfWorkflow):
     step: str = ""
     step_id: str = ""
     attempt: int = 1
+    number: int = 0
+    """Its place among the attempt's calls, as `Fault.call` counts them. Zero if it has none."""
     time: datetime
     values: tuple[Value, ...] = ()
     """Each part that was sent: its size, a digest and its canaries."""

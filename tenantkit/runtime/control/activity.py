@@ -6,6 +6,7 @@ import contextlib
 import dataclasses
 from collections.abc import Sequence
 from datetime import timedelta
+from functools import partial
 from traceback import format_tb
 from typing import Any
 
@@ -21,6 +22,8 @@ from temporalio.worker import (
 from tenantkit.checks.steps import at_call
 from tenantkit.model.fault import INJECTED, Fault
 from tenantkit.model.trace import Call
+from tenantkit.runtime.control.call_faults import FailingCall
+from tenantkit.runtime.control.overlapping import beside_others, linger
 from tenantkit.runtime.control.stub_dispatch import StubDispatcher
 from tenantkit.runtime.state.attempts import AttemptState, current_attempt
 from tenantkit.runtime.state.diagnostics import endless_retry
@@ -91,10 +94,14 @@ class ActivityControl(ActivityInboundInterceptor):
         call = self._attempt.call
         fault = self._context.faults.for_attempt(call)
         self._declared_failure = fault is not None
+        if fault is not None and fault.behaviour.at_call:
+            return await self._with_failing_call(input, fault)
+        if fault is not None and fault.behaviour.lingers:
+            linger(self._context, self._attempt, partial(self._dispatcher.answer, input))
         if fault is not None and not fault.behaviour.after_work:
             await self._strike_before(fault)
         try:
-            result = await self._dispatcher.answer(input)
+            result = await self._work(input)
         finally:
             if fault is not None and fault.behaviour.repeats_step:
                 self._record(fault, "it ran, but the server never heard how it ended")
@@ -107,6 +114,21 @@ class ActivityControl(ActivityInboundInterceptor):
         if fault is not None and fault.behaviour.effect == "bad-result":
             self._record(fault, "it ran, and its result was replaced")
             result = _MALFORMED if fault.value is None else fault.value
+        if self._worker.dead:
+            raise Abandoned
+        return result
+
+    async def _work(self, input: ExecuteActivityInput) -> Any:
+        async with beside_others(self._context, self._attempt, self._dispatcher):
+            return await self._dispatcher.answer(input)
+
+    async def _with_failing_call(self, input: ExecuteActivityInput, fault: Fault) -> Any:
+        self._attempt.gates.append(failing := FailingCall(fault, partial(self._record, fault)))
+        try:
+            result = await self._work(input)
+        finally:
+            self._declared_failure = failing.has_struck
+            self._context.faults.note_fired(fault, self._attempt.call, has_fired=failing.has_struck)
         if self._worker.dead:
             raise Abandoned
         return result

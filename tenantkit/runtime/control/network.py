@@ -36,6 +36,8 @@ class Network:
         is_down = self.is_down if outgoing.kind == "http" else None
         if is_down and is_down(call, destination_of(outgoing)):
             raise outgoing.refusal(f"the endpoint is down {INJECTED}")
+        for gate in outgoing.origin.attempt.gates:
+            gate(outgoing)
         is_new = outgoing.operation == "connect" or outgoing.url.startswith("udp:")
         if is_new and address_of(outgoing.url) and self._refuses_undeclared:
             url = destination_of(outgoing)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import enum
+import itertools
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
@@ -64,6 +65,9 @@ class Attempt:
     """Those that it gave a database."""
     helpers: dict[Any, bool] = field(default_factory=dict)
     """Its tasks and threads that were observed, and whether each had ended when its code did."""
+    call_numbers: Iterator[int] = field(default_factory=lambda: itertools.count(1))
+    gates: list[Callable[[Any], None]] = field(default_factory=list)
+    """Each sees its outside calls before they are made."""
 
     def leave(self) -> None:
         """Note that its code has ended."""

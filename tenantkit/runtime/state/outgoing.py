@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, date, datetime
 from decimal import Decimal
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 from uuid import UUID
 
 from tenantkit.histories.plain import plain
@@ -45,6 +45,14 @@ BACKGROUND = _of_no_activity("background work")
 """A thread or task that no activity started. Its calls are judged by the data in them."""
 THE_TEST = _of_no_activity("the test")
 """The test, its hooks and its servers. Their requests only show which objects exist."""
+
+
+class Turn(Protocol):
+    """Makes a call wait. Its iterators yield for as long as that lasts."""
+
+    def before(self, outgoing: Outgoing) -> Iterator[None]: ...
+    def answered(self, outgoing: Outgoing) -> None: ...
+    def after(self, outgoing: Outgoing) -> Iterator[None]: ...
 
 
 @dataclass(eq=False)
@@ -86,6 +94,13 @@ class Outgoing:
     deleted: list[Entry] = field(default_factory=list)
     source: Any = None
     """What a kind of store needs in order to list it later, such as a connection's settings."""
+    number: int = 0
+    """Its place among the attempt's requests, statements, commands and written files."""
+    holds_lock: Callable[[], bool] | None = None
+    """Whether its connection now keeps every other from writing."""
+    turn: Turn | None = None
+    lose_answer: Callable[[], str] | None = None
+    """Set by a fault. It gives the message of the error to raise in place of the answer, if any."""
 
     @property
     def size(self) -> int:

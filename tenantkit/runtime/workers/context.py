@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
+from tenantkit.model.refs import StepUse
 from tenantkit.runtime.servers.base import Server, Workarounds
 from tenantkit.runtime.state.scenario_state import ScenarioState
 from tenantkit.runtime.workers.external_workflows import OutsideWorkflows
 from tenantkit.runtime.workers.faults import Faults
 from tenantkit.runtime.workers.hops import Hops
+from tenantkit.runtime.workers.meetings import Meeting
 from tenantkit.runtime.workers.nexus import Nexus
 from tenantkit.runtime.workers.pool import WorkerPool
 from tenantkit.runtime.workers.stubs import Stubs
 from tenantkit.sdk.definitions import Signature
+from tenantkit.unpatched import asyncio
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,6 +42,12 @@ class ScenarioContext:
     hops: Hops = field(default_factory=Hops)
     failures: Counter[tuple[str, str]] = field(default_factory=Counter)
     """By run id and step, how often in a row it has failed without the test asking."""
+    meetings: dict[str, Meeting] = field(default_factory=dict)
+    """By step, the newest one of several cases' attempts."""
+    lingering: dict[StepUse, Callable[[Meeting], asyncio.Task[None] | None]] = field(
+        default_factory=dict
+    )
+    """For each step whose timed-out attempt is to go on beside its retry, what starts that."""
 
     def signature(self, name: str, queue: str, is_workflow: bool) -> Signature | None:
         """A step's types as a worker has them, or else as a stub of it does."""

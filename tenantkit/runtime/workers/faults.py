@@ -89,6 +89,18 @@ class Faults:
                 return fault
         return None
 
+    def interleaving(self, call: Call) -> Fault | None:
+        """The fault that has this attempt take turns. Its tenant is the one that goes first."""
+        faults = (armed.fault for armed in self._armed if armed.fault.behaviour.effect == "turns")
+        is_first = call.kind == "activity" and call.attempt == 1
+        return next((f for f in faults if is_first and f.step in (None, call.name)), None)
+
+    def note_fired(self, fault: Fault, call: Call, *, has_fired: bool = True) -> None:
+        """Correct the count for a fault whose moment comes within the attempt, or does not."""
+        spot = (*call.use, fault.attempt or call.attempt)
+        for armed in (one for one in (*self._armed, *self._spent) if one.fault is fault):
+            (armed.fired_at.add if has_fired else armed.fired_at.discard)(spot)
+
     def for_task(self, run: LiveRun) -> Fault | None:
         """The fault to inject into the run's newest workflow task, if any."""
         with self._lock:
@@ -152,6 +164,7 @@ class Faults:
             armed
             for armed in self._armed
             if armed.fault.behaviour.on_task == on_task
+            and armed.fault.behaviour.effect != "turns"
             and armed.fault.step in (None, name)
             and armed.fault.tenant in (None, tenant)
         ]

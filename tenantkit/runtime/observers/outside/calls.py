@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
@@ -11,8 +12,10 @@ from tenantkit.model.outside import OutsideKind
 from tenantkit.runtime.observers.origins import current_origin
 from tenantkit.runtime.observers.patches import Hook, Hooks, Patches, Wrapped
 from tenantkit.runtime.observers.protocol import Report
+from tenantkit.runtime.observers.sql.execution import CONTROL
 from tenantkit.runtime.observers.unowned import unowned_origin
 from tenantkit.runtime.state.outgoing import BACKGROUND, Origin, Outgoing
+from tenantkit.unpatched import asyncio, time
 
 __tracebackhide__ = True
 
@@ -24,6 +27,8 @@ HTTP_CLIENTS = ("http.client", "requests", "httpx", "httpx2", "aiohttp")
 """The test's own use of these is heard too, since it may put objects in place or delete them."""
 current: ContextVar[Call | None] = ContextVar("tenantkit_call", default=None)
 """The innermost hooked call that the running code is in."""
+_UNNUMBERED = re.compile(rf"\s*({'|'.join(CONTROL)}|CONNECT|MESSAGE)\b", re.IGNORECASE)
+_POLL_SECONDS = 0.002
 
 
 class _Refused(Exception):
@@ -43,6 +48,13 @@ class Call:
     failed: Callable[[], object] | None = None
     refusal: Callable[[str], Exception] = ConnectionRefusedError
     """Makes the error that the library raises when it cannot connect."""
+    loss: Callable[[str], Exception] | None = None
+    """Makes the error that it raises when no answer comes. None if an answer cannot be lost."""
+    first: Outgoing | None = None
+    """The first that it sends."""
+    answers: Outgoing | None = None
+    """That whose answer is in when it returns. A recorder changes it if another function reads."""
+    is_awaited = False
     _fault = ""
 
     def __init__(self, library: str, origin: Origin, target: Any, args: Any, options: Any) -> None:
@@ -62,11 +74,17 @@ class Call:
         elif name in self.options:
             self.options = self.options | {name: value}
 
-    def begin(self, kind: OutsideKind, url: str, operation: str = "") -> Outgoing:
+    def begin(
+        self, kind: OutsideKind, url: str, operation: str = "", statement: str = ""
+    ) -> Outgoing:
         """Report what is about to be sent. It raises if a scenario refuses that."""
         outgoing = self.outgoing = Outgoing(kind, url, operation, self.origin, _Refused)
+        outgoing.statement = statement
         if layer := self.layer_above(kind):
-            layer.is_superseded = True
+            layer.is_superseded, outgoing.number = True, layer.number
+        elif _is_numbered(outgoing):
+            outgoing.number = next(self.origin.attempt.call_numbers)
+        self.first, self.answers = self.first or outgoing, outgoing
         if self.library in patches.moved:
             mark_unread(outgoing, moved_hooks(self.library))
         self._report(outgoing)
@@ -133,6 +151,44 @@ class Call:
         # A task or a transport may hold on to this call, through its context.
         self.target = self.args = self.options = self.succeeded = self.failed = None
 
+    def wait_before(self) -> Iterator[None]:
+        """Yield until it is this call's turn."""
+        first = self.first
+        return first.turn.before(first) if first and first.turn and self._may_wait() else iter(())
+
+    def wait_after(self) -> Iterator[None]:
+        """Yield until it is the turn of the code after this call."""
+        outgoing = self.answers
+        if outgoing and outgoing.turn:
+            outgoing.turn.answered(outgoing)
+            if self._may_wait():
+                return outgoing.turn.after(outgoing)
+            if above := self._awaited_above():
+                above.answers = outgoing
+        return iter(())
+
+    def lost_answer(self) -> Exception | None:
+        """The error to raise in place of the answer, if a fault says so."""
+        lose = self.answers and self.answers.lose_answer
+        return self.loss(message) if self.loss and lose and (message := lose()) else None
+
+    def _may_wait(self) -> bool:
+        """Blocking the event loop, or a thread that serves it, would stop the others too."""
+        return self.is_awaited or not (asyncio._get_running_loop() or self._awaited_above())
+
+    def _awaited_above(self) -> Call | None:
+        above = self.above
+        while above and not above.is_awaited:
+            above = above.above
+        return above
+
+
+def _is_numbered(outgoing: Outgoing) -> bool:
+    """What a pool or a buffer may or may not need would shift the numbers from run to run."""
+    if outgoing.kind in ("file", "connection"):
+        return outgoing.operation in ("write", "append")
+    return not _UNNUMBERED.match(outgoing.statement or outgoing.operation)
+
 
 Recorder = Callable[[Call], object]
 
@@ -175,13 +231,22 @@ def around(library: str, recorder: Recorder) -> Hook:
         call.start(recorder)
         token = current.set(call)
         try:
+            for _ in call.wait_before():
+                time.sleep(_POLL_SECONDS)
             result = wrapped(*call.args, **call.options)
         except BaseException as error:
             call.end(error=error)
+            call.wait_after()
             raise
         finally:
             current.reset(token)
         call.end(result)
+        for _ in call.wait_after():
+            time.sleep(_POLL_SECONDS)
+        if lost := call.lost_answer():
+            if hasattr(result, "headers"):  # A response has its connection until it is closed.
+                result.close()
+            raise lost
         return result
 
     return observe
@@ -204,14 +269,24 @@ async def awaiting(
     if origin is None:
         return await wrapped(*args, **options)
     call = Call(library, origin, target, args, options)
+    call.is_awaited = True
     call.start(recorder)
     try:
+        for _ in call.wait_before():
+            await asyncio.sleep(_POLL_SECONDS)
         with inside(call):
             result = await wrapped(*call.args, **call.options)
     except BaseException as error:
         call.end(error=error)
+        call.wait_after()
         raise
     call.end(result)
+    for _ in call.wait_after():
+        await asyncio.sleep(_POLL_SECONDS)
+    if lost := call.lost_answer():
+        if hasattr(result, "aclose"):
+            await result.aclose()
+        raise lost
     return result
 
 

@@ -5,6 +5,7 @@ A write is heard at the layer that the caller uses. Further down, a buffer has m
 
 from __future__ import annotations
 
+import errno
 import functools
 import io
 import os
@@ -51,6 +52,7 @@ def forget() -> None:
 
 def begin_file(call: Call, path: str, operation: str = "write") -> Outgoing:
     """Report a use of an absolute path."""
+    call.refusal = functools.partial(OSError, errno.EIO)
     return call.begin("file", url_of(path), operation)
 
 

@@ -85,6 +85,7 @@ def _putrequest(call: Call) -> None:
     if url.startswith("/") or "://" not in url:  # For a proxy it is the whole URL.
         url = f"{_site(call.target)}/{url.removeprefix('/')}"
     _requests[call.target] = _Request(call.begin("http", url, str(call.argument(0, "method"))))
+    call.answers = None
 
 
 def _send(call: Call) -> None:
@@ -101,13 +102,15 @@ def _send(call: Call) -> None:
 
 def _getresponse(call: Call) -> None:
     if request := _requests.pop(call.target, None):
-        call.outgoing = request.outgoing
+        call.outgoing = call.answers = request.outgoing
+        call.loss = TimeoutError
         call.succeeded = functools.partial(responses.of_http_client, request.outgoing)
 
 
 def _requests_send(call: Call) -> None:
     request = call.argument(0, "request")
     call.refusal = sys.modules["requests"].ConnectionError
+    call.loss = sys.modules["requests"].ReadTimeout
     _layer(
         call, request.url, request.method, "status_code", lambda: (request.headers, request.body)
     )
@@ -132,6 +135,7 @@ hook("requests", {"Session.send": _requests_send})
 def _httpx_request(call: Call) -> None:
     httpx, request = sys.modules[call.library], call.argument(0, "request")
     call.refusal = functools.partial(httpx.ConnectError, request=request)
+    call.loss = functools.partial(httpx.ReadTimeout, request=request)
     outgoing, stream = call.begin("http", str(request.url), request.method), request.stream
     outgoing.headers = request.headers.multi_items()
     if isinstance(stream, httpx.ByteStream):
@@ -194,6 +198,7 @@ def _aiohttp_send(call: Call) -> None:
     outgoing = call.begin("http", str(request.url), request.method)
     outgoing.headers = [(str(name), str(value)) for name, value in request.headers.items()]
     call.succeeded = lambda response: _responses.setdefault(response, outgoing)
+    call.answers = None
 
 
 def _aiohttp_write(call: Call) -> None:
@@ -205,7 +210,8 @@ def _aiohttp_write(call: Call) -> None:
 
 def _aiohttp_response(call: Call) -> None:
     if outgoing := _responses.pop(call.target, None):
-        call.outgoing = outgoing
+        call.outgoing = call.answers = outgoing
+        call.loss = sys.modules["aiohttp"].ServerTimeoutError
         call.succeeded = functools.partial(responses.of_aiohttp, outgoing)
 
 
@@ -215,6 +221,7 @@ def _aiohttp_asked(method: str, call: Call) -> None:
     url = session._build_url(url) if session else sys.modules["yarl"].URL(url)
     url = url.update_query(options["params"]) if options.get("params") else url
     call.refusal = sys.modules["aiohttp"].ClientOSError
+    call.loss = sys.modules["aiohttp"].ServerTimeoutError
 
     def parts() -> Any:
         body = options.get("data")

@@ -165,6 +165,7 @@ def _record(
         step=call.name,
         step_id=call.step_id,
         attempt=call.attempt,
+        number=outgoing.number,
         time=outgoing.time,
         values=(*values, body) if body.size else tuple(values),
         is_read=outgoing.is_read and is_whole and outgoing.kind != "connection",

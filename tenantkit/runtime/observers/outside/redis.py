@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import io
 import os
+import sys
 import weakref
 from collections import deque
 from collections.abc import Iterator
@@ -86,9 +87,9 @@ def _commands_in(packed: Any) -> Iterator[list[bytes]]:
 
 
 def _begin(call: Call, name: str, args: list[bytes]) -> Outgoing:
+    call.refusal = sys.modules["redis"].ConnectionError
     outgoing = call.begin("redis", _url(call.target), name)
     outgoing.source = Server.of(call.target)
-    outgoing.login = call.target.username, call.target.password
     outgoing.write = redis_commands.write_of(name, args)
     outgoing.login = str(call.target.username or ""), str(call.target.password or "")
     outgoing.add_row(args)
@@ -112,6 +113,7 @@ def _send(call: Call) -> None:
         name = first.decode().upper()
         outgoing = None if name in redis_commands.HOUSEKEEPING else _begin(call, name, args)
         session.unanswered.append(_Command(name, args, outgoing))
+    call.answers = None
 
 
 def _receive(call: Call) -> None:
@@ -121,14 +123,15 @@ def _receive(call: Call) -> None:
 
     def succeeded(reply: Any) -> None:
         if session and session.unanswered:
-            call.outgoing = session.unanswered[0].outgoing
+            call.outgoing = call.answers = session.unanswered[0].outgoing
+            call.loss = sys.modules["redis"].ConnectionError
             session.answer(reply)
         elif isinstance(reply, list) and reply and os.fsdecode(reply[0]) in _MESSAGES:
             redis_commands.describe(_begin(call, "MESSAGE", []), [], reply[-1])
 
     def failed() -> None:
         if session and session.unanswered:
-            call.outgoing = session.unanswered.popleft().outgoing
+            call.outgoing = call.answers = session.unanswered.popleft().outgoing
             if not session.unanswered:
                 session.queued = None
 

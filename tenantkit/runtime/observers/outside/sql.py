@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import os
+import sys
 from typing import Any
 
 from tenantkit.runtime.observers.outside.calls import (
@@ -36,12 +37,25 @@ def database_url(vendor: str, host: object, port: object, name: object) -> str:
 
 def begin_statement(call: Call, url: str, statement: object, cursor: Any = None) -> Outgoing:
     """Report a statement that is about to run. The cursor will say how many rows it changed."""
-    outgoing = call.begin("sql", url)
+    call.refusal = functools.partial(_error_of, call.library, call.target)
+    call.loss = None if url.startswith("sqlite") else call.refusal
     text = statement.decode(errors="replace") if isinstance(statement, bytes) else str(statement)
-    outgoing.statement = text
+    outgoing = call.begin("sql", url, statement=text)
     if cursor is not None:
         call.succeeded = lambda _: setattr(outgoing, "rows", getattr(cursor, "rowcount", None))
     return outgoing
+
+
+def _error_of(library: str, target: Any, message: str) -> Exception:
+    """What the library raises when its database is away or locked."""
+    if library == "sqlalchemy":
+        module = getattr(target, "dialect", target).dbapi
+    else:
+        module = sys.modules["django.db" if "django" in library else library.partition(".")[0]]
+    error: Exception = (
+        module.ConnectionDoesNotExistError if library == "asyncpg" else module.OperationalError
+    )(message)
+    return error
 
 
 def note_parameters(call: Call, position: int, name: str, *, many: bool = False) -> None:

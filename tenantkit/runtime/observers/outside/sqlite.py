@@ -10,6 +10,7 @@ import re
 import sys
 import weakref
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 from tenantkit.runtime.observers.origins import working_for
@@ -110,6 +111,8 @@ def _execute(call: Call, *, many: bool = False) -> None:
         note_parameters(call, 1, "", many=many)
         database, connection = _database(call.target, outgoing.url), _connection_of(call.target)
         execution = follow(call, database, in_transaction=connection.in_transaction)
+        if outgoing.turn:
+            outgoing.holds_lock = functools.partial(_is_writing, connection)
 
         def succeeded(cursor: Any) -> None:
             if cursor.description:  # The rows of a RETURNING are counted only as they are fetched.
@@ -118,6 +121,12 @@ def _execute(call: Call, *, many: bool = False) -> None:
                 outgoing.rows = cursor.rowcount
 
         call.succeeded = succeeded
+
+
+def _is_writing(connection: Any) -> bool:
+    with suppress(sys.modules["sqlite3"].ProgrammingError):  # It has been closed.
+        return bool(connection.in_transaction)
+    return False
 
 
 def _statements(script: str) -> Iterator[str]:
