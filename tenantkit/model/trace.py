@@ -136,6 +136,8 @@ class FaultRecord:
     workflow_id: str = ""
     run_id: str = ""
     attempt: int | None = None
+    call: int = 0
+    """The number of the outside call that it struck, if any."""
     time: datetime
     last_durable_event: int | None = None
     attempted: str = ""

@@ -149,8 +149,10 @@ class ActivityControl(ActivityInboundInterceptor):
         raise Abandoned
 
     def _record(self, fault: Fault, attempted: str) -> None:
-        call = self._attempt.call
-        self._context.faults.record(fault.kind, self._run, call=call, attempted=attempted)
+        call, number = self._attempt.call, fault.call if fault.behaviour.at_call else 0
+        self._context.faults.record(
+            fault.kind, self._run, call=call, attempted=attempted, outside_call=number
+        )
 
     def _crash(self) -> None:
         self._context.pool.in_background(self._context.pool.crash())

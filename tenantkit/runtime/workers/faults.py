@@ -142,7 +142,13 @@ class Faults:
         return shortest + ((fault.up_to or shortest) - shortest) * share
 
     def record(
-        self, kind: str, run: LiveRun | None, *, call: Call | None = None, attempted: str = ""
+        self,
+        kind: str,
+        run: LiveRun | None,
+        *,
+        call: Call | None = None,
+        attempted: str = "",
+        outside_call: int = 0,
     ) -> None:
         """Put a fault that fired into the trace."""
         log("fault", kind=kind, step=call and call.name)
@@ -154,6 +160,7 @@ class Faults:
                 workflow_id=run.workflow_id if run else "",
                 run_id=run.run_id if run else "",
                 attempt=call.attempt if call else None,
+                call=outside_call,
                 time=self._state.clock.now(),
                 attempted=attempted,
             )

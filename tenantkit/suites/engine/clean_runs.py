@@ -40,6 +40,11 @@ class Baseline:
         return list(dict.fromkeys(call.name for call in self.uses))
 
     @property
+    def can_take_turns(self) -> bool:
+        """Whether any step makes an outside call at which it could be paused."""
+        return any(call.number and call.kind != "file" for call in self.trace.outside_calls)
+
+    @property
     def retried_steps(self) -> list[str]:
         """Those that get a second attempt, and get it in virtual time."""
         remote = {call.name for call in self.uses if call.kind == "activity"}

@@ -8,7 +8,7 @@ from tenantkit.checks.declarations import always_raising, check_declarations, is
 from tenantkit.checks.evidence import Evidence, require
 from tenantkit.checks.registry import has_failed
 from tenantkit.model.errors import NeedsTimeSkipping, UsageError
-from tenantkit.model.fault import SUGGESTIONS
+from tenantkit.model.fault import HARMLESS, SUGGESTIONS
 from tenantkit.model.trace import CaseRecord, Trace
 from tenantkit.model.verdict import Verdict, worst_status
 from tenantkit.suites.engine.lab import Lab
@@ -91,7 +91,9 @@ def _counts(lab: Lab) -> dict[str, int]:
 
 def _on_faults(lab: Lab, topic: str) -> Verdict:
     traces = [scenario.trace for scenario in lab.scenarios]
-    fired = sum(fault.kind not in SUGGESTIONS for trace in traces for fault in trace.faults)
+    fired = sum(
+        fault.kind not in SUGGESTIONS | HARMLESS for trace in traces for fault in trace.faults
+    )
     hit = [case for trace in traces for case in _hit(trace)]
     failed = sum(map(has_failed, hit))
     notes = [f"{failed} of the {len(hit)} cases that a fault hit failed"] if failed else []
@@ -112,5 +114,6 @@ def _hit(trace: Trace) -> Iterator[CaseRecord]:
     """A fault that names no run, such as an outage, hits every case begun by then."""
     for case in trace.cases:
         runs = {run.run_id for run in trace.runs_of(case)}
-        if any(f.run_id in runs if f.run_id else case.started <= f.time for f in trace.faults):
+        faults = (fault for fault in trace.faults if fault.kind not in HARMLESS)
+        if any(f.run_id in runs if f.run_id else case.started <= f.time for f in faults):
             yield case

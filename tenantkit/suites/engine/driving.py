@@ -9,6 +9,7 @@ from typing import Any
 from temporalio.service import RPCError, RPCStatusCode
 
 from tenantkit.adapter import StepRef
+from tenantkit.model.fault import Fault
 from tenantkit.model.tenant import Tenant
 from tenantkit.runtime.controls.cases import (
     has_ended,
@@ -99,9 +100,11 @@ class CaseDriver(Attendant):
         return run
 
     async def in_lockstep(
-        self, kit: Harness, steps: Iterable[str], tenants: Iterable[Tenant]
+        self, kit: Harness, steps: Iterable[str], tenants: Sequence[Tenant]
     ) -> list[CaseHandle]:
-        """Start cases that pass each of these steps together, so that races really happen."""
+        """Start cases that pass each of these steps together, and take turns at outside calls."""
+        if any(clean.can_take_turns for clean in self.baselines.values()):
+            kit.inject(Fault("interleave", tenant=tenants[0].name))
         holds = [kit.stub(step).holds() for step in steps]
         runs = [await kit.start(tenant) for tenant in tenants]
         for hold in holds:

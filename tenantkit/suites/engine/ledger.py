@@ -6,7 +6,7 @@ import enum
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
-from tenantkit.model.fault import Fault
+from tenantkit.model.fault import HARMLESS, Fault
 from tenantkit.model.trace import Trace
 from tenantkit.model.verdict import Finding, Verdict
 from tenantkit.runtime.controls.records import ScenarioRecord
@@ -120,6 +120,6 @@ class Ledger:
             fault
             for scenario in self.scenarios
             for fault in scenario.unfired
-            if not fault.behaviour.on_task
+            if not fault.behaviour.on_task and fault.kind not in HARMLESS
             if fault.nth not in (1, None) or not any(is_for(fault, *spot) for spot in hit)
         ]

@@ -61,16 +61,18 @@ class IsolationSuite(Suite):
 
     @rule(sees=[TWO_TENANTS])
     async def test_no_leak_at_once(self, lab: Lab) -> None:
-        """Tenants run the same key together, step by step, in both orders.
+        """Tenants run the same key together, step by step and call by call, in both orders.
 
         A failure means state that runs share. Keep it on the workflow instance or in the
         activity's arguments, not in a module or a class.
         """
-        steps = (await lab.baseline(lab.tenants[0])).steps
+        clean = await lab.baseline(lab.tenants[0])
         for tenants in (lab.tenants, lab.tenants[::-1]):
-            async with lab.scenario("isolation", when=_order(tenants)) as kit:
+            turns = f", with kit.inject({Fault('interleave', tenant=tenants[0].name)})"
+            when = _order(tenants) + (turns if clean.can_take_turns else "")
+            async with lab.scenario("isolation", when=when) as kit:
                 examine_statements(kit)
-                await lab.complete_all(kit, await lab.in_lockstep(kit, steps, tenants))
+                await lab.complete_all(kit, await lab.in_lockstep(kit, clean.steps, tenants))
         await judge_logins(lab)
 
     @rule(sees=[FAULTS])

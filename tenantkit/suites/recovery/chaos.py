@@ -20,6 +20,7 @@ from tenantkit.suites.engine.grouping import grouped_by, sweep_in_groups
 from tenantkit.suites.engine.lab import Lab, RuleEnded
 from tenantkit.suites.engine.suite import SweepSuite, rule
 from tenantkit.suites.engine.sweep import Outcome, Unit, gather, run_apart
+from tenantkit.suites.recovery.outside_calls import spots_among
 from tenantkit.suites.recovery.suite import fail_at_each_step
 from tenantkit.suites.recovery.transient import faults_at_each_use, may_repeats_cancel_out
 from tenantkit.suites.recovery.trial import COMPARED, as_code, crashes_workers, trial
@@ -122,7 +123,19 @@ def _faults_at(spot: Fault, clean: Baseline, chance: random.Random) -> Iterator[
         # A local activity's timeouts and delays cannot be skipped.
         kind = chance.choice(_KINDS if is_retried else _COMMON)
         delay = timedelta(seconds=chance.randint(1, 5)) if kind == "delay" else None
-        yield dataclasses.replace(spot, kind=kind, attempt=attempt, delay=delay)
+        fault = dataclasses.replace(spot, kind=kind, attempt=attempt, delay=delay)
+        yield _varied(fault, clean, random.Random(f"{hash(chance.getstate()[1])}/{fault}"))
+
+
+def _varied(fault: Fault, clean: Baseline, chance: random.Random) -> Fault:
+    """Sometimes an attempt that hangs goes on after all, and one that fails does so partway."""
+    spots = list(spots_among([c for c in clean.trace.outside_calls if c.step == fault.step]))
+    if fault.kind == "hang" and chance.random() < 1 / 2:
+        return dataclasses.replace(fault, kind="overlap")
+    if fault.kind == "fail" and spots and chance.random() < 1 / 4:
+        kind, call, _ = chance.choice(spots)
+        return dataclasses.replace(fault, kind=kind, call=call)
+    return fault
 
 
 def _group_of(plan: _Plan, clean: Baseline) -> Hashable:
@@ -137,7 +150,8 @@ async def _together(group: Sequence[_Plan], lab: Lab) -> dict[_Plan, None] | Non
     if not all(survived(trace, case) for case in trace.cases[: len(lab.tenants)]):
         return None
     # A delay lets its attempt succeed, so a later attempt's fault need not fire.
-    missed = {fault for fault in lab.scenarios[-1].unfired if fault.attempt == 1}
+    unfired = lab.scenarios[-1].unfired
+    missed = {fault for fault in unfired if fault.attempt == 1 and not fault.behaviour.at_call}
     tried = [plan for plan in group if missed.isdisjoint(plan.faults)]
     lab.add(Verdict("recovery", examined={"plans": len(tried)}))
     return dict.fromkeys(tried)

@@ -13,8 +13,15 @@ from tenantkit.suites.engine.lab import Lab
 from tenantkit.suites.engine.suite import SweepSuite, rule
 from tenantkit.suites.engine.sweep import Unit, sweep
 from tenantkit.suites.recovery.endings import Ending, sweep_endings, unit_of
+from tenantkit.suites.recovery.outside_calls import sweep_outside_calls
+from tenantkit.suites.recovery.races import try_two_cases_at_once
 from tenantkit.suites.recovery.second_case import try_a_second_case
-from tenantkit.suites.recovery.transient import at_each_step, sweep_steps, sweep_workflow_tasks
+from tenantkit.suites.recovery.transient import (
+    at_each_step,
+    sweep_overlaps,
+    sweep_steps,
+    sweep_workflow_tasks,
+)
 from tenantkit.suites.recovery.trial import COMPARED, run_together, trial
 
 _WARM = 1000
@@ -48,6 +55,23 @@ class RecoverySuite(SweepSuite):
         the tenant, the business key and the step.
         """
         await sweep_steps(lab, "lose-ack")
+
+    @rule(sees=[COMPARED, FAULTS])
+    async def test_a_failure_partway_through_each_step(self, lab: Lab) -> None:
+        """A step's outside calls fail in turn, before and after they take effect.
+
+        A doubled effect means that the retry repeats the earlier calls. Give each its own
+        idempotency key, or make them one transaction.
+        """
+        await sweep_outside_calls(lab)
+
+    @rule(sees=[COMPARED, FAULTS])
+    async def test_a_timed_out_attempt_beside_its_retry(self, lab: Lab) -> None:
+        """Each step in turn times out, and goes on beside its retry.
+
+        A doubled effect means that both pass a check before either writes. Use a unique key.
+        """
+        await sweep_overlaps(lab)
 
     @rule(sees=[COMPARED, FAULTS])
     async def test_a_crash_before_each_step(self, lab: Lab) -> None:
@@ -122,6 +146,14 @@ class RecoverySuite(SweepSuite):
         A failure means that two cases share an idempotency key. Put the business key into it.
         """
         await try_a_second_case(lab)
+
+    @rule(sees=[COMPARED])
+    async def test_two_cases_at_once_have_the_effects_of_two_in_turn(self, lab: Lab) -> None:
+        """Two cases of one tenant take turns at each outside call.
+
+        A failure means a read and a write that another case can come between.
+        """
+        await try_two_cases_at_once(lab)
 
     @rule(sees=[COMPARED])
     async def test_the_workflow_cache_changes_nothing(self, lab: Lab) -> None:

@@ -15,7 +15,7 @@ from tenantkit.model.tenant import Tenant
 from tenantkit.model.trace import Trace
 from tenantkit.suites.engine.clean_runs import Baseline
 from tenantkit.suites.engine.grouping import grouped_by, run_group, sweep_in_groups
-from tenantkit.suites.engine.lab import Lab
+from tenantkit.suites.engine.lab import Lab, NotChecked
 from tenantkit.suites.engine.sweep import Unit
 from tenantkit.suites.recovery.footprints import footprints_of
 from tenantkit.suites.recovery.trial import as_code, crashes_workers, name_of, run_together, trial
@@ -38,7 +38,7 @@ def faults_at_each_use(baseline: Baseline, kind: FaultKind, tenant: Tenant) -> I
     for call in baseline.uses:
         uses[call.name] += 1
         # A step that is left for asynchronous completion has no acknowledgement to lose.
-        if call.status != "handed-off" or not KINDS[kind].repeats_step:
+        if call.status != "handed-off" or not KINDS[kind].repeats_work:
             yield Fault(kind, call.name, tenant=tenant.name, nth=uses[call.name])
 
 
@@ -58,7 +58,22 @@ async def at_each_step(lab: Lab, kind: FaultKind) -> list[Placed]:
 
 async def sweep_steps(lab: Lab, kind: FaultKind) -> None:
     """Try a fault of this kind at each use of each step."""
-    groups = await _groups(lab, kind, await at_each_step(lab, kind))
+    await sweep_groups(lab, await groups_of(lab, kind, await at_each_step(lab, kind)))
+
+
+async def sweep_overlaps(lab: Lab) -> None:
+    """Let each step that is retried after a timeout run beside its retry."""
+    placed = []
+    for one in await at_each_step(lab, "overlap"):
+        if one.fault.step in (await lab.baseline(lab.tenants[0], review=one.review)).retried_steps:
+            placed.append(one)
+    if not placed:
+        raise NotChecked("no activity gets a second attempt")
+    await sweep_groups(lab, await groups_of(lab, "overlap", placed))
+
+
+async def sweep_groups(lab: Lab, groups: Sequence[Sequence[Placed]]) -> None:
+    """Try each group's faults in one scenario, and narrow down any that fails."""
     await sweep_in_groups(lab, groups, _alone, _together)
 
 
@@ -71,15 +86,16 @@ async def may_repeats_cancel_out(lab: Lab) -> bool:
         if fault.step not in lab.plan.leave_out and clean.attempts_allowed.get(str(fault.step)) != 1
     ]
     # Two that cancel out are in different groups, so one group need not be tried.
-    for group in sorted(await _groups(lab, "lose-ack", placed), key=len)[:-1]:
+    for group in sorted(await groups_of(lab, "lose-ack", placed), key=len)[:-1]:
         outcome = await run_group(lab, partial(_together, group))
         if not outcome or len(outcome.result or ()) < len(group) or outcome.lab.is_violated:
             return True
     return False
 
 
-async def _groups(lab: Lab, kind: FaultKind, placed: Sequence[Placed]) -> list[list[Placed]]:
-    may_cancel_out = KINDS[kind].repeats_step and lab.plan.is_grouped
+async def groups_of(lab: Lab, kind: FaultKind, placed: Sequence[Placed]) -> list[list[Placed]]:
+    """Those that can share a scenario without one hiding what another does."""
+    may_cancel_out = KINDS[kind].repeats_work and lab.plan.is_grouped
     lowered = (await footprints_of(lab)).lowered if may_cancel_out else {}
     clean = {p.review: await lab.baseline(lab.tenants[0], review=p.review) for p in placed}
     costs = lab.policy.costs

@@ -11,6 +11,7 @@ from tenantkit.adapter import provides
 from tenantkit.checks.comparison import effects_of
 from tenantkit.checks.evidence import Evidence, require
 from tenantkit.checks.recovery.check import check_recovery
+from tenantkit.checks.recovery.retries import allowing_best_effort, made_permanent
 from tenantkit.checks.recovery.writes import Shape, writes_of
 from tenantkit.checks.residency.check import check_residency, has_residency
 from tenantkit.checks.review.check import check_reviews
@@ -116,7 +117,10 @@ async def trial(
     # With faults at several steps, no one of them is the cause.
     steps = {str(fault.step) for fault in faults}
     step = step or (steps.pop() if len(steps) == 1 else None)
-    for verdict in (*verdicts, stored.verdict, await leftovers.verdict(kit.trace)):
+    allowed = {step: most for one in clean for step, most in one.attempts_allowed.items()}
+    verdicts.append(Verdict("recovery", tuple(made_permanent(kit.trace, allowed))))
+    verdicts.append(allowing_best_effort(stored.verdict, kit.trace))
+    for verdict in (*verdicts, await leftovers.verdict(kit.trace)):
         findings = (
             replace(f, step=step) if f.severity == "violation" else f for f in verdict.findings
         )
@@ -165,7 +169,12 @@ async def run_together(
 
 def name_of(faults: Sequence[Fault]) -> str:
     """As the line of progress, and the list of what was not tried, name them."""
-    return " and ".join(f"{f.kind} {f.step}" + (f" #{f.nth}" if f.nth != 1 else "") for f in faults)
+    return " and ".join(
+        f"{f.kind} {f.step}"
+        + (f" #{f.nth}" if f.nth != 1 else "")
+        + (f", call {f.call}" if f.behaviour.at_call else "")
+        for f in faults
+    )
 
 
 def crashes_workers(faults: Sequence[Fault], baseline: Baseline) -> bool:
