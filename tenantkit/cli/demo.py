@@ -54,10 +54,10 @@ def demo(bug: str | None, list_bugs: bool, report: Path | None, seed: int | None
     if report is not None:
         clear_report(report)
     verdicts, scenarios = _run_copy(example, bugs.get(bug), settings)
-    click.echo("\n".join(map(format_verdict, verdicts)))
     rerun = f"tenantkit demo{f' --bug {bug}' if bug else ''} --seed {settings.seed}"
-    if failures := format_failures(verdicts, rerun=rerun):
-        click.echo(f"\n{failures}")
+    if failures := format_failures(verdicts, rerun=rerun, counts=False):
+        click.echo(f"{failures}\n")
+    click.echo("\n".join(map(format_verdict, verdicts)))
     if report is not None:
         section = section_of("The loan platform", scenarios, verdicts, rerun=rerun)
         write_report(report, [section], title="tenantkit demo")

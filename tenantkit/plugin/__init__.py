@@ -27,7 +27,13 @@ from tenantkit.plugin.options import (
     wants_coverage,
     wants_digests,
 )
-from tenantkit.plugin.reporting import WARNINGS, pytest_runtest_makereport, pytest_terminal_summary
+from tenantkit.plugin.reporting import (
+    WARNINGS,
+    pytest_fold_failures,
+    pytest_list_repeats,
+    pytest_runtest_makereport,
+    pytest_terminal_summary,
+)
 
 # pytest finds its hooks and fixtures here by name.
 __all__ = [
@@ -35,7 +41,9 @@ __all__ = [
     "pytest_collectstart",
     "pytest_configure",
     "pytest_configure_node",
+    "pytest_fold_failures",
     "pytest_generate_tests",
+    "pytest_list_repeats",
     "pytest_pyfunc_call",
     "pytest_runtest_call",
     "pytest_runtest_logfinish",

@@ -35,7 +35,7 @@ def report_outcome(item: pytest.Item, report: pytest.TestReport, error: object) 
         if len(records) > 1:
             report.sections[:] = [(name, _tail(name, text)) for name, text in report.sections]
         if records:
-            report.sections.append(("tenantkit", _explain(item, _culprit(records, error))))
+            report.sections.append(("tenantkit", _explain(item, _culprit(records, error), error)))
     elif report.passed and (folder := config.getoption("--tenantkit-record")):
         try:
             _record(records, root_of(config) / folder)
@@ -76,7 +76,7 @@ def _tail(section: str, text: str) -> str:
     return "\n".join([f"… {len(lines) - _LOG_LINES} earlier lines", *lines[-_LOG_LINES:]])
 
 
-def _explain(item: pytest.Item, record: ScenarioRecord) -> str:
+def _explain(item: pytest.Item, record: ScenarioRecord, error: object) -> str:
     trace = record.trace
     digest = hashlib.sha256(item.nodeid.encode()).hexdigest()[:8]
     folder: Path = root_of(item.config) / item.config.getoption("--tenantkit-traces")
@@ -86,5 +86,7 @@ def _explain(item: pytest.Item, record: ScenarioRecord) -> str:
         saved = str(path)
     except OSError as error:
         saved = f"not saved: {error}"
-    rows = [f"seed   {trace.seed}", f"trace  {saved}", f"rerun  {record.rerun}"]
+    rows = [f"seed   {trace.seed}", f"trace  {saved}"]
+    if not isinstance(error, CheckFailed):  # That has its own.
+        rows.append(f"rerun  {record.rerun}")
     return "\n".join([format_recap(trace), "", *rows])

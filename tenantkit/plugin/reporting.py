@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Generator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pytest
 
@@ -15,7 +15,11 @@ from tenantkit.plugin.collection import is_suite
 from tenantkit.plugin.options import is_shard, wants_digests
 from tenantkit.stash import RECORDS, SCENARIOS, VERDICTS
 
+if TYPE_CHECKING:
+    pass
+
 WARNINGS = pytest.StashKey[Warnings]()
+_FOLDING = pytest.StashKey["Folding"]()
 
 
 @pytest.hookimpl(wrapper=True)
@@ -29,12 +33,12 @@ def pytest_runtest_makereport(
         from tenantkit.plugin.suites import unlisted_rules
 
         vars(report)["tenantkit_unlisted"] = unlisted_rules(item)
+    if report.failed and error:
+        _attach_causes(item, error, report, is_rule=is_rule)
     if is_rule or (report.failed and item.stash.get(SCENARIOS, None)):
         from tenantkit.plugin.secrets import withhold_values
 
         withhold_values(item, report, error, is_rule=is_rule)
-    if report.failed and error and os.getenv("GITHUB_ACTIONS") == "true":
-        _attach_annotations(item, error, report)
     if call.when == "call" and (item.stash.get(SCENARIOS, None) or item.stash.get(VERDICTS, None)):
         _attach_results(item, error, report)
         item.stash.get(SCENARIOS, []).clear()
@@ -46,16 +50,22 @@ def pytest_runtest_makereport(
     return report
 
 
-def _attach_annotations(item: pytest.Item, error: BaseException, report: pytest.TestReport) -> None:
+def _attach_causes(
+    item: pytest.Item, error: BaseException, report: pytest.TestReport, *, is_rule: bool
+) -> None:
+    """The failure of a test that we have no part in stays as pytest made it."""
+    has_harness = "tenant_harness" in getattr(item, "fixturenames", ())
     errors = sys.modules.get("tenantkit.model.errors")
-    if errors is not None and isinstance(error, errors.CheckFailed):
-        from tenantkit.report.annotations import format_annotation
+    if not (is_rule or has_harness or (errors and isinstance(error, errors.TenantkitError))):
+        return
+    from tenantkit.plugin.causes import annotations_of, causes_of
+    from tenantkit.plugin.tracebacks import trim_traceback
 
-        first_of_each = {finding.code: finding for finding in reversed(error.findings)}
-        vars(report)["tenantkit_annotations"] = [
-            format_annotation(finding, source=str(item.path), context=f"in {item.nodeid}")
-            for finding in first_of_each.values()
-        ]
+    if isinstance(error, Exception) and report.when == "call":
+        trim_traceback(item, report, error)
+    vars(report)["tenantkit_causes"] = causes_of(error)
+    if os.getenv("GITHUB_ACTIONS") == "true":
+        vars(report)["tenantkit_annotations"] = annotations_of(item, error)
 
 
 def _attach_results(
@@ -73,11 +83,38 @@ def _attach_results(
     report_outcome(item, report, error)
 
 
+@pytest.hookimpl(specname="pytest_terminal_summary", wrapper=True, tryfirst=True)
+def pytest_fold_failures(
+    terminalreporter: Any, config: pytest.Config
+) -> Generator[None, None, None]:
+    """Before pytest prints the failures. Under xdist, this is the one process that has them all."""
+    stats = terminalreporter.stats
+    if any(hasattr(report, "tenantkit_causes") for reports in stats.values() for report in reports):
+        from tenantkit.plugin.causes import Folding
+
+        shows_failures = config.getoption("tbstyle") not in ("no", "line")
+        config.stash[_FOLDING] = Folding(stats, shows_failures=shows_failures)
+    return (yield)
+
+
+@pytest.hookimpl(specname="pytest_terminal_summary", tryfirst=True)
+def pytest_list_repeats(terminalreporter: Any, config: pytest.Config) -> None:
+    """After it has printed them, and before any other plugin counts them."""
+    if folding := config.stash.get(_FOLDING, None):
+        folding.restore()
+        if config.getoption("tbstyle") != "no" and (lines := list(folding.lines())):
+            terminalreporter.section("tenantkit: the same cause in other tests")
+            terminalreporter.line("\n".join(lines))
+
+
 def pytest_terminal_summary(terminalreporter: Any) -> None:
     """Annotate findings on GitHub, and list skips and known defects, lest they look passed."""
-    for report in terminalreporter.stats.get("failed", ()):
-        for annotation in getattr(report, "tenantkit_annotations", ()):
-            terminalreporter.line(annotation)
+    failed = [r for name in ("error", "failed") for r in terminalreporter.stats.get(name, ())]
+    annotations: dict[str, str] = {}
+    for key, text in (one for r in failed for one in getattr(r, "tenantkit_annotations", ())):
+        annotations.setdefault(key, text)
+    for annotation in annotations.values():
+        terminalreporter.line(annotation)
     everything = [report for reports in terminalreporter.stats.values() for report in reports]
     reports = [report for report in everything if getattr(report, "when", None) == "call"]
     lines = [

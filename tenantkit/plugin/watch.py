@@ -17,7 +17,8 @@ from tenantkit.model.verdict import Finding, Verdict
 from tenantkit.model.warnings import keep_warnings
 from tenantkit.plugin.options import is_shard, settings_for
 from tenantkit.plugin.warnings import allowed_in
-from tenantkit.report.text import format_failures, format_finding, raise_unless_held
+from tenantkit.report.causes import FirstReports, causes_in_verdicts
+from tenantkit.report.text import format_finding, raise_unless_held
 from tenantkit.runtime.hangs.overstaying import Overstaying
 from tenantkit.runtime.state.limits import Limits
 from tenantkit.runtime.watching.session import WatchedSession
@@ -43,6 +44,7 @@ class Watcher:
         self._fails = fails
         self._tests = self._runs = 0
         self._reported: list[tuple[str, str]] = []
+        self._first = FirstReports()
         stack = contextlib.ExitStack()
         stack.enter_context(self._session.installed())
         config.add_cleanup(stack.close)
@@ -96,18 +98,18 @@ class Watcher:
         if call.when == "call":
             runs = sum(len(one.histories) for one in item.stash.get(SCENARIOS, ()))
             verdicts = _counted(item, item.stash.get(_WATCHES, ()))
-            text = "" if self._fails else format_failures(verdicts)
+            causes = [] if self._fails else causes_in_verdicts(verdicts)
             saw_work = bool(runs or item.stash.get(_WATCHES, ()))
-            vars(report)["tenantkit_watched"] = (saw_work, runs, text)
+            vars(report)["tenantkit_watched"] = (saw_work, runs, causes)
         return report
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         """Add a test to the totals."""
-        saw_work, runs, text = getattr(report, "tenantkit_watched", (False, 0, ""))
+        saw_work, runs, causes = getattr(report, "tenantkit_watched", (False, 0, []))
         self._tests += saw_work
         self._runs += runs
-        if text:
-            self._reported.append((report.nodeid, text))
+        if causes:
+            self._reported.append((report.nodeid, self._first.text(report.nodeid, causes)))
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         """Fail a session that watched no workflow, so that it does not look like a pass."""

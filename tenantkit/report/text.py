@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from tenantkit.model.errors import CheckFailed, Inconclusive
 from tenantkit.model.verdict import Finding, Verdict, worst_status
@@ -23,7 +23,7 @@ def describe_examined(examined: Mapping[str, int]) -> str:
     return ", ".join(f"{count} {what}" for what, count in examined.items())
 
 
-def format_finding(finding: Finding, *, checked: str = "", rerun: str = "") -> str:
+def format_finding(finding: Finding, *, rerun: str = "") -> str:
     """The finding's code and message, then one labelled line per fact."""
     rows = []
     width = max((len(place.workflow_id) for place in finding.places), default=0)
@@ -33,7 +33,6 @@ def format_finding(finding: Finding, *, checked: str = "", rerun: str = "") -> s
     rows += [
         ("at", finding.location or ""),
         ("scope", _scope(finding)),
-        ("checked", checked),
         ("likely", finding.likely),
         ("rerun", rerun),
     ]
@@ -55,23 +54,31 @@ def cause_of(finding: Finding) -> tuple[str | None, ...]:
     return finding.code, finding.step, finding.location, None if is_placed else finding.message
 
 
-def format_failures(verdicts: Iterable[Verdict], *, rerun: str = "") -> str:
-    """Each distinct cause of failure in full, with a line for its further findings."""
-    blocks = []
-    for verdict in verdicts:
-        by_cause: dict[object, list[Finding]] = {}
-        for finding in verdict.findings:
-            if finding.fails:
-                by_cause.setdefault(cause_of(finding), []).append(finding)
-        checked = describe_examined(verdict.examined)
-        for first, *others in by_cause.values():
-            lines = [format_finding(first, checked=checked, rerun=rerun)]
-            repeats = list(dict.fromkeys(_how_it_differs(other, first) for other in others))
-            lines += [printable(f"  {'also':<8} {line}") for line in repeats[:_REPEATS_SHOWN]]
-            if len(repeats) > _REPEATS_SHOWN:
-                lines.append(f"  … and {len(repeats) - _REPEATS_SHOWN} more of this cause")
-            blocks.append("\n".join(lines))
-    return "\n\n".join(blocks)
+def failures_by_cause(verdicts: Iterable[Verdict]) -> Iterator[list[Finding]]:
+    """The failing findings of each cause, whichever checks found them."""
+    by_cause: dict[object, list[Finding]] = {}
+    for finding in (f for verdict in verdicts for f in verdict.findings if f.fails):
+        by_cause.setdefault(cause_of(finding), []).append(finding)
+    yield from by_cause.values()
+
+
+def format_cause(first: Finding, others: Sequence[Finding]) -> str:
+    """One finding in full, with a line for each further one."""
+    lines = [format_finding(first)]
+    repeats = list(dict.fromkeys(_how_it_differs(other, first) for other in others))
+    lines += [printable(f"  {'also':<8} {line}") for line in repeats[:_REPEATS_SHOWN]]
+    if len(repeats) > _REPEATS_SHOWN:
+        lines.append(f"  … and {len(repeats) - _REPEATS_SHOWN} more of this cause")
+    return "\n".join(lines)
+
+
+def format_failures(verdicts: Sequence[Verdict], *, rerun: str = "", counts: bool = True) -> str:
+    """Each distinct cause of failure, and then once what was checked and how to run it again."""
+    blocks = [format_cause(first, others) for first, *others in failures_by_cause(verdicts)]
+    failed = (verdict for verdict in verdicts if counts and verdict.status != "held")
+    rows = dict.fromkeys(("checked", describe_examined(verdict.examined)) for verdict in failed)
+    lines = [printable(f"  {label:<8} {text}") for label, text in [*rows, ("rerun", rerun)] if text]
+    return "\n\n".join(filter(None, [*blocks, "\n".join(lines)])) if blocks else ""
 
 
 def _how_it_differs(finding: Finding, first: Finding) -> str:

@@ -52,7 +52,9 @@ def test_the_demo_shows_the_finding_for(name, tmp_path):
     done = run(tmp_path, "tenantkit", "demo", "--bug", name)
 
     assert done.returncode == 1, done.stdout + done.stderr
-    assert f"\n{BUGS[name].code}  " in done.stdout
+    assert f"\n{BUGS[name].code}  " in f"\n{done.stdout}"
+    assert done.stdout.index("  likely  ") < done.stdout.index("\nviolated ")
+    assert "Warning" not in done.stderr
 
 
 @pytest.mark.slow

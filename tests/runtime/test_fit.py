@@ -59,7 +59,7 @@ def test_a_harness_in_a_fixture_fails_fast(pytester):
     result = pytester.runpytest_inprocess()
 
     result.assert_outcomes(failed=2)
-    assert result.stdout.str().count("Stuck: hang/unregistered-workflow") >= 2
+    result.stdout.fnmatch_lines(["*Stuck: hang/unregistered-workflow*", "  also in  *lambda>1]"])
 
 
 class Runs:

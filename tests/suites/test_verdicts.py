@@ -79,8 +79,8 @@ def test_a_reason_for_a_part_never_hides_a_violation(run_suite):
         [
             "*residency/workflow  north belongs in eu, but its Shipment ran in ap",
             "*found*case-1*event 1*",
-            "*checked  2 tenants*",
             "*likely*",
+            "*checked  2 tenants*",
             "*rerun    pytest test_suite.py::TestIt::test_ordinary* --tenantkit-seed 7",
         ]
     )

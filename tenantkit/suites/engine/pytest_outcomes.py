@@ -16,12 +16,14 @@ from tenantkit.stash import IS_PARTIAL, RECORDS, VERDICTS
 from tenantkit.suites.engine.cache import Cache, Shared
 from tenantkit.suites.engine.result import RuleResult
 from tenantkit.suites.engine.sweep_plan import SweepPlan
+from tenantkit.suites.engine.unclean import UncleanRuns, is_alike
 
 __tracebackhide__ = True
 
 PLAN = pytest.StashKey[SweepPlan]()
 """Where the plugin leaves the command line's plan for a rule."""
 _CACHE = pytest.StashKey[Cache]()
+_UNCLEAN = pytest.StashKey[list[tuple[object, object, UncleanRuns]]]()
 
 
 def wants_adapter_fixture(suite: object) -> bool:
@@ -48,6 +50,21 @@ def shared_in(item: pytest.Item, adapter: object) -> Shared:
     return item.config.stash.setdefault(_CACHE, Cache()).of(adapter, parameters_of(item))
 
 
+def unclean_in(item: pytest.Function, adapter: object) -> UncleanRuns:
+    """The clean runs that have failed for this adapter, or an equal one, in a test set up alike."""
+    # pytest has no public way to tell two fixtures of one name apart.
+    fixtures = item._fixtureinfo.name2fixturedefs.values()  # noqa: SLF001
+    markers = [repr(marker) for marker in item.iter_markers()]
+    set_up = ({id(found[-1]) for found in fixtures}, markers, parameters_of(item))
+    known = item.config.stash.setdefault(_UNCLEAN, [])
+    for other, others_set_up, runs in known:
+        if others_set_up == set_up and is_alike(other, adapter):
+            return runs
+    known.append((adapter, set_up, runs := UncleanRuns()))
+    known[:-1] = [one for one in known[:-1] if one[2]]
+    return runs
+
+
 def present(result: RuleResult, item: pytest.Function, settings: Settings) -> None:
     """Pass, fail, xfail or skip, and leave what the summary and the report need."""
     item.stash[VERDICTS], item.stash[IS_PARTIAL] = [*result.found], result.is_partial
@@ -56,9 +73,10 @@ def present(result: RuleResult, item: pytest.Function, settings: Settings) -> No
     item.user_properties += [(NOT_CHECKED, gap) for gap in result.gaps]
     if result.error:
         raise result.error
-    item.add_report_section(
-        "call", "tenantkit verdicts", "\n".join(map(format_verdict, result.found))
-    )
+    # The failure itself says what its checks examined.
+    failed = {verdict.check for verdict in result.verdicts if verdict.status != "held"}
+    shown = (replace(v, examined={}) if v.check in failed else v for v in result.found)
+    item.add_report_section("call", "tenantkit verdicts", "\n".join(map(format_verdict, shown)))
     try:
         raise_unless_held(result.verdicts, settings.rerun)
     except CheckFailed as error:

@@ -29,11 +29,18 @@ from tenantkit.suites.engine.conclusion import ANY_TOPIC, Survey, conclude
 from tenantkit.suites.engine.defects import KnownDefect, applies, covers, problems_of
 from tenantkit.suites.engine.kinds import EachKind
 from tenantkit.suites.engine.lab import Lab, RuleEnded
-from tenantkit.suites.engine.pytest_outcomes import PLAN, present, shared_in, take_adapter
+from tenantkit.suites.engine.pytest_outcomes import (
+    PLAN,
+    present,
+    shared_in,
+    take_adapter,
+    unclean_in,
+)
 from tenantkit.suites.engine.result import RuleResult, defects_result
 from tenantkit.suites.engine.skipping import removed_rules, skip_problems, why_skipped
 from tenantkit.suites.engine.spelling import misspelt_settings
 from tenantkit.suites.engine.sweep_plan import SweepPlan
+from tenantkit.suites.engine.unclean import UncleanRuns, Work
 
 __tracebackhide__ = True
 
@@ -58,6 +65,7 @@ class _Run:
     shared: Shared
     plan: SweepPlan
     stops_early: bool = False
+    unclean: UncleanRuns | None = None
 
 
 def rule(*needs: str, sees: Sequence[Evidence]) -> Callable[[RuleBody], Callable[..., None]]:
@@ -86,6 +94,9 @@ def _as_test(name: str, docstring: str | None) -> Callable[..., None]:
         take_adapter(self, item)
         shared = shared_in(item, getattr(self, "adapter", None))
         run = _Run(tenant_harness, tenantkit_settings, shared, item.stash.get(PLAN, SweepPlan()))
+        # Each rule has to show for itself whether a known defect accounts for its failure.
+        if not self.known_defects:
+            run = replace(run, unclean=unclean_in(item, getattr(self, "adapter", None)))
         present(self._decide(name, run), item, tenantkit_settings)
 
     test.__name__, test.__doc__ = name, docstring
@@ -179,8 +190,17 @@ class Suite:
         defects = self._defects(run.settings)
         # A known defect must not end the search for a new one.
         lab.stops_early = run.stops_early and not defects
-        each_kind = EachKind(lab, functools.partial(self._apply, getattr(self, name).rule))
-        result = replace(each_kind.run(name, self._topic, self._kinds()), defects=defects)
+        apply: Work = functools.partial(self._apply, getattr(self, name).rule)
+        if run.unclean is not None:
+            key = (
+                self._confirm_clean_run.__qualname__,
+                self.max_attempts,
+                *map(id, self.extra_checks),
+            )
+            apply = run.unclean.guard(apply, self._confirm_clean_run, key)
+        result = replace(
+            EachKind(lab, apply).run(name, self._topic, self._kinds()), defects=defects
+        )
         if defects:
             kept = replace(result, error=None, traces=(), records=())
             run.shared[self._key(name, run.settings)] = kept

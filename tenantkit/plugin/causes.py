@@ -1,0 +1,103 @@
+"""One cause, one report: the first test that meets it shows it, and the others point there.
+
+Only the terminal is folded. Outcomes stay as they are, and JUnit has each failure in full.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import pytest
+
+from tenantkit.model.errors import CheckFailed, TenantkitError
+from tenantkit.plugin.tracebacks import line_raised_at
+from tenantkit.report.annotations import format_annotation
+from tenantkit.report.causes import Cause, FirstReports, causes_in_verdicts, pointer
+from tenantkit.report.text import failures_by_cause, printable
+
+# More than this would bury the report, and pytest's short summary names them all.
+_REPEATS_NAMED = 10
+_ADDRESS = re.compile(r"0x[0-9a-f]{6,}|[0-9a-f]{8}-[0-9a-f-]{27}")
+
+
+def causes_of(error: BaseException) -> list[Cause]:
+    """Nothing for what a test raises or asserts by itself."""
+    if isinstance(error, CheckFailed):
+        return causes_in_verdicts(error.verdicts)
+    kind = type(error).__name__
+    if isinstance(error, TenantkitError):
+        return [Cause(key=_digest(kind, str(error)), title=kind, text="")]
+    if location := line_raised_at(error):
+        texts = [str(error), str(error.__cause__)]
+        title = printable(f"{kind} at {location}")
+        return [Cause(key=_digest(title, *texts), title=title, text="")]
+    return []
+
+
+def _digest(*texts: str) -> str:
+    """An error's text may quote a credential, and some plugins save all of a report."""
+    return hashlib.sha256(_ADDRESS.sub("", ascii(texts)).encode()).hexdigest()
+
+
+def annotations_of(item: pytest.Item, error: BaseException) -> list[tuple[str, str]]:
+    """GitHub's annotation for each cause that is a finding, with the cause's key."""
+    verdicts = error.verdicts if isinstance(error, CheckFailed) else ()
+    return [
+        (cause["key"], format_annotation(first, source=str(item.path), context=f"in {item.nodeid}"))
+        for cause, (first, *_) in zip(
+            causes_in_verdicts(verdicts), failures_by_cause(verdicts), strict=True
+        )
+    ]
+
+
+class Folding:
+    """Takes the repeats out of pytest's lists of failures, until `restore`."""
+
+    def __init__(self, stats: dict[str, list[Any]], *, shows_failures: bool) -> None:
+        self._stats, self._shows_failures = stats, shows_failures
+        self._whole = {name: stats[name] for name in ("error", "failed") if name in stats}
+        self._first = FirstReports()
+        self._repeats: dict[str, list[str]] = {}
+        for name, reports in self._whole.items():
+            stats[name] = [report for report in reports if self._keeps(report)]
+
+    def restore(self) -> None:
+        """The totals and the short summary have every test."""
+        self._stats.update(self._whole)
+
+    def lines(self) -> Iterator[str]:
+        """The tests that were taken out, under what they point to."""
+        for pointers, tests in self._repeats.items():
+            yield from pointers.splitlines()
+            named = tests if len(tests) <= _REPEATS_NAMED else [f"{len(tests)} more tests"]
+            yield from (f"  also in  {printable(test)}" for test in named)
+
+    def _keeps(self, report: Any) -> bool:
+        causes: list[Cause] = getattr(report, "tenantkit_causes", [])
+        earlier = ((cause, self._first.shown_in(report.nodeid, cause)) for cause in causes)
+        repeated = [(cause, pointer(cause, first)) for cause, first in earlier if first]
+        crash = getattr(report.longrepr, "reprcrash", None)
+        if causes and len(repeated) == len(causes):
+            pointers = list(dict.fromkeys(line for _, line in repeated))
+            self._repeats.setdefault("\n".join(pointers), []).append(report.nodeid)
+            if crash:
+                crash.message = "; ".join(pointers)
+            return False
+        for cause, line in repeated:
+            _replace(report.longrepr, cause["text"], line)
+        # In CI, the short summary would print the whole message again.
+        if causes and crash and self._shows_failures:
+            crash.message = crash.message.partition("\n")[0]
+        return True
+
+
+def _replace(longrepr: Any, block: str, line: str) -> None:
+    """Most styles put an `E` before each line of an error's message."""
+    pattern = r"(?:[\n\0]E? *)+".join(
+        map(re.escape, filter(None, map(str.strip, block.split("\n"))))
+    )
+    for entry in getattr(getattr(longrepr, "reprtraceback", None), "reprentries", ()):
+        entry.lines = re.sub(pattern, lambda _: line, "\0".join(entry.lines)).split("\0")

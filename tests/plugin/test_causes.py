@@ -1,0 +1,101 @@
+"""One cause is shown once, however many tests meet it, and every one of them still fails."""
+
+from xml.etree import ElementTree
+
+import pytest
+
+from tests.replay.command import invoke
+
+FINDINGS = """
+import pytest
+from tenantkit import Finding, Verdict
+from tenantkit.report.text import raise_unless_held
+
+def check(*steps):
+    findings = [
+        Finding("house/lost", f"{step} was lost", step=step, location=f"app.py:{len(step)}")
+        for step in steps
+    ]
+    raise_unless_held([Verdict("house", tuple(findings), {"runs": 7})])
+
+def test_first(): check("pack")
+def test_same(): check("pack")
+def test_one_more(): check("pack", "label")
+
+@pytest.mark.parametrize("number", [1, 2])
+def test_own(number): assert not "mine"
+"""
+
+
+@pytest.mark.parametrize("options", ["--tb=long", "--tb=native", "--tb=short -n2"])
+def test_each_cause_is_shown_once(pytester, monkeypatch, options):
+    monkeypatch.setenv("CI", "true")
+    monkeypatch.setenv("GITHUB_ACTIONS", "true")
+    pytester.makepyfile(test_it=FINDINGS)
+
+    result = pytester.runpytest_inprocess(*options.split(), "--junitxml=out.xml")
+
+    result.assert_outcomes(failed=5)
+    output = result.stdout.str()
+    assert [output.count(f"at       app.py:{line}") for line in (4, 5)] == [1, 1]
+    assert [output.count(f"::error file=app.py,line={line},") for line in (4, 5)] == [1, 1]
+    assert output.count("_ test_own[") == 2
+    assert output.count("\nFAILED ") == 5
+    result.stdout.fnmatch_lines(["house/lost at app.py:4: see test_it.py::*", "  also in  test_*"])
+    failures = [one.text for one in ElementTree.parse(pytester.path / "out.xml").iter("failure")]
+    assert sum("at       app.py:4" in text for text in failures) == 3
+    assert {text.count("checked  7 runs") for text in failures} == {0, 1}
+
+
+@pytest.mark.parametrize(
+    ("right", "wrong", "style", "said"),
+    [
+        ("tenant.region, order", "tenant.regoin, order", "long", "has no attribute 'regoin'"),
+        ("return await app.place_order", "await app.place_order", "native", "must return a"),
+    ],
+)
+def test_a_mistake_in_start_is_said_once_and_ends_the_suites(pytester, right, wrong, style, said):
+    invoke("init", pytester.path)
+    adapter = pytester.path / "tenant_tests/adapter.py"
+    counting = 'open("starts", "a").write("."); order = app'
+    adapter.write_text(adapter.read_text().replace(right, wrong).replace("order = app", counting))
+
+    result = pytester.runpytest_subprocess(f"--tb={style}", "-W", "ignore", timeout=240)
+
+    outcomes = result.parseoutcomes()
+    assert (outcomes.keys(), outcomes["failed"] > 20) == ({"failed", "skipped"}, True)
+    assert len(result.outlines) <= 80
+    assert result.stdout.str().partition("short test summary")[0].count(said) == 1
+    # The first rule, the clean run, and the test that is no rule.
+    assert (pytester.path / "starts").read_text() == "..."
+
+
+SET_UP_APART = """
+import os, pytest
+from tenantkit import Suite, rule
+from tests.suites.shop import Shop
+
+class Configured(Shop):
+    async def start(self, client, case):
+        os.environ["SHOP_KEY"]
+        return await super().start(client, case)
+
+class TestWithout(Suite):
+    adapter = Configured()
+
+    @rule(sees=[])
+    async def test_it(self, lab):
+        async with lab.scenario() as kit:
+            await lab.run_case(kit, lab.tenants[0])
+
+class TestWith(TestWithout):
+    @pytest.fixture(autouse=True)
+    def key(self, monkeypatch):
+        monkeypatch.setenv("SHOP_KEY", "1")
+"""
+
+
+def test_a_suite_with_other_fixtures_gets_its_own_clean_run(pytester):
+    pytester.makepyfile(SET_UP_APART)
+
+    pytester.runpytest_inprocess("-p", "no:asyncio").assert_outcomes(failed=1, passed=1)
