@@ -29,15 +29,21 @@ FaultKind = Literal[
     "crash-before-task",
     "crash-after-task",
     "suggest-continue",
+    "end-last",
+    "end-together",
+    "message-during",
+    "early-message",
+    "repeat-message",
 ]
 """The keys of `KINDS`, for users' type checkers."""
+Moved = Literal["result", "start", "message"]
 
 
 @dataclass(frozen=True)
 class Behaviour:
     """What a kind of fault does."""
 
-    effect: Literal["error", "no-answer", "delay", "bad-result", "turns", "suggestion"]
+    effect: Literal["error", "no-answer", "delay", "bad-result", "turns", "suggestion", "order"]
     _: KW_ONLY
     on_task: bool = False
     """Whether it strikes a workflow task rather than an activity."""
@@ -47,6 +53,10 @@ class Behaviour:
     """Whether it strikes one of the activity's outside calls, partway through its work."""
     lingers: bool = False
     """Whether the attempt does its work after all, beside its retry."""
+    moves: Moved | None = None
+    """What comes at another moment: a step's result, a workflow's start, or a message."""
+    ends: Literal["last", "together", "after-message"] | None = None
+    """When that result comes."""
     crashes: bool = False
     ends_case: bool = False
     """Whether the step is lost for good, so that no retry can save the case."""
@@ -94,11 +104,18 @@ KINDS: Mapping[FaultKind, Behaviour] = {
     "crash-before-task": Behaviour("no-answer", on_task=True, crashes=True),
     "crash-after-task": Behaviour("no-answer", on_task=True, after_work=True, crashes=True),
     "suggest-continue": Behaviour("suggestion", on_task=True),
+    "end-last": Behaviour("order", moves="result", ends="last"),
+    "end-together": Behaviour("order", moves="result", ends="together"),
+    "message-during": Behaviour("order", moves="result", ends="after-message"),
+    "early-message": Behaviour("order", moves="start"),
+    "repeat-message": Behaviour("order", moves="message"),
 }
 CRASHES = frozenset({"crash", *(name for name, kind in KINDS.items() if kind.crashes)})
 """The kinds of a trace's faults that killed the workers, with that of `kit.crash()`."""
 BAD_RESULTS = frozenset(name for name, kind in KINDS.items() if kind.effect == "bad-result")
 SUGGESTIONS = frozenset(name for name, kind in KINDS.items() if kind.effect == "suggestion")
+REORDERINGS = frozenset(name for name, kind in KINDS.items() if kind.effect == "order")
+"""The kinds that fail nothing, and only change when a result or a message comes."""
 HARMLESS = frozenset(name for name, kind in KINDS.items() if kind.effect == "turns")
 """The kinds that only choose among the orders in which an undisturbed run may go."""
 INJECTED = "injected by tenantkit"
@@ -111,7 +128,7 @@ class Fault:
 
     kind: FaultKind
     step: str | Callable[..., Any] | None = None
-    """The activity, or for a fault on a workflow task the workflow. None means any."""
+    """The activity, or the workflow or message where its kind strikes one. None means any."""
     _: KW_ONLY
     tenant: str | None = None
     nth: int | None = 1

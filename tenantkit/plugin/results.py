@@ -10,6 +10,7 @@ import pytest
 from tenantkit.coverage.measure import reached_in
 from tenantkit.coverage.transitions import Route, route_of
 from tenantkit.model.errors import CheckFailed
+from tenantkit.model.fault import REORDERINGS
 from tenantkit.model.store import from_plain, to_plain
 from tenantkit.plugin.failures import records_of
 from tenantkit.report.html.section import Section, section_of
@@ -45,7 +46,9 @@ def digest_of(item: pytest.Item, report: pytest.TestReport, error: BaseException
     """Reduce a test's scenarios."""
     records = records_of(item)
     traces = [record.trace for record in records]
-    runs = [run for trace in traces for run in trace.runs if not run.stubbed]
+    # A message that comes early or twice may lead where a correct platform's graph does not.
+    usual = (trace for trace in traces if not any(f.kind in REORDERINGS for f in trace.faults))
+    runs = [run for trace in usual for run in trace.runs if not run.stubbed]
     is_drawn = item.config.getoption("--tenantkit-report")
     return Digest(
         routes=tuple(dict.fromkeys(map(route_of, runs))),

@@ -21,6 +21,7 @@ from tenantkit.adapter.calling import answer_or_refusal
 from tenantkit.histories.runs import status_of
 from tenantkit.runtime.scenario import Scenario
 from tenantkit.runtime.state.attempts import Attempt
+from tenantkit.runtime.state.pending import FIRST_TASK
 from tenantkit.runtime.state.runs import LiveRun
 from tenantkit.runtime.timing.driver import Unreached
 
@@ -165,7 +166,8 @@ class Cases:
     def _can_answer(self, run: LiveRun) -> bool:
         """A query waits for a workflow task, and that may be waiting for time to move."""
         queue = self._scenario.pool.queues().state(run.namespace, run.pending.queue, "workflow")
-        return bool(run.events) and queue == "polled" and (run.closed or run.pending.task is None)
+        has_no_task = run.pending.task is None and FIRST_TASK not in run.pending.timers
+        return bool(run.events) and queue == "polled" and (run.closed or has_no_task)
 
     async def _is_done(self, started: StartedCase, run: LiveRun, turn: Turn) -> bool:
         scenario, tenant = self._scenario, started.case.tenant

@@ -77,7 +77,7 @@ def unused_setup(scenario: Scenario) -> Verdict:
     ]
     findings += [
         Finding("fault/never-fired", f"{fault!r} never fired", severity="inconclusive")
-        for fault in context.faults.unfired()
+        for fault in context.unfired_faults()
     ]
     if scenario.driver.unfired:
         message = f"time never reached {scenario.driver.unfired} of the callbacks given to kit.at"

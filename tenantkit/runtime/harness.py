@@ -37,7 +37,7 @@ from tenantkit.runtime.scenario import Scenario
 from tenantkit.runtime.starts import run_behind, workflow_begun
 from tenantkit.runtime.state.clock import MachineClock
 from tenantkit.runtime.state.diagnostics import caller
-from tenantkit.runtime.step_names import calls_at, known_name
+from tenantkit.runtime.step_names import calls_at, known_message, known_name
 from tenantkit.runtime.teardown import Teardown
 from tenantkit.runtime.workers.stubs import Stub, StubState
 from tenantkit.sdk.definitions import signature_of, step_name
@@ -149,7 +149,7 @@ class Harness(ScenarioOwner):
         self._cases = Cases(self._opened)
         try:
             await self._opened.open(self._stack)
-            self._opened.driver.when_idle = self._cases.note_ended_turns
+            self._opened.driver.when_idle.append(self._cases.note_ended_turns)
             if self._start_time:
                 await self.settle()
                 await self.advance(max(self._start_time - self.now, timedelta(0)))
@@ -357,10 +357,12 @@ class Harness(ScenarioOwner):
         for fault in faults:
             if fault.behaviour.crashes:
                 self._require_restartable()
-            if fault.step is not None:
-                known_name(self._scenario, fault.step)
-            tenant = fault.tenant and self._scenario.tenant(fault.tenant).name
-            self._scenario.context.faults.arm(dataclasses.replace(fault, tenant=tenant))
+            scenario, moves = self._scenario, fault.behaviour.moves
+            named = known_message if moves == "message" else known_name
+            step = None if fault.step is None else named(scenario, fault.step)
+            tenant = fault.tenant and scenario.tenant(fault.tenant).name
+            armed = scenario.context.order_faults if moves else scenario.context.faults
+            armed.arm(dataclasses.replace(fault, step=step, tenant=tenant))
 
     async def settle(self) -> None:
         """Wait until every workflow and activity is blocked. Use it in place of a sleep."""

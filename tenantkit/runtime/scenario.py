@@ -44,9 +44,12 @@ from tenantkit.runtime.timing.survey import Surveyor
 from tenantkit.runtime.workers.context import ScenarioContext
 from tenantkit.runtime.workers.external_workflows import OutsideWorkflows
 from tenantkit.runtime.workers.faults import Faults
+from tenantkit.runtime.workers.held_results import HeldResults
 from tenantkit.runtime.workers.nexus import Nexus
+from tenantkit.runtime.workers.order_faults import OrderFaults
 from tenantkit.runtime.workers.pool import WorkerPool
 from tenantkit.runtime.workers.stubs import Stubs
+from tenantkit.runtime.workers.untimely_messages import UntimelyMessages
 from tenantkit.unpatched import asyncio
 
 __tracebackhide__ = True
@@ -90,6 +93,8 @@ class Scenario:
         )
         stubs = Stubs()
         self.pool = WorkerPool(state, server, stubs, self._connect, adapter.external_queues)
+        order = OrderFaults(state)
+        held = HeldResults(state, server, order)
         self.context = ScenarioContext(
             state=state,
             server=server,
@@ -97,6 +102,9 @@ class Scenario:
             pool=self.pool,
             stubs=stubs,
             faults=Faults(state, settings.seed),
+            order_faults=order,
+            held=held,
+            untimely=UntimelyMessages(state, order, held, skips_time=server.skips_time),
             nexus=Nexus(state, server, self.pool, stubs),
             outside=OutsideWorkflows(state, server, self.pool, stubs),
             unpatched=dict.fromkeys(unpatched, False),
@@ -152,6 +160,7 @@ class Scenario:
                 pool.blackhole = await server.blackhole_client()
             stack.push_async_callback(self._clean_up_server)
             stack.push_async_callback(pool.close)
+            stack.callback(self.context.untimely.close)
             await self.context.nexus.declare(adapter.nexus_endpoints, self.client(None).namespace)
             pool.factory = adapter.workers
             await pool.start()
@@ -278,6 +287,9 @@ class Scenario:
         self.surveyor = Surveyor(self.context, self.poller, timekeeper.timeout_margin)
         self.driver = TimeDriver(self.state, self.surveyor, timekeeper)
         self.updates = Updates(self.context, self.surveyor, self.driver)
+        untimely = self.context.untimely
+        untimely.settle, untimely.run_until = self.driver.settle, self.driver.run_until
+        self.driver.when_idle += [untimely.repeat_next, self.context.held.release_next]
 
     async def _connect(self, namespace: str, options: Mapping[str, Any] | None = None) -> Client:
         options = dict(self.adapter.client_options if options is None else options)

@@ -30,6 +30,16 @@ def known_name(scenario: Scenario, step: StepRef, *, must_exist: bool = False) -
     return name
 
 
+def known_message(scenario: Scenario, message: StepRef) -> str:
+    """The name of a signal or an update. One that looks misspelt is refused."""
+    if not isinstance(message, str):
+        raise UsageError(f"name the signal or update in a string, not as {message!r}")
+    known = {handler.split(" ", 2)[2] for handler in scenario.handlers("signal", "update")}
+    if message not in known and (suggestion := did_you_mean(message, known, cutoff=0.8)):
+        raise UsageError(f"no workflow has a signal or update called {message!r}.{suggestion}")
+    return message
+
+
 def calls_at(scenario: Scenario, step: StepRef | None) -> list[Call]:
     """The attempts so far at a step. A mistake is raised, or "it never ran" would always hold."""
     calls, stubs = [attempt.call for attempt in scenario.state.attempts.all], scenario.context.stubs

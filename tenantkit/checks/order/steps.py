@@ -70,7 +70,7 @@ def check_same(references: Sequence[Trace], trace: Trace, policy: Policy, when: 
 
 
 def check_order(references: Sequence[Trace], trace: Trace, policy: Policy, when: str) -> Verdict:
-    """A difference is a violation if it is of the workflow's making, and more than a list's order."""
+    """A difference is a violation if the workflow made it, and it is more than a list's order."""
     verdict = check_same(references, trace, policy, when)
     if verdict.status != "violated":
         return verdict

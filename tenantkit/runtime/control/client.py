@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar, copy_context
-from typing import Any
+from typing import Any, TypeVar
 
 from temporalio.api.common.v1 import Payload
 from temporalio.client import (
@@ -23,6 +24,7 @@ from temporalio.client import (
     WorkflowHistoryEventAsyncIterator,
     WorkflowHistoryEventFilterType,
     WorkflowUpdateHandle,
+    WorkflowUpdateStage,
 )
 
 from tenantkit.model.refs import WorkflowRef
@@ -36,6 +38,7 @@ from tenantkit.sdk.private import RpcCall, around_pages
 
 __tracebackhide__ = True
 
+T = TypeVar("T")
 given_headers: ContextVar[dict[str, Payload] | None] = ContextVar("tenantkit_headers", default=None)
 """Headers for client calls to carry, which the SDK lets only an interceptor set."""
 _last_result: ContextVar[Any] = ContextVar("tenantkit_last_result", default=None)
@@ -77,23 +80,34 @@ class ClientControl(OutboundInterceptor):
         self._finish = finish
 
     async def start_workflow(self, input: StartWorkflowInput) -> WorkflowHandle[Any, Any]:
+        if input.start_signal:
+            await self._announce(input.id, input.start_signal)
+        elif not (input.start_delay or input.cron_schedule or current_attempt()):
+            workflow, actor = WorkflowRef(self._namespace, input.id), acting.get()
+            tenant = actor.tenant if actor else None
+            input.start_delay = self._context.untimely.start_delay(workflow, input.workflow, tenant)
         return await self.next.start_workflow(await self._starting(input))
 
     async def start_update_with_start_workflow(
         self, input: StartWorkflowUpdateWithStartInput
     ) -> WorkflowUpdateHandle[Any]:
+        await self._announce(input.start_workflow_input.id, input.update_workflow_input.update)
         await self._starting(input.start_workflow_input)
         return await self.next.start_update_with_start_workflow(input)
 
     async def signal_workflow(self, input: SignalWorkflowInput) -> None:
-        await self.next.signal_workflow(await self._sending(input))
+        await self._send(input, input.signal, self.next.signal_workflow)
 
     async def start_workflow_update(
         self, input: StartWorkflowUpdateInput
     ) -> WorkflowUpdateHandle[Any]:
-        return await self.next.start_workflow_update(await self._sending(input))
+        # A repeat has the sender's own update id, or else a new one. Nobody awaits its result.
+        repeat = {"update_id": input.update_id, "wait_for_stage": WorkflowUpdateStage.ACCEPTED}
+        return await self._send(input, input.update, self.next.start_workflow_update, **repeat)
 
     async def query_workflow(self, input: QueryWorkflowInput) -> Any:
+        if target := self._target(input.id):
+            await self._context.untimely.before_query(target)
         return await self.next.query_workflow(await self._prepared(input))
 
     async def cancel_workflow(self, input: CancelWorkflowInput) -> None:
@@ -140,12 +154,28 @@ class ClientControl(OutboundInterceptor):
             )
         return await self._prepared(start)
 
-    async def _sending(self, message: Any) -> Any:
-        target = self._state.runs.newest.get(WorkflowRef(self._namespace, message.id))
-        if target and current_attempt() is None:
-            name = message.signal if isinstance(message, SignalWorkflowInput) else message.update
-            message.headers = {**message.headers, **self._context.hops.forge(target.tenant, name)}
-        return await self._prepared(message)
+    async def _send(
+        self, message: Any, name: str, send: Callable[[Any], Awaitable[T]], **on_repeat: Any
+    ) -> T:
+        target = await self._announce(message.id, name)
+        if target is None:
+            return await send(await self._prepared(message))
+        message.headers = {**message.headers, **self._context.hops.forge(target.tenant, name)}
+        await self._prepared(message)
+        with self._context.untimely.repeating(
+            target, name, lambda: send(dataclasses.replace(message, **on_repeat))
+        ):
+            return await send(message)
+
+    async def _announce(self, workflow_id: str, name: str) -> LiveRun | None:
+        if target := self._target(workflow_id):
+            await self._context.untimely.before_message(target, name)
+        return target
+
+    def _target(self, workflow_id: str) -> LiveRun | None:
+        """The run that the test is calling. None if it is an activity that calls."""
+        run = self._state.runs.newest.get(WorkflowRef(self._namespace, workflow_id))
+        return None if current_attempt() else run
 
     async def _prepared(self, input: Any) -> Any:
         state, target = self._state, WorkflowRef(self._namespace, input.id)

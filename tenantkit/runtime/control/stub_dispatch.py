@@ -90,6 +90,7 @@ class StubDispatcher:
             self._warn_if_kept_alive(rules)
         for rule in rules:
             await self._hold(rule, "after")
+        await self._context.held.hold(call, self.wait)
         return result
 
     def _matching_rules(self) -> list[StubState]:

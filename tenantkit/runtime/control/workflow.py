@@ -18,6 +18,7 @@ from tenantkit.model.errors import UsageError
 from tenantkit.model.fault import INJECTED, Fault
 from tenantkit.model.verdict import Place
 from tenantkit.runtime.control.arguments import argument_problem
+from tenantkit.runtime.control.heeding import Heeding
 from tenantkit.runtime.observers.runners import Create
 from tenantkit.runtime.servers.base import DroppedTask, TaskCheck
 from tenantkit.runtime.state.diagnostics import stalled_task, unregistered
@@ -78,6 +79,8 @@ class ControlledInstance:
             self._note_asking,
             *([self._withhold_patches] * bool(context.unpatched)),
         ]
+        if context.order_faults.is_used:
+            hooks.append(functools.partial(Heeding, heeded=context.untimely.heeded))
         classes = [*details.interceptor_classes, *hooks]
         details = dataclasses.replace(details, interceptor_classes=classes)
         self._inner: Any = create(details)
@@ -216,6 +219,7 @@ class ControlledInstance:
             _fail(completion, "the server would not take this task yet, so it is retried")
         if completion.HasField("failed"):
             self._failure = Failure.FromString(completion.failed.failure.SerializeToString())
+        self._context.held.note_scheduled(run, completion)
         return completion
 
     def _passes_checks(self, completion: Completion) -> bool:
@@ -226,6 +230,7 @@ class ControlledInstance:
             self._context.workarounds.check_task(self._run, completion, can_wait=can_wait),
             self._context.nexus.check_task(self._run, completion),
             self._context.outside.check_task(self._run, completion),
+            self._context.held.check_task(self._run),
         )
         checks = [check for check in wanted if check is not None]
         if not checks:

@@ -42,6 +42,7 @@ def take_endpoints_down(kit: Harness, is_down: Callable[[Call, str], bool]) -> N
 def disarm_faults(kit: Harness) -> None:
     """Let none of the faults injected so far fire any more, except suggestions."""
     kit._scenario.context.faults.disarm()
+    kit._scenario.context.order_faults.disarm()
 
 
 def end_crashes_with_faults(kit: Harness, never_crashing: Collection[Fault] = ()) -> None:

@@ -40,7 +40,12 @@ def count_fired_faults(kit: Harness) -> int:
 
 def unfired_faults(kit: Harness) -> Sequence[Fault]:
     """The faults that were injected, and have not fired."""
-    return kit._scenario.context.faults.unfired()
+    return kit._scenario.context.unfired_faults()
+
+
+def heeded_messages(kit: Harness) -> frozenset[str]:
+    """The signals and updates whose handlers changed a workflow that a fault had them meet."""
+    return frozenset(kit._scenario.context.untimely.heeded)
 
 
 def hider_of_values(kit: Harness) -> Callable[[Any], Any]:

@@ -60,8 +60,8 @@ class TimeDriver:
         self.last_used = 0.0
         """The stopwatch's reading when a wait last ended."""
         self.waits = 0
-        self.when_idle: Callable[[], Awaitable[object]] | None = None
-        """Called whenever nothing can run, before time moves."""
+        self.when_idle: list[Callable[[], Awaitable[object]]] = []
+        """Called in turn whenever nothing can run, before time moves, until one changes that."""
         self.is_futile: Callable[[], bool] | None = None
         """Asked before a wait moves time. True ends the wait as one that nothing can satisfy."""
         self._state = state
@@ -237,8 +237,9 @@ class TimeDriver:
                 blocked = outlook.blocked if outlook else ()
                 is_idle = await self._timekeeper.confirm_idle(blocked, certain=certain)
             if is_idle and state.progress.events == before and not state.runs.activating:
-                if self.when_idle is not None:
-                    await self.when_idle()
+                for act in self.when_idle:
+                    if state.progress.events == before:
+                        await act()
                 if state.progress.events == before:
                     return outlook
             elif is_enough(outlook):

@@ -6,16 +6,20 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+from tenantkit.model.fault import Fault
 from tenantkit.model.refs import StepUse
 from tenantkit.runtime.servers.base import Server, Workarounds
 from tenantkit.runtime.state.scenario_state import ScenarioState
 from tenantkit.runtime.workers.external_workflows import OutsideWorkflows
 from tenantkit.runtime.workers.faults import Faults
+from tenantkit.runtime.workers.held_results import HeldResults
 from tenantkit.runtime.workers.hops import Hops
 from tenantkit.runtime.workers.meetings import Meeting
 from tenantkit.runtime.workers.nexus import Nexus
+from tenantkit.runtime.workers.order_faults import OrderFaults
 from tenantkit.runtime.workers.pool import WorkerPool
 from tenantkit.runtime.workers.stubs import Stubs
+from tenantkit.runtime.workers.untimely_messages import UntimelyMessages
 from tenantkit.sdk.definitions import Signature
 from tenantkit.unpatched import asyncio
 
@@ -30,6 +34,9 @@ class ScenarioContext:
     pool: WorkerPool
     stubs: Stubs
     faults: Faults
+    order_faults: OrderFaults
+    held: HeldResults
+    untimely: UntimelyMessages
     nexus: Nexus
     outside: OutsideWorkflows
     unpatched: dict[str, bool]
@@ -48,6 +55,10 @@ class ScenarioContext:
         default_factory=dict
     )
     """For each step whose timed-out attempt is to go on beside its retry, what starts that."""
+
+    def unfired_faults(self) -> list[Fault]:
+        """The faults that never found their moment."""
+        return [*self.faults.unfired(), *self.order_faults.unfired()]
 
     def signature(self, name: str, queue: str, is_workflow: bool) -> Signature | None:
         """A step's types as a worker has them, or else as a stub of it does."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from dataclasses import dataclass
-from datetime import datetime, timedelta
+from datetime import timedelta
 
 from temporalio.service import RPCError
 
@@ -13,8 +13,8 @@ from tenantkit.runtime.servers.base import Server, TaskCheck
 from tenantkit.runtime.state.clock import earliest
 from tenantkit.runtime.state.runs import LiveRun
 from tenantkit.runtime.state.scenario_state import ScenarioState
-from tenantkit.runtime.workers.faults import Armed, Faults
 from tenantkit.runtime.workers.holds import Wait, last_safe_moment
+from tenantkit.runtime.workers.order_faults import Armed, OrderFaults
 from tenantkit.sdk.private import Completion, variants
 from tenantkit.unpatched import asyncio
 
@@ -47,7 +47,7 @@ class _Step:
 class HeldResults:
     """Results are released only when nothing else can run, so their order is repeatable."""
 
-    def __init__(self, state: ScenarioState, server: Server, faults: Faults) -> None:
+    def __init__(self, state: ScenarioState, server: Server, faults: OrderFaults) -> None:
         self._state = state
         self._server = server
         self._faults = faults
@@ -66,7 +66,7 @@ class HeldResults:
             else:
                 continue
             use = (run.run_id, name, step_id)
-            if armed := self._faults.for_use("held", name, run.tenant, use):
+            if armed := self._faults.for_use("result", name, run.tenant, use):
                 self._steps.setdefault(use, _Step(armed, run, name, step_id, is_child))
 
     async def hold(self, call: Call, wait: Wait) -> None:
@@ -74,12 +74,14 @@ class HeldResults:
         if call.kind == "local-activity" or (step := self._step_of(call)) is None:
             return
         step.call, clock = call, self._state.clock
-        until: datetime | None = last_safe_moment(self._state, timedelta(0))
-        if step.awaits_message:
-            until = earliest(until, clock.now() + WAIT_FOR_A_MESSAGE)
-        else:
+        delay = step.armed.fault.delay or timedelta(0)
+        # An activity that runs until this one has ended would keep the scenario from being idle.
+        patience = timedelta(seconds=self._state.limits.timeout / 2)
+        longest = delay + (WAIT_FOR_A_MESSAGE if step.awaits_message else patience)
+        until = earliest(last_safe_moment(self._state, timedelta(0)), clock.now() + longest)
+        if not step.awaits_message:
             self._fire(step, "it ran, and its result was held back")
-        if delay := step.armed.fault.delay:
+        if delay:
             await wait(until=earliest(until, clock.now() + delay))
         self._held.append(step)
         try:
@@ -135,7 +137,8 @@ class HeldResults:
         return any(activity.activity_id == step.id for activity in described.pending_activities)
 
     def _step_of(self, call: Call) -> _Step | None:
-        uses, run = [(call.run_id, call.name, call.step_id)], self._state.runs.by_id.get(call.run_id)
+        uses = [(call.run_id, call.name, call.step_id)]
+        run = self._state.runs.by_id.get(call.run_id)
         while run is not None and run.parent is not None:
             uses.append((run.parent.run_id, run.workflow_type, run.workflow_id))
             run = run.parent

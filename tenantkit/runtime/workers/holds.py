@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Callable, Coroutine, Generator
 from datetime import datetime, timedelta
-from typing import Any
+from typing import Any, Protocol
 
 from temporalio import activity
 from temporalio.api.workflowservice.v1 import (
@@ -25,6 +25,14 @@ from tenantkit.unpatched import asyncio
 
 class Abandoned(BaseException):
     """The attempt ends here without a word to the server."""
+
+
+class Wait(Protocol):
+    """Parks the current attempt."""
+
+    async def __call__(
+        self, *, until: datetime | None = None, holding: Callable[[], bool] = ...
+    ) -> None: ...
 
 
 async def park(

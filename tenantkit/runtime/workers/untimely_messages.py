@@ -13,8 +13,8 @@ from temporalio.exceptions import TemporalError
 from tenantkit.model.refs import WorkflowRef
 from tenantkit.runtime.state.runs import LiveRun
 from tenantkit.runtime.state.scenario_state import ScenarioState
-from tenantkit.runtime.workers.faults import Armed, Faults
 from tenantkit.runtime.workers.held_results import WAIT_FOR_A_MESSAGE, HeldResults
+from tenantkit.runtime.workers.order_faults import Armed, OrderFaults
 from tenantkit.unpatched import asyncio
 
 __tracebackhide__ = True
@@ -40,8 +40,10 @@ class UntimelyMessages:
     """Both are the time driver's, which is made later."""
 
     def __init__(
-        self, state: ScenarioState, faults: Faults, held: HeldResults, *, skips_time: bool
+        self, state: ScenarioState, faults: OrderFaults, held: HeldResults, *, skips_time: bool
     ) -> None:
+        self.heeded: set[str] = set()
+        """The messages whose handlers changed their workflow's attributes."""
         self._state = state
         self._faults = faults
         self._held = held
@@ -52,7 +54,7 @@ class UntimelyMessages:
 
     def start_delay(self, workflow: WorkflowRef, name: str, tenant: str | None) -> timedelta | None:
         """How long the first task of a workflow that is being started should wait for a message."""
-        armed = self._faults.for_use("late-start", name, tenant, workflow)
+        armed = self._faults.for_use("start", name, tenant, workflow)
         if armed is None:
             return None
         self._delayed[workflow] = armed
@@ -78,7 +80,7 @@ class UntimelyMessages:
         self, run: LiveRun, name: str, send: Callable[[], Awaitable[object]]
     ) -> Iterator[None]:
         """Send the message within. If a fault says so, it comes again while its answer is due."""
-        armed = self._faults.for_use("repeat", name, run.tenant, object())
+        armed = self._faults.for_use("message", name, run.tenant, object())
         repeats = [_Repeat(armed, run, name, send, copy_context())] if armed else []
         self._repeats += repeats
         try:
@@ -92,10 +94,10 @@ class UntimelyMessages:
         for repeat in self._repeats:
             tenant = repeat.run.tenant
             if not self._held.awaits_message(tenant):
-                if self._faults.awaits_message(tenant):
+                if self._faults.will_await_message(tenant):
                     continue
                 self._repeats.remove(repeat)
-                if repeat.armed.fired_at:
+                if repeat.armed.has_fired:
                     return await self.repeat_next()
             self._faults.fire(repeat.armed, repeat.run, step=repeat.name, attempted="it came again")
             self._held.note_message(tenant, repeat.name)
