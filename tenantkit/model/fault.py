@@ -20,6 +20,7 @@ FaultKind = Literal[
     "malformed",
     "crash-before",
     "crash-after",
+    "shutdown",
     "fail-call",
     "fail-after-call",
     "overlap",
@@ -43,7 +44,9 @@ Moved = Literal["result", "start", "message"]
 class Behaviour:
     """What a kind of fault does."""
 
-    effect: Literal["error", "no-answer", "delay", "bad-result", "turns", "suggestion", "order"]
+    effect: Literal[
+        "error", "no-answer", "delay", "bad-result", "turns", "suggestion", "order", "shutdown"
+    ]
     _: KW_ONLY
     on_task: bool = False
     """Whether it strikes a workflow task rather than an activity."""
@@ -95,6 +98,7 @@ KINDS: Mapping[FaultKind, Behaviour] = {
     "malformed": Behaviour("bad-result", after_work=True),
     "crash-before": Behaviour("no-answer", crashes=True),
     "crash-after": Behaviour("no-answer", after_work=True, crashes=True),
+    "shutdown": Behaviour("shutdown", error_type="WorkerShutdown"),
     "fail-call": Behaviour("error", at_call=True),
     "fail-after-call": Behaviour("error", at_call=True, after_work=True),
     "overlap": Behaviour("no-answer", lingers=True),
@@ -118,6 +122,8 @@ REORDERINGS = frozenset(name for name, kind in KINDS.items() if kind.effect == "
 """The kinds that fail nothing, and only change when a result or a message comes."""
 HARMLESS = frozenset(name for name, kind in KINDS.items() if kind.effect == "turns")
 """The kinds that only choose among the orders in which an undisturbed run may go."""
+ROUTINE = SUGGESTIONS | {name for name, kind in KINDS.items() if kind.effect == "shutdown"}
+"""The kinds that are part of normal operation, so that no case may fail of them."""
 INJECTED = "injected by tenantkit"
 """Marks the message of each injected failure, so that it is not mistaken for a bug."""
 
@@ -138,7 +144,7 @@ class Fault:
     call: int = 1
     """Which of the attempt's outside calls, from 1."""
     delay: timedelta | None = None
-    """How long a delay lasts, or when a rate limit says to retry."""
+    """How long a delay lasts, when a rate limit says to retry, or how long a shutdown must wait."""
     up_to: timedelta | None = None
     """If set, the delay is a seeded random duration between `delay` and this."""
     value: Any = None

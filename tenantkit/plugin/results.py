@@ -45,7 +45,7 @@ class Digest:
 def digest_of(item: pytest.Item, report: pytest.TestReport, error: BaseException | None) -> Digest:
     """Reduce a test's scenarios."""
     records = records_of(item)
-    traces = [record.trace for record in records]
+    traces = [record.trace for record in records if record.is_in_coverage]
     # A message that comes early or twice may lead where a correct platform's graph does not.
     usual = (trace for trace in traces if not any(f.kind in REORDERINGS for f in trace.faults))
     runs = [run for trace in usual for run in trace.runs if not run.stubbed]

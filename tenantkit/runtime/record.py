@@ -35,6 +35,7 @@ class ScenarioRecord:
     """How many runs have no history here, since the server could no longer be asked."""
     dropped_signals: frozenset[str]
     was_interrupted: bool
+    is_in_coverage: bool = True
 
 
 class ScenarioOwner:

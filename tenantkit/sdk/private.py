@@ -6,6 +6,7 @@ import asyncio
 import copy
 import functools
 import sys
+import threading
 from collections.abc import Awaitable, Callable, Iterable, Iterator
 from types import FrameType
 from typing import Any, cast
@@ -17,7 +18,7 @@ from temporalio.bridge.proto.workflow_activation import WorkflowActivation as Ac
 from temporalio.bridge.proto.workflow_commands import WorkflowCommand as Command
 from temporalio.bridge.proto.workflow_completion import WorkflowActivationCompletion as Completion
 from temporalio.client import WorkflowHistoryEventAsyncIterator
-from temporalio.exceptions import ApplicationError
+from temporalio.exceptions import ApplicationError, CancelledError
 from temporalio.service import ServiceClient
 from temporalio.worker import Plugin, Worker, WorkflowInstance, WorkflowInstanceDetails
 
@@ -328,6 +329,28 @@ def on_asking_to_continue(note: Callable[[int], object]) -> None:
         return ask()
 
     instance.workflow_is_continue_as_new_suggested = note_and_ask
+
+
+def announce_shutdown() -> None:
+    """Have the running activity, and no other, see that its worker is shutting down."""
+    context = activity._Context.current()
+    event = copy.copy(context.worker_shutdown_event)
+    event.thread_event, event.async_event = threading.Event(), event.async_event and asyncio.Event()
+    event.set()
+    context.worker_shutdown_event = event
+
+
+def cancel_for_shutdown() -> None:
+    """Cancel the running activity, as its worker does once the time for a shutdown is up."""
+    context = activity._Context.current()
+    context.cancellation_details.details = activity.ActivityCancellationDetails(
+        worker_shutdown=True
+    )
+    context.cancelled_event.set()
+    if shield := context.shield_thread_cancel_exception:
+        cast(Any, shield).__self__.raise_in_thread(CancelledError)
+    elif context.cancelled_event.async_event and (task := asyncio.current_task()):
+        task.cancel()
 
 
 def around_pages(

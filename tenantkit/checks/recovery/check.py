@@ -9,6 +9,7 @@ from fnmatch import fnmatchcase
 
 from tenantkit.checks.comparison import Usual, effects_of, some_of
 from tenantkit.checks.isolation.canaries import Canaries
+from tenantkit.checks.recovery.routine import failures_by_routine
 from tenantkit.checks.recovery.writes import (
     Shape,
     missing_writes,
@@ -109,6 +110,8 @@ class _Case:
                 canaries = Canaries(self._clean.canaries)
                 yield from missing_writes(self._usual_writes, self._unsettled, canaries)
         elif has_failed or self._undone:
+            if not step_was_lost:
+                yield from failures_by_routine(self._trace, case)
             yield from self._compensation()
         elif not step_was_lost:
             yield self._finding(

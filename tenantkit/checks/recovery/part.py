@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -21,5 +21,7 @@ class Recovery:
     """A saga's commit point. Once this activity has completed, nothing may be undone."""
     at_least_once: Mapping[StepRef, str] = field(default_factory=dict)
     """For each activity whose retry may repeat its effects, a glob of those effects' keys."""
+    after_cancel: Sequence[StepRef] = ()
+    """The ordinary steps that a cancelled case is meant to go on with, before it completes."""
     reconcile: Callable[[Any], object] | None = None
     """A plain or async function that gets the `Harness` and runs the platform's sweeper."""

@@ -10,6 +10,7 @@ from typing import Any
 
 from tenantkit.checks.declared import Declaration, declared_step
 from tenantkit.checks.recovery.part import Recovery
+from tenantkit.checks.shapes import is_list
 from tenantkit.checks.topic import Ending, Part, Topic
 from tenantkit.model.policy import Policy
 from tenantkit.model.trace import Trace
@@ -23,6 +24,9 @@ def _problems(recovery: Recovery) -> Iterator[str]:
         isinstance(step, str) and isinstance(glob, str) for step, glob in steps.items()
     ):
         yield "`recovery.at_least_once` must map activities to effect keys: {'notify': '*/email'}"
+    after = recovery.after_cancel
+    if not is_list(after) or not all(isinstance(step, str) for step in after):
+        yield "`recovery.after_cancel` must list activities or child workflows, or their names"
     if recovery.reconcile is not None:
         try:
             inspect.signature(recovery.reconcile).bind("kit")
@@ -56,7 +60,7 @@ RECOVERY = Topic(
     part=Part(
         "recovery",
         Recovery,
-        steps=["commit", "at_least_once"],
+        steps=["commit", "at_least_once", "after_cancel"],
         problems=_problems,
         policy_fields=_policy_fields,
     ),

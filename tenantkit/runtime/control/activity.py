@@ -24,6 +24,7 @@ from tenantkit.model.fault import INJECTED, Fault
 from tenantkit.model.trace import Call
 from tenantkit.runtime.control.call_faults import FailingCall
 from tenantkit.runtime.control.overlapping import beside_others, linger
+from tenantkit.runtime.control.shutdown import Shutdown
 from tenantkit.runtime.control.stub_dispatch import StubDispatcher
 from tenantkit.runtime.state.attempts import AttemptState, current_attempt
 from tenantkit.runtime.state.diagnostics import endless_retry
@@ -38,6 +39,7 @@ from tenantkit.sdk.definitions import Signature
 from tenantkit.sdk.private import is_handoff
 from tenantkit.unpatched import asyncio
 
+_BRIEF_STEP = timedelta(seconds=1)
 _MALFORMED = [{"malformed": None}, 0]
 _MOST_ATTEMPTS_WORTH_WAITING_FOR = 500
 
@@ -94,6 +96,8 @@ class ActivityControl(ActivityInboundInterceptor):
         call = self._attempt.call
         fault = self._context.faults.for_attempt(call)
         self._declared_failure = fault is not None
+        if fault is not None and fault.behaviour.effect == "shutdown":
+            return await self._through_shutdown(input, fault)
         if fault is not None and fault.behaviour.at_call:
             return await self._with_failing_call(input, fault)
         if fault is not None and fault.behaviour.lingers:
@@ -129,6 +133,23 @@ class ActivityControl(ActivityInboundInterceptor):
         finally:
             self._declared_failure = failing.has_struck
             self._context.faults.note_fired(fault, self._attempt.call, has_fired=failing.has_struck)
+        if self._worker.dead:
+            raise Abandoned
+        return result
+
+    async def _through_shutdown(self, input: ExecuteActivityInput, fault: Fault) -> Any:
+        grace = self._worker.config.get("graceful_shutdown_timeout") or timedelta(0)
+        outlasts = grace < (fault.delay or _BRIEF_STEP) and not activity.info().is_local
+        shutdown = Shutdown(outlasts=outlasts)
+        self._record(fault, f"it was {'not ' if outlasts else ''}given the time to finish")
+        try:
+            result = await self._dispatcher.answer(
+                input if input.fn is any_activity else shutdown.around(input)
+            )
+        except (asyncio.CancelledError, CancelledError):
+            if shutdown.has_cancelled:
+                raise _error_of(fault) from None  # As the SDK reports it, so that it is retried.
+            raise
         if self._worker.dead:
             raise Abandoned
         return result

@@ -22,6 +22,7 @@ def prepare_for_suite(kit: Harness, options: Mapping[str, Any]) -> None:
 def pad_canaries(kit: Harness, padding: str) -> None:
     """Add this to the canary of each case that is started from now on."""
     kit._scenario.padding = padding
+    kit._scenario.context.hops.meddled_with.add(None)
 
 
 def share_data(kit: Harness, keys: Mapping[str, str]) -> None:
@@ -32,11 +33,13 @@ def share_data(kit: Harness, keys: Mapping[str, str]) -> None:
 def forge_headers(kit: Harness, forge: Callable[[str | None, str], Mapping[str, Payload]]) -> None:
     """`forge` gives a signal's or update's headers, from its run's tenant and its name."""
     kit._scenario.context.hops.forge = forge
+    kit._scenario.context.hops.meddled_with.add(None)
 
 
 def take_endpoints_down(kit: Harness, is_down: Callable[[Call, str], bool]) -> None:
     """Refuse an attempt's request to a URL wherever this says so."""
     kit._scenario.network.is_down = is_down
+    kit._scenario.context.hops.meddled_with.add(None)
 
 
 def disarm_faults(kit: Harness) -> None:
@@ -55,6 +58,11 @@ def lengthen_timeouts(hold: Stub, length: timedelta) -> Stub:
     """Add this to the timeouts of the steps that the stub holds."""
     hold._rule.extra_time = length
     return hold
+
+
+def stretch_attempts(kit: Harness, step: str, length: timedelta) -> None:
+    """Add this to a step's timeouts, so that one attempt that hangs stands for very many."""
+    narrow_stub(lengthen_timeouts(kit.stub(step).holds(), length), lambda *args: False)
 
 
 def narrow_stub(stub: Stub, when: Callable[..., object]) -> None:

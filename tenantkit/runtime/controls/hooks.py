@@ -17,6 +17,7 @@ __tracebackhide__ = True
 async def call_with_client(kit: Harness, tenant: Tenant, hook: str, *args: Any) -> Any:
     """Call a hook as the tenant, with its client and these arguments."""
     scenario = kit._scenario
+    scenario.context.hops.meddled_with.add(tenant.name)
     with scenario.acting_as(tenant):
         async with scenario.watchdog.waiting(f"the adapter's {hook}()"):
             method = getattr(kit.adapter, hook)

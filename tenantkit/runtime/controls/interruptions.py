@@ -44,6 +44,7 @@ class Crashes:
     async def call(self, kit: Harness, tenant: Tenant, hook: str, *args: Any) -> None:
         """As `call_with_client` does, until a call ends by itself."""
         scenario, method = kit._scenario, getattr(kit.adapter, hook)
+        scenario.context.hops.meddled_with.add(tenant.name)
         while True:
             self._visits.clear()
             self._frames.clear()

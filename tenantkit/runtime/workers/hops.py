@@ -27,6 +27,8 @@ class Start:
 class Hops:
     """By default it changes nothing."""
 
+    meddled_with: set[str | None] = field(default_factory=set)
+    """The tenants to which a rule did something that no trace shows. None stands for all."""
     starts: dict[str, Start] = field(default_factory=dict)
     """Each tenant's first start."""
     forge: Callable[[str | None, str], Mapping[str, Payload]] = lambda tenant, name: {}

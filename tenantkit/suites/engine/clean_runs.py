@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from datetime import timedelta
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
 
 from tenantkit.checks.registry import endings
 from tenantkit.checks.steps import at_case, ending
@@ -26,6 +26,10 @@ class Baseline:
     """How long an attempt at each activity may take."""
     fairness_weight: float
     """The highest that the case's runs and activities have."""
+    asks: Mapping[tuple[str, str | None], Sequence[int]] = field(default_factory=dict)
+    """By workflow type and tenant, the workflow tasks that ask if continue-as-new is suggested."""
+    deadlines: Mapping[str, datetime] = field(default_factory=dict)
+    """By run id, when a workflow timeout would have ended the run."""
 
     @property
     def length(self) -> timedelta:

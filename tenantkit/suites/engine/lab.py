@@ -16,6 +16,7 @@ from collections.abc import (
     Mapping,
     Sequence,
 )
+from datetime import datetime
 from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
@@ -31,15 +32,24 @@ from tenantkit.model.tenant import Tenant
 from tenantkit.model.trace import Trace
 from tenantkit.model.verdict import Verdict, worst_status
 from tenantkit.model.withholding import with_urls_cut
+from tenantkit.runtime.controls.cases import started_cases
 from tenantkit.runtime.controls.disturbances import prepare_for_suite
-from tenantkit.runtime.controls.records import hider_of_values, unfired_faults
+from tenantkit.runtime.controls.records import (
+    cases_left_alone,
+    deadlines_of_runs,
+    has_inventory,
+    hider_of_values,
+    tasks_that_ask,
+    unfired_faults,
+)
+from tenantkit.runtime.controls.stores import take_inventory
 from tenantkit.runtime.controls.waits import server_skips_time
 from tenantkit.runtime.handle import CaseHandle
 from tenantkit.runtime.harness import Harness
 from tenantkit.suites.engine.cache import Shared
 from tenantkit.suites.engine.clean_runs import Baseline, baseline_of, why_unclean
 from tenantkit.suites.engine.driving import CaseDriver
-from tenantkit.suites.engine.ledger import Attempted, Edit, Keep, Ledger, is_for
+from tenantkit.suites.engine.ledger import Attempted, Edit, Keep, Ledger, LeftAlone, is_for
 from tenantkit.suites.engine.sweep_plan import SweepPlan
 from tenantkit.suites.engine.worlds import Worlds
 
@@ -47,6 +57,7 @@ __tracebackhide__ = True
 
 T = TypeVar("T")
 _OPTIONS = sorted(inspect.signature(Harness).parameters.keys() - {"adapter", "checks", "settings"})
+_CHANGE_A_CASE = ("start_time", "unpatched", "strict")
 _PLENTY = 10_000
 
 
@@ -106,6 +117,11 @@ class Lab(Ledger, CaseDriver):
     def skips_time(self) -> bool:
         """Whether the server can skip time."""
         return server_skips_time(self.settings)
+
+    @property
+    def basis(self) -> object:
+        """Labs with an equal one have the same clean runs."""
+        return id(self.adapter), repr(self.options)
 
     @contextlib.contextmanager
     def apart(
@@ -175,9 +191,13 @@ class Lab(Ledger, CaseDriver):
         tenants: Sequence[Tenant] | None = None,
         when: str = "",
         reconciles: bool = True,
+        compares: bool = True,
         **options: Any,
     ) -> AsyncIterator[Harness]:
-        """A harness whose findings are collected here. If it ends early, so does the rule."""
+        """A harness whose findings are collected here. If it ends early, so does the rule.
+
+        Unless it `compares` nothing, each case that it leaves alone must end as it does alone.
+        """
         if self.stops_early and self.is_violated:
             raise RuleEnded
         validate_checks(checks)
@@ -193,12 +213,16 @@ class Lab(Ledger, CaseDriver):
             **options,
         )
         prepare_for_suite(kit, self.options)
+        left_alone = None
         try:
             async with self._worlds.one(), kit:
+                began = kit.now
                 yield kit
                 await self.await_last_answers(kit)
                 if reconciles:
                     await self.reconcile(kit)
+                if compares and options.keys().isdisjoint(_CHANGE_A_CASE):
+                    left_alone = await self._left_alone(kit, began, reconciles=reconciles)
                 if needs_checkpoint(checks):
                     await kit.checkpoint()
         except (UsageError, NeedsTimeSkipping):
@@ -212,7 +236,7 @@ class Lab(Ledger, CaseDriver):
                 self.records[kit.record] = None
         # A rule sets holds for paths that a case may not take, so unused ones are no fault.
         self.add(*kit.verdicts, when=when)
-        self.scenarios.append(Attempted(kit.trace, when, unfired_faults(kit)))
+        self.scenarios.append(Attempted(kit.trace, when, unfired_faults(kit), left_alone))
 
     async def probe(self, check: str, when: str, work: Callable[[Lab], Awaitable[None]]) -> None:
         """Try a situation that the adapter's case does not bring about, and go on whatever comes.
@@ -292,7 +316,11 @@ class Lab(Ledger, CaseDriver):
         async def run(lab: Lab) -> Baseline:
             async with lab.scenario(when=when) as kit:
                 await lab.run_case(kit, tenant, review=review)
-            baseline = baseline_of(kit.trace, kit.histories)
+            baseline = dataclasses.replace(
+                baseline_of(kit.trace, kit.histories),
+                asks=tasks_that_ask(kit),
+                deadlines=deadlines_of_runs(kit),
+            )
             if finding := why_unclean(baseline):
                 lab.add(*causes_in(kit.trace, lab.policy), Verdict("suite", (finding,)), when=when)
                 raise RuleEnded
@@ -310,6 +338,27 @@ class Lab(Ledger, CaseDriver):
     async def clean_run(self, tenant: Tenant, *, review: bool = False) -> Trace:
         """The trace of that baseline."""
         return (await self.baseline(tenant, review=review)).trace
+
+    async def _left_alone(
+        self, kit: Harness, began: datetime, *, reconciles: bool
+    ) -> LeftAlone | None:
+        """None if no tenant had another beside it. Without `effects`, the stores are read."""
+        everyone = [started.case.tenant.name for started in started_cases(kit)]
+        reviews = {
+            case.tenant.name: review
+            for case in cases_left_alone(kit)
+            for review in (True, False)
+            if case.tenant in self.tenants
+            if case.options == {**self.options, **self.case_options(review=review)}
+        }
+        if len({*everyone}) < 2 or not reviews:
+            return None
+        is_whole = reconciles or not (self.adapter.recovery and self.adapter.recovery.reconcile)
+        is_plain = len(everyone) == len(reviews) and all(s.has_ended for s in started_cases(kit))
+        if is_plain and reconciles and not self.has("effects") and not has_inventory(kit):
+            await kit.settle()
+            await take_inventory(kit)
+        return LeftAlone(reviews, self.basis, began, is_whole)
 
     def _adapter_with(self, tenants: Sequence[Tenant]) -> Adapter:
         adapter = copy.copy(self.adapter)

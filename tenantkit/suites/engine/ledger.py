@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import enum
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from datetime import datetime
 
 from tenantkit.model.fault import HARMLESS, Fault
 from tenantkit.model.trace import Trace
@@ -31,12 +33,25 @@ class Keep(enum.IntEnum):
 
 
 @dataclass(frozen=True)
+class LeftAlone:
+    """The ordinary cases of a scenario to which its rule did nothing that the trace omits."""
+
+    reviews: Mapping[str, bool]
+    """By tenant, whether its case was one that needs a review."""
+    basis: object
+    """What their clean runs depend on."""
+    began: datetime
+    is_reconciled: bool
+
+
+@dataclass(frozen=True)
 class Attempted:
     """One scenario of a rule."""
 
     trace: Trace
     when: str
     unfired: Sequence[Fault]
+    left_alone: LeftAlone | None = None
 
 
 def is_for(fault: Fault, tenant: str | None, step: str | None) -> bool:
@@ -102,6 +117,17 @@ class Ledger:
             self.topics |= other.topics
             verdicts = [v if is_whole else replace(v, findings=()) for v in other.verdicts]
             self.add(*(map(edit, verdicts) if edit else verdicts), when=when)
+
+    @contextlib.contextmanager
+    def off_the_graph(self) -> Iterator[None]:
+        """Keep the block's scenarios out of coverage: a declared graph need not foresee them."""
+        known = {*self.records}
+        try:
+            yield
+        finally:
+            self.records = dict.fromkeys(
+                one if one in known else replace(one, is_in_coverage=False) for one in self.records
+            )
 
     def inconclusive(self, code: str, message: str, likely: str = "") -> None:
         """Record that the rule could not get its evidence."""

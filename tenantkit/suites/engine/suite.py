@@ -24,6 +24,7 @@ from tenantkit.model.verdict import Finding, Verdict
 from tenantkit.model.warnings import keep_warnings
 from tenantkit.runtime.harness import Harness
 from tenantkit.sdk.definitions import step_name
+from tenantkit.suites.engine.bystanders import compare_bystanders
 from tenantkit.suites.engine.cache import Cache, Shared
 from tenantkit.suites.engine.conclusion import ANY_TOPIC, Survey, conclude
 from tenantkit.suites.engine.defects import KnownDefect, applies, covers, problems_of
@@ -216,6 +217,9 @@ class Suite:
                 raise
             if not lab.is_violated:
                 await self._confirm_clean_run(lab)
+            # A user's own rule may have changed the world in a way that no trace shows.
+            is_ours = rule.body.__module__.startswith("tenantkit.suites.")
+            await compare_bystanders(lab, "violation" if is_ours else "warning")
         await conclude(lab, self._topic, None if lab.plan.is_partial else self._survey())
 
     def _defects(self, settings: Settings) -> list[KnownDefect]:

@@ -140,7 +140,7 @@ class IsolationSuite(Suite):
         """
         for tenant in lab.tenants:
             await lab.baseline(tenant)
-        async with lab.scenario("isolation") as kit:
+        async with lab.scenario("isolation", compares=False) as kit:
             for tenant in lab.tenants:
                 await lab.run_case(kit, tenant)
         for tenant in lab.tenants:

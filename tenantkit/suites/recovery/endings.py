@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
+from datetime import timedelta
 from functools import partial
 
 from tenantkit.checks.registry import has_failed
 from tenantkit.model.fault import Fault
 from tenantkit.model.tenant import Tenant
 from tenantkit.model.trace import CaseRecord, Trace
+from tenantkit.runtime.controls.disturbances import stretch_attempts
 from tenantkit.runtime.harness import Harness
 from tenantkit.suites.engine.grouping import grouped_by, sweep_in_groups
 from tenantkit.suites.engine.lab import Lab
@@ -31,6 +34,15 @@ class Ending:
     faults: tuple[Fault, ...] = ()
     review: bool = False
     cancels: bool = False
+    at_timer: bool = False
+    """Whether the cancellation comes during the timer that follows the step."""
+    stretch: timedelta = timedelta(0)
+    """What is added to the step's timeouts, where it has too many attempts to wait for."""
+
+    @property
+    def hangs(self) -> bool:
+        """Whether every attempt at its step times out."""
+        return any(fault.attempt is None for fault in self.faults)
 
     @property
     def when(self) -> str:
@@ -38,7 +50,8 @@ class Ending:
         if not self.cancels:
             return as_code(self.faults)
         faults = f", with {as_code(self.faults)}" if self.faults else ""
-        return f"cancelled just after {self.step}{faults}"
+        moment = "during the timer" if self.at_timer else "just"
+        return f"cancelled {moment} after {self.step}{faults}"
 
 
 @dataclass(frozen=True)
@@ -70,6 +83,19 @@ async def sweep_endings(lab: Lab, endings: Sequence[Ending]) -> None:
         if not ended[ending].aftermath <= harmless:
             for outcome in await sweep(lab, [unit_of(ending)]):
                 harmless |= frozenset() if outcome.findings else ended[ending].aftermath
+
+
+def cancellations_at_timers(clean: Trace) -> list[Ending]:
+    """One for each step whose first use is followed by a timer that the case waits out."""
+    steps = []
+    for run in clean.runs_of(clean.cases[0]):
+        kinds = ("ActivityTaskCompleted", "TimerFired")
+        ends = [event for event in run.events if event.kind in kinds]
+        for at, (step, timer) in enumerate(itertools.pairwise(ends)):
+            is_first = all(earlier.name != step.name for earlier in ends[:at])
+            if (step.kind, timer.kind) == kinds and is_first:
+                steps.append(step.name)
+    return [Ending(step, cancels=True, at_timer=True) for step in dict.fromkeys(steps)]
 
 
 def unit_of(ending: Ending) -> Unit[_Ended]:
@@ -142,6 +168,8 @@ async def _run(series: Sequence[Ending], lab: Lab) -> dict[Ending, _Ended]:
         losing=[victim],
         earlier=[Earlier(partial(_end, lab, e, ()), e.faults, e.review, True) for e in first],
         views=views,
+        # No code runs at a workflow timeout, so a lease or a sweeper has to give those back.
+        counts_ledgers=not last.hangs,
         restartable=any(crashes_workers(faults, baseline) for baseline in clean.values()),
     ) as kit:
         await _end(lab, last, others, kit, None)
@@ -158,12 +186,17 @@ async def _end(
 ) -> None:
     victim = lab.tenants[0]
     hold = kit.stub(ending.step, tenant=victim).holds(after=True) if ending.cancels else None
+    if ending.stretch:
+        stretch_attempts(kit, ending.step, ending.stretch)
     run = await kit.start(victim, key, **lab.case_options(review=ending.review))
     alongside = [await kit.start(tenant) for tenant in others]
     if hold is None:
         await lab.complete_all(kit, [run, *alongside])
         return
     await lab.lead_to(kit, run, ending.step, beside=alongside)
+    if ending.at_timer:
+        hold.remove()
+        await kit.settle()
     await lab.cancel(run)
     await kit.settle()
     hold.remove()

@@ -6,15 +6,24 @@ from functools import partial
 
 from tenantkit.adapter import provides
 from tenantkit.adapter.calling import answer_or_refusal
+from tenantkit.checks.recovery.cancellation import check_cancellations
 from tenantkit.checks.review.check import REVIEWS
 from tenantkit.model.fault import FaultKind
+from tenantkit.model.verdict import Verdict
 from tenantkit.suites.engine.conclusion import FAULTS, Survey
 from tenantkit.suites.engine.lab import Lab
 from tenantkit.suites.engine.suite import SweepSuite, rule
 from tenantkit.suites.engine.sweep import Unit, sweep
-from tenantkit.suites.recovery.endings import Ending, sweep_endings, unit_of
+from tenantkit.suites.recovery.endings import (
+    Ending,
+    cancellations_at_timers,
+    sweep_endings,
+    unit_of,
+)
+from tenantkit.suites.recovery.hangs import hanging_steps
 from tenantkit.suites.recovery.outside_calls import sweep_outside_calls
 from tenantkit.suites.recovery.races import try_two_cases_at_once
+from tenantkit.suites.recovery.routine import sweep_shutdowns, sweep_suggestions
 from tenantkit.suites.recovery.second_case import try_a_second_case
 from tenantkit.suites.recovery.transient import (
     at_each_step,
@@ -101,26 +110,51 @@ class RecoverySuite(SweepSuite):
     @rule("effects", sees=[COMPARED, FAULTS])
     async def test_each_step_failing_for_good_is_compensated(self, lab: Lab) -> None:
         """Each step in turn fails permanently, and then each compensation is interrupted too.
+        Every attempt of a step also hangs, until its retries or its run's timeout end the case.
 
         Exactly the reversible effects that happened must be undone, once each.
         """
         await sweep_endings(lab, await _endings(lab, "fail-for-good"))
+        hangs = [unit_of(ending) for ending in await hanging_steps(lab)]
+        with lab.off_the_graph():
+            await sweep(lab, hangs)
 
-    @rule("effects", sees=[COMPARED])
+    @rule(sees=[COMPARED])
     async def test_cancellation_at_each_step_is_compensated(self, lab: Lab) -> None:
         """The case is cancelled after each step's effect and at each wait; its clean-up is crashed.
 
-        Register each compensation before its step, and shield it from cancellation.
+        Register each compensation before its step, and shield it from cancellation. A case that
+        goes on and completes has caught the cancellation, perhaps as an ActivityError.
         """
-        steps = (await lab.baseline(lab.tenants[0])).steps
-        await sweep_endings(lab, [Ending(step, cancels=True) for step in steps])
-        waits = {"finish()": provides(self.adapter, "finish"), "its review": lab.can_review}
-        units = [
-            Unit(f"cancelled while it waits for {what}", partial(_cancelled_while_waiting, what))
-            for what, has_it in waits.items()
-            if has_it
-        ]
-        await sweep(lab, units)
+        victim = lab.tenants[0]
+        clean = [await lab.clean_run(victim, review=one) for one in sorted({False, lab.can_review})]
+        if lab.has("effects"):
+            await _cancel_at_each_step(lab)
+        else:
+            note = "compensation was not checked: only effects() can say what undoes what"
+            lab.add(Verdict("recovery", notes=(note,)))
+        with lab.off_the_graph():
+            if not lab.has("effects"):
+                await _cancel_at_each_step(lab)
+            await sweep(lab, [unit_of(ending) for ending in cancellations_at_timers(clean[0])])
+        lab.add(check_cancellations(clean, [one.trace for one in lab.scenarios], lab.policy))
+
+    @rule(sees=[COMPARED, FAULTS])
+    async def test_a_worker_shutdown_during_each_step(self, lab: Lab) -> None:
+        """The worker shuts down in good order, as in a deploy, while each step in turn runs.
+
+        A failure means that an activity catches its cancellation, and reports a success or a
+        permanent error. Raise it again, so that another worker retries the step.
+        """
+        await sweep_shutdowns(lab)
+
+    @rule(sees=[COMPARED])
+    async def test_continue_as_new_changes_nothing(self, lab: Lab) -> None:
+        """Continue-as-new is suggested at every workflow task, and then at single ones.
+
+        A failure means that some of the workflow's state is not among the next run's arguments.
+        """
+        await sweep_suggestions(lab)
 
     @rule("reviews", "decide", sees=[COMPARED, FAULTS])
     async def test_a_crash_during_the_human_wait(self, lab: Lab) -> None:
@@ -174,6 +208,18 @@ async def fail_at_each_step(lab: Lab) -> None:
 async def _endings(lab: Lab, kind: FaultKind) -> list[Ending]:
     placed = await at_each_step(lab, kind)
     return [Ending(str(fault.step), (fault,), review) for fault, review in placed]
+
+
+async def _cancel_at_each_step(lab: Lab) -> None:
+    steps = (await lab.baseline(lab.tenants[0])).steps
+    await sweep_endings(lab, [Ending(step, cancels=True) for step in steps])
+    waits = {"finish()": provides(lab.adapter, "finish"), "its review": lab.can_review}
+    units = [
+        Unit(f"cancelled while it waits for {what}", partial(_cancelled_while_waiting, what))
+        for what, has_it in waits.items()
+        if has_it
+    ]
+    await sweep(lab, units)
 
 
 async def _cancelled_while_waiting(what: str, lab: Lab) -> None:
