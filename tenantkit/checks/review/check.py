@@ -13,6 +13,7 @@ from tenantkit.checks.review.approvals import repeats
 from tenantkit.checks.review.part import Reviews
 from tenantkit.checks.steps import at_call, at_case, in_seconds, is_step, uses_of
 from tenantkit.model.durations import format_duration
+from tenantkit.model.fault import REORDERINGS
 from tenantkit.model.policy import Policy
 from tenantkit.model.refs import StepUse
 from tenantkit.model.trace import Call, CaseRecord, DecisionRecord, Trace
@@ -96,7 +97,7 @@ class _Review:
         self.opened_by = openings[0].ended if openings else None
         self.runs = runs
         self.calls = calls
-        self.undisturbed = not trace.faults
+        self.undisturbed = all(fault.kind in REORDERINGS for fault in trace.faults)
         self.steps_failed = any(call.status in ("failed", "timed-out") for call in calls)
 
     def findings(self) -> Iterator[Finding]:
@@ -104,6 +105,7 @@ class _Review:
         yield from self._gate()
         yield from self._denial()
         yield from self._outcomes()
+        yield from self._rivals()
         if self.rules.deadline is not None and self.undisturbed:
             yield from self._deadline(self.rules.deadline)
         if self.rules.expiry is not None and self.undisturbed:
@@ -235,6 +237,29 @@ class _Review:
                 f"a decision on {self.case.tenant}'s review was accepted, and then not acted on",
                 places=(at_case(self.case),),
             )
+
+    def _rivals(self) -> Iterator[Finding]:
+        """Opposite decisions were both accepted, by a platform that refuses a later one."""
+        if len(self.rightful) < 2:
+            return
+        first, second = self.rightful[:2]
+        if first.approve == second.approve or (first.answer_order or 0) < second.order:
+            return
+        answered = max(first.answer_order or inf, second.answer_order or inf)
+        # While a step is still to end, a refusal is not merely that of a closed run.
+        open_until = max(call.end_order or 0 for call in self.calls)
+        for later in self.decisions:
+            is_in_time = answered < later.order and (later.answer_order or inf) < open_until
+            if later.error and is_in_time and self._is_rightful(later):
+                yield Finding(
+                    "review/two-outcomes",
+                    "an approval and a denial were both accepted while one's handler awaited, "
+                    f"though a later decision is refused: {later.error}",
+                    places=(at_case(self.case),),
+                    likely="a check that is made only before an await. Store the decision first, "
+                    "or check again and raise; if the answer says no, have decide() raise",
+                )
+                return
 
     def _had_its_chance(self) -> bool:
         """Whether the case had time to act. An open case has until the deadline."""

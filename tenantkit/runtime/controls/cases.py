@@ -23,6 +23,21 @@ def has_ended(run: CaseHandle) -> bool:
     return run._has_ended
 
 
+def has_closed(run: CaseHandle) -> bool:
+    """Whether the case's workflow is known to have closed, even if the case is only a turn."""
+    return run._run.latest.closed
+
+
+def has_had_a_task(run: CaseHandle) -> bool:
+    """Whether the case's workflow has begun to run."""
+    return bool(run._run.tasks) or run._run.closed
+
+
+def awaits_a_message(run: CaseHandle) -> bool:
+    """Whether a fault holds a step of the case's tenant until a message comes."""
+    return run._scenario.context.held.awaits_message(run._run.tenant)
+
+
 def is_answered(run: CaseHandle) -> bool:
     """Whether the case is a turn that was seen to be done."""
     return run._record.is_answered

@@ -37,7 +37,8 @@ class _Step:
 
     @property
     def awaits_message(self) -> bool:
-        return self.armed.fault.behaviour.ends == "after-message" and not self.has_message
+        is_over = self.has_message or self.armed.is_spent
+        return self.armed.fault.behaviour.ends == "after-message" and not is_over
 
     @property
     def ends_together(self) -> bool:
@@ -143,7 +144,7 @@ class HeldResults:
             uses.append((run.parent.run_id, run.workflow_type, run.workflow_id))
             run = run.parent
         steps = filter(None, map(self._steps.get, uses))
-        return next((step for step in steps if step.call is None), None)
+        return next((step for step in steps if step.call is None and not step.armed.is_spent), None)
 
     def _awaiting(self, tenant: str | None) -> list[_Step]:
         return [s for s in self._held if s.awaits_message and tenant in (None, s.run.tenant)]

@@ -11,6 +11,7 @@ from temporalio.client import WorkflowExecutionStatus
 from temporalio.service import RPCError, RPCStatusCode
 
 from tenantkit.adapter import Adapter, StepRef, provides
+from tenantkit.model.errors import TenantkitError
 from tenantkit.model.tenant import Tenant
 from tenantkit.runtime.controls.cases import (
     has_ended,
@@ -184,6 +185,18 @@ class Attendant:
         except RPCError as error:
             if error.status != RPCStatusCode.NOT_FOUND:
                 raise
+
+    async def try_finish(self, kit: Harness, run: CaseHandle, *, may_repeat: bool = False) -> bool:
+        """Call `finish` at a moment that it was not written for. Gives whether it raised."""
+        task = await self.sending(kit, self.finish(kit, run))
+        try:
+            await self.alongside(task, kit.settle())
+        except TenantkitError:
+            raise
+        except Exception:
+            self._sent(run).finish = not may_repeat
+            return True
+        return False
 
     async def sending(self, kit: Harness, request: Any) -> asyncio.Future[Any]:
         """Send a request whose answer may have to wait for time to move, or for a worker."""

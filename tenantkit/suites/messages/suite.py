@@ -16,10 +16,12 @@ from tenantkit.runtime.controls.disturbances import disarm_faults
 from tenantkit.runtime.controls.records import unfired_faults
 from tenantkit.suites.engine.conclusion import FAULTS
 from tenantkit.suites.engine.grouping import Suspect, sweep_in_groups
+from tenantkit.suites.engine.holdable import holdable_steps
 from tenantkit.suites.engine.lab import Lab, NotChecked, RuleEnded
 from tenantkit.suites.engine.ledger import Keep
 from tenantkit.suites.engine.suite import Suite, rule
 from tenantkit.suites.engine.sweep import Unit
+from tenantkit.suites.messages.closing import closing_steps, send_while_closing
 from tenantkit.suites.messages.conversation import Conversation
 from tenantkit.suites.recovery.trial import as_code
 
@@ -137,6 +139,34 @@ class MessageSuite(Suite):
             for turn in talk.accepted[-1:]:
                 await talk.send(turn)
 
+    @rule(sees=[_MESSAGES])
+    async def test_a_message_before_the_run_is_ready(self, lab: Lab) -> None:
+        """A message arrives with the first workflow task, and another in the first step.
+
+        A failure means that the run method sets up, or loads, the inbox. Make it in `__init__`.
+        """
+        tenant = lab.tenants[0]
+        steps = [fault for fault, _ in holdable_steps(await lab.baseline(tenant), tenant)]
+        for fault in (Fault("early-message"), *steps[:1]):
+            async with self._conversation(lab, f"{as_code([fault])}, and a message", early=fault):
+                pass
+
+    @rule(sees=[_MESSAGES])
+    async def test_a_message_during_the_last_step(self, lab: Lab) -> None:
+        """A workflow that is left alone begins to close, and a message arrives in those steps.
+
+        A failure means that it is accepted and dropped. Refuse it, or look at the inbox again
+        after the last await.
+        """
+        async with self._conversation(lab, "left alone", closes=True) as talk:
+            faults = await closing_steps(talk)
+        if not faults:
+            raise NotChecked("left alone, the workflow was not seen to run a step and close")
+        for fault in faults:
+            when = f"{as_code([fault])} as the workflow closes, and a message"
+            async with self._conversation(lab, when, closes=True) as talk:
+                await send_while_closing(fault, talk)
+
     def _require_deduplication(self) -> None:
         if not self.deduplicates:
             raise NotChecked("`deduplicates` is off")
@@ -173,20 +203,39 @@ class MessageSuite(Suite):
 
     @contextlib.asynccontextmanager
     async def _conversation(
-        self, lab: Lab, when: str, *, rolls: bool = False, **options: Any
+        self,
+        lab: Lab,
+        when: str,
+        *,
+        rolls: bool = False,
+        early: Fault | None = None,
+        closes: bool = False,
+        **options: Any,
     ) -> AsyncIterator[Conversation]:
-        """A case that has run, and whose messages are judged at the end."""
+        """A case that has run, and whose messages are judged at the end.
+
+        The first message comes at the `early` fault. One that `closes` gets its spare ones first.
+        """
         with lab.apart(Keep.EVERYTHING, when=when, edit=_with_losses_as_violations) as own:
             async with own.scenario(**options) as kit:
                 if rolls:
                     kit.inject(Fault("suggest-continue", nth=None))
-                talk = Conversation(own, kit, await own.run_case(kit, own.tenants[0]))
+                kit.inject(*filter(None, [early]))
+                talk = Conversation(own, kit, await kit.start(own.tenants[0]))
                 try:
+                    if early:
+                        await kit.settle()
+                        await talk.send()
+                        await kit.settle()
+                        disarm_faults(kit)
+                    await own.complete(kit, talk.run)
                     await kit.settle()
+                    await _one_by_one(talk, 2 if closes else 0)
                     yield talk
-                    await talk.drain()
-                    # Once this is handled, so is all that was still in the inbox.
-                    await _one_by_one(talk, 1)
+                    if not closes:
+                        await talk.drain()
+                        # Once this is handled, so is all that was still in the inbox.
+                        await _one_by_one(talk, 2 if early else 1)
                 finally:
                     await talk.close()
             verdict = check_messages(

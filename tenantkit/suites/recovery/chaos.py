@@ -10,6 +10,7 @@ from datetime import timedelta
 from functools import partial
 from typing import NamedTuple
 
+from tenantkit.checks.order.parallel import parallel_steps
 from tenantkit.checks.recovery.survival import survived
 from tenantkit.model.fault import Fault, FaultKind
 from tenantkit.model.trace import Trace
@@ -128,14 +129,22 @@ def _faults_at(spot: Fault, clean: Baseline, chance: random.Random) -> Iterator[
 
 
 def _varied(fault: Fault, clean: Baseline, chance: random.Random) -> Fault:
-    """Sometimes an attempt that hangs goes on after all, and one that fails does so partway."""
+    """Sometimes a hung attempt goes on, a failure comes partway, or a late step ends last."""
     spots = list(spots_among([c for c in clean.trace.outside_calls if c.step == fault.step]))
     if fault.kind == "hang" and chance.random() < 1 / 2:
         return dataclasses.replace(fault, kind="overlap")
+    if fault.kind == "delay" and _is_parallel(fault, clean) and chance.random() < 1 / 2:
+        return dataclasses.replace(fault, kind="end-last", attempt=1, delay=None)
     if fault.kind == "fail" and spots and chance.random() < 1 / 4:
         kind, call, _ = chance.choice(spots)
         return dataclasses.replace(fault, kind=kind, call=call)
     return fault
+
+
+def _is_parallel(fault: Fault, clean: Baseline) -> bool:
+    """Only steps that one task schedules are parallel in every run, as a seed needs."""
+    sets = parallel_steps(clean.trace, clean.trace.runs_of(clean.trace.cases[0]))
+    return any(fault.step == s.name for some in sets for s in some if s.task == some[0].task)
 
 
 def _group_of(plan: _Plan, clean: Baseline) -> Hashable:

@@ -25,7 +25,8 @@ from tenantkit.suites.engine.conclusion import Survey
 from tenantkit.suites.engine.lab import Lab, NotChecked
 from tenantkit.suites.engine.sizes import SIZES, values_of, violations_at
 from tenantkit.suites.engine.suite import Suite, rule
-from tenantkit.suites.review import amendments
+from tenantkit.suites.recovery.trial import as_code
+from tenantkit.suites.review import amendments, timing
 from tenantkit.suites.review.holds import Hold
 
 _LONG_SILENCE = timedelta(days=90)
@@ -163,7 +164,7 @@ class ReviewSuite(Suite):
 
     @rule(sees=[REVIEWS, _DECISIONS])
     async def test_an_early_decision_is_kept_or_refused(self, lab: Lab) -> None:
-        """An approval arrives before the review has opened.
+        """An approval arrives with the first task, in the first step, and as the review opens.
 
         A failure means that it was accepted and then forgotten. Keep it, or refuse it openly.
         """
@@ -177,6 +178,21 @@ class ReviewSuite(Suite):
             hold.remove()
             await lab.alongside(early, run.reaches_review())
             await (lab.see_out(kit, run) if early.result() is None else lab.complete(kit, run))
+        for moment in await timing.early_moments(lab):
+            async with _scenario(lab, when=f"{as_code([moment])}, and then an approval") as kit:
+                await timing.approve_early(lab, kit, moment)
+
+    @rule(sees=[REVIEWS, _DECISIONS])
+    async def test_a_decision_while_anothers_handler_awaits(self, lab: Lab) -> None:
+        """An approval and a denial arrive in either order, while the first one's step is running.
+
+        A failure means that both handlers pass a check before either stores its decision.
+        """
+        if not await timing.is_decided_by_message(lab):
+            raise NotChecked("a decision is no signal or update, so it has no handler")
+        async with _scenario(lab, when="opposite decisions, whose steps end in one task") as kit:
+            for first in (False, True):
+                await timing.contradict(lab, kit, await _open(lab, kit), self._reviews, first)
 
     @rule(sees=[REVIEWS, _DECISIONS])
     async def test_a_late_decision_changes_no_outcome(self, lab: Lab) -> None:
