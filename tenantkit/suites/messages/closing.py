@@ -19,10 +19,8 @@ async def closing_steps(talk: Conversation) -> list[Fault]:
     await advance_until(talk.run, lambda: has_closed(talk.run), jumps=_MOST_JUMPS)
     if not has_closed(talk.run) or isinstance(await answer_or_refusal(_drain(talk)), Exception):
         return []
-    calls = talk.kit.calls()[known:]
-    names = [
-        c.name for c in calls if c.kind == "activity" and c.workflow_id == talk.run.workflow_id
-    ]
+    calls = [call for call in talk.kit.calls()[known:] if call.kind == "activity"]
+    names = [call.name for call in calls if call.workflow_id == talk.run.workflow_id]
     ends = [*((name, 1) for name in names[:1]), *((name, names.count(name)) for name in names[-1:])]
     return [Fault("message-during", name, nth=nth) for name, nth in dict.fromkeys(ends)]
 
