@@ -148,8 +148,10 @@ class MessageSuite(Suite):
         tenant = lab.tenants[0]
         steps = [fault for fault, _ in holdable_steps(await lab.baseline(tenant), tenant)]
         for fault in (Fault("early-message"), *steps[:1]):
-            async with self._conversation(lab, f"{as_code([fault])}, and a message", early=fault):
-                pass
+            async with self._conversation(
+                lab, f"{as_code([fault])}, and a message", early=fault
+            ) as talk:
+                await talk.send()  # Before waiting for the first could let the workflow close.
 
     @rule(sees=[_MESSAGES])
     async def test_a_message_during_the_last_step(self, lab: Lab) -> None:
@@ -235,7 +237,7 @@ class MessageSuite(Suite):
                     if not closes:
                         await talk.drain()
                         # Once this is handled, so is all that was still in the inbox.
-                        await _one_by_one(talk, 2 if early else 1)
+                        await _one_by_one(talk, 1)
                 finally:
                     await talk.close()
             verdict = check_messages(
