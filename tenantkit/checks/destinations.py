@@ -205,7 +205,17 @@ def finding_at(
         code,
         message,
         severity=severity,
-        places=(Place("found", call.workflow_id, call.run_id, None, what, subject=subject),),
+        places=(
+            Place(
+                "found",
+                call.workflow_id,
+                call.run_id,
+                None,
+                what,
+                subject=subject,
+                lines=call.lines,
+            ),
+        ),
         likely=likely,
         step=call.step,
         tenant=tenant or call.tenant,

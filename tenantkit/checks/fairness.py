@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
 from tenantkit.checks.evidence import Evidence, require
+from tenantkit.checks.locating import locating
 from tenantkit.checks.steps import at_call
 from tenantkit.model.history import Event, Run
 from tenantkit.model.policy import Policy
@@ -42,6 +43,7 @@ class _Task:
         return Finding(code, message, places=places, likely=likely, step=step, tenant=self.tenant)
 
 
+@locating
 def check_fairness_keys(trace: Trace, policy: Policy, *, queues: Sequence[str] = ("*",)) -> Verdict:
     """Check that each activity on a shared queue has one fairness key, unique to its tenant.
 

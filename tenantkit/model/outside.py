@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, replace
+from dataclasses import KW_ONLY, dataclass, field, replace
 from datetime import datetime
 from fnmatch import fnmatchcase
 from functools import cached_property, lru_cache
@@ -219,6 +219,8 @@ class OutsideCall(OfWorkflow):
     """What it overwrote, as that was before."""
     deleted: tuple[Item, ...] = ()
     scoping: Scoping | None = None
+    lines: tuple[str, ...] = field(default=(), compare=False)
+    """The user's `file:line` that made the call, and then those that called it."""
 
     @property
     def use(self) -> StepUse:

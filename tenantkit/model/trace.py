@@ -13,6 +13,7 @@ from tenantkit.model.history import Run, Value
 from tenantkit.model.options import AttemptError, ScheduleOptions, StepOptions
 from tenantkit.model.outside import Destination, Exposure, OutsideCall
 from tenantkit.model.refs import OfWorkflow, StepUse
+from tenantkit.model.source import SourceLine
 from tenantkit.model.stored import Inventory
 from tenantkit.model.verdict import Place
 from tenantkit.model.withholding import substituted
@@ -107,6 +108,8 @@ class Message(OfWorkflow):
     """Whether the test sent it as another tenant on purpose, so that it is not a leak."""
     with_start: bool = False
     """Whether it is the update of an update-with-start."""
+    lines: tuple[str, ...] = field(default=(), compare=False)
+    """For a log line, the user's `file:line` that wrote it, and then those that called it."""
     values: tuple[Value, ...] = ()
 
 
@@ -264,6 +267,7 @@ class Trace:
         default_factory=dict, compare=False, repr=False, metadata={"stored": False}
     )
     """The texts in Temporal's headers that are not to be saved or shown, with their stand-ins."""
+    lines: tuple[SourceLine, ...] = field(default=(), compare=False, repr=False)
     seed: int | None = None
     ended: datetime | None = None
 

@@ -24,6 +24,8 @@ class Place:
     what: str = ""
     subject: str = field(default="", kw_only=True, compare=False)
     """If `what` names a part of something, such as a request's body, the whole."""
+    lines: tuple[str, ...] = field(default=(), kw_only=True, compare=False)
+    """The user's `file:line` at which it happened, and then those that called it."""
 
 
 @dataclass(frozen=True)
@@ -46,6 +48,10 @@ class Finding:
     """The tenant in whose work it was found."""
     gist: str = field(default="", kw_only=True, compare=False)
     """If the message quotes one run's own ids, what it says without them, to group it by."""
+    lines: tuple[str, ...] = field(default=(), kw_only=True, compare=False)
+    """If `location` was worked out from the places and the step: it, and those that led there."""
+    variables: tuple[str, ...] = field(default=(), kw_only=True, compare=False)
+    """Those that the step's code names, and that held a tenant's data as the scenario ended."""
 
     def __post_init__(self) -> None:
         if not self.likely:

@@ -58,7 +58,9 @@ class Folding:
 
     def __init__(self, stats: dict[str, list[Any]], *, shows_failures: bool) -> None:
         self._stats, self._shows_failures = stats, shows_failures
-        self._whole = {name: stats[name] for name in ("error", "failed") if name in stats}
+        self._whole: dict[str, list[Any]] = {
+            name: stats[name] for name in ("error", "failed") if name in stats
+        }
         self._first = FirstReports()
         self._repeats: dict[str, list[str]] = {}
         for name, reports in self._whole.items():

@@ -84,8 +84,8 @@ def _explain(item: pytest.Item, record: ScenarioRecord, error: object) -> str:
     try:
         save_trace(trace, path)
         saved = str(path)
-    except OSError as error:
-        saved = f"not saved: {error}"
+    except OSError as problem:
+        saved = f"not saved: {problem}"
     rows = [f"seed   {trace.seed}", f"trace  {saved}"]
     if not isinstance(error, CheckFailed):  # That has its own.
         rows.append(f"rerun  {record.rerun}")

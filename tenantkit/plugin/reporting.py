@@ -16,10 +16,10 @@ from tenantkit.plugin.options import is_shard, wants_digests
 from tenantkit.stash import RECORDS, SCENARIOS, VERDICTS
 
 if TYPE_CHECKING:
-    pass
+    from tenantkit.plugin.causes import Folding
 
 WARNINGS = pytest.StashKey[Warnings]()
-_FOLDING = pytest.StashKey["Folding"]()
+_FOLDING: pytest.StashKey[Folding] = pytest.StashKey()
 
 
 @pytest.hookimpl(wrapper=True)
@@ -90,10 +90,10 @@ def pytest_fold_failures(
     """Before pytest prints the failures. Under xdist, this is the one process that has them all."""
     stats = terminalreporter.stats
     if any(hasattr(report, "tenantkit_causes") for reports in stats.values() for report in reports):
-        from tenantkit.plugin.causes import Folding
+        from tenantkit.plugin import causes
 
         shows_failures = config.getoption("tbstyle") not in ("no", "line")
-        config.stash[_FOLDING] = Folding(stats, shows_failures=shows_failures)
+        config.stash[_FOLDING] = causes.Folding(stats, shows_failures=shows_failures)
     return (yield)
 
 

@@ -32,6 +32,8 @@ def format_finding(finding: Finding, *, rerun: str = "") -> str:
         rows.append((place.label, f"{place.workflow_id:<{width}}  {event:<9} {place.what}"))
     rows += [
         ("at", finding.location or ""),
+        ("via", ", ".join(finding.lines[1:])),
+        ("held in", ", ".join(finding.variables)),
         ("scope", _scope(finding)),
         ("likely", finding.likely),
         ("rerun", rerun),
@@ -50,8 +52,10 @@ def _scope(finding: Finding) -> str:
 
 def cause_of(finding: Finding) -> tuple[str | None, ...]:
     """Equal for findings that one fix would most likely clear."""
-    is_placed = finding.step or finding.location
-    return finding.code, finding.step, finding.location, None if is_placed else finding.message
+    # A line that was worked out may be no more than the workflow's first.
+    location = None if finding.lines else finding.location
+    is_placed = finding.step or location
+    return finding.code, finding.step, location, None if is_placed else finding.message
 
 
 def failures_by_cause(verdicts: Iterable[Verdict]) -> Iterator[list[Finding]]:
@@ -84,7 +88,8 @@ def format_failures(verdicts: Sequence[Verdict], *, rerun: str = "", counts: boo
 def _how_it_differs(finding: Finding, first: Finding) -> str:
     def facts(one: Finding) -> tuple[str, ...]:
         where = f"in {one.places[-1].workflow_id}" if one.places else ""
-        return one.message, where, one.detail.partition("\n")[0]
+        at = f"at {one.location}" if one.location else ""
+        return one.message, where, at, one.detail.partition("\n")[0]
 
     new = [fact for fact, old in zip(facts(finding), facts(first), strict=True) if fact != old]
     return "; ".join(filter(None, new)) or "once more"

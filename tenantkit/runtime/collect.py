@@ -22,6 +22,7 @@ from tenantkit.model.trace import Call, CaseRecord, Effect, FaultRecord, Queue, 
 from tenantkit.runtime.cases import Cases, StartedCase
 from tenantkit.runtime.observers.withholding import with_observations
 from tenantkit.runtime.scenario import Scenario
+from tenantkit.runtime.user_lines import source_lines
 
 
 async def collect_trace(scenario: Scenario, cases: Cases, *, ask: bool) -> Trace:
@@ -75,6 +76,7 @@ async def collect_trace(scenario: Scenario, cases: Cases, *, ask: bool) -> Trace
         queues=tuple(_with_activities(scenario, queue) for queue in queues),
         steps=tuple(sorted(scenario.step_names() | {r.name for r in scenario.context.stubs.rules})),
         has_other_steps=scenario.has_other_steps,
+        lines=tuple(source_lines(state, scenario.adapter)),
         seed=scenario.settings.seed,
         ended=state.clock.now(),
         is_outside_observed=scenario.settings.observe,

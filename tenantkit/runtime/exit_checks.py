@@ -16,6 +16,7 @@ from tenantkit.runtime.hangs.blocked_loop import interrupting_blocked_loop
 from tenantkit.runtime.production import production_verdicts
 from tenantkit.runtime.scenario import Scenario
 from tenantkit.runtime.state.familiar import FamiliarRuns
+from tenantkit.runtime.user_lines import in_users_terms
 
 __tracebackhide__ = True
 
@@ -31,17 +32,17 @@ async def judge(
     Production's limits hold whatever is named.
     """
     production = production_verdicts(scenario.state, trace)
-    if checks is None:
-        return await _judge_by_default(scenario, trace, familiar) + production
     verdicts = []
-    for check in checks:
+    if checks is None:
+        verdicts = await _judge_by_default(scenario, trace, familiar)
+    for check in checks or ():
         if check == "replay":
             verdicts.append(await replay(scenario, trace, familiar))
         elif isinstance(check, str):
             verdicts.append(_named_check(check, trace, scenario.policy))
         else:
             verdicts.append(_own_check(scenario, trace, check))
-    return verdicts + production
+    return in_users_terms(scenario.state, trace, verdicts + production)
 
 
 def unused_setup(scenario: Scenario) -> Verdict:

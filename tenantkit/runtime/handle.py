@@ -27,6 +27,7 @@ from tenantkit.runtime.state.attempts import acting
 from tenantkit.runtime.state.runs import LiveRun
 from tenantkit.runtime.step_names import calls_at
 from tenantkit.runtime.timing.driver import Unreached
+from tenantkit.sdk.source_lines import definition_of
 
 __tracebackhide__ = True
 
@@ -220,9 +221,17 @@ class CaseHandle:
             probe=actor.name != case.tenant.name,
         )
         send = (await self._wait("act_as()", lambda: resolved(self._offer(actor))))[action]
+        lines = scenario.state.recorder.entry_points[action] = [definition_of(send)]
+
+        def enter() -> Any:
+            lines.insert(0, definition_of(begun := send()))
+            return begun
+
         try:
             with scenario.acting_as(actor, probe=request.probe):
-                answer = await self._wait(f"the action {action}", lambda: scenario.hooks.call(send))
+                answer = await self._wait(
+                    f"the action {action}", lambda: scenario.hooks.call(enter)
+                )
                 decoder = scenario.state.decoder(self._run.namespace)
                 read = partial(read_answer, answer, decoder, request.namespace, self.workflow_id)
                 data = await self._wait(f"the answer to {action}", read)

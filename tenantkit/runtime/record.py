@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from tenantkit.checks.locating import located
 from tenantkit.histories.history import History
 from tenantkit.model.policy import Policy
 from tenantkit.model.trace import Trace
@@ -60,7 +61,7 @@ class ScenarioOwner:
         assert self._opened is not None
         scenario, state = self._opened, self._opened.state
         # What was seen of a scenario that is not judged may explain why it failed.
-        seen = [*verdicts, *production_verdicts(state, trace)]
+        seen = [*verdicts, *located(production_verdicts(state, trace), [trace])]
         runs = state.runs.by_id.values()
         self.record = ScenarioRecord(
             trace=trace,

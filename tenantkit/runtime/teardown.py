@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Awaitable, Callable, Sequence
 
+from tenantkit.checks.locating import located
 from tenantkit.checks.registry import causes_in, needs_checkpoint
 from tenantkit.checks.topic import Check
 from tenantkit.model.errors import Stuck
@@ -50,7 +51,12 @@ class Teardown:
     def _explain(self, stuck: Stuck) -> None:
         """Add what may have led to the hang, such as a lost identity."""
         trace, policy = self.trace, self._scenario.policy
-        if causes := trace and causes_in(trace, policy, self._checks):
+        if trace is None:
+            return
+        if (placed := tuple(located(stuck.verdicts, [trace]))) != stuck.verdicts:
+            stuck.verdicts = placed
+            stuck.args = (format_failures(placed, rerun=self._scenario.settings.rerun),)
+        if causes := causes_in(trace, policy, self._checks):
             stuck.args = (f"{stuck}\n\nThis may explain it:\n\n{format_failures(causes)}",)
             stuck.verdicts += tuple(causes)
 

@@ -31,6 +31,9 @@ class Handlers:
         """How the run ended, in words."""
         self.cut_off: list[tuple[str, str]] = []
         """The kind and name of each handler that was still running then."""
+        kinds = (definition.signals, definition.updates, definition.queries)
+        self.functions = [(name, one.fn) for kind in kinds for name, one in kind.items() if name]
+        """Each handler that the class defines, with its name."""
         self._class = definition.cls
         self._defined = {"signal": definition.signals, "update": definition.updates}
         self._delivered: Counter[str] = Counter()

@@ -11,9 +11,9 @@ import sysconfig
 import traceback
 import weakref
 from collections.abc import Iterable
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
-from types import FrameType
+from types import CodeType, CoroutineType, FrameType, FunctionType, MethodType
 from typing import Any
 
 import temporalio
@@ -34,6 +34,9 @@ _INTERCEPTING = frozenset(
         "start_nexus_operation",
     }
 )
+_AROUND_EVERY_STEP = ("execute_activity", "execute_workflow")
+_MOST_WRAPPERS = 10
+_MOST_CALLERS = 3
 _FRAME = re.compile(r'  File "(?P<file>.+?)", line (?P<line>\d+).*\n(?:    .*\n?)*')
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib") + os.sep
 _SDK = f"{Path(temporalio.__file__).parent}{os.sep}"
@@ -54,6 +57,7 @@ def is_users(file: str) -> bool:
     return "-packages" in file or not file.startswith(_STANDARD_LIBRARY)
 
 
+@cache
 def is_projects(file: str) -> bool:
     """Whether a source file is the user's, and not an installed library's either."""
     return is_users(file) and _is_own(file)
@@ -87,10 +91,54 @@ def format_line(line: Line | None) -> str | None:
     """`file:line`, relative to the current folder if the file is below it."""
     if line is None:
         return None
-    file = Path(line[0])
-    if file.is_relative_to(Path.cwd()):
-        file = file.relative_to(Path.cwd())
-    return f"{file.as_posix()}:{line[1]}"
+    try:
+        return f"{_shown(line[0], os.getcwd())}:{line[1]}"
+    except OSError:  # A test has deleted the folder that it is in.
+        return f"{line[0]}:{line[1]}"
+
+
+@cache
+def _shown(name: str, folder: str) -> str:
+    file = Path(name)
+    return (file.relative_to(folder) if file.is_relative_to(folder) else file).as_posix()
+
+
+def running_lines() -> tuple[str, ...]:
+    """The project's innermost few lines in this task or thread, as `file:line`."""
+    lines: list[str] = []
+    frame: FrameType | None = sys._getframe(1)
+    while frame and len(lines) < _MOST_CALLERS and (code := frame.f_code).co_name != LOOP_FUNCTION:
+        if is_projects(code.co_filename) and code.co_name not in _AROUND_EVERY_STEP:
+            lines.append(str(format_line((code.co_filename, frame.f_lineno))))
+        frame = frame.f_back
+    return tuple(lines)
+
+
+def code_of(function: object) -> CodeType | None:
+    """The user's code in a function or a coroutine, below any decorators and partials."""
+    codes = [function.cr_code] if type(function) is CoroutineType else []
+    for _ in range(_MOST_WRAPPERS):
+        if type(function) is partial:
+            function = function.func
+        elif type(function) is MethodType:
+            function = function.__func__
+        elif type(function) is FunctionType:
+            codes.append(function.__code__)
+            function = getattr(function, "__wrapped__", None)
+    return next((code for code in reversed(codes) if is_users(code.co_filename)), None)
+
+
+def definition_of(function: object) -> Line | None:
+    """Its `def` or `lambda`, if it is the user's."""
+    code = code_of(function)
+    return _definition(code.co_filename, code.co_firstlineno, code.co_name) if code else None
+
+
+@cache
+def _definition(file: str, first: int, name: str) -> Line:
+    """Python's own first line is that of the first decorator."""
+    texts = enumerate(linecache.getlines(file)[first - 1 :], first)
+    return file, next((number for number, text in texts if f"def {name}" in text), first)
 
 
 def line_in_trace(stack_trace: str) -> Line | None:

@@ -11,6 +11,7 @@ from datetime import datetime, timedelta
 
 from tenantkit.checks.budget.periods import MONTHS_DIFFER, numberings
 from tenantkit.checks.evidence import Evidence, require
+from tenantkit.checks.locating import locating
 from tenantkit.checks.owners import notes_on
 from tenantkit.checks.steps import at_call, at_case, in_seconds, severity_of_ending
 from tenantkit.model.answers import ask
@@ -63,6 +64,7 @@ def is_metered(call: Call, policy: Policy) -> bool:
     return _price(blind, policy) != _price(call, policy)
 
 
+@locating
 def check_budget(trace: Trace, policy: Policy) -> Verdict:
     """Check each tenant's real spending against its budget and the platform's counter."""
     paid = charges(trace, policy)

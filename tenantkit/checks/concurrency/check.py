@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 
 from tenantkit.checks.evidence import Evidence, require
+from tenantkit.checks.locating import locating
 from tenantkit.checks.owners import notes_on
 from tenantkit.checks.steps import at_case, ending, is_step, severity_of_ending
 from tenantkit.model.policy import Policy
@@ -34,6 +35,7 @@ class _Stay:
         return self.entered <= order < self.left
 
 
+@locating
 def check_concurrency(trace: Trace, policy: Policy, *, timeout: timedelta | None = None) -> Verdict:
     """Check that no tenant exceeds its cap, and no case waits while a permit is free.
 

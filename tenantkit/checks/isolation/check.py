@@ -13,6 +13,7 @@ from tenantkit.checks.isolation.keys import check_keys
 from tenantkit.checks.isolation.leaks import find_leaks
 from tenantkit.checks.isolation.statements import check_statements
 from tenantkit.checks.isolation.stored import check_stored
+from tenantkit.checks.locating import locating
 from tenantkit.checks.owners import Owners, notes_on, place
 from tenantkit.model.history import Event, Run, Value
 from tenantkit.model.policy import Policy
@@ -23,6 +24,7 @@ from tenantkit.model.verdict import Finding, Place, Verdict
 _RUNS = Evidence("runs", "isolation/no-evidence", "no workflow ran")
 
 
+@locating
 def check_isolation(trace: Trace, policy: Policy) -> Verdict:
     """Check that no tenant's data, identity or workflow id appears in another's work.
 

@@ -28,6 +28,7 @@ class Holding(NamedTuple):
     run_id: str = ""
     event_id: int | None = None
     namespace: str = ""
+    lines: tuple[str, ...] = ()
 
     @property
     def workflow(self) -> WorkflowRef:
@@ -38,7 +39,13 @@ class Holding(NamedTuple):
         """The place of one of its values."""
         what = f"{self.subject}, {where}"
         return Place(
-            label, self.workflow_id, self.run_id, self.event_id, what, subject=self.subject
+            label,
+            self.workflow_id,
+            self.run_id,
+            self.event_id,
+            what,
+            subject=self.subject,
+            lines=self.lines,
         )
 
     def unread(self) -> Iterator[tuple[Value, str]]:
@@ -74,12 +81,20 @@ def holdings_of(
     for flow in flows:
         sent, tenant = flow.call, None if flow.is_shared else flow.call.tenant
         subject = subject_of(sent)
-        yield Holding(tenant, sent.values, "outside", sent.step, subject, *_place(sent))
+        yield Holding(tenant, sent.values, "outside", sent.step, subject, *_place(sent), sent.lines)
     for message in trace.messages:
         # The test chose a probe's input, so only the platform's response can be a leak.
         values = [v for v in message.values if not message.probe or v.role in ("result", "failure")]
         subject = f"{message.kind} {message.name}"
-        yield Holding(message.tenant, values, "message", message.name, subject, *_place(message))
+        yield Holding(
+            message.tenant,
+            values,
+            "message",
+            message.name,
+            subject,
+            *_place(message),
+            message.lines,
+        )
     for case in trace.cases:
         values = [Value("result", "outcome", case.outcome)]
         subject = f"case {case.key}"

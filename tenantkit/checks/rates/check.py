@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from datetime import datetime, timedelta
 
 from tenantkit.checks.evidence import Evidence, require
+from tenantkit.checks.locating import locating
 from tenantkit.checks.rates.part import RateLimit
 from tenantkit.checks.steps import at_call, at_case, in_seconds
 from tenantkit.model.durations import format_duration
@@ -33,6 +34,7 @@ def counted_calls(calls: Sequence[Call], rules: RateLimit) -> list[Call]:
     ]
 
 
+@locating
 def check_rate_limits(trace: Trace, policy: Policy) -> Verdict:
     """Check that no sliding window holds more of a tenant's calls than its rate limit."""
     findings, reached, total, rules = [], 0, 0, policy.part(RateLimit)

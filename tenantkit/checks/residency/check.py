@@ -9,6 +9,7 @@ from typing import NamedTuple
 from tenantkit.checks.destinations import destination_residency
 from tenantkit.checks.evidence import Evidence, require
 from tenantkit.checks.isolation.canaries import Canaries
+from tenantkit.checks.locating import locating
 from tenantkit.checks.owners import Owners, notes_on, place, step_envelope
 from tenantkit.model.history import Event, Run, Value
 from tenantkit.model.policy import Policy, is_narrower
@@ -45,6 +46,7 @@ def has_residency(policy: Policy) -> bool:
     return any(t.region for t in policy.tenants) or bool(policy.unlisted and policy.regions)
 
 
+@locating
 def check_residency(trace: Trace, policy: Policy) -> Verdict:
     """Check that each tenant's work stayed on its region's task queues and destinations.
 

@@ -8,6 +8,7 @@ from datetime import datetime, timedelta
 from math import inf
 
 from tenantkit.checks.evidence import Evidence, require
+from tenantkit.checks.locating import locating
 from tenantkit.checks.owners import notes_on
 from tenantkit.checks.review.approvals import repeats
 from tenantkit.checks.review.part import Reviews
@@ -34,6 +35,7 @@ def tolerance(deadline: timedelta) -> timedelta:
     return min(_LATENESS, deadline / 4)
 
 
+@locating
 def check_reviews(trace: Trace, policy: Policy, *, clean: Trace | None = None) -> Verdict:
     """Check the pool, gate, deadline and outcome of each review against the decisions sent.
 

@@ -11,7 +11,7 @@ from tenantkit.model.verdict import Finding, Place, Verdict
 from tenantkit.report.html.data_flows import DataFlow, data_flows_of
 from tenantkit.report.html.step_figures import StepFigures, step_figures_of
 from tenantkit.report.html.timeline import Timeline, run_at, timeline_of
-from tenantkit.report.text import describe_examined, format_verdict
+from tenantkit.report.text import format_verdict
 
 _FAILING_SCENARIOS = 20
 _SEVERITIES = ("violation", "inconclusive", "warning")
@@ -22,7 +22,6 @@ class LinkedFinding:
     """A finding, with the anchor of each of its places; empty where no timeline has it."""
 
     finding: Finding
-    checked: str = ""
     anchors: tuple[str, ...] = ()
 
 
@@ -60,11 +59,8 @@ def section_of(
     Payloads of exported histories are left out unless `show_values` asks for them.
     """
     verdicts = list(verdicts)
-    checked: dict[Finding, str] = {}
-    for verdict in verdicts:
-        for finding in verdict.findings:
-            checked.setdefault(finding, describe_examined(verdict.examined))
-    findings = sorted(checked, key=lambda finding: _SEVERITIES.index(finding.severity))
+    distinct = dict.fromkeys(finding for verdict in verdicts for finding in verdict.findings)
+    findings = sorted(distinct, key=lambda finding: _SEVERITIES.index(finding.severity))
     unplaced = {
         f"{number}-{index}": place
         for number, finding in enumerate(findings)
@@ -90,7 +86,6 @@ def section_of(
         findings=tuple(
             LinkedFinding(
                 finding=finding,
-                checked=checked[finding],
                 anchors=tuple(
                     f"{number}-{index}" if f"{number}-{index}" in drawn else ""
                     for index in range(len(finding.places))

@@ -112,6 +112,7 @@ class AttemptObserver(_Observer):
         )
         attempt = Attempt(
             call=call,
+            function=input.fn,
             token=info.task_token,
             threaded=input.executor is not None,
             values=values,

@@ -13,6 +13,7 @@ from tenantkit.model.trace import Message
 from tenantkit.runtime.observers.origins import current_origin
 from tenantkit.runtime.state.outgoing import BACKGROUND, THE_TEST, Origin, Outgoing
 from tenantkit.runtime.state.scenario_state import ScenarioState
+from tenantkit.sdk.source_lines import running_lines
 
 activating = threading.local()
 """`.run` is the run whose code this thread is executing, outside replay."""
@@ -46,6 +47,7 @@ class Report:
                 run_id=source.run_id,
                 time=self.state.clock.now(),
                 values=tuple(values),
+                lines=running_lines(),
             )
             self.state.recorder.logs.append((line, origin))
 

@@ -46,6 +46,7 @@ class Attempt:
 
     call: Call
     state: AttemptState = AttemptState.STARTED
+    function: Callable[..., Any] | None = None
     worker: str = ""
     token: bytes = b""
     threaded: bool = False

@@ -10,10 +10,10 @@ import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import islice
-from types import FunctionType, ModuleType
+from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
-from tenantkit.sdk.source_lines import is_projects
+from tenantkit.sdk.source_lines import code_of, is_projects
 
 _Path = tuple[Any, ...]
 """A module's name, and then each key or attribute on the way to a variable."""
@@ -24,6 +24,8 @@ _CACHED_FUNCTION = type(functools.cache(id))
 _MOST_VARIABLES = 20_000
 _LARGEST_HOLDER = 1000
 _MOST_SEARCHED = 20_000
+# A logger or a client refers to what the whole process has logged or sent.
+_LEAD_EVERYWHERE = ("logging", "structlog", "loguru", "temporalio")
 
 _originals: dict[_Path, object] = {}
 """What each variable was before a case first changed it. Like them, it is the process's."""
@@ -56,6 +58,50 @@ def is_left_behind(is_wanted: Callable[[str], bool]) -> bool:
     return any(_holds(value, is_wanted) for *_, value, _ in _changed())
 
 
+def variables_holding(activity: Callable[..., Any], is_wanted: Callable[[str], bool]) -> list[str]:
+    """The variables that hold such a text, of those that the activity or what it calls names.
+
+    They are given as `module.name` or `Class.name`, and as `Class().name` for an instance's.
+    """
+    owner = getattr(activity, "__self__", None)
+    holders = [
+        (holder, variables)
+        for path, holder, variables in _holders([activity.__module__], owner)
+        if not issubclass(type(holder), dict) and path != ("os", "environ")
+    ]
+    names = _names_used(activity, [variables for _, variables in holders])
+    # An object of the project's is named by its own variable, and not by what refers to it.
+    walked = {id(holder) for holder, _ in holders}
+    found = (
+        f"{_name_of(holder)}.{name}"
+        for holder, variables in holders
+        for name, value in variables.items()
+        if name in names and id(value) not in walked
+        if not str(type(value).__module__).startswith(_LEAD_EVERYWHERE) and _holds(value, is_wanted)
+    )
+    return list(dict.fromkeys(found))
+
+
+def _names_used(function: object, namespaces: list[dict[Any, Any]]) -> set[str]:
+    """In its code, and in each of the project's functions that has one of those names."""
+    names: set[str] = set()
+    waiting = [code_of(function)]
+    while waiting:
+        if (code := waiting.pop()) and is_projects(code.co_filename):
+            new = set(code.co_names) - names
+            names |= new
+            waiting += (part for part in code.co_consts if type(part) is CodeType)
+            values = (space[name] for space in namespaces for name in new & space.keys())
+            called = (v.__func__ if type(v) in (classmethod, staticmethod) else v for v in values)
+            waiting += (code_of(one) for one in called if type(one) is FunctionType)
+    return names
+
+
+def _name_of(holder: Any) -> str:
+    is_named = issubclass(type(holder), type | ModuleType)
+    return str(holder.__name__) if is_named else f"{type(holder).__name__}()"
+
+
 @contextlib.contextmanager
 def as_before_any_case(is_wanted: Callable[[str], bool]) -> Iterator[None]:
     """Put the variables back for a while, as in a new worker process.
@@ -82,10 +128,13 @@ def _changed() -> Iterator[tuple[Any, Any, Any, object]]:
             yield holder, name, value, original
 
 
-def _holders(modules: Iterable[str]) -> Iterator[tuple[_Path, Any, dict[Any, Any]]]:
+def _holders(
+    modules: Iterable[str], instance: object = None
+) -> Iterator[tuple[_Path, Any, dict[Any, Any]]]:
     """The modules, and the project's dicts, classes and objects in them, the nearest first."""
     waiting: deque[tuple[_Path, Any]] = deque([(("os", "environ"), os.environ)])
     waiting += (((name,), sys.modules[name]) for name in modules if name in sys.modules)
+    waiting += (((), one) for one in (instance, type(instance)) if instance is not None)
     seen, count = {id(holder) for _, holder in waiting}, 0
     while waiting and count < _MOST_VARIABLES:
         path, holder = waiting.popleft()

@@ -15,6 +15,7 @@ from tenantkit.model.stored import Entry
 from tenantkit.model.trace import Call
 from tenantkit.runtime.state.attempts import Attempt
 from tenantkit.runtime.state.sent import Backlog, Sent
+from tenantkit.sdk.source_lines import running_lines
 
 SEPARATOR = "\x1f"
 """Stands after each of a statement's parameters."""
@@ -65,6 +66,7 @@ class Outgoing:
     origin: Origin
     refusal: Callable[[str], Exception] = ConnectionRefusedError
     """Makes the error that the library raises when it cannot connect."""
+    lines: tuple[str, ...] = field(default_factory=running_lines)
     time: datetime | None = None
     headers: list[tuple[str, str]] = field(default_factory=list)
     login: tuple[object, object] = field(default=("", ""), repr=False)

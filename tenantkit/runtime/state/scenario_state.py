@@ -29,6 +29,7 @@ from tenantkit.runtime.state.quotes import Quotes
 from tenantkit.runtime.state.requests import Request
 from tenantkit.runtime.state.runs import Runs
 from tenantkit.runtime.state.stopwatch import Stopwatch
+from tenantkit.sdk.source_lines import Line
 
 
 @dataclass
@@ -53,6 +54,8 @@ class Recorder:
     """The calls that clients made, and that the server does not have."""
     faults: list[FaultRecord] = field(default_factory=list)
     decisions: list[DecisionRecord] = field(default_factory=list)
+    entry_points: dict[str, list[Line | None]] = field(default_factory=dict)
+    """By name, the platform's function if that is known, and then the adapter's."""
     checkpoints: list[Checkpoint] = field(default_factory=list)
     warnings: list[Finding] = field(default_factory=list)
     """What would trouble production, and does not stop the scenario."""

@@ -10,6 +10,7 @@ from collections.abc import Callable, Coroutine
 from typing import Any
 
 from tenantkit.adapter import Adapter
+from tenantkit.checks.locating import located
 from tenantkit.config.settings import Settings
 from tenantkit.model.errors import CheckFailed
 from tenantkit.model.policy import Policy
@@ -110,7 +111,8 @@ class Watch(ScenarioOwner):
         await self.fetch_the_rest()
         scenario = self._scenario
         trace = await collect_trace(scenario, Cases(scenario), ask=False)
-        self.verdicts = [Verdict("progress", tuple(self._found.values()))] if self._found else []
+        stuck = [Verdict("progress", tuple(self._found.values()))] if self._found else []
+        self.verdicts = located(stuck, [trace])
         broken = {place.run_id for finding in self._found.values() for place in finding.places}
         for run in self.state.runs.by_id.values():
             # Another process's code cannot be replayed, and code that has failed need not be.

@@ -8,6 +8,7 @@ from typing import Any
 
 from temporalio.service import RPCError
 
+from tenantkit.checks.locating import located
 from tenantkit.model.errors import NeedsTimeSkipping
 from tenantkit.model.trace import Trace
 from tenantkit.model.verdict import Verdict
@@ -46,7 +47,7 @@ class EachKind:
         lab.add(*(Verdict(topic, notes=(gap,)) for gap in gaps))
         return RuleResult(
             rule=rule,
-            found=lab.verdicts,
+            found=located(lab.verdicts, [*self._traces, *(one.trace for one in lab.records)]),
             not_checked=not_checked,
             gaps=gaps,
             is_partial=bool(error or self._lacks_time or lab.plan.untried),

@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import itertools
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 from tenantkit.adapter.calling import answer_or_refusal
 from tenantkit.checks.comparison import check_unchanged
 from tenantkit.checks.isolation.access import check_access, check_entry_points
 from tenantkit.model.tenant import Tenant
 from tenantkit.model.trace import Trace
-from tenantkit.model.verdict import Verdict
+from tenantkit.model.verdict import Finding, Verdict, violations_of
 from tenantkit.runtime.handle import CaseHandle
 from tenantkit.runtime.harness import Harness
 from tenantkit.suites.engine.attending import Visit, never
-from tenantkit.suites.engine.lab import Lab
+from tenantkit.suites.engine.lab import Lab, RuleEnded
 from tenantkit.suites.engine.ledger import Keep
 from tenantkit.suites.engine.references import judge_against
 
@@ -30,7 +32,8 @@ async def try_entry_points(lab: Lab) -> None:
     plain = await _run_cases(lab, actions=(), is_held=False)
     intruded = await _run_cases(lab)
 
-    def judge(references: Sequence[Trace], trace: Trace = intruded) -> Verdict:
+    def judge(references: Sequence[Trace], trace: Trace = intruded, action: str = "") -> Verdict:
+        requests = f"requests through {action}" if action else "requests"
         verdicts = (
             check_unchanged(
                 references,
@@ -38,7 +41,7 @@ async def try_entry_points(lab: Lab) -> None:
                 lab.policy,
                 tenant=owner.name,
                 code="isolation/foreign-access",
-                when="after another tenant's requests",
+                when=f"after another tenant's {requests}",
                 likely="a signal, update or cancellation whose sender is not checked",
             )
             for owner in lab.tenants[:2]
@@ -54,9 +57,30 @@ async def try_entry_points(lab: Lab) -> None:
     if verdict.status != "held":
         held = await undisturbed(is_held=True)
         holds_matter = judge([plain], held).status != "held"
-        verdict = await judge_against([held], lambda _: undisturbed(is_held=holds_matter), judge)
+        references = [held]
+        verdict = await judge_against(
+            references, lambda _: undisturbed(is_held=holds_matter), judge
+        )
+        if verdict.status == "violated":
+            named = await _by_entry_point(lab, intruded, functools.partial(judge, references))
+            verdict = replace(verdict, findings=named or verdict.findings)
     lab.add(verdict)
     await _use_as_owner(lab)
+
+
+async def _by_entry_point(
+    lab: Lab, intruded: Trace, judge: Callable[[Trace, str], Verdict]
+) -> tuple[Finding, ...]:
+    """The violations that each entry point causes alone. It may take several to cause one."""
+    actions = dict.fromkeys(one.name for one in intruded.messages if one.kind == "action")
+    findings: list[Finding] = []
+    for action in actions:
+        with lab.apart(Keep.RECORDS) as own, contextlib.suppress(RuleEnded):
+            trace = await _run_cases(own, actions=[action]) if len(actions) > 1 else intruded
+            findings += (
+                replace(f, step=action) for f in violations_of(judge(trace, action)).findings
+            )
+    return tuple(findings)
 
 
 async def _run_cases(

@@ -167,6 +167,7 @@ def _record(
         attempt=call.attempt,
         number=outgoing.number,
         time=outgoing.time,
+        lines=outgoing.lines,
         values=(*values, body) if body.size else tuple(values),
         is_read=outgoing.is_read and is_whole and outgoing.kind != "connection",
         unread_because=outgoing.unread_because if is_whole else "it inflates to over 1 GB",

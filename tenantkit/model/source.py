@@ -1,0 +1,20 @@
+"""Where in the user's code the parts of a scenario are."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal
+
+SourceRole = Literal["activity", "step", "handler", "workflow", "start", "entry point", "hook"]
+"""`step` is the line of the workflow that began one, and `start` the line that started a run."""
+
+
+@dataclass(frozen=True)
+class SourceLine:
+    """The `file:line` of one named part."""
+
+    role: SourceRole
+    name: str
+    location: str
+    run_id: str = ""
+    """Empty for what is the adapter's."""

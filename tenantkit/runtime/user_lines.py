@@ -1,0 +1,76 @@
+"""Where each part of the user's code is, and which of its variables may hold a leak."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+
+from tenantkit.checks.locating import located
+from tenantkit.model.source import SourceLine, SourceRole
+from tenantkit.model.trace import Trace
+from tenantkit.model.verdict import Finding, Verdict
+from tenantkit.runtime.state.modules import variables_holding
+from tenantkit.runtime.state.scenario_state import ScenarioState
+from tenantkit.sdk.source_lines import Line, definition_of, format_line
+
+_HOOKS = ("start", "act_as", "effects")
+_MOST_VARIABLES = 3
+
+
+def source_lines(state: ScenarioState, adapter: object) -> Iterator[SourceLine]:
+    """Those of the scenario's runs, steps, handlers and entry points, and of the adapter."""
+    for role, name, line, run_id in dict.fromkeys(_lines(state, adapter)):
+        if location := format_line(line):
+            yield SourceLine(role, name, location, run_id)
+    for run in list(state.runs.by_id.values()):
+        if location := state.runs.start_lines.get(run.workflow):
+            yield SourceLine("start", "", location, run.run_id)
+
+
+def _lines(
+    state: ScenarioState, adapter: object
+) -> Iterator[tuple[SourceRole, str, Line | None, str]]:
+    for hook in _HOOKS:
+        yield "hook", hook, definition_of(getattr(adapter, hook, None)), ""
+    for name, lines in list(state.recorder.entry_points.items()):
+        yield from (("entry point", name, line, "") for line in lines)
+    for attempt in state.attempts.all:
+        yield "activity", attempt.call.name, definition_of(attempt.function), attempt.call.run_id
+    for run in list(state.runs.by_id.values()):
+        for name, line in list(run.lines.items()):
+            yield "step" if name else "workflow", name, line, run.run_id
+        for name, handler in run.handlers.functions if run.handlers else ():
+            yield "handler", name, definition_of(handler), run.run_id
+        if run.parent:
+            yield "start", "", run.parent.lines.get(run.workflow_type), run.run_id
+
+
+def in_users_terms(
+    state: ScenarioState, trace: Trace, verdicts: Iterable[Verdict]
+) -> list[Verdict]:
+    """Each finding with its line, and a leak with the variables that it may have come through."""
+    known: dict[str | None, tuple[str, ...]] = {}
+
+    def with_variables(finding: Finding) -> Finding:
+        if finding.code != "isolation/foreign-data":
+            return finding
+        if finding.step not in known:
+            known[finding.step] = _variables(state, finding.step)
+        return replace(finding, variables=known[finding.step])
+
+    return [
+        replace(verdict, findings=tuple(map(with_variables, verdict.findings)))
+        for verdict in located(verdicts, [trace])
+    ]
+
+
+def _variables(state: ScenarioState, step: str | None) -> tuple[str, ...]:
+    """Any tenant's canary counts, since the one that leaked may have been overwritten."""
+    canaries = list(state.canaries.of.values())
+    for attempt in state.attempts.all:
+        if attempt.call.name == step and attempt.function:
+            names = variables_holding(
+                attempt.function, lambda text: any(c in text for c in canaries)
+            )
+            return tuple(names[:_MOST_VARIABLES])
+    return ()

@@ -1,0 +1,169 @@
+"""Each finding names the user's line, and a leak the variable that it came through."""
+
+import functools
+import logging
+import sqlite3
+from contextlib import closing
+from dataclasses import replace
+from datetime import timedelta
+from pathlib import Path
+
+import pytest
+from temporalio import activity, workflow
+from temporalio.worker import Worker
+
+import tenantkit
+from tenantkit import Finding, Verdict
+from tenantkit.checks import check_isolation
+from tenantkit.checks.locating import located
+from tenantkit.model.verdict import Place
+from tenantkit.report.text import format_failures
+
+LOG = logging.getLogger(__name__)
+CACHE = {}
+UNRELATED = []
+
+
+def line(mark):
+    lines = enumerate(Path(__file__).read_text().splitlines(), 1)
+    return next(f"test_user_lines.py:{n}" for n, text in lines if text.endswith(f"# {mark}"))
+
+
+def lines_of(finding):
+    assert finding.location == finding.lines[0]
+    return [Path(one).name for one in finding.lines]
+
+
+def remember(note):
+    return CACHE.setdefault("last", note)
+
+
+def logged(function):
+    @functools.wraps(function)
+    async def wrapper(*args):
+        return await function(*args)
+
+    return wrapper
+
+
+class Desk:
+    first = None
+
+    def __init__(self, leak, folder):
+        self.leak, self.notes, self.file = leak, [], folder / "notes.db"
+
+    @activity.defn
+    @logged
+    async def file_note(self, org: str, note: str) -> str:  # activity
+        LOG.warning("filing %s", note)
+        self.notes += [note] * (self.leak == "instance")
+        Desk.first = Desk.first or (self.leak == "class" and note)
+        if self.leak == "statement":
+            self.store(org, note)  # caller
+        return remember(note) if self.leak == "module" else Desk.first or [*self.notes, note][0]
+
+    def store(self, org, note):
+        with closing(sqlite3.connect(self.file)) as db, db:
+            db.execute("CREATE TABLE IF NOT EXISTS notes (org, note)")
+            db.execute("SELECT note FROM notes WHERE org = ?", [org]).fetchall()
+            db.execute("SELECT note FROM notes").fetchall()  # statement
+            db.execute("INSERT INTO notes VALUES (?, ?)", [org, note])
+
+
+@workflow.defn(sandboxed=False)
+class Note:
+    is_void = False
+
+    @workflow.run
+    async def run(self, org: str, note: str) -> str:
+        options = {"args": [org, note], "start_to_close_timeout": timedelta(seconds=30)}
+        filed = await workflow.execute_activity("file_note", **options)  # step
+        return "void" if self.is_void else filed
+
+    @workflow.signal
+    def void(self) -> None:  # handler
+        self.is_void = True
+
+
+async def void(client, case):  # entry point
+    await client.get_workflow_handle(case.workflow_id).signal("void")
+
+
+class Notes(tenantkit.Adapter):
+    tenants = [tenantkit.Tenant("north"), tenantkit.Tenant("south")]
+    tenant_of = ["input:0"]
+
+    def __init__(self, leak=""):
+        self.leak = leak
+
+    def world(self, folder):
+        CACHE.clear()
+        Desk.first, self.desk = None, Desk(self.leak, folder)
+
+    def workers(self, client):
+        return [Worker(client, task_queue="q", workflows=[Note], activities=[self.desk.file_note])]
+
+    async def start(self, client, case):  # start
+        UNRELATED.append(case.canary)
+        name, args = f"{case.tenant.name}/{case.key}", [case.tenant.name, case.canary]
+        return await client.start_workflow(Note.run, args=args, id=name, task_queue="q")
+
+    def act_as(self, client, actor, case):
+        return {"ping": lambda: "pong", "void": lambda: void(client, case)}  # lambda
+
+
+async def leak_in(tenant_harness, adapter):
+    with pytest.raises(tenantkit.CheckFailed) as caught:  # noqa: PT012
+        async with tenant_harness(adapter, checks=["isolation"]) as kit:
+            for tenant in adapter.tenants:
+                await (await kit.start(tenant)).result()
+    return kit, caught.value
+
+
+@pytest.mark.parametrize(
+    ("leak", "variable"),
+    [("module", f"{__name__}.CACHE"), ("class", "Desk.first"), ("instance", "Desk().notes")],
+)
+async def test_a_leak_names_the_activity_and_the_variable(tenant_harness, leak, variable):
+    _, error = await leak_in(tenant_harness, Notes(leak))
+
+    assert lines_of(error.findings[0]) == [line("activity"), line("step")]
+    assert error.findings[0].variables == (variable,)
+    assert f"held in  {variable}\n" in str(error)
+
+
+async def test_a_statement_has_its_own_line_also_in_a_saved_trace(tenant_harness, tmp_path):
+    kit, error = await leak_in(tenant_harness, Notes("statement"))
+    tenantkit.save_trace(kit.trace, tmp_path / "trace.json")
+    trace = tenantkit.load_trace(tmp_path / "trace.json")
+
+    for findings in (error.findings, check_isolation(trace, kit.record.policy).findings):
+        assert lines_of(findings[0])[:2] == [line("statement"), line("caller")]
+
+    def at(finding):
+        return located([Verdict("house", (finding,))], [trace])[0].findings[0]
+
+    run = trace.runs[0]
+    signal = Place("found", run.workflow_id, run.run_id, None, "signal void")
+    assert lines_of(at(Finding("house/a", "", places=(signal,)))) == [line("handler")]
+    assert lines_of(at(Finding("house/a", "", step="file_note")))[0] == line("activity")
+    swallowed = Finding("recovery/outcome-changed", "", step="file_note")
+    assert lines_of(at(swallowed))[0] == line("step")
+    doubt = Finding("suite/no-clean-run", "", severity="inconclusive")
+    assert lines_of(at(doubt)) == [line("start")]
+    assert at(replace(doubt, code="fault/never-fired")).location is None
+    assert at(replace(swallowed, location="mine.py:1")).location == "mine.py:1"
+    unlike = tuple(at(Finding("house/a", text)) for text in ("one thing", "another"))
+    assert format_failures([Verdict("house", unlike)]).count("house/a") == 2
+
+
+def test_a_change_by_another_tenant_names_the_entry_point():
+    suite = tenantkit.IsolationSuite()
+    suite.adapter = Notes()
+
+    verdicts, _ = suite.examine("test_requests_across_tenants_reveal_and_change_nothing")
+
+    findings = [finding for verdict in verdicts for finding in verdict.findings if finding.fails]
+    assert {(f.code, f.step) for f in findings} == {("isolation/foreign-access", "void")}
+    assert "through void" in findings[0].message
+    assert lines_of(findings[0]) == [line("entry point"), line("lambda"), line("handler")]
