@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import itertools
+import os
 import sys
 from collections.abc import Iterator, Sequence
 from importlib import resources
@@ -13,6 +14,8 @@ from pathlib import Path
 import click
 
 from tenantkit.config.pyproject import load_config
+from tenantkit.draft.code import CONFIRM, TODO
+from tenantkit.draft.project import draft_adapter
 from tenantkit.histories.decoding import decode_in_time, decoder_named
 from tenantkit.histories.payloads import Decoder
 from tenantkit.histories.problem import Unreadable
@@ -45,6 +48,17 @@ _FILES = ("__init__.py", "sample_platform.py", "adapter.py", "test_tenancy.py")
     help="Run the tests in DIR, and draft tenants.toml from their histories.",
 )
 @click.option(
+    "--adapter-from-tests",
+    is_flag=True,
+    help="Run the tests in DIR, and draft an adapter with its suites beside the fullest one.",
+)
+@click.option("--workflow", metavar="TYPE", help="The workflow type to draft an adapter for.")
+@click.option(
+    "--keep-values",
+    is_flag=True,
+    help="Write the test's own values into the adapter, secrets included.",
+)
+@click.option(
     "--data-converter",
     metavar="MODULE:NAME",
     help="Your DataConverter or PayloadCodec, for encrypted payloads.",
@@ -58,6 +72,9 @@ def init(
     folder: Path,
     policy_from: tuple[str, ...],
     policy_from_tests: bool,
+    adapter_from_tests: bool,
+    workflow: str | None,
+    keep_values: bool,
     data_converter: str | None,
     list_tenants: bool,
 ) -> None:
@@ -65,9 +82,17 @@ def init(
 
     Nothing is overwritten. Replace the sample platform with your own, one hook at a time.
     """
-    if not (policy_from or policy_from_tests):
-        if list_tenants:
-            raise UsageError("--list-tenants needs --policy-from or --policy-from-tests")
+    wants_policy = policy_from or policy_from_tests
+    if list_tenants and not wants_policy:
+        raise UsageError("--list-tenants needs --policy-from or --policy-from-tests")
+    if (workflow or keep_values) and not adapter_from_tests:
+        raise UsageError("--workflow and --keep-values need --adapter-from-tests")
+    if adapter_from_tests:
+        if wants_policy or data_converter:
+            raise UsageError("--adapter-from-tests goes with none of a policy's options")
+        _write_adapter(folder, workflow, keep_values)
+        return
+    if not wants_policy:
         _write_starter(folder)
         return
     file = folder / _POLICY
@@ -95,6 +120,23 @@ async def _exported(paths: Sequence[str], decoder: Decoder) -> list[Trace]:
             raise UsageError(format_unreadable(history.as_result()))
         traces.append(Trace(runs=(await decode_in_time(history, decoder),)))
     return traces
+
+
+def _write_adapter(folder: Path, workflow: str | None, keep_values: bool) -> None:
+    draft = draft_adapter(folder, workflow, keeps_values=keep_values)
+    file = os.path.relpath(draft.file)
+    try:
+        write_file(draft.file, draft.text, overwrite=False)
+    except OSError as error:
+        raise UsageError(f"cannot write {file}: {error.strerror}") from None
+    click.echo(printable(file))
+    lines = [
+        f"Drafted for {draft.workflow}. Lines marked CONFIRM: {draft.text.count(CONFIRM)}, "
+        f"and TODO: {draft.text.count(TODO)}. Go through them, then run: pytest {file}",
+        *(f"--workflow {other} drafts another." for other in draft.others),
+    ]
+    for line in lines:
+        click.echo(printable(line), err=True)
 
 
 def _write_starter(folder: Path) -> None:

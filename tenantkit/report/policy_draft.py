@@ -44,7 +44,7 @@ def draft_policy(
     if not list_tenants:
         texts = {t.lower() for t in _texts(runs) if _SHORTEST_WORD <= len(t) <= LONGEST_ID}
         texts |= {any_id.lower() for any_id in candidates.ids}
-        queues = {_as_glob(queue, texts) for queue in queues}
+        queues = {as_glob(queue, texts) for queue in queues}
     lines = [
         f"# A draft from {len(runs)} runs. Confirm each line before you rely on it.",
         *(f"# {caution}" for caution in cautions),
@@ -97,7 +97,7 @@ def _texts(runs: Sequence[Run]) -> Iterator[str]:
     return (text for value in values for text in texts_in(value.data))
 
 
-def _as_glob(queue: str, texts: Collection[str]) -> str:
+def as_glob(queue: str, texts: Collection[str]) -> str:
     """With a star for each part that is also in a payload, or that another run makes up anew."""
     letters = list(queue)
     edges = {edge for word in re.finditer(r"[^\W_]+", queue) for edge in word.span()}

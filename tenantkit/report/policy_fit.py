@@ -123,7 +123,7 @@ def _attributed(trace: Trace, policy: Policy) -> Trace:
 def _ids_in(envelope: Envelope) -> Iterator[tuple[str, str]]:
     for value in (value for value in envelope.values if value.role in _ROLES):
         for path, leaf in _leaves(value.data, f"{value.role}:{value.key}"):
-            if _rank(path) < len(_WORDS) and 0 < len(str(leaf)) <= LONGEST_ID:
+            if looks_like_an_id(path) and 0 < len(str(leaf)) <= LONGEST_ID:
                 yield path, str(leaf)
 
 
@@ -135,6 +135,17 @@ def _leaves(data: Any, path: str) -> Iterator[tuple[str, str | int]]:
         yield from _leaves(data[0], path)
     elif isinstance(data, str | int) and not isinstance(data, bool):
         yield path, data
+
+
+def looks_like_an_id(name: str) -> bool:
+    """Whether a field or a parameter is named like a tenant's id."""
+    return _rank(name) < len(_WORDS)
+
+
+def has_fields(data: dict[Any, Any]) -> bool:
+    """Whether its keys are names that code gave, and not data."""
+    are_names = all(isinstance(key, str) and _FIELD_NAME.fullmatch(key) for key in data)
+    return are_names and not _is_a_map(data)
 
 
 def _is_a_map(data: dict[str, Any]) -> bool:

@@ -56,7 +56,8 @@ class Tests:
         """
         with scratch_folder() as exchange:
             plugins = [*(["revision"] if self.copies else []), "session", "deadline", plugin]
-            ours = [word for one in plugins for word in ("-p", f"tenantkit.upgrade.{one}_plugin")]
+            modules = (one if "." in one else f"tenantkit.upgrade.{one}_plugin" for one in plugins)
+            ours = [word for module in modules for word in ("-p", module)]
             ours += [f"--tenantkit-exchange={exchange}", f"--override-ini=cache_dir={exchange}/c"]
             deadline, output = Deadline(exchange, self.arguments), exchange / "output"
             with self._started([*ours, "-q", "--tb=short", *options], output) as process:

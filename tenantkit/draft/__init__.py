@@ -1,0 +1,1 @@
+"""Drafting an adapter from what a watched test did."""

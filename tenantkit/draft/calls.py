@@ -1,0 +1,134 @@
+"""The calls that a test's own code makes, which tell how each of its objects was made."""
+
+from __future__ import annotations
+
+import contextlib
+import contextvars
+import inspect
+import re
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+from types import CodeType, FrameType
+from typing import Any
+
+from temporalio import activity
+from temporalio.client import Client, WithStartWorkflowOperation, WorkflowHandle
+from temporalio.worker import Worker
+
+from tenantkit.sdk.source_lines import is_projects
+
+_FOLLOWED: Mapping[str, tuple[Any, ...]] = {
+    "worker": (Worker.__init__,),
+    "start": (Client.start_workflow,),
+    "operation": (WithStartWorkflowOperation.__init__,),
+    "update-with-start": (
+        Client.start_update_with_start_workflow,
+        Client.execute_update_with_start_workflow,
+    ),
+    "signal": (WorkflowHandle.signal,),
+    "update": (WorkflowHandle.execute_update, WorkflowHandle.start_update),
+}
+_ROLES = {inspect.unwrap(one).__code__: role for role, some in _FOLLOWED.items() for one in some}
+_TEST_FILE = re.compile(r"conftest|tests?|tests?_.*|.*_tests?")
+
+
+@dataclass(eq=False)
+class Made:
+    """One call, with what it returned. For `__init__`, that is the new object."""
+
+    code: CodeType
+    module: str
+    caller: CodeType
+    role: str
+    """Which of the SDK's calls it is, if it is one that a draft needs."""
+    arguments: dict[str, Any]
+    context: contextvars.Context = field(default_factory=contextvars.copy_context)
+    result: Any = None
+    has_raised: bool = False
+
+    @property
+    def first(self) -> Any:
+        """Its first argument, which is a method's object."""
+        return next(iter(self.arguments.values()), None)
+
+
+@cache
+def is_test_file(file: str) -> bool:
+    """Whether it holds tests or fixtures, going by its name."""
+    return is_projects(file) and bool(_TEST_FILE.fullmatch(Path(file).stem))
+
+
+@contextlib.contextmanager
+def following(calls: list[Made]) -> Iterator[None]:
+    """Add this thread's calls to the list, in the order in which they begin."""
+
+    def on_call(frame: FrameType, event: str, _: object) -> Any:
+        caller, role = frame.f_back, _ROLES.get(frame.f_code, "")
+        if frame.f_trace or caller is None:
+            return frame.f_trace  # A coroutine goes on.
+        if not (role or is_test_file(caller.f_code.co_filename)) or activity.in_activity():
+            return None
+        module = frame.f_globals.get("__name__", "")
+        calls.append(made := Made(frame.f_code, module, caller.f_code, role, _arguments(frame)))
+        frame.f_trace_lines = False
+        return _until_return(made)
+
+    before = sys.gettrace()
+    sys.settrace(on_call)
+    try:
+        yield
+    finally:
+        sys.settrace(before)
+
+
+def _until_return(made: Made) -> Callable[..., Any]:
+    def on_event(frame: FrameType, event: str, value: Any) -> Any:
+        if event == "exception":
+            made.has_raised = value[0] is not StopIteration  # That is how an `await` ends.
+        elif event == "return":
+            made.result = made.first if made.code.co_name == "__init__" else value
+            made.has_raised &= value is None
+        return on_event
+
+    return on_event
+
+
+def _arguments(frame: FrameType) -> dict[str, Any]:
+    """A list that is given empty is for the test's own notes, and must not show them later."""
+    named, more, keywords = inspect.getargs(frame.f_code)
+    given = frame.f_locals
+    values = {name: given[name] for name in (*named, more, keywords) if name and name in given}
+    values |= {keywords: dict(values[keywords])} if keywords in values else {}
+    return {
+        name: type(value)() if type(value) in (list, dict, set) and not value else value
+        for name, value in values.items()
+    }
+
+
+def changed_arguments(function: Any, made: Made) -> tuple[list[tuple[str, Any]], dict[str, Any]]:
+    """The positional and the named arguments that repeat the call, without `self` or defaults."""
+    parameters = list(inspect.signature(function).parameters.values())
+    has_more = any(p.kind == p.VAR_POSITIONAL and made.arguments.get(p.name) for p in parameters)
+    positional, named = [], {}
+    for one in (p for p in parameters if p.name in made.arguments):
+        value = made.arguments[one.name]
+        if one.kind == one.VAR_POSITIONAL:
+            positional += [(one.name, item) for item in value]
+        elif one.kind == one.VAR_KEYWORD:
+            named.update(value)
+        elif one.kind != one.KEYWORD_ONLY and (
+            has_more or one.kind == one.POSITIONAL_ONLY or one.default is one.empty
+        ):
+            positional.append((one.name, value))
+        elif not is_default(value, one.default):
+            named[one.name] = value
+    return positional, named
+
+
+def is_default(value: object, default: object) -> bool:
+    """Only plain values are compared, since `==` may run anyone's code."""
+    is_plain = type(value) is type(default) and type(value) in (str, int, float, list, dict, tuple)
+    return value is default or (is_plain and value == default)

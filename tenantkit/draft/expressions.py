@@ -1,0 +1,294 @@
+"""An expression that makes again one of a test's objects."""
+
+from __future__ import annotations
+
+import dataclasses
+import datetime
+import enum
+import inspect
+import os
+import re
+import sys
+import uuid
+from collections.abc import Iterator, Mapping, Sequence
+from decimal import Decimal
+from pathlib import PurePath
+from typing import Any
+
+from google.protobuf.message import Message
+from temporalio.client import Client
+from temporalio.common import SearchAttributeKey
+
+from tenantkit.draft.calls import Made, changed_arguments, is_default, is_test_file
+from tenantkit.draft.code import (
+    Code,
+    Need,
+    attribute,
+    called,
+    can_import,
+    fill,
+    homes_of,
+    is_name,
+    listing,
+    literal,
+    text_of,
+    unknown,
+)
+from tenantkit.draft.fixtures import Fixtures
+from tenantkit.draft.stand_ins import Scope, StandIns
+from tenantkit.draft.vocabulary import project_modules
+from tenantkit.report.policy_fit import has_fields
+
+CLIENT = Code("client", (Need("client"),))
+_BRACKETS = {list: "[]", tuple: "()", set: "{}", frozenset: "{}"}
+# These hold nothing that should outlive a crash.
+_PLUMBING = ("temporalio.", "concurrent.")
+_SETUP = (Scope.WORLD, Scope.SEED)
+
+
+class Expressions:
+    """Data is written out. Anything else is imported, or made by the call that the test used."""
+
+    def __init__(
+        self,
+        calls: Sequence[Made],
+        fixtures: Fixtures,
+        stand_ins: StandIns,
+        known: Mapping[str, Code],
+    ) -> None:
+        """`known` has the texts that are names, such as those of task queues."""
+        self._calls, self._fixtures, self._stand_ins = calls, fixtures, stand_ins
+        self._names, self._known = stand_ins.names, known
+        self._kept: dict[int, Code] = {}
+        self._open: set[int] = set()
+        files = project_modules()
+        modules = [*sorted(files, key=lambda one: (not is_test_file(files[one]), -len(one)))]
+        modules += sorted((n for n in sys.modules if n.startswith("temporalio.")), key=len)[::-1]
+        # The last module to have an object is the one to import it from.
+        self._globals = {
+            id(value): (module, name)
+            for module in modules
+            for name, value in list(vars(sys.modules[module]).items())
+            if is_name(name) and not name.startswith("__")
+        }
+
+    def of(self, value: Any, name: str, scope: Scope, *, on_worker: bool = False) -> Code:
+        """`name` is its field's or its parameter's. What is `on_worker` dies in a crash."""
+        if value is None or isinstance(value, bool):
+            return literal(value)
+        if isinstance(value, Client):
+            return CLIENT
+        if id(value) in self._kept:
+            return self._kept[id(value)]
+        gap = unknown(f"the {type(value).__name__} for `{name}`")
+        if id(value) in self._open:
+            return gap
+        self._open.add(id(value))
+        try:
+            return (
+                self._scalar(value, name, scope)
+                or self._definition(value)
+                or (None if scope in _SETUP else self._data(value, name, scope))
+                or self._object(value, name, on_worker)
+                or self._data(value, name, scope)
+                or gap
+            )
+        finally:
+            self._open.discard(id(value))
+
+    def made(self, value: object, scope: Scope) -> Iterator[Code]:
+        """The calls of the test's that gave this value, or something that holds it."""
+        for made in self._calls:
+            is_passed_on = made.code.co_name != "__init__" and any(
+                value is given for given in made.arguments.values()
+            )
+            if made.result is value and not (is_passed_on or made.role):
+                yield from filter(None, [self.call(made, scope)])
+        for made in self._calls:
+            for template, key in _places(made.result, value) if not made.role else ():
+                whole = self.of(made.result, made.code.co_name, Scope.WORLD, on_worker=True)
+                if whole.text.isidentifier() or whole.text.startswith("self."):
+                    yield fill(template, whole, key)
+
+    def call(self, made: Made, scope: Scope) -> Code | None:
+        """None if the function cannot be reached, or an argument cannot be made."""
+        name, first = made.code.co_name, made.first
+        if made.code.co_flags & (inspect.CO_GENERATOR | inspect.CO_ASYNC_GENERATOR):
+            return None
+        method = inspect.getattr_static(first, name, None)
+        if name == "__init__":
+            function, head = getattr(first, name), self._names.defined(type(first))
+        elif getattr(getattr(method, "__func__", method), "__code__", None) is made.code:
+            function = getattr(first, name)
+            head = None if name[0] == "_" else attribute(self.of(first, name, Scope.WORLD), name)
+        else:
+            function = sys.modules.get(made.module)
+            for part in made.code.co_qualname.split("."):
+                function = getattr(function, part, None)
+            head = self._names.defined(function)
+        if head is None:
+            return None
+        positional, named = changed_arguments(function, made)
+        is_patch = type(first).__name__ == "MonkeyPatch"
+
+        def given(key: str, value: Any) -> Code:
+            is_target = is_patch and key in ("target", "name") and isinstance(value, str)
+            return literal(value) if is_target else self.of(value, key, scope)
+
+        keywords = [(k, given(k, v)) for k, v in named.items()]
+        code = called(head, *(given(*one) for one in positional), named=keywords)
+        if code.uses("unknown"):
+            return None
+        return fill("(await {})", code) if made.code.co_flags & inspect.CO_COROUTINE else code
+
+    def _scalar(self, value: Any, name: str, scope: Scope) -> Code | None:
+        stand_ins, kind = self._stand_ins, self._names.defined
+        if isinstance(value, enum.Enum):
+            owner = kind(type(value))
+            return attribute(owner, value.name) if owner and value.name else None
+        if isinstance(value, str | PurePath):
+            return self._text(value, name, scope)
+        if isinstance(value, bytes):
+            given = self._object(value, name, None) if scope in _SETUP and value else None
+            return given or literal(value if stand_ins.keeps_values else b"1" * min(len(value), 64))
+        if isinstance(value, int | float):
+            return stand_ins.number(value, name, scope)
+        if isinstance(value, uuid.UUID):
+            return called(kind(uuid.UUID) or "", stand_ins.text(str(value), "id", scope))
+        if isinstance(value, Decimal):
+            number = stand_ins.number(float(value), name, scope)
+            return called(self._names.imported("decimal", "Decimal"), literal(number.text))
+        if isinstance(value, datetime.timedelta):
+            seconds = [("seconds", literal(value.total_seconds()))]
+            return called(self._names.imported("datetime", "timedelta"), named=seconds)
+        if isinstance(value, datetime.date):
+            owner = self._names.imported(
+                "datetime", "datetime" if hasattr(value, "hour") else "date"
+            )
+            return fill("{}.fromisoformat({})", owner, stand_ins.text(value.isoformat(), "", scope))
+        if isinstance(value, SearchAttributeKey):
+            maker = f"for_{value.indexed_value_type.name.lower()}".replace("double", "float")
+            owner = self._names.imported("temporalio.common", "SearchAttributeKey")
+            return called(attribute(owner, maker), literal(value.name))
+        if type(value).__module__.startswith("pydantic") and "Url" in type(value).__name__:
+            return stand_ins.text(str(value), name, scope)
+        if hasattr(type(value), "get_secret_value"):
+            return self.of(value.get_secret_value(), "secret", scope)
+        return None
+
+    def _text(self, value: str | PurePath, name: str, scope: Scope) -> Code:
+        text, folder = str(value), str(self._fixtures.values.get("tmp_path", "\0"))
+        before, is_inside, after = text.partition(folder)
+        if text in self._known and (scope in _SETUP or self._known[text].uses("queue")):
+            return self._known[text]
+        is_setting = scope in _SETUP and text != self._stand_ins.tenant_id
+        code = self._stand_ins.text(text, name, scope)
+        if is_setting and not code.uses("case"):
+            # A short text may be the same object as an unrelated constant.
+            if len(text) > 7 and (given := self._object(value, name, None)):
+                return given
+            if text in sys.modules or text in os.environ or text.endswith(":memory:"):
+                code = literal(text)
+        if is_inside and re.fullmatch(r"([\w+]+:/*)?", before):
+            code = Code("self.folder").needing("world", "self.folder = folder")
+            code = text_of(before, code, after)
+        if isinstance(value, PurePath):
+            return called(self._names.imported("pathlib", "Path"), code)
+        return code
+
+    def _definition(self, value: Any) -> Code | None:
+        if inspect.ismodule(value):
+            return self._names.imported(value.__name__) if can_import(value.__name__) else None
+        if inspect.ismethod(value):
+            owner = value.__self__
+            wish = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", type(owner).__name__).lower()
+            return attribute(self.of(owner, wish, Scope.WORLD, on_worker=True), value.__name__)
+        return self._names.defined(value) if callable(value) else None
+
+    def _object(self, value: Any, name: str, on_worker: bool | None) -> Code | None:
+        """With None for `on_worker` it is a text, which needs no variable."""
+        is_collection = type(value) in (dict, *_BRACKETS)
+        if is_collection and not value:
+            return None
+        if code := self._fixtures.giving(value):
+            return code
+        module, variable = self._globals.get(id(value), ("", ""))
+        if module and (homes := [h for h in homes_of(module) if hasattr(sys.modules[h], variable)]):
+            return self._names.imported(homes[0], variable)
+        code = next(self.made(value, Scope.WORLD), None) or self._without_init(value)
+        is_plumbing = type(value).__module__.startswith(_PLUMBING)
+        if code is None or is_plumbing or code.uses("tenant") or re.fullmatch(r"[\w.]+", code.text):
+            return code
+        is_local = code.uses("client", "local") or (on_worker and "await " not in code.text)
+        own = ("" if is_local else "self.") + self._names.new(name)
+        line = f"{own} = {code.text}"
+        self._kept[id(value)] = Code(own, code.needs).needing(
+            "local" if is_local else "world", line
+        )
+        return self._kept[id(value)]
+
+    def _without_init(self, value: object) -> Code | None:
+        """No call is seen of a class that has no `__init__`."""
+        kind = type(value)
+        is_bare = kind.__init__ is object.__init__ and kind.__new__ is object.__new__
+        name = self._names.defined(kind) if is_bare else None
+        return called(name) if name else None
+
+    def _data(self, value: Any, name: str, scope: Scope) -> Code | None:
+        if isinstance(value, dict):
+            is_record = has_fields(value)
+            pairs = (
+                fill(
+                    "{}: {}",
+                    literal(key) if is_record and key != self._stand_ins.tenant_id else
+                    self.of(key, f"key_{number}_id", scope),
+                    self.of(item, key if is_record else name, scope),
+                )
+                for number, (key, item) in enumerate(value.items(), 1)
+            )  # fmt: skip
+            return listing("{", (for_each_tenant(p, "**{{{}}}", scope) for p in pairs), "}")
+        if type(value) in _BRACKETS:
+            items = [for_each_tenant(self.of(one, name, scope), "*({})", scope) for one in value]
+            listed = listing("[", items, "]")
+            return listed if type(value) is list else called(type(value).__name__, listed)
+        fields, kind = _fields(value), self._names.defined(type(value))
+        if fields is None or kind is None:
+            return None
+        inner = Scope.WORLD if type(value).__name__ == "RetryPolicy" else scope
+        return called(
+            kind, named=[(key, self.of(item, key, inner)) for key, item in fields.items()]
+        )
+
+
+def for_each_tenant(item: Code, template: str, scope: Scope = Scope.WORLD) -> Code:
+    """In the set-up, what the test had for its tenant is there for every tenant."""
+    if scope is not Scope.WORLD or not item.uses("tenant"):
+        return item
+    return fill(template, fill("{} for tenant in self.tenants", item)).without("tenant")
+
+
+def _places(holder: object, value: object) -> Iterator[tuple[str, Code | str]]:
+    if isinstance(value, str | bytes):
+        return
+    if isinstance(holder, list | tuple):
+        yield from (("{}[{}]", str(at)) for at, item in enumerate(holder) if item is value)
+    elif type(holder).__module__ in project_modules() and not isinstance(holder, type):
+        held = getattr(holder, "__dict__", {}).items()
+        yield from (("{}.{}", key) for key, item in held if item is value and is_name(key))
+
+
+def _fields(value: Any) -> dict[str, Any] | None:
+    """The arguments that make a record again."""
+    kind = type(value)
+    if isinstance(value, Message):
+        listed = value.ListFields()
+        return {f.name: list(v) if hasattr(v, "extend") else v for f, v in listed}
+    if dataclasses.is_dataclass(kind):
+        given = ((f, getattr(value, f.name)) for f in dataclasses.fields(kind) if f.init)
+        return {f.name: item for f, item in given if not is_default(item, f.default)}
+    if hasattr(kind, "model_fields"):
+        aliases = {name: field.alias or name for name, field in kind.model_fields.items()}
+        return {aliases.get(k, k): item for k, item in value if k in value.model_fields_set}
+    if hasattr(kind, "__attrs_attrs__"):
+        return {one.alias: getattr(value, one.name) for one in kind.__attrs_attrs__ if one.init}
+    return dict(value._asdict()) if hasattr(kind, "_asdict") else None

@@ -1,0 +1,130 @@
+"""What a draft writes in place of a test's texts and numbers."""
+
+from __future__ import annotations
+
+import enum
+import math
+import re
+from collections.abc import Collection
+from dataclasses import dataclass, field
+
+from tenantkit.draft.code import Code, Names, Need, called, fill, literal, text_of
+
+UUID = re.compile(r"[\da-f]{8}(-?[\da-f]{4}){3}-?[\da-f]{12}", re.IGNORECASE)
+TENANT = Code("tenant.name", (Need("tenant"),))
+KEY = Code("case.key", (Need("case"),))
+_SECRET = re.compile(
+    r"secret|passw|token|credential|auth|api_?key|private|(^|_)(pin|cvv|cvc|ssn|card|pwd)(_|$)"
+)
+_ID = re.compile(r"(^|_)(id|ids|key|keys|uuid|ref|reference|number|no|slug|sku)$")
+_PROSE = re.compile(r"name|note|text|message|body|title|descr|comment|mail|address|customer")
+_CODE = re.compile(r"[a-z]{2}([_-][A-Z]{2})?|[A-Z]{2,3}")
+_TIME = re.compile(r"\d{4}-\d\d-\d\d(?P<time>[T ]\d\d:\d\d.*?(?P<zone>Z|[+-]\d\d:\d\d)?)?")
+
+
+class Scope(enum.Enum):
+    """Where an expression will stand, which decides what it can name."""
+
+    WORLD = "no tenant's and no case's"
+    SEED = "set-up that may name a case's data"
+    CASE = "what a case sends"
+    STUB = "what a stub answers a tenant"
+
+
+@dataclass
+class StandIns:
+    """Equal values of the test's get equal stand-ins."""
+
+    names: Names
+    words: Collection[object]
+    keeps_values: bool
+    tenant_id: str | None
+    """That of the test's case."""
+    tenant: Code
+    """The same for any tenant, as text."""
+    _given: dict[object, Code] = field(default_factory=dict)
+    _labelled: dict[str, list[object]] = field(default_factory=dict)
+    _first_key: str = ""
+
+    def text(self, value: str, name: str, scope: Scope) -> Code:
+        """A text of the same form. Free text carries the canary."""
+        if value == self.tenant_id:
+            return self.tenant
+        if scope in (Scope.SEED, Scope.CASE) and value in self._given:
+            return self._given[value]
+        made = self._text(value, _snake(name), scope)
+        if scope is Scope.CASE:
+            self._given[value] = made
+        return made
+
+    def number(self, value: float, name: str, scope: Scope) -> Code:
+        """Rounded to one digit, so that it mostly stays on its side of a threshold."""
+        name, is_id = _snake(name), isinstance(value, int) and _ID.search(_snake(name))
+        if str(value) == self.tenant_id and (is_id or name in ("", *_OWNERS)):
+            return Code("tenant.ids[0]", TENANT.needs)
+        if scope is Scope.CASE and is_id:
+            crc = self.names.imported("zlib", "crc32")
+            self._given[value] = fill(
+                "{}({}.encode()) % 10**6", crc, self._key(self._label(value, name))
+            )
+        if scope in (Scope.SEED, Scope.CASE) and is_id and value in self._given:
+            return self._given[value]
+        if _SECRET.search(name) and not self.keeps_values:
+            return literal(type(value)(1))
+        is_setting = scope is Scope.WORLD and abs(value) < 2**16
+        if self.keeps_values or is_setting or value in self.words or not 0 < abs(value) < math.inf:
+            return literal(value)
+        return literal(round(value, -math.floor(math.log10(abs(value)))))
+
+    def _text(self, value: str, name: str, scope: Scope) -> Code:
+        is_secret, label = _SECRET.search(name), self._label(value, name)
+        if not value or (not is_secret and (value in self.words or _CODE.fullmatch(value))):
+            return literal(value)
+        if scope is Scope.CASE and not is_secret:
+            if UUID.fullmatch(value):  # No two tenants would have the same one.
+                seed = text_of(TENANT, "/", KEY, f"/{label}")
+                uuid = self.names.imported("uuid")
+                made = called(fill("{}.uuid5", uuid), fill("{}.NAMESPACE_OID", uuid), seed)
+                return fill("str({})" if "-" in value else "{}.hex", made)
+            if _ID.search(name):
+                return self._key(label)
+        canary = None if is_secret or _ID.search(name) else _CANARIES.get(scope)
+        if self.keeps_values:
+            if canary and _PROSE.search(name) and "@" not in value:
+                return text_of(f"{value} ", canary)
+            return text_of(canary, f".{value}") if canary and "@" in value else literal(value)
+        if when := _TIME.fullmatch(value):
+            zone = "+00:00" if when["zone"] else ""
+            return literal("2030-01-01" + (f"T12:00:00{zone}" if when["time"] else ""))
+        if UUID.fullmatch(value) or re.fullmatch(r"[\d\s()+.-]+", value):
+            return literal(re.sub(r"\w", "1", value))
+        if url := re.match(r"(https?|s3|gs|file)://", value):
+            return text_of(f"{url[0]}example.invalid/", canary or label)
+        if re.fullmatch(r"\S+@\S+", value):
+            return text_of(canary or label, "@example.com")
+        return text_of(f"{label} ", canary) if canary else literal(f"made-up-{label}")
+
+    def _label(self, value: object, name: str) -> str:
+        """Values that differed still do."""
+        alike = self._labelled.setdefault(name, [])
+        alike += [] if value in alike else [value]
+        number = alike.index(value) + 1
+        return (name.replace("_", "-") or "text") + (f"-{number}" if number > 1 else "")
+
+    def _key(self, label: str) -> Code:
+        """A platform that knows no tenants has only its keys to tell their cases apart."""
+        owner = [] if self.tenant_id else [TENANT, "-"]
+        self._first_key = self._first_key or label
+        rest = [] if label == self._first_key else [f"-{label}"]
+        return text_of(*owner, KEY, *rest) if owner or rest else KEY
+
+
+_OWNERS = ("tenant", "workspace", "org", "organization", "account", "company", "team", "customer")
+_CANARIES = {
+    Scope.CASE: Code("case.canary", (Need("case"), Need("canary"))),
+    Scope.STUB: Code("kit.canary(tenant)", (Need("tenant"), Need("canary"))),
+}
+
+
+def _snake(name: str) -> str:
+    return re.sub(r"\W+", "_", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name), flags=re.ASCII).lower()

@@ -1,0 +1,99 @@
+"""The words and numbers that the platform's own code turns on, and that are therefore no data."""
+
+from __future__ import annotations
+
+import ast
+import re
+import sys
+from collections.abc import Iterator
+from functools import cache
+from pathlib import Path
+
+from tenantkit.draft.calls import is_test_file
+from tenantkit.sdk.source_lines import is_projects
+
+_WORD = re.compile(r"[A-Za-z][A-Za-z_.-]{0,23}\d?")
+_SMALL = 100_000
+
+
+def project_modules() -> dict[str, str]:
+    """The file of each of the project's modules that has been imported."""
+    files = {n: getattr(m, "__dict__", {}).get("__file__") for n, m in list(sys.modules.items())}
+    return {
+        name: file for name, file in files.items() if isinstance(file, str) and is_projects(file)
+    }
+
+
+def vocabulary() -> frozenset[object]:
+    """What any of those modules compares with, or looks up."""
+    return frozenset(word for group in _groups() for word in group)
+
+
+def listed_with(word: str) -> list[str]:
+    """The others in a table that has this word, such as the tenants that a platform knows."""
+    return [one for group in _groups() if word in group for one in group if isinstance(one, str)]
+
+
+def is_spelt_out(text: str) -> bool:
+    """Whether the project has it as a constant, and so did not compute it."""
+    nodes = (node for file in project_modules().values() for node in ast.walk(_tree(file)))
+    return any(isinstance(node, ast.Constant) and node.value == text for node in nodes)
+
+
+def _groups() -> Iterator[tuple[object, ...]]:
+    return (group for file in project_modules().values() for group in _groups_in(file))
+
+
+@cache
+def _tree(file: str) -> ast.Module:
+    try:
+        return ast.parse(Path(file).read_bytes())
+    except (OSError, SyntaxError, ValueError):
+        return ast.parse("")
+
+
+@cache
+def _groups_in(file: str) -> list[tuple[object, ...]]:
+    tree = _tree(file)
+    named = {
+        target.id: node.value
+        for node in tree.body
+        if isinstance(node, ast.Assign | ast.AnnAssign) and node.value
+        for target in (node.targets if isinstance(node, ast.Assign) else [node.target])
+        if isinstance(target, ast.Name)
+    }
+    used = _telling(tree, has_tests=is_test_file(file))
+    nodes = (named.get(node.id, node) if isinstance(node, ast.Name) else node for node in used)
+    return [tuple(filter(_is_harmless, _constants(node))) for node in nodes]
+
+
+def _telling(node: ast.AST, *, has_tests: bool) -> Iterator[ast.AST]:
+    is_test = str(getattr(node, "name", "")).lower().startswith("test")
+    if isinstance(node, ast.Assert) or (has_tests and is_test):
+        return
+    if isinstance(node, ast.Compare):
+        yield from (node.left, *node.comparators)
+    elif isinstance(node, ast.MatchValue):
+        yield node.value
+    elif isinstance(node, ast.Subscript):  # `Literal["a"]`, and `RATES[key]`.
+        yield from (node.slice, node.value)
+    elif isinstance(node, ast.Attribute) and node.attr == "get":
+        yield node.value
+    elif isinstance(node, ast.Dict) and not has_tests:
+        yield node
+    for child in ast.iter_child_nodes(node):
+        yield from _telling(child, has_tests=has_tests)
+
+
+def _constants(node: ast.AST | None) -> Iterator[object]:
+    if isinstance(node, ast.Constant):
+        yield node.value
+    elif isinstance(node, ast.Tuple | ast.List | ast.Set | ast.Dict):
+        for item in node.keys if isinstance(node, ast.Dict) else node.elts:
+            yield from _constants(item)
+
+
+def _is_harmless(word: object) -> bool:
+    if isinstance(word, str):
+        return bool(_WORD.fullmatch(word))
+    return isinstance(word, int | float) and abs(word) < _SMALL
