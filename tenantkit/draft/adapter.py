@@ -11,6 +11,7 @@ from tenantkit.draft.code import (
     CONFIRM,
     TODO,
     Code,
+    bare,
     comment,
     fill,
     indented,
@@ -61,7 +62,7 @@ def _draft(test: Watched, begun: Made, run: Run, source: str, keeps_values: bool
     start, finish = reading.start(), reading.finish()
     workers = fill("return {}", listing("[", reading.workers(), "]"))
     stubs, options = list(reading.stubs()), reading.client_options()
-    seeds = [Code(_bare(one.text), one.needs) for one in reading.set_up()]
+    seeds = list(map(bare, reading.set_up()))
     start = joined([*(one for one in seeds if one.uses("case")), start])
     world = [
         *(Code("", one.needs) for one in reading.fixtures.with_effects()),
@@ -223,10 +224,6 @@ def _with(kind: str, line: str, body: Code) -> Code:
 
 def _for_tenants(seed: Code) -> Code:
     return fill("for tenant in self.tenants:\n{}", indented(seed)) if seed.uses("tenant") else seed
-
-
-def _bare(text: str) -> str:
-    return text[1:-1] if text.startswith("(await ") and text.endswith(")") else text
 
 
 def _marked(mark: str, text: str) -> str:

@@ -28,6 +28,7 @@ _FOLLOWED: Mapping[str, tuple[Any, ...]] = {
         Client.start_update_with_start_workflow,
         Client.execute_update_with_start_workflow,
     ),
+    "result": (WorkflowHandle.result,),
     "signal": (WorkflowHandle.signal,),
     "update": (WorkflowHandle.execute_update, WorkflowHandle.start_update),
 }
@@ -48,6 +49,8 @@ class Made:
     context: contextvars.Context = field(default_factory=contextvars.copy_context)
     result: Any = None
     has_raised: bool = False
+    inner: list[Made] = field(default_factory=list)
+    """The calls that began before it had returned."""
 
     @property
     def first(self) -> Any:
@@ -74,7 +77,7 @@ def following(calls: list[Made]) -> Iterator[None]:
         module = frame.f_globals.get("__name__", "")
         calls.append(made := Made(frame.f_code, module, caller.f_code, role, _arguments(frame)))
         frame.f_trace_lines = False
-        return _until_return(made)
+        return _until_return(made, calls)
 
     before = sys.gettrace()
     sys.settrace(on_call)
@@ -84,13 +87,16 @@ def following(calls: list[Made]) -> Iterator[None]:
         sys.settrace(before)
 
 
-def _until_return(made: Made) -> Callable[..., Any]:
+def _until_return(made: Made, calls: list[Made]) -> Callable[..., Any]:
+    begun = len(calls)
+
     def on_event(frame: FrameType, event: str, value: Any) -> Any:
         if event == "exception":
             made.has_raised = value[0] is not StopIteration  # That is how an `await` ends.
         elif event == "return":
             made.result = made.first if made.code.co_name == "__init__" else value
             made.has_raised &= value is None
+            made.inner = calls[begun:]
         return on_event
 
     return on_event

@@ -9,7 +9,6 @@ import sys
 import textwrap
 from collections.abc import Iterable
 from dataclasses import dataclass
-from importlib.machinery import PathFinder
 from typing import Any, Literal, NamedTuple
 
 from tenantkit.adapter import Adapter
@@ -92,6 +91,11 @@ def called(function: Code | str, *args: Code, named: Iterable[tuple[str, Code]] 
         for name, value in named
     )
     return listing(fill("{}(", function), [*args, *keywords], ")")
+
+
+def bare(code: Code) -> Code:
+    """Without the brackets around an `await`, for a call that stands alone."""
+    return Code(code.text[1:-1], code.needs) if code.text.startswith("(await ") else code
 
 
 def attribute(owner: Code, name: str) -> Code:
@@ -192,4 +196,4 @@ def can_import(module: str) -> bool:
     if module not in sys.modules or not all(map(is_name, module.split("."))):
         return False
     finders = (one for one in sys.meta_path if "pytest" not in type(one).__module__)
-    return any(finder.find_spec(top, None) for finder in (PathFinder, *finders))
+    return any(finder.find_spec(top, None) for finder in finders)

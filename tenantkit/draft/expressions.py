@@ -106,7 +106,7 @@ class Expressions:
                 yield from filter(None, [self.call(made, scope)])
         for made in self._calls:
             for template, key in _places(made.result, value) if not made.role else ():
-                whole = self.of(made.result, made.code.co_name, Scope.WORLD, on_worker=True)
+                whole = self.of(made.result, "parts", Scope.WORLD, on_worker=True)
                 if whole.text.isidentifier() or whole.text.startswith("self."):
                     yield fill(template, whole, key)
 
@@ -251,7 +251,7 @@ class Expressions:
             items = [for_each_tenant(self.of(one, name, scope), "*({})", scope) for one in value]
             listed = listing("[", items, "]")
             return listed if type(value) is list else called(type(value).__name__, listed)
-        fields, kind = _fields(value), self._names.defined(type(value))
+        fields, kind = fields_of(value), self._names.defined(type(value))
         if fields is None or kind is None:
             return None
         inner = Scope.WORLD if type(value).__name__ == "RetryPolicy" else scope
@@ -277,7 +277,7 @@ def _places(holder: object, value: object) -> Iterator[tuple[str, Code | str]]:
         yield from (("{}.{}", key) for key, item in held if item is value and is_name(key))
 
 
-def _fields(value: Any) -> dict[str, Any] | None:
+def fields_of(value: Any) -> dict[str, Any] | None:
     """The arguments that make a record again."""
     kind = type(value)
     if isinstance(value, Message):

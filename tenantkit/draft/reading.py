@@ -6,15 +6,27 @@ import contextvars
 import inspect
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from types import CodeType
 from typing import Any
 
-from temporalio.client import Client
+from temporalio.client import Client, WorkflowHandle, WorkflowUpdateHandle
 from temporalio.converter import DataConverter
 
 from tenantkit.draft.calls import Made, changed_arguments
-from tenantkit.draft.code import Code, Names, called, fill, joined, listing, literal, text_of
-from tenantkit.draft.expressions import CLIENT, Expressions, for_each_tenant
+from tenantkit.draft.code import (
+    Code,
+    Names,
+    bare,
+    called,
+    fill,
+    is_name,
+    joined,
+    listing,
+    literal,
+    text_of,
+)
+from tenantkit.draft.expressions import CLIENT, Expressions, fields_of, for_each_tenant
 from tenantkit.draft.fixtures import Fixtures
 from tenantkit.draft.stand_ins import KEY, TENANT, Scope, StandIns
 from tenantkit.draft.tenancy import is_remote, tenancy_of
@@ -29,8 +41,9 @@ from tenantkit.sdk.private import workflow_definition
 from tenantkit.sdk.source_lines import is_projects
 
 # They concern the test's own server, or its own way of calling.
-_LEFT_OUT = ("id", "identity", "rpc_metadata", "rpc_timeout", "stack_level", "request_id")
-_SENT = ("arg", "args", "start_signal_args", "memo", "search_attributes")
+_LEFT_OUT = ("identity", "rpc_metadata", "rpc_timeout", "stack_level", "request_id")
+_WRITTEN_APART = ("id", "arg", "args")
+_SENT = ("start_signal_args", "memo", "search_attributes")
 
 
 @dataclass
@@ -57,6 +70,7 @@ class Reading:
     def __init__(self, test: Watched, begun: Made, run: Run, *, keeps_values: bool) -> None:
         self.names, self.stubbed = Names(), dict[str, Any]()
         self._test, self._begun, self._run = test, begun, run
+        self._queue_name = begun.arguments["task_queue"]
         built = [made for made in (*test.earlier, *test.calls) if made.role == "worker"]
         queues = {queue.name for queue in test.trace.queues}
         newest = {made.arguments["task_queue"]: [made] for made in built}
@@ -72,11 +86,13 @@ class Reading:
         self.words = vocabulary()
         self._keeps_tenant = keeps_values and tenancy.tenant_id is not None
         values = (v for one in test.trace.runs for event in one.events for v in event.values)
-        sent = {text for value in values for text in texts_in(value.data) if len(text) > 2}
+        sent = {text for value in values for text in texts_in(value.data) if len(text) > 2} - queues
         self.hidden = set() if keeps_values else {t.lower() for t in sent if t not in self.words}
         tenant_id = None if tenancy.tenant_id is None else str(tenancy.tenant_id)
         stand_ins = StandIns(self.names, self.words, keeps_values, tenant_id, tenancy.of_any_tenant)
-        self._known = {queue: self._queue(queue, tenant_id) for queue in sorted(queues)}
+        self._known: dict[str, Code] = {}
+        for queue in sorted(queues):
+            self._known[queue] = self._queue(queue, tenant_id)
         self.fixtures = Fixtures(test.fixtures, test.fixture_values, self.names)
         calls = [*test.earlier, *test.calls]
         self._code = Expressions(calls, self.fixtures, stand_ins, self._known)
@@ -87,46 +103,43 @@ class Reading:
         return [own, *listed_with(own)] if self._keeps_tenant or own in self.words else []
 
     def start(self) -> Code:
-        """The platform's own starter if the test used one, since that makes production's ids."""
-        begun, queue = self._begun, self._begun.arguments["task_queue"]
-        function = (
-            type(begun.first).__init__ if begun.role == "operation" else Client.start_workflow
-        )
-        named = {
-            **dict(changed_arguments(function, begun)[0][1:]),
-            **self._options(function, begun),
-        }
-        flow = self._code.of(named.pop("workflow"), "workflow", Scope.WORLD)
+        """A statement that returns the case's handle."""
+        start = self._own_starter or self._plain_start()
+        if turn := self.turn():
+            update = self._update("{}.start_update", Code("handle"), turn, [])
+            return fill("handle = {}\nreturn {}", start, update)
+        return fill("return {}", start)
+
+    @cached_property
+    def _own_starter(self) -> Code | None:
+        """The platform's own way in, if the test used one, since that makes production's ids."""
+        around = (made for made in self._test.calls if self._begun in made.inner and not made.role)
+        for made in around if self._client() is CLIENT else ():
+            if made.code is self._test.code or any(one.role == "result" for one in made.inner):
+                continue
+            for template, key, run in _handles_in(made.result, self._test.trace.runs):
+                code = self._code.call(made, Scope.CASE)
+                if code and code.uses("case") and self._keeps(code, self._queue_name):
+                    self._run = run or self._run
+                    return fill(template, code, key) if run else bare(code)
+        return None
+
+    def _plain_start(self) -> Code:
+        begun, is_operation = self._begun, self._begun.role == "operation"
+        function = type(begun.first).__init__ if is_operation else Client.start_workflow
+        flow = self._code.of(begun.arguments["workflow"], "workflow", Scope.WORLD)
         flow = flow if flow.uses("import") else literal(self._run.workflow_type)
         sent = self._sent(self._run.workflow_type, begun)
-        options = [
-            (name, self._option(name, value))
-            for name, value in named.items()
-            if name not in ("arg", "args")
-        ]
-        options = [("args", listing("[", sent, "]"))] * (len(sent) > 1) + options
-        options.append(("id", text_of(TENANT, "/", KEY)))
         given = [flow, *sent] if len(sent) == 1 else [flow]
-        handle = begun.result
-        if begun.role == "operation":
-            operation = self.names.imported("temporalio.client", "WithStartWorkflowOperation")
-            update = next(iter(self._with_start()))
-            more = [("start_workflow_operation", called(operation, *given, named=options))]
-            start = self._update(
-                "{}.start_update_with_start_workflow", self._client(), update, more
-            )
-            handle = update.result
-        else:
-            start = called(fill("await {}.start_workflow", self._client()), *given, named=options)
-        own = (one for one in self._code.made(handle, Scope.CASE) if self._keeps(one, queue))
-        is_handle = type(handle).__name__.endswith("Handle")
-        starter = next((one for one in own if one.uses("case")), None) if is_handle else None
-        if starter and self._client() is CLIENT:
-            start = Code(starter.text.removeprefix("(").removesuffix(")"), starter.needs)
-        if turn := self.turn():
-            update_code = self._update("{}.start_update", Code("handle"), turn, [])
-            return fill("handle = {}\nreturn {}", start, update_code)
-        return fill("return {}", start)
+        options = [("args", listing("[", sent, "]"))] * (len(sent) > 1)
+        options.append(("id", text_of(TENANT, "/", KEY)))
+        options += [(k, self._option(k, v)) for k, v in self._options(function, begun).items()]
+        if not is_operation:
+            return called(fill("await {}.start_workflow", self._client()), *given, named=options)
+        operation = self.names.imported("temporalio.client", "WithStartWorkflowOperation")
+        more = [("start_workflow_operation", called(operation, *given, named=options))]
+        method = "{}.start_update_with_start_workflow"
+        return self._update(method, self._client(), self._with_start()[0], more)
 
     def turn(self) -> Made | None:
         """The update that is a case, if the workflow is one that goes on."""
@@ -279,7 +292,7 @@ class Reading:
 
     def _options(self, function: Any, made: Made) -> dict[str, Any]:
         named = changed_arguments(function, made)[1]
-        return {name: value for name, value in named.items() if name not in _LEFT_OUT}
+        return {k: v for k, v in named.items() if k not in (*_LEFT_OUT, *_WRITTEN_APART)}
 
     def _option(self, name: str, value: object) -> Code:
         if name == "start_signal":
@@ -313,7 +326,8 @@ class Reading:
         for part in queue.split(tenant_id) if tenant_id and len(tenant_id) > 2 else [queue]:
             steady = part if is_spelt_out(part) else as_glob(part, self.hidden).replace("*", "x")
             parts += [steady, self.tenancy.of_any_tenant]
-        return text_of(*parts[:-1]).needing("queue", queue)
+        is_taken = text_of(*parts[:-1]).text in {one.text for one in self._known.values()}
+        return text_of(*parts[:-1], str(len(self._known)) * is_taken).needing("queue", queue)
 
     def _keeps(self, code: Code, queue: str) -> bool:
         """Whether a call of the test's would use the draft's name for the queue."""
@@ -326,6 +340,25 @@ def _beside(made: Made, newest: Mapping[str, list[Made]]) -> list[Made]:
     others = newest[made.arguments["task_queue"]]
     kinds = (kind for kind in ("workflows", "activities") if made.arguments[kind])
     return [made] if any(not any(one.arguments[kind] for one in others) for kind in kinds) else []
+
+
+def _handles_in(
+    result: object, runs: Sequence[Run]
+) -> Iterator[tuple[str, Code | str, Run | None]]:
+    """How to get from a starter's result to a handle, with the run if it goes by an id."""
+    by_id = {run.workflow_id: run for run in runs}
+    if isinstance(result, WorkflowHandle | WorkflowUpdateHandle):
+        yield "{}", "", None
+    elif isinstance(result, str):
+        yield from (
+            [("client.get_workflow_handle({})", "", by_id[result])] if result in by_id else ()
+        )
+    else:
+        fields = result if isinstance(result, dict) else fields_of(result) or {}
+        for name, value in fields.items():
+            if isinstance(value, str) and value in by_id and is_name(name):
+                reach, key = ("[{}]", literal(name)) if fields is result else (".{}", name)
+                yield f"client.get_workflow_handle({{}}{reach})", key, by_id[value]
 
 
 def _is_real(step: object) -> bool:

@@ -113,7 +113,7 @@ class StandIns:
 
     def _key(self, label: str) -> Code:
         """A platform that knows no tenants has only its keys to tell their cases apart."""
-        owner = [] if self.tenant_id else [TENANT, "-"]
+        owner: list[Code | str] = [] if self.tenant_id else [TENANT, "-"]
         self._first_key = self._first_key or label
         rest = [] if label == self._first_key else [f"-{label}"]
         return text_of(*owner, KEY, *rest) if owner or rest else KEY

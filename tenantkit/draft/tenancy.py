@@ -104,7 +104,7 @@ def is_remote(call: OutsideCall) -> bool:
 
 def destinations_of(trace: Trace, hidden: Collection[str]) -> Code | None:
     """A path may hold a credential, and a host may come from a payload: `hidden` has those."""
-    lines = {}
+    lines: dict[str, None] = {}
     for call in (call for call in trace.outside_calls if call.kind != "file"):
         scheme = call.destination.partition("://")[0]
         host = re.sub(r":\d+$", "", address_of(call.destination))
