@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 import json
+import traceback
 import uuid
 from collections.abc import Generator, Iterator
 from dataclasses import asdict
@@ -82,8 +83,6 @@ class _Drafter:
                     for draft in drafts_of(test, source, keeps_values=keeps_values):
                         yield about | asdict(draft)
                 except Exception:  # Reading a user's objects runs the user's code.
-                    import traceback
-
                     yield about | {"error": traceback.format_exc()}
 
 

@@ -1,0 +1,85 @@
+import ast
+import subprocess
+import sys
+
+import pytest
+
+from tenantkit.draft.code import CONFIRM, TODO, comment, literal, text_of
+from tests.draft.projects import MAIL, PRIVATE, SHOP
+from tests.replay.command import invoke
+
+AWKWARD = ["it's", 'say "hi"', "{x}", "a\\", "one\ntwo", "'\"", "\x1b[2J", "\\'", "\ud800"]
+
+
+def run(folder, *arguments):
+    command = [sys.executable, "-m", *arguments]
+    return subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=300)
+
+
+def write(folder, project):
+    (folder / "pytest.ini").write_text("[pytest]\nasyncio_mode = auto\n")
+    for name, text in project.items():
+        (folder / f"{name}.py").write_text(text)
+
+
+def drafted(folder, project):
+    write(folder, project)
+    done = run(folder, "tenantkit", "init", "--adapter-from-tests")
+    assert (done.returncode, done.stdout) == (0, "test_tenancy.py\n"), done.stderr
+    text = (folder / "test_tenancy.py").read_text()
+    assert 0 < text.count(CONFIRM) <= 5
+    assert TODO not in text
+    assert [value for value in PRIVATE if value in text] == []
+    return text
+
+
+@pytest.mark.slow
+def test_a_draft_runs_as_it_stands_and_finds_the_insert_that_a_retry_doubles(tmp_path):
+    text = drafted(tmp_path, SHOP)
+
+    done = run(tmp_path, "pytest", "test_tenancy.py", "-rA", "-k", "Isolation or lost")
+
+    assert 'tenant_of = ["header:org-id", "input:0.org_id", "column:owner"]' in text
+    assert 'tenantkit.Destination("sqlite:///*")' in text
+    assert "PASSED test_tenancy.py::TestIsolation" in done.stdout
+    assert "FAILED test_tenancy.py::TestIsolation" not in done.stdout
+    assert "FAILED test_tenancy.py::TestRecovery" in done.stdout
+    assert "recovery/doubled-effect" in done.stdout
+
+
+@pytest.mark.slow
+def test_what_the_test_mocked_is_stubbed_and_its_host_stays_blocked(tmp_path):
+    text = drafted(tmp_path, MAIL)
+
+    done = run(tmp_path, "pytest", "test_tenancy.py", "-k", "Isolation or lost")
+
+    assert '# tenantkit.Destination("https://mail.invalid")' in text
+    assert done.returncode == 0, done.stdout
+
+
+def test_tests_that_start_no_workflow_give_no_draft(tmp_path):
+    write(tmp_path, {"test_sums": "def test_sum():\n    assert 1 + 1 == 2\n"})
+
+    done = run(tmp_path, "tenantkit", "init", "--adapter-from-tests")
+
+    assert done.returncode == 2
+    assert "no passing test started a workflow" in done.stderr
+    assert not (tmp_path / "test_tenancy.py").exists()
+
+
+@pytest.mark.parametrize(
+    "options", ["--keep-values", "--workflow=Order", "--adapter-from-tests --policy-from-tests"]
+)
+def test_options_that_do_not_go_together_are_refused(options, tmp_path):
+    done = invoke("init", str(tmp_path), *options.split())
+
+    assert done.exit_code == 2
+    assert "--adapter-from-tests" in done.stderr
+    assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.parametrize("text", AWKWARD, ids=ascii)
+def test_a_users_text_stays_text(text):
+    assert ast.literal_eval(literal(text).text) == text
+    assert eval(text_of(text, literal(1)).text) == f"{text}1"
+    assert ast.parse(comment(text)).body == []
