@@ -34,6 +34,7 @@ _KEYS: Mapping[str, Shape] = {
     "jobs": "count",
     "timeout": "number",
     "watch": "text",
+    "disturb": "flag",
     "observe": "flag",
     "external-queues": "texts",
     "server-limits": "table",

@@ -22,6 +22,7 @@ from tenantkit.plugin.fixtures import (
 from tenantkit.plugin.importing import without_rewriting
 from tenantkit.plugin.options import (
     SEED,
+    WATCH_OPTIONS,
     pytest_addoption,
     pytest_configure_node,
     wants_coverage,
@@ -89,22 +90,29 @@ def _uses_pytest_asyncio(config: pytest.Config) -> bool:
 
 def _may_watch(config: pytest.Config) -> bool:
     """Every pytest run comes through here, so the settings are parsed only if they may say so."""
-    if config.getoption("--tenantkit-watch") or config.getoption("--tenantkit-report-only"):
+    if any(config.getoption(f"--tenantkit-{name}") for name in WATCH_OPTIONS):
         return True
     texts = (file.read_bytes() for file in pyprojects(config))
-    return any(b"watch" in text.partition(b"tenantkit")[2] for text in texts)
+    tables = [text.partition(b"tenantkit")[2] for text in texts]
+    return any(b"watch" in table or b"disturb" in table for table in tables)
 
 
 def _watch(config: pytest.Config) -> None:
     from tenantkit.model.errors import UsageError
 
     try:
+        disturbs = config.getoption("--tenantkit-disturb") or table_of(config).get("disturb")
         mode = table_of(config).get("watch", "off")
+        mode = "fail" if disturbs and mode == "off" else mode
         mode = "fail" if config.getoption("--tenantkit-watch") else mode
         mode = "report" if config.getoption("--tenantkit-report-only") else mode
         if mode != "off":
             from tenantkit.plugin.watch import Watcher
 
             config.pluginmanager.register(Watcher(config, table_of(config), fails=mode == "fail"))
+        if disturbs:
+            from tenantkit.plugin.disturb.plugin import Disturber
+
+            config.pluginmanager.register(Disturber(config, fails=mode == "fail"))
     except UsageError as error:
         raise pytest.UsageError(str(error)) from None

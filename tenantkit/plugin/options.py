@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from tenantkit.config.settings import Settings
 
 SEED = pytest.StashKey[int]()
+WATCH_OPTIONS = ("watch", "disturb", "report-only")
 _COVERAGE_OPTIONS = ("coverage", "graph", "production", "fail-under", "save-graph")
 
 
@@ -23,6 +24,12 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         "--tenantkit-watch",
         action="store_true",
         help="check the tests that use Temporal's SDK directly, and fail those with a finding",
+    )
+    add(
+        "--tenantkit-disturb",
+        action="store_true",
+        help="watch those tests, and run their workflows again with failed steps, cancellations "
+        "and untimely messages",
     )
     add(
         "--tenantkit-report-only",
@@ -125,8 +132,8 @@ def settings_for(config: pytest.Config, test: pytest.Item | None = None) -> Sett
     if test is not None:
         file = os.path.relpath(test.path, config.invocation_params.dir)
         rerun += " " + shlex.quote(f"{file}::{test.nodeid.partition('::')[2]}")
-    if config.getoption("--tenantkit-watch"):
-        rerun += " --tenantkit-watch"
+    for flag in filter(config.getoption, ("--tenantkit-watch", "--tenantkit-disturb")):
+        rerun += f" {flag}"
     rerun += f" --tenantkit-seed {seed}"
     if server == "dev":
         rerun += " --tenantkit-server dev"

@@ -12,10 +12,11 @@ from tenantkit.coverage.transitions import Route, route_of
 from tenantkit.model.errors import CheckFailed
 from tenantkit.model.fault import REORDERINGS
 from tenantkit.model.store import from_plain, to_plain
+from tenantkit.model.verdict import Verdict
 from tenantkit.plugin.failures import records_of
 from tenantkit.report.html.section import Section, section_of
 from tenantkit.runtime.record import without_sent_values
-from tenantkit.stash import IS_PARTIAL, SCENARIOS, VERDICTS
+from tenantkit.stash import DISTURBED, IS_PARTIAL, SCENARIOS, VERDICTS
 
 _ERROR_LENGTH = 4000
 
@@ -67,6 +68,10 @@ def _section(item: pytest.Item, report: pytest.TestReport, error: BaseException 
     own = [v for one in records for v in one.verdicts if v.status == "held" or not report.passed]
     verdicts = [*(item.stash.get(VERDICTS, []) or own)]
     verdicts += [verdict for verdict in raised if verdict not in verdicts]
+    disturbed = item.stash.get(DISTURBED, [])
+    if disturbed and not raised:
+        verdicts.append(Verdict("disturb", tuple(finding for finding, _ in disturbed)))
+    records = [*records, *(record for _, record in disturbed if record)]
     text = f"{type(error).__name__}: {error}" if error and not raised else ""
     for owner in item.stash.get(SCENARIOS, ()) if text else ():
         text = without_sent_values(owner, text)

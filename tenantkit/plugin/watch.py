@@ -15,7 +15,7 @@ from tenantkit.model.errors import CheckFailed
 from tenantkit.model.policy import Policy
 from tenantkit.model.verdict import Finding, Verdict
 from tenantkit.model.warnings import keep_warnings
-from tenantkit.plugin.options import is_shard, settings_for
+from tenantkit.plugin.options import WATCH_OPTIONS, is_shard, settings_for
 from tenantkit.plugin.warnings import allowed_in
 from tenantkit.report.causes import FirstReports, causes_in_verdicts
 from tenantkit.report.text import format_finding, raise_unless_held
@@ -132,7 +132,7 @@ class Watcher:
     def _saw_nothing(self, config: pytest.Config) -> bool:
         runs_tests = not (config.getoption("collectonly") or config.getoption("setuponly", False))
         sees_all = not (hasattr(config, "workerinput") or is_shard(config))
-        is_asked = any(config.getoption(f"--tenantkit-{name}") for name in ("watch", "report-only"))
+        is_asked = any(config.getoption(f"--tenantkit-{name}") for name in WATCH_OPTIONS)
         return runs_tests and sees_all and not self._tests and (is_asked or _is_whole_run(config))
 
     def _conclude(self, item: pytest.Item, error: BaseException | None, *, judge: bool) -> None:

@@ -61,7 +61,7 @@ async def replay(scenario: Scenario, trace: Trace, familiar: FamiliarRuns | None
         options = replay_options(worker)
         with conditions.restored(since):
             parts.append(
-                await _replay(histories, options, conditions)
+                await replay_proven(histories, options, conditions)
                 if familiar is None
                 else await _replay_unfamiliar(histories, options, conditions, familiar, runs)
             )
@@ -85,7 +85,7 @@ async def _replay_unfamiliar(
         if familiar.has(code, run):
             parts.append(Verdict("replay", notes=(_FAMILIAR,)))
             continue
-        parts.append(verdict := await _replay([history], options, conditions))
+        parts.append(verdict := await replay_proven([history], options, conditions))
         if verdict.examined["histories"] and not verdict.findings:
             familiar.add(code, run)
     return Verdict.merged("replay", parts)
@@ -96,7 +96,7 @@ def _code_of(run: Run, options: Mapping[str, Any]) -> Hashable:
     return (*classes, *map(type, [options["workflow_runner"], *options["interceptors"]]))
 
 
-async def _replay(
+async def replay_proven(
     histories: Sequence[History], options: Mapping[str, Any], conditions: Conditions
 ) -> Verdict:
     """A difference accuses the code only if the test itself cannot have caused it."""

@@ -30,6 +30,9 @@ from tenantkit.model.warnings import keep_warnings
 from tenantkit.runtime.cases import Cases, StartedCase, turn_for
 from tenantkit.runtime.control.client import starting_after
 from tenantkit.runtime.default_adapter import DefaultAdapter
+from tenantkit.runtime.disturbing.disturbance import Disturbance, Kind
+from tenantkit.runtime.disturbing.judge import repeat_finding
+from tenantkit.runtime.disturbing.recording import read_recording
 from tenantkit.runtime.handle import CaseHandle
 from tenantkit.runtime.record import ScenarioOwner
 from tenantkit.runtime.rerun import Incident, read_incident
@@ -295,6 +298,22 @@ class Harness(ScenarioOwner):
             run = await self.start_workflow(name, *args, tenant=owner, **(recorded | options))
         await incident.play(run)
         return run
+
+    async def disturb(
+        self,
+        recording: str | Path,
+        kind: Kind,
+        *,
+        at: int | None = None,
+        message: str = "",
+        answers: Mapping[str, Any] | None = None,
+    ) -> None:
+        """Repeat a finding of `--tenantkit-disturb`, which prints this call. Warnings fail it too.
+
+        The recording answers every step, so the harness needs no activities.
+        """
+        disturbance = Disturbance(kind, at, message)
+        await repeat_finding(self._scenario, read_recording(recording), disturbance, answers)
 
     def stub(
         self,

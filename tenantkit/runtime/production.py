@@ -51,7 +51,7 @@ def production_verdicts(state: ScenarioState, trace: Trace) -> list[Verdict]:
     runs = [run for run in state.runs.by_id.values() if run.events and not run.stubbed]
     findings = [*state.recorder.warnings, *oversights(state, trace)]
     for run in runs:
-        findings += (*_past_limits(run, state.server_limits), *_lost_messages(run))
+        findings += (*_past_limits(run, state.server_limits), *lost_messages(run))
     if not findings:
         return []
     distinct = {(f.severity, cause_of(f)): f for f in reversed(findings)}
@@ -126,7 +126,8 @@ def _line(run: LiveRun, step: str) -> str | None:
     return line_of_step(run, step) or format_line(handler) or line_of_step(run, "")
 
 
-def _lost_messages(run: LiveRun) -> Iterator[Finding]:
+def lost_messages(run: LiveRun) -> Iterator[Finding]:
+    """The signals that a run dropped, and the handlers that its end cut off."""
     handlers = run.handlers
     if handlers is None:
         return

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from pathlib import Path
@@ -15,7 +15,7 @@ from temporalio.api.failure.v1 import Failure
 from temporalio.api.history.v1 import HistoryEvent
 from temporalio.client import WorkflowUpdateFailedError, WorkflowUpdateStage
 from temporalio.common import RawValue
-from temporalio.converter import WorkflowSerializationContext
+from temporalio.converter import DataConverter, WorkflowSerializationContext
 from temporalio.exceptions import ApplicationError
 
 from tenantkit.checks.owners import start_envelope
@@ -204,13 +204,7 @@ class Incident:
                 attempt, state, self._client, until=limit, holding=lambda: not recorded.is_due
             )
         if recorded.failure is not None:
-            error = await self._converter.decode_failure(recorded.failure)
-            raise ApplicationError(
-                getattr(error, "message", str(error)),
-                *getattr(error, "details", ()),
-                type=str(getattr(error, "type", None) or type(error).__name__),
-                non_retryable=True,  # It is how the step ended, after whatever retries it had.
-            )
+            raise await recorded_error(recorded.failure, self._converter)
         return next(iter(await self._raw(recorded.result.payloads)), None)
 
     async def _end_step(self, recorded: _Recorded, due: datetime) -> None:
@@ -262,9 +256,7 @@ class Incident:
             await scenario.driver.advance(max(moment - scenario.state.clock.now(), timedelta(0)))
 
     async def _raw(self, payloads: Any) -> list[RawValue]:
-        codec = self._converter.payload_codec
-        decoded = await codec.decode(list(payloads)) if codec and payloads else payloads
-        return [RawValue(payload) for payload in decoded]
+        return await raw_values(payloads, self._converter)
 
     def _diverged(self, event_id: int, why: str) -> Exception:
         return self._scenario.state.alarm.stuck(
@@ -274,6 +266,24 @@ class Incident:
                 places=(Place("recorded", self._workflow_id, "", event_id, self._history.source),),
             )
         )
+
+
+async def raw_values(payloads: Sequence[Payload], converter: DataConverter) -> list[RawValue]:
+    """Recorded payloads as values that can be sent again."""
+    codec = converter.payload_codec
+    decoded = await codec.decode(list(payloads)) if codec and payloads else payloads
+    return [RawValue(payload) for payload in decoded]
+
+
+async def recorded_error(failure: Failure, converter: DataConverter) -> ApplicationError:
+    """The error that ends a step as it ended then, after whatever retries it had."""
+    error = await converter.decode_failure(Failure.FromString(failure.SerializeToString()))
+    return ApplicationError(
+        getattr(error, "message", str(error)),
+        *getattr(error, "details", ()),
+        type=str(getattr(error, "type", None) or type(error).__name__),
+        non_retryable=True,
+    )
 
 
 def _ending_of(raw: HistoryEvent, event: Event) -> _Recorded:

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, NoReturn
 
 from temporalio import workflow
 from temporalio.worker import (
+    ContinueAsNewInput,
     ExecuteWorkflowInput,
     HandleQueryInput,
     StartActivityInput,
@@ -17,6 +18,7 @@ from temporalio.worker import (
 )
 
 from tenantkit.runtime.state.diagnostics import stack_of
+from tenantkit.runtime.state.runs import CONTINUING
 from tenantkit.sdk.private import STACK_QUERY, task_rank, watch_commands
 from tenantkit.sdk.source_lines import Line, LineFinder
 from tenantkit.unpatched import asyncio
@@ -66,6 +68,10 @@ class _Outbound(WorkflowOutboundInterceptor):
     async def start_child_workflow(self, input: StartChildWorkflowInput) -> Any:
         self._lines[input.workflow] = self._finder.current()
         return await super().start_child_workflow(input)
+
+    def continue_as_new(self, input: ContinueAsNewInput) -> NoReturn:
+        self._lines[CONTINUING] = self._finder.current()
+        super().continue_as_new(input)
 
     async def start_nexus_operation(self, input: StartNexusOperationInput[Any, Any]) -> Any:
         self._lines[input.operation_name] = self._finder.current()

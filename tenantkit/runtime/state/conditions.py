@@ -134,6 +134,10 @@ class Conditions:
                     namespace.put(name, was)
             yield
 
+    def patched(self, since: int) -> list[tuple[Any, str]]:
+        """The owner and the name of each value that `restored` puts back."""
+        return [(namespace.owner, name) for namespace, name, _ in self._changes[since:]]
+
     def stop(self) -> None:
         """Take the last look. What a replay changes is not the test's doing."""
         self._look()

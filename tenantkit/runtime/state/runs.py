@@ -18,6 +18,8 @@ from tenantkit.runtime.state.unread import Unread
 from tenantkit.sdk.handlers import Handlers
 from tenantkit.sdk.source_lines import Line, format_line
 
+CONTINUING = "(continue-as-new)"
+"""In a run's `lines`, the name of the line that continued it as new."""
 # What a schedule adds to the id of each workflow that it starts.
 _SCHEDULED_AT = re.compile(r"-\d{4}-\d\d-\d\dT\d\d:\d\d:\d\dZ$")
 

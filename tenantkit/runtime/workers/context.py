@@ -58,7 +58,8 @@ class ScenarioContext:
 
     def unfired_faults(self) -> list[Fault]:
         """The faults that never found their moment."""
-        return [*self.faults.unfired(), *self.order_faults.unfired()]
+        unfired = [*self.faults.unfired(), *self.order_faults.unfired()]
+        return [] if self.faults.may_not_fire else unfired
 
     def signature(self, name: str, queue: str, is_workflow: bool) -> Signature | None:
         """A step's types as a worker has them, or else as a stub of it does."""

@@ -34,6 +34,8 @@ class Faults:
         self.are_the_only_crashes = False
         """Whether the test has promised to stop no worker that starts after they have fired."""
         self.never_crashing: Collection[Fault] = ()
+        self.may_not_fire = False
+        """Whether a fault that never finds its moment is no mistake of the test's."""
         self._state = state
         self._seed = seed
         self._armed: list[_Armed] = []

@@ -58,7 +58,7 @@ async def park(
             if attempt.deadline is not None and now >= attempt.deadline:
                 raise Abandoned
             if interval and heartbeat_at and now >= heartbeat_at:
-                await _heartbeat(info, client, state.limits.rpc)
+                await heartbeat(info, client, state.limits.rpc)
                 heartbeat_at, attempt.deadline = now + interval, deadline_of(info, now)
                 state.progress.tick()
                 continue
@@ -95,7 +95,7 @@ def awaiting_workflow(
     )
 
 
-async def _heartbeat(info: activity.Info, client: Client, timeout: timedelta) -> None:
+async def heartbeat(info: activity.Info, client: Client, timeout: timedelta) -> None:
     """Straight to the server, since the SDK spaces heartbeats out in real time."""
     names: dict[str, Any] = {"namespace": client.namespace, "task_token": info.task_token}
     service = client.workflow_service

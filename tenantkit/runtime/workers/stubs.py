@@ -180,6 +180,8 @@ class Stubs:
         """Whether a hold ends rather than time its step out, or block an answer that is awaited."""
         self.let_go: set[Attempt] = set()
         """The attempts to which holds have given way."""
+        self.for_any: Callable[[str], StubState | None] | None = None
+        """Makes the rule for a step that has none, where no name is known beforehand."""
 
     def lengthen_timeouts(self, completion: Completion) -> None:
         """Give the activities that a workflow schedules the time for which they will be held."""
@@ -192,6 +194,8 @@ class Stubs:
 
     def named(self, name: str) -> list[StubState]:
         """The live rules for a step, whatever their tenant."""
+        if self.for_any and not self.ever(name) and (made := self.for_any(name)):
+            self.rules.append(made)
         return [rule for rule in self.rules if rule.name == name and not rule.removed]
 
     def ever(self, name: str) -> bool:

@@ -1,0 +1,1 @@
+"""`--tenantkit-disturb`: each passing watched test is the adapter for more scenarios."""

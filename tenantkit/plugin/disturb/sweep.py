@@ -1,0 +1,193 @@
+"""Trying one recording's disturbances, the likeliest first, until the time is up."""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+import warnings
+from collections.abc import AsyncIterator, Iterator
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from tenantkit.config.settings import Settings
+from tenantkit.model.errors import CheckFailed
+from tenantkit.model.verdict import Finding
+from tenantkit.model.warnings import Warnings
+from tenantkit.plugin.disturb.budget import Claims
+from tenantkit.plugin.disturb.subjects import Subject, WorkflowSideOf
+from tenantkit.runtime.controls.reruns import disturb_recording
+from tenantkit.runtime.disturbing.disturbance import Disturbance, disturbances_of
+from tenantkit.runtime.disturbing.judge import Outcome
+from tenantkit.runtime.harness import Harness
+from tenantkit.runtime.record import ScenarioRecord
+from tenantkit.sdk.private import DEADLOCK
+from tenantkit.unpatched import time
+
+_UNDISTURBED = Disturbance("none")
+_OF_MESSAGES = ("early-message", "repeat-message", "message-during")
+
+
+@dataclass(frozen=True)
+class Found:
+    """A finding, with what repeats it."""
+
+    finding: Finding
+    disturbance: Disturbance
+    record: ScenarioRecord | None
+
+
+@dataclass
+class Swept:
+    """What became of one recording's disturbances."""
+
+    found: list[Found] = field(default_factory=list)
+    tried: list[str] = field(default_factory=list)
+    """Their kinds."""
+    cut_short: list[str] = field(default_factory=list)
+    """Why scenarios ended early."""
+    left_out: list[str] = field(default_factory=list)
+    obstacle: str = ""
+    """Why none could be tried."""
+    answers: dict[str, Any] = field(default_factory=dict)
+
+
+class Sweep:
+    """Nothing is tried unless an undisturbed rerun follows the recording."""
+
+    def __init__(self, subject: Subject, settings: Settings, claims: Claims) -> None:
+        self._subject, self._recording = subject, subject.recording
+        self._settings = replace(settings, server="time-skipping", observe=False)
+        self._claims = claims
+        self._swept = Swept()
+
+    async def run(self, deadline: float) -> Swept:
+        """`deadline` is a reading of `time.monotonic`."""
+        swept, subject = self._swept, self._subject
+        if time.monotonic() > deadline:
+            every = disturbances_of(self._recording, asks=(), bare_signals=subject.bare_signals)
+            swept.left_out = [one.sentence(self._recording) for one in every]
+            return swept
+        with _quietly(), subject.conditions.restored(subject.since):
+            async with _within_plugins(subject):
+                await self._run(deadline)
+        return swept
+
+    async def _run(self, deadline: float) -> None:
+        swept, recording = self._swept, self._recording
+        calm, record = await self._try(_UNDISTURBED)
+        if not calm.follows:
+            swept.obstacle = f"an undisturbed rerun differs from the test's run: {calm.gap}"
+            return
+        self._keep(calm, _UNDISTURBED, record, only="replay/")
+        swept.answers = calm.answers
+        # What needs no disturbance is watch mode's to report. A result may differ by itself.
+        usual = {(f.code, f.location) for f in calm.findings}
+        ranks = disturbances_of(recording, asks=calm.asks, bare_signals=self._subject.bare_signals)
+        waiting = sorted(ranks, key=lambda d: ranks[d] + 2 * self._claims.is_taken(*self._gist(d)))
+        while waiting and time.monotonic() < deadline:
+            disturbance = waiting.pop(0)
+            self._claims.take(*self._gist(disturbance))
+            outcome, record = await self._try(disturbance)
+            outcome.findings = [
+                f
+                for f in outcome.findings
+                if (f.code, f.location) not in usual
+                if not (calm.changes and f.code == "recovery/outcome-changed")
+            ]
+            if outcome.was_disturbed or outcome.findings:
+                swept.tried.append(disturbance.kind)
+            if outcome.gap and not outcome.findings:
+                swept.cut_short.append(outcome.gap)
+            self._keep(outcome, disturbance, record)
+            waiting = [one for one in waiting if not self._settles(disturbance, outcome, one)]
+            if any(map(_spins, outcome.findings)):
+                self._claims.take("spins", recording.root.workflow_type, self._message(disturbance))
+                waiting = [one for one in waiting if not self._would_spin(one)]
+        swept.left_out = [one.sentence(recording) for one in waiting]
+
+    async def _try(self, disturbance: Disturbance) -> tuple[Outcome, ScenarioRecord | None]:
+        subject, outcome = self._subject, Outcome()
+        interceptors = list(map(WorkflowSideOf, subject.interceptors))
+        kit = Harness(
+            workflows=subject.workflows,
+            client_options=subject.client_options,
+            worker_options=subject.worker_options | {"interceptors": interceptors},
+            checks=(),
+            settings=self._settings,
+        )
+        try:
+            async with kit:
+                outcome = await disturb_recording(
+                    kit,
+                    self._recording,
+                    disturbance,
+                    activities=subject.activities,
+                    queries=subject.queries,
+                    answers=self._swept.answers,
+                )
+        except CheckFailed as failure:
+            outcome.findings += [f for f in failure.findings if f.code.startswith("limit/")]
+        except Exception as error:  # Our own troubles fail no test.
+            outcome.gap = outcome.gap or f"{type(error).__name__}: {error}".partition("\n")[0]
+        return outcome, kit.record
+
+    def _keep(
+        self, outcome: Outcome, by: Disturbance, record: ScenarioRecord | None, only: str = ""
+    ) -> None:
+        for finding in outcome.findings:
+            known = {(one.finding.code, one.finding.location) for one in self._swept.found}
+            if finding.code.startswith(only) and (finding.code, finding.location) not in known:
+                self._swept.found.append(Found(finding, by, record))
+
+    def _settles(self, group: Disturbance, outcome: Outcome, member: Disturbance) -> bool:
+        """A group after which the run still followed its recording clears its members."""
+        is_clear = group.at is None and outcome.follows and not outcome.findings
+        return is_clear and member.kind == group.kind == "repeat-message" and not member.message
+
+    def _would_spin(self, disturbance: Disturbance) -> bool:
+        """A spin takes seconds to prove, and the same messages would only prove it again."""
+        names = (self._message(disturbance), "")
+        flow = self._recording.root.workflow_type
+        is_known = any(self._claims.is_taken("spins", flow, name) for name in names)
+        return disturbance.kind in _OF_MESSAGES and is_known
+
+    def _message(self, disturbance: Disturbance) -> str:
+        at, is_placed = disturbance.at, disturbance.kind in _OF_MESSAGES
+        if disturbance.message or at is None or not is_placed:
+            return disturbance.message if is_placed else "(none)"
+        return self._recording.turns[at].name
+
+    def _gist(self, disturbance: Disturbance) -> tuple[str, ...]:
+        """Equal for disturbances of different paths that most likely meet the same code."""
+        return "tried", self._recording.root.workflow_type, disturbance.sentence(self._recording)
+
+
+def _spins(finding: Finding) -> bool:
+    return finding.code == "hang/workflow-task-failed" and (
+        DEADLOCK in finding.message or not finding.detail
+    )
+
+
+@contextlib.contextmanager
+def _quietly() -> Iterator[None]:
+    """The failures that are injected are none of the test's, nor of its log handlers'."""
+    before = logging.root.manager.disable
+    logging.disable()
+    try:
+        with warnings.catch_warnings(action="ignore"), Warnings():
+            yield
+    finally:
+        logging.disable(before)
+
+
+@contextlib.asynccontextmanager
+async def _within_plugins(subject: Subject) -> AsyncIterator[None]:
+    """A plugin may have to set things up for workflow code, as it does around a replay."""
+    nothing: Any = None
+    async with contextlib.AsyncExitStack() as stack:
+        for plugin in subject.plugins:
+            around = plugin.run_replayer(
+                nothing, nothing, lambda *_: contextlib.nullcontext(nothing)
+            )
+            await stack.enter_async_context(around)
+        yield

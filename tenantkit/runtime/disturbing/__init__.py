@@ -1,0 +1,1 @@
+"""Running a recorded workflow again under one disturbance, with no real activity."""
