@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 
-from tenantkit.model.fault import HARMLESS, Fault
+from tenantkit.model.fault import HARMLESS, REORDERINGS, Fault
 from tenantkit.model.trace import Trace
 from tenantkit.model.verdict import Finding, Verdict
 from tenantkit.runtime.controls.records import ScenarioRecord
@@ -146,6 +146,6 @@ class Ledger:
             fault
             for scenario in self.scenarios
             for fault in scenario.unfired
-            if not fault.behaviour.on_task and fault.kind not in HARMLESS
+            if not fault.behaviour.on_task and fault.kind not in HARMLESS | REORDERINGS
             if fault.nth not in (1, None) or not any(is_for(fault, *spot) for spot in hit)
         ]

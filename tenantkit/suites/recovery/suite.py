@@ -14,6 +14,7 @@ from tenantkit.suites.engine.conclusion import FAULTS, Survey
 from tenantkit.suites.engine.lab import Lab
 from tenantkit.suites.engine.suite import SweepSuite, rule
 from tenantkit.suites.engine.sweep import Unit, sweep
+from tenantkit.suites.recovery.early import sweep_early_messages
 from tenantkit.suites.recovery.endings import (
     Ending,
     cancellations_at_timers,
@@ -22,7 +23,9 @@ from tenantkit.suites.recovery.endings import (
 )
 from tenantkit.suites.recovery.hangs import hanging_steps
 from tenantkit.suites.recovery.outside_calls import sweep_outside_calls
+from tenantkit.suites.recovery.parallel import sweep_orders
 from tenantkit.suites.recovery.races import try_two_cases_at_once
+from tenantkit.suites.recovery.repeats import sweep_repeats
 from tenantkit.suites.recovery.routine import sweep_shutdowns, sweep_suggestions
 from tenantkit.suites.recovery.second_case import try_a_second_case
 from tenantkit.suites.recovery.transient import (
@@ -155,6 +158,30 @@ class RecoverySuite(SweepSuite):
         A failure means that some of the workflow's state is not among the next run's arguments.
         """
         await sweep_suggestions(lab)
+
+    @rule(sees=[COMPARED])
+    async def test_parallel_steps_end_in_any_order(self, lab: Lab) -> None:
+        """Steps that are open at the same time end in another order, and in one workflow task.
+
+        A failure means that results are told apart by when they came. Use `asyncio.gather`.
+        """
+        await sweep_orders(lab)
+
+    @rule(sees=[COMPARED])
+    async def test_an_early_message_is_kept_or_refused(self, lab: Lab) -> None:
+        """What `finish` sends arrives with the first task, and during the steps before its wait.
+
+        A failure means that the run method sets up, or resets, what the handler has stored.
+        """
+        await sweep_early_messages(lab)
+
+    @rule(sees=[COMPARED])
+    async def test_a_repeated_message_counts_once(self, lab: Lab) -> None:
+        """Each signal and update comes again: when the run is idle, and during each later step.
+
+        A failure means that a handler notes a message as seen only after an await.
+        """
+        await sweep_repeats(lab)
 
     @rule("reviews", "decide", sees=[COMPARED, FAULTS])
     async def test_a_crash_during_the_human_wait(self, lab: Lab) -> None:
