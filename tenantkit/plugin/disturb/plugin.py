@@ -195,7 +195,8 @@ def _save(config: pytest.Config, subject: Subject) -> str:
     """Gives the folder of the histories, as the pasted test will name it."""
     root = subject.recording.root
     name = f"{safe_name(root.workflow_type)}-{hashlib.sha256(root.run_id.encode()).hexdigest()[:8]}"
-    folder = (root_of(config) / config.getoption("--tenantkit-traces")).parent / "disturb" / name
+    traces: Path = root_of(config) / config.getoption("--tenantkit-traces")
+    folder = traces.parent / "disturb" / name
     for number, history in enumerate(subject.recording.histories, 1):
         write_history(history, folder / f"{number}.json", overwrite=True)
     current = config.invocation_params.dir

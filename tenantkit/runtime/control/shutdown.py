@@ -122,7 +122,7 @@ def _guarded_lines(activity: Any, *, is_async: bool) -> tuple[CodeType | None, s
         for node in ast.walk(statement)
         if isinstance(node, ast.Await | ast.AsyncFor | ast.AsyncWith if is_async else ast.Call)
     ]
-    return code, {n for node in inner for n in range(node.lineno, (node.end_lineno or 0) + 1)}  # type: ignore[attr-defined]
+    return code, {n for node in inner for n in range(node.lineno, (node.end_lineno or 0) + 1)}
 
 
 def _caught_by(block: ast.Try | ast.With) -> set[str]:

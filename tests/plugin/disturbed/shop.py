@@ -128,7 +128,9 @@ class WalksASet:
         }
         pending, successors = set(first), []
         while pending:
-            await workflow.wait_condition(lambda: any(task.done() for task in first if task in pending))
+            await workflow.wait_condition(
+                lambda: any(task.done() for task in first if task in pending)
+            )
             for task in {task for task in first if task.done() and task in pending}:  # set
                 pending.remove(task)
                 value = order.item if first[task] == "pack" else order
