@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import contextlib
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -11,15 +10,12 @@ from typing import Any
 import click
 
 from tenantkit.cli._results import settings_from
-from tenantkit.config.pyproject import decode_text
 from tenantkit.histories import Unreadable, read_policy
 from tenantkit.histories.decoding import decode_in_time, decoder_named
 from tenantkit.histories.history import History
-from tenantkit.histories.problem import ReadError
-from tenantkit.histories.reader import read_source
+from tenantkit.histories.saved_traces import read_traces_or_histories
 from tenantkit.histories.sources import Source, find_sources
 from tenantkit.model.history import Run
-from tenantkit.model.store import FORMAT, trace_from
 from tenantkit.model.trace import Trace
 from tenantkit.report.otel import send_spans
 from tenantkit.report.results_text import format_unreadable
@@ -57,24 +53,15 @@ def _traces(
     sources: Sequence[Source], decode: Callable[[History], Run], problems: list[str]
 ) -> Iterator[Trace]:
     runs: list[Run] = []
-    for source in sources:
-        if text := _trace_text(source):
-            yield trace_from(text, source.name)
-            continue
-        for _, history in read_source(source):
-            if isinstance(history, Unreadable):
-                problems.append(format_unreadable(history.as_result()))
-                continue
-            runs.append(decode(history))
-            if len(runs) == _RUNS_AT_ONCE:
-                yield Trace(runs=tuple(runs))
-                runs.clear()
+    for one in read_traces_or_histories(sources):
+        if isinstance(one, Trace):
+            yield one
+        elif isinstance(one, Unreadable):
+            problems.append(format_unreadable(one.as_result()))
+        else:
+            runs.append(decode(one))
+        if len(runs) == _RUNS_AT_ONCE:
+            yield Trace(runs=tuple(runs))
+            runs.clear()
     if runs:
         yield Trace(runs=tuple(runs))
-
-
-def _trace_text(source: Source) -> str | None:
-    with contextlib.suppress(ReadError):  # Reading it as a history reports that.
-        text = decode_text(source.read())
-        return text if f'"{FORMAT}"' in text else None
-    return None

@@ -13,6 +13,7 @@ from tenantkit.histories.entry import Entry, split_runs
 from tenantkit.histories.json_events import plain_key
 from tenantkit.histories.problem import ReadError
 from tenantkit.histories.store import FORMAT
+from tenantkit.model import store
 
 _SPACE = re.compile("[ \t\r\n\ufeff\x1e]*")
 _NEXT_LINE = re.compile(r"[^\r\n]*[\r\n]+(\{[^\r\n]*)")
@@ -61,6 +62,9 @@ def _unpaged_entries(text: str) -> Iterator[Entry | ReadError]:
             yield document
             continue
         yield from before
+        if isinstance(document, dict) and document.get("format") == store.FORMAT:
+            yield ReadError("not-a-history", "it is a saved trace, which `tenantkit show` reads")
+            continue
         found = False
         for entry in _entries_in(document, {}, _MAX_WRAPPERS):
             found = True

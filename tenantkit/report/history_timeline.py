@@ -1,12 +1,14 @@
-"""One run's events as a timeline for a terminal."""
+"""A run's events as a timeline for a terminal."""
 
 from __future__ import annotations
 
 import json
 from collections.abc import Iterator
+from datetime import timedelta
 
 from tenantkit.model.durations import format_duration
 from tenantkit.model.history import Event, Run
+from tenantkit.model.trace import Trace
 from tenantkit.report.text import printable
 
 _VALUE_WIDTH = 200
@@ -28,6 +30,18 @@ def timeline_lines(run: Run, *, show_values: bool = False) -> Iterator[str]:
             text = value.unreadable or json.dumps(value.data, ensure_ascii=False)
             text = text if len(text) <= _VALUE_WIDTH else f"{text[:_VALUE_WIDTH]}…"
             yield printable(f"{'':<29}{value.role} {value.key}: {text}")
+
+
+def trace_lines(trace: Trace, *, show_values: bool = False) -> Iterator[str]:
+    """Each run's timeline, and under it the faults that were injected there."""
+    for run in (run for run in trace.runs if run.events):
+        yield from timeline_lines(run, show_values=show_values)
+        for fault in (fault for fault in trace.faults if fault.run_id == run.run_id):
+            elapsed = f"+{format_duration(max(fault.time - run.events[0].time, timedelta(0)))}"
+            yield printable(f"{'fault':>6} {elapsed:>18}  {fault.kind} {fault.step or ''}".rstrip())
+        yield ""
+    if not trace.runs:
+        yield "a trace in which no workflow ran\n"
 
 
 def _subject(event: Event) -> str:

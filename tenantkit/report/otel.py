@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
+import itertools
 import os
 from importlib.metadata import entry_points
 from typing import Any
+
+from google.protobuf.message import DecodeError
 
 from tenantkit.model.errors import UsageError, how_to_install
 from tenantkit.model.policy import Policy
@@ -36,29 +40,54 @@ def send_spans(trace: Trace, policy: Policy | None = None, *, show_values: bool 
     provider.add_span_processor(SimpleSpanProcessor(recorded := InMemorySpanExporter()))
     tracer = provider.get_tracer("tenantkit")
     record_spans(trace, policy or Policy(), tracer, show_values=show_values)
-    spans, exporter = recorded.get_finished_spans(), _exporter()
-    try:
-        for first in range(0, len(spans), _BATCH):
+    spans, rejections = recorded.get_finished_spans(), list[str]()
+    with contextlib.ExitStack() as stack:
+        exporters = []
+        for name in _exporter_names():
+            exporters.append(_exporter(name, rejections))
+            stack.callback(exporters[-1].shutdown)
+        for exporter, first in itertools.product(exporters, range(0, len(spans), _BATCH)):
             if exporter.export(spans[first : first + _BATCH]) != SpanExportResult.SUCCESS:
                 raise UsageError(
                     f"the receiver took {first} of {len(spans)} spans: check that it is running, "
                     "and OTEL_EXPORTER_OTLP_ENDPOINT"
                 )
-    finally:
-        exporter.shutdown()
-    return len(spans)
+            if rejections:
+                raise UsageError(f"the receiver rejected {rejections[0]}")
+    return len(spans) if exporters else 0
 
 
-def _exporter() -> Any:
-    name = os.getenv("OTEL_TRACES_EXPORTER") or "otlp"
-    if name == "otlp":
-        protocols = (os.getenv(f"OTEL_EXPORTER_OTLP_{part}PROTOCOL") for part in ("TRACES_", ""))
-        protocol = next(filter(None, protocols), "http/protobuf")
-        name = _OTLP.get(protocol, protocol)
+def _exporter_names() -> list[str]:
+    protocols = (os.getenv(f"OTEL_EXPORTER_OTLP_{part}PROTOCOL") for part in ("TRACES_", ""))
+    protocol = next(filter(None, protocols), "http/protobuf").strip()
+    listed = [name.strip() for name in os.getenv("OTEL_TRACES_EXPORTER", "").split(",")]
+    names = [name for name in listed if name] or ["otlp"]
+    chosen = (_OTLP.get(protocol, protocol) if name == "otlp" else name for name in names)
+    return [name for name in dict.fromkeys(chosen) if name != "none"]
+
+
+def _exporter(name: str, rejections: list[str]) -> Any:
     installed = entry_points(group="opentelemetry_traces_exporter")
     if name not in installed.names:
         raise UsageError(
             f"the OTEL_* settings ask for the exporter {name!r}, and those installed are "
             + ", ".join(sorted(installed.names))
         )
-    return installed[name].load()()
+    options = {"session": _session(rejections)} if name == _OTLP["http/protobuf"] else {}
+    return installed[name].load()(**options)
+
+
+def _session(rejections: list[str]) -> Any:
+    """A receiver may answer 200 and still reject spans, which the exporter takes for a success."""
+    import requests
+    from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
+
+    def note(response: requests.Response, **_: Any) -> None:
+        with contextlib.suppress(DecodeError):
+            answer = ExportTraceServiceResponse.FromString(response.content).partial_success
+            if response.ok and answer.rejected_spans:
+                rejections.append(f"{answer.rejected_spans} spans: {answer.error_message!r}")
+
+    session = requests.Session()
+    session.hooks["response"].append(note)
+    return session

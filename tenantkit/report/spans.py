@@ -61,6 +61,9 @@ class _Recorder:
             "temporal.workflow_id": run.workflow_id,
             "temporal.run_id": run.run_id,
             "temporal.task_queue": run.task_queue,
+            # The SDK's own spans have these, so one search finds both.
+            "temporalWorkflowID": run.workflow_id,
+            "temporalRunID": run.run_id,
         }
         origin = self._spans.get((run.parent_run_id or run.previous_run_id,))
         span = self._span(

@@ -8,10 +8,14 @@ from xml.etree import ElementTree
 
 import pytest
 
+from tenantkit import load_trace
+from tenantkit.histories import read_histories
 from tenantkit.histories.store import history_json
 from tests.histories.shapes import SHAPES
 from tests.replay import flows
 from tests.replay.command import command_line, environment, invoke, results_of
+
+STORED = Path(__file__).parents[1] / "api/stored"
 
 
 def test_the_corpus_gets_its_manifests_statuses_and_counts():
@@ -37,6 +41,37 @@ def test_the_timeline_names_steps_and_hides_values_unless_asked(order):
     assert "local activity notify" in outcome.stdout
     assert flows.SECRET not in outcome.output
     assert flows.SECRET in invoke("show", "-", "--show-values", stdin=history_json(order)).stdout
+
+
+@pytest.mark.parametrize("version", [1, 3, 4])
+def test_a_saved_trace_is_shown_run_by_run(version):
+    file = STORED / f"trace-{version}.json"
+    trace = load_trace(file)
+
+    shown, listed = invoke("show", file), invoke("show", file, "--format", "json")
+
+    assert (shown.exit_code, listed.exit_code) == (0, 0)
+    assert shown.stdout.count(f"{file}: ") == len(trace.runs) > 0
+    assert shown.stdout.count("\n fault ") == len(trace.faults)
+    assert [one["events"] for one in results_of(listed)] == [len(r.events) for r in trace.runs]
+
+
+def test_a_damaged_trace_is_named_and_the_next_file_is_still_shown(tmp_path):
+    text = (STORED / "trace-4.json").read_text()
+    (tmp_path / "a.json").write_text(text[:500])
+    (tmp_path / "b.json").write_text(text)
+
+    outcome = invoke("show", tmp_path)
+
+    assert outcome.exit_code == 2
+    assert "cannot be read as a trace" in outcome.stdout
+    assert "WorkflowExecutionStarted" in outcome.stdout
+
+
+def test_where_a_history_is_needed_a_trace_is_called_one():
+    [problem] = read_histories(STORED / "trace-4.json")
+
+    assert "it is a saved trace" in problem.message
 
 
 def test_a_readable_export_says_that_it_is_one(order):

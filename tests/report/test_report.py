@@ -119,6 +119,23 @@ def test_lanes_regions_retries_faults_crashes_and_folds_are_marked(show, kit):
     assert find(".fold")[0].size["width"] < find(".track")[0].size["width"] / 10
 
 
+def test_a_folded_waits_label_is_whole_or_hidden(browser, show, kit):
+    run = kit.trace.runs[0]
+    gaps = [timedelta(days=9, hours=23) * (n % 3 == 0) for n in range(len(run.events))]
+    events = (
+        replace(e, time=e.time + sum(gaps[:n], timedelta(0))) for n, e in enumerate(run.events)
+    )
+    many = Trace(runs=(replace(run, events=tuple(events)),))
+    find = show(*(section_of("waits", [(one, POLICY)], kit.verdicts) for one in (many, kit.trace)))
+    browser.execute_script("document.querySelectorAll('details').forEach(d => d.open = true)")
+
+    boxes = [(one.rect, one.find_element(By.TAG_NAME, "span").rect) for one in find(".fold")]
+
+    seen = [(fold, text) for fold, text in boxes if text["y"] < fold["y"] + fold["height"] - 1]
+    assert seen
+    assert all(0 < text["width"] <= fold["width"] + 1 for fold, text in seen)
+
+
 def test_each_step_and_tenant_has_its_figures(show, kit):
     policy = replace(POLICY, costs={"ship": 2.5})
     find = show(*(section_of(name, [(kit.trace, policy)], []) for name in ("one", "two")))

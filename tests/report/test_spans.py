@@ -5,11 +5,14 @@ import os
 import pty
 import socket
 import subprocess
+import threading
 from collections import Counter
 from datetime import timedelta
+from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import psutil
 import pytest
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
@@ -143,6 +146,39 @@ def test_a_refusal_is_an_error(receiver):
 
     assert outcome.exit_code == 2
     assert "the receiver took 0 of" in outcome.stderr
+
+
+def test_spans_that_a_receiver_rejects_in_an_answer_of_200_are_an_error():
+    answer = ExportTraceServiceResponse()
+    answer.partial_success.rejected_spans, answer.partial_success.error_message = 3, "too new"
+
+    class Rejecting(BaseHTTPRequestHandler):
+        def do_POST(self):
+            self.rfile.read(int(self.headers["Content-Length"]))
+            self.send_response(200)
+            self.end_headers()
+            self.wfile.write(answer.SerializeToString())
+
+    with HTTPServer(("127.0.0.1", 0), Rejecting) as server:
+        threading.Thread(target=server.handle_request, daemon=True).start()
+        address = f"http://127.0.0.1:{server.server_port}"
+        outcome = invoke("spans", HISTORIES, OTEL_EXPORTER_OTLP_ENDPOINT=address)
+
+    assert outcome.exit_code == 2
+    assert "the receiver rejected 3 spans: 'too new'" in outcome.stderr
+
+
+def test_each_exporter_of_a_list_gets_the_spans(receiver):
+    variables = {"OTEL_TRACES_EXPORTER": "console, otlp"}
+
+    outcomes = [
+        run("spans", min(HISTORIES.iterdir()), OTEL_EXPORTER_OTLP_ENDPOINT=address, **variables)
+        for address in (receiver, f"{receiver}/wrong")
+    ]
+
+    assert [outcome.returncode for outcome in outcomes] == [0, 2]
+    assert '"temporalWorkflowID"' in outcomes[0].stdout
+    assert '"temporalRunID"' in outcomes[0].stdout
 
 
 def test_the_standard_variables_apply_and_a_bad_file_is_named(tmp_path):

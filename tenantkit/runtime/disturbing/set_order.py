@@ -169,7 +169,7 @@ def _varies(item: object) -> bool:
     return is_salted or isinstance(item, asyncio.Future) or type(item).__hash__ is object.__hash__
 
 
-def _rank(item: object) -> object:
+def _rank(item: object) -> list[tuple[int, str]]:
     """A task's name has its number."""
     return natural_order(item.get_name() if isinstance(item, asyncio.Task) else repr(item))
 
