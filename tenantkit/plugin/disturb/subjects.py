@@ -104,8 +104,10 @@ def _subject(watch: Watch, root: LiveRun) -> Subject:
 
 
 def _has_workflow_side(interceptor: worker.Interceptor) -> bool:
-    default = worker.Interceptor.workflow_interceptor_class
-    return type(interceptor).workflow_interceptor_class is not default
+    """The SDK's test environment adds one that production lacks."""
+    kind, default = type(interceptor), worker.Interceptor.workflow_interceptor_class
+    is_of_tests = kind.__module__.startswith("temporalio.testing")
+    return kind.workflow_interceptor_class is not default and not is_of_tests
 
 
 def _without_arguments(handlers: dict[str | None, Any]) -> list[str]:

@@ -8,7 +8,7 @@ from typing import TypedDict
 
 from tenantkit.report.text import printable
 
-_NAMED = 8
+_NAMED = 3
 
 
 class Entry(TypedDict):

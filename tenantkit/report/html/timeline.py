@@ -226,11 +226,15 @@ class _Layout:
     def _stacked(self, marks: Sequence[Mark]) -> tuple[Mark, ...]:
         """Put each mark on the first level where it, and its label, cover no other."""
         edges: list[float] = []
-        stacked = []
+        stacked: list[Mark] = []
         for mark in marks:
             level = next((n for n, edge in enumerate(edges) if edge <= mark.left), len(edges))
             if level == _MAX_LEVELS:
                 level = edges.index(min(edges))
+                covered = next(
+                    n for n in reversed(range(len(stacked))) if stacked[n].level == level
+                )
+                stacked[covered] = replace(stacked[covered], label="")  # Its title still has it.
             label = 0 if self.dense else 1.4 + min(len(mark.label), 32) * _PERCENT_PER_LETTER
             edges[level : level + 1] = [mark.left + max(mark.width, label) - 0.001]
             stacked.append(replace(mark, level=level))

@@ -5,12 +5,34 @@ from __future__ import annotations
 import ctypes
 import threading
 
+from tenantkit.model.verdict import Finding
 from tenantkit.runtime.state.scenario_state import ScenarioState
 from tenantkit.sdk.private import DEADLOCK_SECONDS
+from tenantkit.unpatched import time
 
 
 class _Stopped(BaseException):
     """Raised inside workflow code once its test has failed."""
+
+
+class Spins:
+    """Tells code that never yields from a starved machine, which the SDK takes for the same."""
+
+    def __init__(self, state: ScenarioState) -> None:
+        self._state = state
+        self._cpu_at: dict[tuple[str, float], float] = {}
+        """The process's CPU time when each stalled activation was first seen."""
+
+    def proven(self, now: float) -> Finding | None:
+        """A stalled workflow task that has since had CPU time enough, or all our patience."""
+        runs, limits, cpu = self._state.runs, self._state.limits, time.process_time()
+        for run_id, began in runs.activating.copy().items():
+            if stall := runs.by_id[run_id].stall:
+                spent = cpu - self._cpu_at.setdefault((run_id, began), cpu)
+                is_late = now - began > min(limits.patience, limits.timeout * 0.9)
+                if spent > 2 * DEADLOCK_SECONDS or is_late:
+                    return stall
+        return None
 
 
 def stop_spinning(state: ScenarioState) -> None:
