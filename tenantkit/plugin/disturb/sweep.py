@@ -24,6 +24,7 @@ from tenantkit.sdk.private import DEADLOCK
 from tenantkit.unpatched import time
 
 _UNDISTURBED = Disturbance("none")
+_OF_RESULTS = ("recovery/outcome-changed", "message/lost")
 _OF_MESSAGES = ("early-message", "repeat-message", "message-during")
 
 
@@ -64,7 +65,7 @@ class Sweep:
         """`deadline` is a reading of `time.monotonic`."""
         swept, subject = self._swept, self._subject
         if time.monotonic() > deadline:
-            every = disturbances_of(self._recording, asks=(), bare_signals=subject.bare_signals)
+            every = disturbances_of(self._recording, bare_signals=subject.bare_signals)
             swept.left_out = [one.sentence(self._recording) for one in every]
             return swept
         with _quietly(), subject.conditions.restored(subject.since):
@@ -82,17 +83,20 @@ class Sweep:
         swept.answers = calm.answers
         # What needs no disturbance is watch mode's to report. A result may differ by itself.
         usual = {(f.code, f.location) for f in calm.findings}
-        ranks = disturbances_of(recording, asks=calm.asks, bare_signals=self._subject.bare_signals)
-        waiting = sorted(ranks, key=lambda d: ranks[d] + 2 * self._claims.is_taken(*self._gist(d)))
-        while waiting and time.monotonic() < deadline:
+        bare = self._subject.bare_signals
+        ranks = disturbances_of(recording, bare_signals=bare, asks=calm.asks, guarded=calm.guarded)
+        waiting = sorted(ranks, key=lambda d: (self._claims.is_taken(*self._gist(d)), ranks[d]))
+        while waiting := [one for one in waiting if not self._would_spin(one)]:
+            if time.monotonic() > deadline:
+                break
             disturbance = waiting.pop(0)
             self._claims.take(*self._gist(disturbance))
             outcome, record = await self._try(disturbance)
+            is_unsteady = calm.changes and outcome.changes
             outcome.findings = [
                 f
                 for f in outcome.findings
-                if (f.code, f.location) not in usual
-                if not (calm.changes and f.code == "recovery/outcome-changed")
+                if (f.code, f.location) not in usual and not (is_unsteady and f.code in _OF_RESULTS)
             ]
             if outcome.was_disturbed or outcome.findings:
                 swept.tried.append(disturbance.kind)
@@ -102,7 +106,6 @@ class Sweep:
             waiting = [one for one in waiting if not self._settles(disturbance, outcome, one)]
             if any(map(_spins, outcome.findings)):
                 self._claims.take("spins", recording.root.workflow_type, self._message(disturbance))
-                waiting = [one for one in waiting if not self._would_spin(one)]
         swept.left_out = [one.sentence(recording) for one in waiting]
 
     async def _try(self, disturbance: Disturbance) -> tuple[Outcome, ScenarioRecord | None]:

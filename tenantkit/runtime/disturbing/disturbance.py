@@ -97,15 +97,23 @@ def parallel_steps(recording: Recording) -> list[Turn]:
 
 
 def disturbances_of(
-    recording: Recording, *, asks: Sequence[int], bare_signals: Collection[str]
+    recording: Recording,
+    *,
+    bare_signals: Collection[str],
+    asks: Sequence[int] = (),
+    guarded: Collection[Turn] = (),
 ) -> dict[Disturbance, int]:
     """Each with its rank: the lower, the likelier it is to find something.
 
     `asks` are the tasks in which the workflow asks whether to continue as new. `bare_signals` take
-    no arguments, so they can be sent though no test has.
+    no arguments, so they can be sent though no test has. The failure or cancellation of a
+    `guarded` step leads into an `except` or a `finally`, where untested code is likeliest.
     """
     found: dict[Disturbance, int] = {}
     for disturbance, rank in _ranked(recording, asks, bare_signals):
+        if disturbance.kind in ("fail-for-good", "cancel"):
+            step = recording.turns[disturbance.at or 0 :][:1]
+            rank += -2 if step and step[0] in guarded else 1
         found.setdefault(disturbance, rank)
     return found
 

@@ -22,7 +22,7 @@ from tenantkit.runtime.disturbing.disturbance import Disturbance
 from tenantkit.runtime.disturbing.player import Player
 from tenantkit.runtime.disturbing.recording import Recording, Turn
 from tenantkit.runtime.disturbing.set_order import replay_in_any_order
-from tenantkit.runtime.disturbing.source import is_clean_up
+from tenantkit.runtime.disturbing.source import is_clean_up, is_guarded
 from tenantkit.runtime.disturbing.values import is_same, leaves_of, text_of
 from tenantkit.runtime.hangs.explanations import unreached
 from tenantkit.runtime.production import lost_messages
@@ -36,8 +36,10 @@ __tracebackhide__ = True
 
 _PROVEN = ("hang/workflow-task-failed", "hang/unregistered-", "contract/arguments", "limit/")
 _OWN_ENDINGS = ("completed", "failed", "cancelled")
+_COMPARED = ("none", "suggest-continue", "early-message")
 _SHOWN = 120
 _SCENARIO_SECONDS = 30
+_KEEP_IT = "the message is ignored or overwritten if it comes before its wait: keep it"
 
 
 @dataclass(kw_only=True)
@@ -52,6 +54,8 @@ class Outcome:
     """Whether it took every recorded turn, and ended as the recording does."""
     asks: list[int] = field(default_factory=list)
     """The workflow tasks in which the first run asked whether to continue as new."""
+    guarded: set[Turn] = field(default_factory=set)
+    """The recorded steps that the code begins inside a `try`."""
     answers: dict[str, Any] = field(default_factory=dict)
     """What the queries gave in the end."""
     changes: list[str] = field(default_factory=list)
@@ -149,7 +153,9 @@ class _Judge:
             self._answers.gap = what or f"it is {self._status}, not {ended}"
             return
         outcome.asks = [n for n, at in enumerate(root.tasks, 1) if at in root.asked_at and n > 1]
-        if self._answers.gap or self._player.disturbance.kind not in ("none", "suggest-continue"):
+        uses = self._answers.uses.values()
+        outcome.guarded = {use.turn for use in uses if use.turn and is_guarded(use.line)}
+        if self._answers.gap or self._player.disturbance.kind not in _COMPARED:
             return
         old = await self._results(recording.histories)
         new = await self._results([run.history() for run in self._runs])
@@ -206,12 +212,14 @@ class _Judge:
             likely = (
                 "the next run is not given what this one had received"
                 if has_continued
-                else "the message is ignored or overwritten if it comes before its wait: keep it"
+                else _KEEP_IT
             )
             message = f"{player.root.workflow_type} waits for ever, though it has had every message"
             found.append(replace(finding, message=message, severity="warning", likely=likely))
         elif has_continued and self._outcome.changes:
             found.append(self._changed())
+        elif kind == "early-message":
+            found += self._waited_it_out()
         elif kind == "cancel":
             found += self._went_on()
         elif self._answers.has_failed and self._answers.failing:
@@ -228,12 +236,22 @@ class _Judge:
         is_at_work = any(
             run.pending.activities or run.pending.operations for run in self._runs if not run.closed
         )
+        may_go_on = is_at_work or self._player.timers or self._scenario.state.attempts.live()
+        return self._status == "running" and not may_go_on and self._has_had_every_message()
+
+    def _waited_it_out(self) -> list[Finding]:
+        """With every message in, it needed a timer that the recorded run did not, and differs."""
+        player, changes = self._player, self._outcome.changes
+        if not (player.idle_wait and changes and self._has_had_every_message()):
+            return []
+        run = player.root.latest
+        message = f"{run.workflow_type} still waits until a timer fires, and then {changes[0]}"
+        return [self._warning("message/lost", message, run, player.idle_wait.location, _KEEP_IT)]
+
+    def _has_had_every_message(self) -> bool:
         messages = (turn for turn in self._recording.turns if turn.is_message)
-        return (
-            (self._recording.status, self._status) == ("completed", "running")
-            and not (is_at_work or self._player.timers or self._scenario.state.attempts.live())
-            and all(turn in self._answers.played for turn in messages)
-        )
+        is_whole = self._recording.status == "completed"
+        return is_whole and all(turn in self._answers.played for turn in messages)
 
     def _changed(self) -> Finding:
         run = next(run for run in self._runs if run.successor)

@@ -17,15 +17,18 @@ from temporalio.service import RPCError
 from temporalio.worker import Worker
 
 from tenantkit.model.fault import Fault
+from tenantkit.model.verdict import Finding
 from tenantkit.runtime.control.client import given_headers
 from tenantkit.runtime.disturbing.answers import Answers
 from tenantkit.runtime.disturbing.definitions import Definitions
 from tenantkit.runtime.disturbing.disturbance import FIRST_TASK, Disturbance, parallel_steps
 from tenantkit.runtime.disturbing.recording import Recording, Turn, start_of
+from tenantkit.runtime.hangs.explanations import unreached
 from tenantkit.runtime.rerun import raw_values
 from tenantkit.runtime.scenario import Scenario
 from tenantkit.runtime.state.pending import time_of
 from tenantkit.runtime.state.runs import LiveRun
+from tenantkit.runtime.timing.driver import Unreached
 from tenantkit.runtime.workers.catch_all import any_activity
 from tenantkit.runtime.workers.stubs import StubState
 from tenantkit.unpatched import asyncio
@@ -59,6 +62,8 @@ class Player:
         self.sent_before_failure: list[Turn] = []
         self.uses_before: int | None = None
         """How many steps had begun when the disturbance came, once it has."""
+        self.idle_wait: Finding | None = None
+        """Where the run, after an early message, waited for a timer that the recording lacks."""
         self._scenario, self._state = scenario, scenario.state
         self._client = scenario.client(None)
         self._turns, self._played = recording.turns, answers.played
@@ -366,6 +371,8 @@ class Player:
         if self.disturbance.kind == "suggest-continue" and is_open_ended:
             return False  # Its answers are compared with those that it gave at this point.
         self._extra_timers += 1
+        if self.disturbance.kind == "early-message" and self.idle_wait is None:
+            self.idle_wait = await unreached(self._scenario.context, self.root, "", Unreached())
         if self._extra_timers <= _MOST_EXTRA_TIMERS:
             await self._advance_to(self.timers[0])
         return self._extra_timers <= _MOST_EXTRA_TIMERS

@@ -24,6 +24,13 @@ def is_clean_up(line: Line | None) -> bool:
     return any(isinstance(n, ast.ExceptHandler) for n in around) or any(p in around for p in finals)
 
 
+def is_guarded(line: Line | None) -> bool:
+    """Whether it stands in the body of a `try`, so that its failure leads to other code."""
+    around = _around(line)
+    tries = (node for node in around if isinstance(node, ast.Try | ast.TryStar))
+    return any(part in around for node in tries for part in node.body)
+
+
 @functools.lru_cache(maxsize=64)
 def tree_of(file: str) -> ast.Module | None:
     """The file's syntax tree, if it has one. Do not change it."""

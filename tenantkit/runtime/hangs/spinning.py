@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import ctypes
+import sys
 import threading
+from dataclasses import replace
 
 from tenantkit.model.verdict import Finding
 from tenantkit.runtime.state.scenario_state import ScenarioState
 from tenantkit.sdk.private import DEADLOCK_SECONDS
+from tenantkit.sdk.source_lines import format_line, line_in_stack
 from tenantkit.unpatched import time
 
 
@@ -27,7 +30,11 @@ class Spins:
         """A stalled workflow task that has since had CPU time enough, or all our patience."""
         runs, limits, cpu = self._state.runs, self._state.limits, time.process_time()
         for run_id, began in runs.activating.copy().items():
-            if stall := runs.by_id[run_id].stall:
+            run = runs.by_id[run_id]
+            if stall := run.stall:
+                if not stall.location:  # The SDK may have caught it in its own loop.
+                    line = line_in_stack(sys._current_frames().get(run.thread))
+                    run.stall = stall = replace(stall, location=format_line(line))
                 spent = cpu - self._cpu_at.setdefault((run_id, began), cpu)
                 is_late = now - began > min(limits.patience, limits.timeout * 0.9)
                 if spent > 2 * DEADLOCK_SECONDS or is_late:

@@ -116,6 +116,10 @@ async def test_forgotten():
     assert await approved(shop.ForgetsEarlyApproval) == "approved"
 
 
+async def test_expired():
+    assert await approved(shop.ExpiresThoughApproved) == "approved"
+
+
 async def test_reminder():
     with mock.patch.object(shop, "REMINDS", True):
         assert await approved(shop.BadReminder) == "approved"

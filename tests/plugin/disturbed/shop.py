@@ -80,6 +80,19 @@ class ForgetsEarlyApproval(Approvable):
         return "approved"
 
 
+@workflow.defn
+class ExpiresThoughApproved(Approvable):
+    @workflow.run
+    async def run(self, order: Order) -> str:
+        await workflow.execute_activity(reserve, order, **SOON)
+        self.approved = False
+        try:
+            await workflow.wait_condition(lambda: self.approved, timeout=DAY)  # expired
+        except TimeoutError:
+            return "expired"
+        return "approved"
+
+
 @workflow.defn(sandboxed=False)
 class BadReminder(Approvable):
     @workflow.run
@@ -100,7 +113,7 @@ class Spins(Approvable):
         self.approved = False
         packing = workflow.start_activity(pack, order.item, **SOON)
         while not packing.done():
-            await workflow.wait_condition(lambda: self.approved or packing.done())
+            await workflow.wait_condition(lambda: self.approved or packing.done())  # spins
         return await packing
 
 

@@ -1,0 +1,115 @@
+"""Happy-path tests under `--tenantkit-disturb`. A new process is slow, so each proves much."""
+
+import re
+import shutil
+import textwrap
+from pathlib import Path
+
+import pytest
+
+from tenantkit.plugin.disturb.budget import Budget
+
+PROJECT = Path(__file__).with_name("disturbed")
+SHOP = (PROJECT / "shop.py").read_text()
+AMPLE = "--tenantkit-time-budget=3000"
+
+
+@pytest.fixture
+def run(pytester):
+    for file in PROJECT.glob("*.py"):
+        shutil.copy(file, pytester.path / file.name.replace("happy_paths", "test_shop"))
+
+    def run(*options, settings=""):
+        pytester.makepyprojecttoml(
+            f'[tool.pytest.ini_options]\nasyncio_mode = "auto"\n[tool.tenantkit]\n{settings}'
+        )
+        return pytester.runpytest_subprocess(*options, timeout=600)
+
+    return run
+
+
+def at(mark):
+    lines = enumerate(SHOP.splitlines(), 1)
+    return next(f"shop.py:{n}" for n, line in lines if line.endswith(f"# {mark}"))
+
+
+def findings_in(result):
+    pattern = r"((?:warning )?[a-z]+/[a-z-]+)  when .*\n(?:.*\n)??\s+at +(\S+)"
+    return sorted(re.findall(pattern, result.stdout.str()))
+
+
+@pytest.mark.slow
+def test_what_is_wrong_anywhere_fails_its_test_once_and_the_pasted_tests_repeat_it(run, pytester):
+    chosen = "typo or reminder or test_set"
+    result = run("--tenantkit-disturb", AMPLE, "-k", chosen, "-rN", "--tenantkit-report=out.html")
+
+    result.assert_outcomes(failed=3, passed=2)
+    assert findings_in(result) == [
+        ("contract/arguments", at("unfit")),
+        ("hang/unregistered-activity", at("typo")),
+        ("replay/nondeterminism", at("set")),
+    ]
+    assert "when charge fails permanently" in (pytester.path / "out.html").read_text()
+
+    pasted = re.findall(r"^ +async def test_.*?kit\.disturb\(.*?$", str(result.stdout), re.M | re.S)
+    pytester.makepyfile(test_pasted="\n\n".join(map(textwrap.dedent, pasted)))
+    (pytester.path / "shop.py").write_text(SHOP.replace('"refnd"', '"refund"'))
+    again = run("test_pasted.py")
+
+    again.assert_outcomes(failed=2, passed=1)
+    again.stdout.fnmatch_lines(["*contract/arguments*", "*replay/nondeterminism*"])
+
+
+@pytest.mark.slow
+def test_what_is_probably_wrong_only_warns(run):
+    chosen = "swallowed or forgotten or expired or total or handler or dropped"
+    result = run(AMPLE, "-k", chosen, "-n", "2", settings="disturb = true")
+
+    result.assert_outcomes(passed=6)
+    assert findings_in(result) == [
+        ("warning hang/waits-forever", at("forgotten")),
+        ("warning message/handler-cut-off", at("cut off")),
+        ("warning message/lost", at("expired")),
+        ("warning message/lost", at("dropped")),
+        ("warning recovery/cancellation-ignored", at("swallowed")),
+        ("warning recovery/outcome-changed", at("lost state")),
+    ]
+
+
+@pytest.mark.slow
+def test_a_spin_is_found_and_report_only_mode_fails_nothing(run):
+    result = run("--tenantkit-disturb", "--tenantkit-report-only", AMPLE, "-k", "spins")
+
+    result.assert_outcomes(passed=1)
+    assert [code for code, _ in findings_in(result)] == ["hang/workflow-task-failed"]
+
+
+@pytest.mark.slow
+def test_sound_workflows_are_left_alone_under_every_kind(run):
+    result = run("--tenantkit-disturb", AMPLE, "-k", "sound")
+
+    result.assert_outcomes(passed=2)
+    assert findings_in(result) == []
+    result.stdout.fnmatch_lines(["tried * disturbances on 2 paths"])
+    kinds = "fail-for-good cancel early-message repeat-message message-during end-last end-together"
+    assert [k for k in [*kinds.split(), "suggest-continue"] if k not in str(result.stdout)] == []
+
+
+@pytest.mark.slow
+def test_what_the_time_budget_leaves_out_is_listed(run):
+    result = run("--tenantkit-disturb", "--tenantkit-time-budget=0.000001", "-k", "swallowed")
+
+    result.assert_outcomes(passed=1)
+    result.stdout.fnmatch_lines(
+        ["*out of time*reserve fails permanently", "*the time budget left out 4,*"]
+    )
+
+
+def test_fifty_tests_share_fifty_seconds_and_the_last_gets_some():
+    budget, shares = Budget(None), []
+    for tests_left in reversed(range(50)):
+        shares.append(budget.share(tests_left))
+        budget.spend(shares[-1])
+
+    assert sum(shares) == pytest.approx(50)
+    assert min(shares) > 0
