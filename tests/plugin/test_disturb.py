@@ -66,7 +66,7 @@ def test_what_is_probably_wrong_only_warns(run):
     result = run(AMPLE, "-k", chosen, "-n", "2", settings="disturb = true")
 
     result.assert_outcomes(passed=6)
-    assert findings_in(result) == [
+    expected = [
         ("warning hang/waits-forever", at("forgotten")),
         ("warning message/handler-cut-off", at("cut off")),
         ("warning message/lost", at("expired")),
@@ -74,6 +74,7 @@ def test_what_is_probably_wrong_only_warns(run):
         ("warning recovery/cancellation-ignored", at("swallowed")),
         ("warning recovery/outcome-changed", at("lost state")),
     ]
+    assert findings_in(result) == sorted(expected)
 
 
 @pytest.mark.slow
