@@ -27,6 +27,7 @@ nav:
       - tutorial.md
   - How-to guides:
       - watch.md
+      - disturb.md
       - suites.md
       - conversations.md
       - sharing.md

@@ -10,6 +10,7 @@ GROUPS = (
     "replay",
     "sample",
     "harness",
+    "disturb",
     "upgrade",
     "startup",
     "scale",

@@ -18,6 +18,7 @@ from tenantkit import (
     Effect,
     Offboarding,
     RateLimit,
+    Recovery,
     Reviews,
     Tenant,
 )
@@ -47,6 +48,7 @@ class LoanPlatform(Adapter):
     concurrency = Concurrency(step="verify_identity", reclaim_after=timedelta(minutes=5))
     rate_limit = RateLimit(steps=list(PRICES))
     offboarding = Offboarding()
+    recovery = Recovery(after_cancel=["notify"])  # An issued decision is final.
 
     def __init__(self, *, review_deadline=timedelta(hours=48), calls_per_minute=600):
         self.tenants = [replace(tenant, rate_limit=calls_per_minute) for tenant in self.tenants]

@@ -238,9 +238,9 @@ def test_what_needs_effects_is_listed_as_not_checked(pytester):
             skip = {"effects": "it has none"}
     """)
 
-    result = pytester.runpytest("-p", "no:asyncio", "-k", "compensated or Excused")
+    result = pytester.runpytest("-p", "no:asyncio", "-k", "for_good or Excused")
 
-    result.assert_outcomes(skipped=3)
+    result.assert_outcomes(skipped=2)
     result.stdout.fnmatch_lines(["*it has none", "*only effects() can say*"])
 
 

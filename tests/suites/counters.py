@@ -33,9 +33,9 @@ def step(name, what=""):
 @workflow.defn(sandboxed=False)
 class Slow:
     @workflow.run
-    async def run(self, hours: int) -> str:
-        await asyncio.sleep(hours * 3600)
-        return await step("ask", f"after {hours}")
+    async def run(self, minutes: int) -> str:
+        await asyncio.sleep(minutes * 60)
+        return await step("ask", f"after {minutes}")
 
 
 @workflow.defn(sandboxed=False)
@@ -44,7 +44,7 @@ class Quotes:
     async def run(self, design: str):
         await step("book")
         if design == "slow child":
-            steps = [workflow.execute_child_workflow(Slow.run, hours) for hours in (0, 1)]
+            steps = [workflow.execute_child_workflow(Slow.run, minutes) for minutes in (0, 2)]
         else:
             steps = [step("ask", "price"), step("ask", "tax")]
         if design == "gathered":

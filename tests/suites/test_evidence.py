@@ -74,9 +74,18 @@ class ServesOneTenant:
         await step(admit_the_first, order)
 
 
-def test_isolation_does_not_hold_when_tenants_never_met():
-    found = codes(IsolationSuite, Shop(ServesOneTenant, admit_the_first), "one_after_another")
-    assert found == {"suite/no-clean-run"}
+@activity.defn(name="admit_the_first")
+async def admit_the_north(order: dict) -> None:
+    if order["org"] != "north":
+        raise ApplicationError("unknown", non_retryable=True)
+
+
+@pytest.mark.parametrize(
+    ("admit", "code"),
+    [(admit_the_north, "suite/no-clean-run"), (admit_the_first, "isolation/interference")],
+)
+def test_isolation_does_not_hold_when_tenants_never_met(admit, code):
+    assert codes(IsolationSuite, Shop(ServesOneTenant, admit), "one_after_another") == {code}
 
 
 @pytest.mark.parametrize("plants", [True, False])

@@ -83,8 +83,9 @@ class CannotContinue:
             raise ApplicationError("not written yet")
 
 
-def test_a_case_that_fails_when_told_to_continue_is_a_gap():
-    assert codes(tenantkit.IsolationSuite, Shop(CannotContinue), "every_hop") == {NOT_TRIED}
+def test_a_case_that_fails_when_told_to_continue_has_changed_and_leaves_a_gap():
+    found = codes(tenantkit.IsolationSuite, Shop(CannotContinue), "every_hop")
+    assert found == {NOT_TRIED, "recovery/outcome-changed"}
 
 
 @activity.defn

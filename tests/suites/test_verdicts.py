@@ -91,7 +91,7 @@ def test_on_github_a_finding_is_an_annotation(run_suite, monkeypatch):
 
     result = run_suite("    adapter = Misrouted()", "-k", "ordinary")
 
-    result.stdout.fnmatch_lines(["::error file=*test_suite.py,title=residency/workflow::north*"])
+    result.stdout.fnmatch_lines(["::error file=*office.py,line=*,title=residency/workflow::north*"])
 
 
 def with_defects(adapter, *defects):

@@ -34,7 +34,7 @@ from tenantkit.unpatched import asyncio
 
 __tracebackhide__ = True
 
-_PROVEN = ("hang/workflow-task-failed", "hang/unregistered-", "contract/arguments", "limit/")
+_PROVEN = ("hang/unregistered-activity", "contract/arguments", "limit/")
 _OWN_ENDINGS = ("completed", "failed", "cancelled")
 _COMPARED = ("none", "suggest-continue", "early-message")
 _SHOWN = 120

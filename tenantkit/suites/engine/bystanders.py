@@ -73,7 +73,7 @@ async def _differences(lab: Lab, scenario: Attempted, tenant: Tenant) -> list[Fi
             now,
             lab.policy,
             tenant=tenant.name,
-            code=_CODE,
+            code="recovery/outcome-changed" if is_suggested else _CODE,
             when=when,
             likely=likely,
             among_others=among_others if is_whole else (),
