@@ -32,7 +32,7 @@ _ALWAYS_READ = re.compile(
 # These describe a CI job or a shell. They count only if something asks for one by name.
 _PER_RUN = re.compile(
     r"(GITHUB|RUNNER|ACTIONS|CI|GITLAB|BUILDKITE|CIRCLE|BUILD|SSH|TERM|XDG_SESSION)_.*"
-    r"|_|OLDPWD|SHLVL|HOSTNAME|INVOCATION_ID|JOURNAL_STREAM|SYSTEMD_EXEC_PID|PYTEST_CURRENT_TEST"
+    r"|_|OLDPWD|SHLVL|HOSTNAME|INVOCATION_ID|JOURNAL_STREAM|SYSTEMD_EXEC_PID"
 )
 
 
@@ -117,6 +117,7 @@ def _state(inputs: Inputs) -> str:
     names = set(inputs.variables)
     if ALL_VARIABLES in names:
         names.update(name for name in os.environ if not _PER_RUN.fullmatch(name))
+    names.discard("PYTEST_CURRENT_TEST")  # pytest reads it only to replace it.
     files = [(file, _hash(Path(file))) for file in sorted(inputs.files)]
     # The names of a folder's packages and of their metadata, which has their versions.
     folders = [

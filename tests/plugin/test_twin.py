@@ -27,7 +27,7 @@ async def outcomes(folder, side, *options):
 
 async def test_every_way_to_write_a_test_ends_the_same_way_watched(tmp_path, monkeypatch):
     require_tool("temporal", "temporalio-cli")
-    shutil.copy(Path(__file__).with_name("ways_to_test.py"), tmp_path / "test_ways.py")
+    shutil.copy(Path(__file__).with_name("ways_of_testing.py"), tmp_path / "test_ways.py")
     monkeypatch.setenv("TEST_SERVER", str(Path(sys.executable).with_name("temporal-test-server")))
     async with await WorkflowEnvironment.start_local(
         dev_server_existing_path=shutil.which("temporal"), dev_server_extra_args=ACTIVITIES_ALONE

@@ -280,7 +280,7 @@ COMPARED = {
     "schedule_local_activity": "activity_type",
     "upsert_workflow_search_attributes": "search_attributes",
     "modify_workflow_properties": "upserted_memo",
-    "update_response": "protocol_instance_id accepted rejected completed",
+    "update_response": "protocol_instance_id accepted completed",
     "schedule_nexus_operation": "endpoint service operation input nexus_header "
     "schedule_to_close_timeout schedule_to_start_timeout start_to_close_timeout",
 }
@@ -290,6 +290,7 @@ IGNORED = {
     "respond_to_query.succeeded respond_to_query.failed "
     "continue_as_new_workflow_execution.retry_policy",
     "a local activity's marker holds only its type": "schedule_local_activity.*",
+    "an update that is not accepted is a lost one": "update_response.rejected",
     "it is for people to read": "user_metadata.summary user_metadata.details *.reason "
     "cancel_workflow_execution.details event_group_markers.label "
     "event_group_markers.inbound_event event_group_markers.inbound_update",

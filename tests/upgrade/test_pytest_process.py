@@ -109,7 +109,10 @@ def test_what_cannot_be_interrupted_is_killed(tmp_path):
 
 @pytest.mark.slow
 def test_under_xdist_only_its_worker_is(tmp_path):
-    status, output = run(tmp_path, {"test_deaf.py": DEAF}, "-pimpatient", "-pxdist.plugin", "-n1")
+    # A new worker must start within the limit, also on a busy machine.
+    files = {"test_deaf.py": DEAF, "impatient.py": IMPATIENT.replace("2.0", "8.0")}
+
+    status, output = run(tmp_path, files, "-pimpatient", "-pxdist.plugin", "-n1")
 
     assert (status, "1 failed, 1 passed" in output) == (1, True), output
 

@@ -19,7 +19,7 @@ from tenantkit.histories.store import safe_name, write_history
 from tenantkit.model.errors import UsageError
 from tenantkit.model.verdict import Finding, Verdict
 from tenantkit.plugin.disturb.budget import Budget, Claims
-from tenantkit.plugin.disturb.pasted_test import pasted_test
+from tenantkit.plugin.disturb.reproduction import pasted_test
 from tenantkit.plugin.disturb.subjects import Subject, subjects_in
 from tenantkit.plugin.disturb.summary import Entry, Summary
 from tenantkit.plugin.disturb.sweep import Found, Sweep, Swept

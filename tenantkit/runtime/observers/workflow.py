@@ -19,6 +19,7 @@ from tenantkit.runtime.state.attempts import AttemptState
 from tenantkit.runtime.state.scenario_state import ScenarioState
 from tenantkit.sdk.handlers import Handlers
 from tenantkit.sdk.private import (
+    DEADLOCK_SECONDS,
     FAILED_TASK_EVICTIONS,
     Activation,
     Completion,
@@ -27,6 +28,7 @@ from tenantkit.sdk.private import (
     start_in,
     variants,
 )
+from tenantkit.unpatched import time
 
 _CANCEL_A_RUN = ("cancel_child_workflow_execution", "request_cancel_external_workflow_execution")
 
@@ -55,6 +57,7 @@ class ObservedInstance:
         counting: Any = self._handlers.interceptor
         interceptors = [counting, *details.interceptor_classes, locating]
         self._inner: Any = create(dataclasses.replace(details, interceptor_classes=interceptors))
+        self._last_cpu = 0.0
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._inner, name)
@@ -65,8 +68,8 @@ class ObservedInstance:
             if eviction.reason in FAILED_TASK_EVICTIONS:
                 run.touch()
                 state.alarm.suspect()
-            return self._inner.activate(activation)
-        run.thread = threading.get_ident()
+            return self._evict(activation)
+        run.thread, cpu = threading.get_ident(), time.thread_time()
         state.runs.activating[run.run_id] = state.stopwatch.read()
         try:
             if start := start_in(activation):
@@ -80,9 +83,19 @@ class ObservedInstance:
             self._handlers.note(activation, completion)
             return completion
         finally:
-            activating.run = None
+            activating.run, self._last_cpu = None, time.thread_time() - cpu
             state.progress.tick()
             state.runs.activating.pop(run.run_id, None)
+
+    def _evict(self, activation: Activation) -> Any:
+        """The SDK's interruption of a spin can break the instance, and then no retry ever runs."""
+        try:
+            return self._inner.activate(activation)
+        except Exception:
+            # A task that was only starved has had next to no CPU time.
+            if self._last_cpu > DEADLOCK_SECONDS / 10:
+                self._state.runs.wedged.add(self._run.run_id)
+            raise
 
     def _note(self, activation: Activation, completion: Completion) -> None:
         state, run = self._state, self._run

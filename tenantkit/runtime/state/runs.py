@@ -124,6 +124,8 @@ class Runs:
         """And the user's `file:line` that asked."""
         self.stand_ins: dict[WorkflowRef, LiveRun] = {}
         """For each workflow that answers a stubbed Nexus operation, the run that called it."""
+        self.wedged: set[str] = set()
+        """Those that their worker cannot evict, after a workflow task that used much CPU time."""
         self.activating: dict[str, float] = {}
         """The runs whose workflow code is executing, with the stopwatch's reading as it began."""
         self.chains_ended = 0
