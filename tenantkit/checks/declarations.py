@@ -68,10 +68,10 @@ def check_declarations(
         why = next(filter(None, map(declared.mistake, traces)), None)
         if why is None and declared.predicate and on_every_path:
             why = "It is false for every step on every path."
-        if why is None:
-            notes.append(f"{declared.text} matched nothing")
-        else:
+        if why is not None:
             findings.append(unmatched(f"{declared.text} matches nothing. {why}"))
+        elif any(map(declared.had_its_chance, traces)):
+            notes.append(f"{declared.text} matched nothing")
     if not relied_on:
         return Verdict(topic, tuple(findings))
     examined = {"declarations": len(relied_on)}

@@ -29,6 +29,8 @@ class Declaration:
     """For a function: the error from each call, or None for a call that returned."""
     predicate: Callable[[Call], Any] | None = None
     """The function, if it is a step predicate. That must match once every path has been taken."""
+    had_its_chance: Callable[[Trace], bool] = lambda trace: False
+    """Whether no match in this trace is worth a note. A right one may be for a path not taken."""
 
 
 def declared_step(
@@ -46,7 +48,12 @@ def declared_step(
             is_sure = hides and trace.steps and not trace.has_other_steps
             return f"No worker or stub has it.{suggestion}" if suggestion or is_sure else None
 
-        return Declaration(f"{step!r} in {part}", lambda trace: step in _names(trace), mistake)
+        return Declaration(
+            f"{step!r} in {part}",
+            lambda trace: step in _names(trace),
+            mistake,
+            had_its_chance=lambda trace: not trace.has_other_steps,
+        )
     return Declaration(
         f"the predicate {name_of(step)} in {part}",
         lambda trace: any(is_step(call, step) for call in trace.calls),

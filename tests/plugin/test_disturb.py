@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from tenantkit.plugin.disturb.budget import Budget
+from tests.api.surface import ROOT
 
 PROJECT = Path(__file__).with_name("disturbed")
 SHOP = (PROJECT / "shop.py").read_text()
@@ -104,6 +105,18 @@ def test_what_the_time_budget_leaves_out_is_listed(run):
     result.stdout.fnmatch_lines(
         ["*out of time*reserve fails permanently", "*the time budget left out 4,*"]
     )
+
+
+@pytest.mark.slow
+def test_the_loan_example_gives_the_readmes_warning_and_no_other(run, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(ROOT))
+    shutil.copy(ROOT / "tests/loan/happy_path.py", "test_loan.py")
+
+    result = run("test_loan.py", "--tenantkit-disturb", AMPLE)
+
+    result.assert_outcomes(passed=1)
+    [line] = [line for line in result.outlines if line.startswith("warning ")]
+    assert line in (ROOT / "README.md").read_text()
 
 
 def test_fifty_tests_share_fifty_seconds_and_the_last_gets_some():

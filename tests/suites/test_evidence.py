@@ -101,6 +101,14 @@ async def test_isolation_holds_only_once_a_canary_is_planted(tenant_harness, pla
     assert kit.verdicts[0].status == ("held" if plants else "inconclusive")
 
 
+async def test_what_may_be_for_another_path_is_not_said_to_match_nothing(tenant_harness):
+    adapter = Shop(tenant_of=["input:0.org", "column:org"], filters_in_code=["save"])
+    async with tenant_harness(adapter) as kit:
+        await (await kit.start("north")).result()
+
+    assert [verdict.unmatched for verdict in kit.verdicts if verdict.check == "isolation"] == [()]
+
+
 async def test_a_wrong_locator_does_not_turn_the_default_checks_off(tenant_harness):
     async def run():
         async with tenant_harness(Shop(tenant_of=["input:0.orgg"])) as kit:

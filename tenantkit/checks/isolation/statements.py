@@ -88,4 +88,5 @@ def declared_column(column: str) -> Declaration:
         close = difflib.get_close_matches(wanted, seen(trace), 1, CLOSE)
         return f"Did you mean 'column:{close[0]}'?" if close else None
 
-    return Declaration(f"the locator 'column:{column}'", matches, mistake)
+    text = f"the locator 'column:{column}'"
+    return Declaration(text, matches, mistake, had_its_chance=lambda trace: bool(seen(trace)))

@@ -49,7 +49,8 @@ def _locator(spec: str | Callable[[Envelope], object], policy: Policy) -> Declar
         return any(find(envelope) is not None for envelope in _envelopes(trace))
 
     if isinstance(spec, str):
-        return Declaration(f"the locator {spec!r}", matches, partial(_close_field, spec, policy))
+        mistake = partial(_close_field, spec, policy)
+        return Declaration(f"the locator {spec!r}", matches, mistake, had_its_chance=_has_runs)
 
     def error_on(envelope: Envelope) -> str | None:
         try:
@@ -61,7 +62,12 @@ def _locator(spec: str | Callable[[Envelope], object], policy: Policy) -> Declar
     def errors(trace: Trace) -> list[str | None]:
         return [None] if matches(trace) else list(map(error_on, _envelopes(trace)))
 
-    return Declaration(f"the locator {name_of(spec)}", matches, errors=errors)
+    text = f"the locator {name_of(spec)}"
+    return Declaration(text, matches, errors=errors, had_its_chance=_has_runs)
+
+
+def _has_runs(trace: Trace) -> bool:
+    return bool(trace.runs)
 
 
 def _close_field(spec: str, policy: Policy, trace: Trace) -> str | None:
