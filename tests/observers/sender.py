@@ -22,6 +22,7 @@ class Sender(Adapter):
     tenants = [Tenant("north", region="eu"), Tenant("south", region="us")]
     tenant_of = ["input:0.org"]
     regions = {"eu": ["q-eu"], "us": ["q-us"]}
+    flow = Sends
 
     def __init__(self, send, *destinations, **parts):
         self.send, self.outside_destinations = send, destinations
@@ -39,15 +40,18 @@ class Sender(Adapter):
             if inspect.isawaitable(sending):
                 await sending
 
-        options = {"workflows": [Sends], "activities": [send]}
+        options = {"workflows": [self.flow], "activities": [send]}
         options["workflow_runner"] = UnsandboxedWorkflowRunner()
         return [Worker(client, task_queue=f"q-{region}", **options) for region in self.regions]
 
-    async def start(self, client, case):
+    def order(self, case):
         name, region = case.tenant.name, case.tenant.region
-        order = {"org": name, "region": region, "key": case.key, "note": case.canary}
+        return {"org": name, "region": region, "key": case.key, "note": case.canary}
+
+    async def start(self, client, case):
+        name, queue = f"{case.tenant.name}/{case.key}", f"q-{case.tenant.region}"
         return await client.start_workflow(
-            Sends.run, order, id=f"{name}/{case.key}", task_queue=f"q-{region}"
+            self.flow.run, self.order(case), id=name, task_queue=queue
         )
 
 

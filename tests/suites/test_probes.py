@@ -31,6 +31,37 @@ def test_an_outage_reaches_a_steps_second_endpoint(spare, expected):
     assert codes(tenantkit.ResidencySuite, Sender(send, *HOSTS), "retries") == expected
 
 
+def test_an_outage_lasts_until_a_steps_last_attempt():
+    def send(order):
+        post("model.us" if activity.info().attempt == 3 else f"model.{order['region']}", order)
+
+    found = codes(tenantkit.ResidencySuite, Sender(send, *HOSTS), "retries")
+
+    assert found == {"residency/destination"}
+
+
+@workflow.defn
+class Continues:
+    @workflow.run
+    async def run(self, order: dict) -> None:
+        await step("send", order)
+        if workflow.info().is_continue_as_new_suggested() and not order.get("again"):
+            workflow.continue_as_new(order | {"again": True}, task_queue=order["next"])
+
+
+@pytest.mark.parametrize(("queue", "is_found"), [(None, False), ("q-eu", True)])
+def test_each_regions_next_run_stays_there(queue, is_found):
+    class Continuing(Sender):
+        flow = Continues
+
+        def order(self, case):
+            return super().order(case) | {"next": queue}
+
+    found = codes(tenantkit.ResidencySuite, Continuing(print), "ordinary")
+
+    assert ("residency/workflow" in found, bool(found)) == (is_found, is_found)
+
+
 def test_a_fallback_to_an_undeclared_host_is_not_dropped():
     def send(order):
         try:

@@ -7,6 +7,7 @@ does its check before any does its write, and sets a shared value before any rea
 from __future__ import annotations
 
 import dis
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from types import FrameType
@@ -18,6 +19,7 @@ from tenantkit.runtime.state.threads import thread_stacks
 from tenantkit.sdk.private import awaited_frames
 
 _ENTERS_WITH = dis.opmap.get("BEFORE_WITH")
+_TAKES_LOCK = re.compile(r"\s*BEGIN\s+(IMMEDIATE|EXCLUSIVE)", re.IGNORECASE)
 _LOOKS_AT_A_LOCK = 3
 _POLLS_BETWEEN_LOOKS = 5
 
@@ -61,7 +63,7 @@ class Member:
 
     def __call__(self, outgoing: Outgoing) -> None:
         """Have a call that is about to be made wait for its turn."""
-        if outgoing.number and outgoing.kind != "file":
+        if (outgoing.number and outgoing.kind != "file") or _TAKES_LOCK.match(outgoing.statement):
             self.meeting.has_begun, outgoing.turn = True, self
 
     @property
@@ -71,7 +73,9 @@ class Member:
 
     def before(self, outgoing: Outgoing) -> Iterator[None]:
         """Yield for as long as the call must wait to be made."""
-        return self._until_answered(self.earlier, outgoing.number)
+        if not outgoing.number:  # It is about to take a lock, under which it cannot be paused.
+            yield from self._until_answered(self.meeting.members, self.answers)
+        yield from self._until_answered(self.earlier, outgoing.number or self.answers + 1)
 
     def answered(self, outgoing: Outgoing) -> None:
         """Note that the call has its answer, or its error."""

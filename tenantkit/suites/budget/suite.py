@@ -87,9 +87,11 @@ class BudgetSuite(Suite):
 
     @rule(sees=[PAID_STEPS, _READINGS])
     async def test_a_retry_is_charged_once(self, lab: Lab) -> None:
-        """Every step's acknowledgement is lost once, on a budget that just covers the case.
+        """Every step's acknowledgement is lost once, on a budget that just covers the case, and
+        on one that just fails to.
 
-        A failure means that a charge is made per attempt. Give it an idempotency key.
+        A failure means that a charge is made per attempt, or that a retry takes a refused charge
+        for a paid one. Give it an idempotency key, and keep its answer.
         """
         bill = await _bill(lab)
         steps = (await lab.baseline(bill.tenant)).retried_steps
@@ -101,6 +103,10 @@ class BudgetSuite(Suite):
                 kit.inject(*(Fault("lose-ack", step, nth=None) for step in retried))
                 await lab.run_case(kit, bill.tenant)
             lab.add(bill.affordable(kit.trace, limit))
+        if not bill.is_metered:
+            async with bill.scenario(bill.total - bill.unit, "one unit short, with retries") as kit:
+                kit.inject(*(Fault("lose-ack", step, nth=None) for step in steps))
+                await lab.run_case(kit, bill.tenant)
 
     @rule(sees=[PAID_STEPS, _READINGS, FAULTS])
     async def test_a_failed_step_is_not_charged(self, lab: Lab) -> None:

@@ -17,6 +17,7 @@ from tenantkit.suites.engine.probes import fire_each, reach_each, run_or_be_refu
 
 __tracebackhide__ = True
 
+_MOST_ATTEMPTS = 6
 _WORD = " lorem"
 _WORDS = (20_000, 5_000, 1_000, 200, 20)
 
@@ -66,11 +67,17 @@ async def with_each_step_retried(tenants: Sequence[Tenant], lab: Lab) -> None:
 
 
 async def with_endpoints_down(tenants: Sequence[Tenant], lab: Lab) -> None:
-    """The region's endpoints refuse first attempts.
+    """The region's endpoints refuse each attempt but the last, since a failover may come late.
 
     A refusal may end its step or its case, so what has had one is spared in the next scenario.
     """
     usual = [e for t in tenants for e in _called_in(await lab.clean_run(t), t)]
+    allowed = {tenant: (await lab.baseline(tenant)).attempts_allowed for tenant in tenants}
+
+    def refusals(tenant: Tenant, call: Call) -> int:
+        if call.kind != "activity" or not lab.skips_time:  # Its back-off would take real time.
+            return 1
+        return max(1, min(allowed[tenant].get(call.name, _MOST_ATTEMPTS), _MOST_ATTEMPTS) - 1)
 
     async def run(left: Sequence[_Endpoint]) -> set[_Endpoint]:
         spared, refused = {*usual} - {*left}, set[_Endpoint]()
@@ -78,7 +85,7 @@ async def with_endpoints_down(tenants: Sequence[Tenant], lab: Lab) -> None:
         def is_down(call: Call, url: str) -> bool:
             matched = [one.shown() for one in declared if one.matches(url)]
             endpoint = _endpoint(tenant, call.name, url, matched, [one.shown() for one in declared])
-            if endpoint is None or endpoint in spared or call.attempt > 1:
+            if endpoint is None or endpoint in spared or call.attempt > refusals(tenant, call):
                 return False
             refused.add(endpoint)
             return True

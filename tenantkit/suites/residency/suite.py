@@ -21,7 +21,7 @@ from tenantkit.model.verdict import Verdict
 from tenantkit.runtime.controls.disturbances import end_crashes_with_faults
 from tenantkit.suites.engine.conclusion import FAULTS, TWO_TENANTS
 from tenantkit.suites.engine.lab import Lab, RuleEnded
-from tenantkit.suites.engine.probes import fire_each
+from tenantkit.suites.engine.probes import fire_each, run_or_be_refused
 from tenantkit.suites.engine.sizes import SIZES, values_of, violations_at
 from tenantkit.suites.engine.suite import Suite, rule
 from tenantkit.suites.residency import endpoints
@@ -50,8 +50,8 @@ class ResidencySuite(Suite):
 
     @rule(sees=[_IN_A_REGION, TWO_TENANTS])
     async def test_ordinary_cases_stay_in_region(self, lab: Lab) -> None:
-        """Every tenant runs two cases, so that long-lived workflows get used again. With
-        destinations, a case with a large input follows.
+        """Every tenant runs two cases, so that long-lived workflows get used again. Then
+        continue-as-new is suggested, and with destinations a case has a large input.
 
         A failure names a step that was sent to another region's queue or endpoint. Derive that
         from the tenant, or leave task_queue unset so that it is inherited.
@@ -59,6 +59,7 @@ class ResidencySuite(Suite):
         async with lab.scenario("residency") as kit:
             for tenant in lab.tenants * 2:
                 await lab.run_case(kit, tenant)
+        await _probe(lab, "with continue-as-new suggested", _with_suggestions)
         if _has_regional_destinations(lab):
             lab.evidence.append(_TO_A_REGION)
             await _probe(lab, "with a large input", endpoints.with_a_large_input)
@@ -196,6 +197,16 @@ async def _probe(
     lab: Lab, when: str, work: Callable[[Sequence[Tenant], Lab], Awaitable[None]]
 ) -> None:
     await lab.probe("residency", when, functools.partial(work, _one_per_region(lab)))
+
+
+async def _with_suggestions(tenants: Sequence[Tenant], lab: Lab) -> None:
+    if not (await lab.baseline(tenants[0])).asks:
+        return
+    with lab.off_the_graph():
+        async with lab.scenario("residency") as kit:
+            kit.inject(Fault("suggest-continue", nth=None))
+            for tenant in tenants:
+                await run_or_be_refused(lab, kit, tenant)
 
 
 async def _why_unserved(lab: Lab, newcomer: Tenant) -> str | None:
