@@ -18,6 +18,7 @@ from typing import Any
 from google.protobuf.message import Message
 from temporalio.client import Client
 from temporalio.common import SearchAttributeKey
+from temporalio.worker.workflow_sandbox import SandboxRestrictions
 
 from tenantkit.draft.calls import Made, changed_arguments, is_default, is_test_file
 from tenantkit.draft.code import (
@@ -36,8 +37,9 @@ from tenantkit.draft.code import (
 )
 from tenantkit.draft.fixtures import Fixtures
 from tenantkit.draft.stand_ins import Scope, StandIns
-from tenantkit.draft.vocabulary import project_modules
+from tenantkit.draft.vocabulary import is_project_module, project_modules
 from tenantkit.report.policy_fit import has_fields
+from tenantkit.sdk.sandbox import restrictions_as_code
 
 CLIENT = Code("client", (Need("client"),))
 _BRACKETS = {list: "[]", tuple: "()", set: "{}", frozenset: "{}"}
@@ -78,6 +80,9 @@ class Expressions:
             return literal(value)
         if isinstance(value, Client):
             return CLIENT
+        if isinstance(value, SandboxRestrictions):
+            kind = self._names.imported("temporalio.worker.workflow_sandbox", "SandboxRestrictions")
+            return fill("{}.{}", kind, restrictions_as_code(value))
         if id(value) in self._kept:
             return self._kept[id(value)]
         gap = unknown(f"the {type(value).__name__} for `{name}`")
@@ -272,7 +277,7 @@ def _places(holder: object, value: object) -> Iterator[tuple[str, Code | str]]:
         return
     if isinstance(holder, list | tuple):
         yield from (("{}[{}]", str(at)) for at, item in enumerate(holder) if item is value)
-    elif type(holder).__module__ in project_modules() and not isinstance(holder, type):
+    elif is_project_module(type(holder).__module__) and not isinstance(holder, type):
         held = getattr(holder, "__dict__", {}).items()
         yield from (("{}.{}", key) for key, item in held if item is value and is_name(key))
 

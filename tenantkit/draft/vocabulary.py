@@ -24,6 +24,12 @@ def project_modules() -> dict[str, str]:
     }
 
 
+def is_project_module(name: str) -> bool:
+    """Whether it is one of those."""
+    file = getattr(sys.modules.get(name), "__dict__", {}).get("__file__")
+    return isinstance(file, str) and is_projects(file)
+
+
 def vocabulary() -> frozenset[object]:
     """What any of those modules compares with, or looks up."""
     return frozenset(word for group in _groups() for word in group)

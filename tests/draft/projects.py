@@ -143,7 +143,7 @@ import respx
 from temporalio import activity
 from temporalio.contrib.pydantic import pydantic_data_converter as converter
 from temporalio.testing import WorkflowEnvironment
-from temporalio.worker import Worker
+from temporalio.worker import Worker, workflow_sandbox as sandbox
 from mail import LOOK_UP, Greet, Person, send
 
 async def test_greeting():
@@ -154,8 +154,10 @@ async def test_greeting():
     query = {"near": "Baker Street", "seen": {"ada@corp.example": 4111111111111111}}
     async with await WorkflowEnvironment.start_time_skipping(data_converter=converter) as env:
         queue = "q'{0}\\\\"
+        rules = sandbox.SandboxRestrictions.default.with_passthrough_modules("respx")
         async with Worker(
-            env.client, task_queue=queue, workflows=[Greet], activities=[look_up, send]
+            env.client, task_queue=queue, workflows=[Greet], activities=[look_up, send],
+            workflow_runner=sandbox.SandboxedWorkflowRunner(restrictions=rules),
         ):
             with respx.mock:
                 respx.post(host="mail.invalid")

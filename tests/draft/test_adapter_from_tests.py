@@ -54,6 +54,7 @@ def test_what_the_test_mocked_is_stubbed_and_its_host_stays_blocked(tmp_path):
     done = run(tmp_path, "pytest", "test_tenancy.py", "-k", "Isolation or lost")
 
     assert '# tenantkit.Destination("https://mail.invalid")' in text
+    assert "SandboxRestrictions.default.with_passthrough_modules('respx')" in text
     assert done.returncode == 0, done.stdout
 
 

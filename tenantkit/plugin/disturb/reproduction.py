@@ -18,6 +18,7 @@ from tenantkit.model.verdict import Finding
 from tenantkit.plugin.disturb.subjects import Subject
 from tenantkit.runtime.disturbing.definitions import Definitions
 from tenantkit.runtime.disturbing.disturbance import Disturbance
+from tenantkit.sdk.sandbox import restrictions_as_code
 from tenantkit.sdk.source_lines import is_projects
 
 _LITERALS = (bool, int, float, str, type(None))
@@ -84,14 +85,10 @@ def pasted_test(
 def _runner(code: _Code, runner: Any) -> str:
     if type(runner) is not SandboxedWorkflowRunner:
         return code.of(runner)
-    default, own = SandboxRestrictions.default, runner.restrictions
-    extra = sorted(own.passthrough_modules - default.passthrough_modules)
-    if not (extra or own.passthrough_all_modules):
+    restrictions = restrictions_as_code(runner.restrictions)
+    if restrictions == "default":
         return ""
-    call = f"modules({', '.join(map(repr, extra))})"
-    call = "all_modules()" if own.passthrough_all_modules else call
-    restrictions = f"{code.of(SandboxRestrictions)}.default.with_passthrough_{call}"
-    return f"{code.of(SandboxedWorkflowRunner)}({restrictions})"
+    return f"{code.of(SandboxedWorkflowRunner)}({code.of(SandboxRestrictions)}.{restrictions})"
 
 
 class _Code:
