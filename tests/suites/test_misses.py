@@ -22,7 +22,7 @@ from tenantkit import (
     UsageError,
 )
 from tenantkit.report.text import format_failures
-from tests.suites.shop import STORE, Shop, codes, save, step, verdicts_of, write
+from tests.suites.shop import ROWS, STORE, Shop, codes, has, save, step, verdicts_of, write
 
 pytestmark = pytest.mark.slow
 
@@ -111,6 +111,55 @@ def test_a_reservation_that_a_lost_acknowledgement_doubles():
 
     adapter = Counting(ChargesEachAttempt, charge)
     assert codes(RecoverySuite, adapter, "lost_acknowledgement") == {"budget/overcharged"}
+
+
+@activity.defn
+async def hold(order: dict) -> None:
+    write(order, "held", reversible=True)
+
+
+@activity.defn
+async def close(order: dict) -> None:
+    if has(order, "held") and not has(order, "saved"):
+        write(order, "released", undoes="held", once=order["once"])
+
+
+@workflow.defn
+class AlwaysCloses:
+    @workflow.run
+    async def run(self, order: dict) -> None:
+        try:
+            await step(hold, order)
+            await step(save, order)
+        finally:
+            with contextlib.suppress(ActivityError):
+                await step(close, order)
+
+
+@pytest.mark.parametrize(("once", "found"), [(True, []), (False, ["compensation-repeated"])])
+def test_a_clean_up_that_a_clean_run_has_too_is_interrupted(once, found):
+    adapter = Shop(AlwaysCloses, hold, close)
+
+    seen = codes(RecoverySuite, adapter, "for_good", cases=[{"once": once}])
+
+    assert seen == {f"recovery/{code}" for code in found}
+
+
+def test_a_refund_that_is_repeated_takes_the_counter_below_zero():
+    class Counting(Shop):
+        tenants = [Tenant("north", budget=5), Tenant("south", budget=5)]
+        budget = Budget(costs={hold: 1, save: 0}, stopped=lambda result: False)
+
+        async def spent(self, client, tenant):
+            own = [row for row in ROWS if row.tenant == tenant.name]
+            return sum(row.reversible - bool(row.undoes) for row in own)
+
+    adapter = Counting(AlwaysCloses, hold, close)
+
+    assert codes(RecoverySuite, adapter, "for_good", cases=[{"once": True}]) == set()
+    assert "budget/undercounted" in codes(
+        RecoverySuite, adapter, "for_good", cases=[{"once": False}]
+    )
 
 
 @activity.defn

@@ -105,6 +105,15 @@ def check_reservations(trace: Trace, policy: Policy) -> Verdict:
             if tenant in checkpoint.active or len(known) < len(prices):
                 continue
             readings += 1
+            if total < -_ROUNDING:
+                findings.append(
+                    Finding(
+                        "budget/undercounted",
+                        f"{tenant}'s counter says {total:g}, which is less than nothing",
+                        likely="a refund that is repeated when its response is lost",
+                        tenant=tenant,
+                    )
+                )
             if counted > sum(known) + _ROUNDING:
                 findings.append(
                     Finding(

@@ -59,7 +59,7 @@ class _Ended:
     aftermath: frozenset[str]
     """The steps that it ran because it ended, which might harm another tenant's case."""
     clean_up: Sequence[str]
-    """The steps that a clean run lacks, if the case undid something."""
+    """Those among them to crash after, if the case undid something."""
     had_bystander: bool
 
 
@@ -209,8 +209,8 @@ def _ended(ending: Ending, trace: Trace, usual: Sequence[str], *, had_bystander:
     names = [call.name for call in trace.calls_of(case)]
     unusual = {*names} - {*usual}
     later = names[names.index(ending.step) + 1 :] if ending.step in names else []
-    return _Ended(
-        frozenset(unusual.union(later if has_failed(case) else ()) - {ending.step}),
-        sorted(unusual) if any(effect.undoes for effect in trace.effects) else [],
-        had_bystander,
-    )
+    aftermath = unusual.union(later if has_failed(case) else ()) - {ending.step}
+    # A fault would hit a step's first use, so one that the case had already run is left out.
+    clean_up = (aftermath - {*names[: len(names) - len(later)]}) | unusual
+    has_undone = any(effect.undoes for effect in trace.effects)
+    return _Ended(frozenset(aftermath), sorted(clean_up) if has_undone else [], had_bystander)

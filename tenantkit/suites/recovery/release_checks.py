@@ -35,6 +35,7 @@ _UNPROVEN = {
         "budget/no-evidence",
         "`budget.costs` lacks a step, or spent() is wrong",
     ),
+    "budget/undercounted": ("budget/no-evidence", "spent() is wrong"),
 }
 
 
