@@ -14,6 +14,7 @@ from tenantkit import (
     ConcurrencySuite,
     IsolationSuite,
     KnownDefect,
+    Recovery,
     RecoverySuite,
     Reviews,
     ReviewSuite,
@@ -160,6 +161,39 @@ def test_a_refund_that_is_repeated_takes_the_counter_below_zero():
     assert "budget/undercounted" in codes(
         RecoverySuite, adapter, "for_good", cases=[{"once": False}]
     )
+
+
+@activity.defn
+async def release(order: dict) -> None:
+    if has(order, "held"):
+        write(order, "released", undoes="held")
+
+
+@workflow.defn
+class WaitsForItsCommit:
+    @workflow.run
+    async def run(self, order: dict) -> str:
+        try:
+            await step(hold, order)
+        except ActivityError:
+            await step(release, order)
+            raise
+        saving = step(save, order)
+        try:
+            await asyncio.shield(saving)
+        except asyncio.CancelledError:
+            await saving
+            if order["undoes"]:
+                await step(release, order)
+                raise
+        return "done"
+
+
+@pytest.mark.parametrize(("undoes", "found"), [(False, set()), (True, {"recovery/commit-undone"})])
+def test_a_cancelled_case_that_awaits_its_commit_knows_of_it(undoes, found):
+    adapter = Shop(WaitsForItsCommit, hold, release, recovery=Recovery(commit=save))
+
+    assert codes(RecoverySuite, adapter, "cancellation", cases=[{"undoes": undoes}]) == found
 
 
 @activity.defn

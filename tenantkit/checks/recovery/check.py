@@ -19,7 +19,7 @@ from tenantkit.checks.recovery.writes import (
 )
 from tenantkit.checks.steps import at_case, ending, is_step, severity_of_ending
 from tenantkit.model.policy import Policy
-from tenantkit.model.trace import CaseRecord, Trace
+from tenantkit.model.trace import Call, CaseRecord, Trace
 from tenantkit.model.verdict import Finding, Verdict
 
 _FAILURES = ("Failed", "TimedOut")
@@ -216,10 +216,29 @@ class _Case:
         attempts = [call for call in self._calls if step is not None and is_step(call, step)]
         stops = (s for s in self._trace.messages if s.kind in ("cancel", "terminate"))
         stopped = [message.order for message in stops if message.workflow == case.workflow]
-        ends = (call.end_order or 0 for call in attempts if call.status == "completed")
-        if any(all(end < stop for stop in stopped) for end in ends):
-            return True
+        for call in (call for call in attempts if call.status == "completed"):
+            if all((call.end_order or 0) < stop for stop in stopped):
+                return True
+            if self._was_awaited(call, min(stopped)):
+                return True
         return None if any(call.ran or call.status != "failed" for call in attempts) else False
+
+    def _was_awaited(self, call: Call, stop: int) -> bool:
+        """Whether the workflow, once cancelled, did nothing but wait for this step's result."""
+        events = [e for run in self._trace.runs if run.run_id == call.run_id for e in run.events]
+        kinds = [event.kind for event in events]
+        if "WorkflowExecutionCancelRequested" not in kinds or any(
+            stop < other.start_order < (call.end_order or 0) for other in self._calls
+        ):
+            return False
+        later = events[kinds.index("WorkflowExecutionCancelRequested") + 1 :]
+        news = [event for event in later if not event.kind.startswith("WorkflowTask")]
+        ending = [(event.kind, event.step_id) for event in news[:2]]
+        # A result in the task that brings the cancellation may lose to it.
+        has_reacted = bool(news) and any(
+            event.kind == "WorkflowTaskCompleted" for event in later[: later.index(news[0])]
+        )
+        return has_reacted and ("ActivityTaskCompleted", call.step_id) in ending
 
 
 def _repeated_steps(clean: Trace, usual: CaseRecord, trace: Trace, case: CaseRecord) -> set[str]:
