@@ -84,10 +84,10 @@ def test_a_stuck_run_fails_its_test_with_the_cause_and_the_line(run, pytester):
 
 def test_every_wait_ends_with_its_line(run):
     """The timeout is longer than the server's long poll."""
-    result = run("--tenantkit-watch", "--tenantkit-timeout=22", "-k", "stuck or patched", "-n", "3")
+    chosen = "stuck and not spinning or patched"
+    result = run("--tenantkit-watch", "--tenantkit-timeout=22", "-k", chosen, "-n", "3")
 
     expected = {
-        "test_stuck_spinning": ("hang/workflow-task-failed", "test_orders.py:"),
         "test_stuck_past_a_long_poll": ("hang/deadline", at("hangs")),
         "test_stuck_polling": ("hang/deadline", at("waits")),
         "test_stuck_until_its_own_timeout": ("TimeoutError", "hang/waits-forever", at("waits")),
@@ -96,6 +96,13 @@ def test_every_wait_ends_with_its_line(run):
     assert result.failures.keys() == expected.keys()
     for test, parts in expected.items():
         assert [part for part in parts if part not in result.failures[test]] == [], test
+
+
+def test_a_spin_ends_with_its_line(run):
+    failure = run("--tenantkit-watch", "-k", "stuck_spinning").failures["test_stuck_spinning"]
+
+    assert "hang/workflow-task-failed" in failure
+    assert "test_orders.py:" in failure
 
 
 def test_a_thread_that_never_ends_holds_up_neither_the_next_test_nor_the_exit(run):

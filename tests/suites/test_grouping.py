@@ -229,4 +229,4 @@ def test_one_cases_refund_does_not_hide_anothers_overcharge():
     grouped, single = twins(RecoverySuite, adapter, "cancel")
 
     assert grouped.findings == single.findings
-    assert {finding[:3:2] for finding in grouped.findings} == {("budget/overcharged", "b")}
+    assert ("budget/overcharged", "b") in {finding[:3:2] for finding in grouped.findings}

@@ -39,7 +39,7 @@ class Spins:
                 is_late = now - began > min(limits.patience, limits.timeout * 0.9)
                 if spent > 2 * DEADLOCK_SECONDS or is_late:
                     return stall
-        return next(filter(None, (runs.by_id[id].stall for id in runs.wedged.copy())), None)
+        return next(filter(None, (runs.by_id[id].stall for id in runs.spinning.copy())), None)
 
 
 def stop_spinning(state: ScenarioState) -> None:

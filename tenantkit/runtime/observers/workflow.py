@@ -30,6 +30,7 @@ from tenantkit.sdk.private import (
 )
 from tenantkit.unpatched import time
 
+_SPINS_IN_A_ROW = 3
 _CANCEL_A_RUN = ("cancel_child_workflow_execution", "request_cancel_external_workflow_execution")
 
 
@@ -57,7 +58,6 @@ class ObservedInstance:
         counting: Any = self._handlers.interceptor
         interceptors = [counting, *details.interceptor_classes, locating]
         self._inner: Any = create(dataclasses.replace(details, interceptor_classes=interceptors))
-        self._last_cpu = 0.0
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._inner, name)
@@ -70,7 +70,7 @@ class ObservedInstance:
                 state.alarm.suspect()
             return self._evict(activation)
         run.thread, cpu = threading.get_ident(), time.thread_time()
-        state.runs.activating[run.run_id] = state.stopwatch.read()
+        state.runs.activating[run.run_id] = began = state.stopwatch.read()
         try:
             if start := start_in(activation):
                 self._find_tenant(start)
@@ -83,7 +83,15 @@ class ObservedInstance:
             self._handlers.note(activation, completion)
             return completion
         finally:
-            activating.run, self._last_cpu = None, time.thread_time() - cpu
+            activating.run = None
+            # A task that was only starved has had next to no CPU time.
+            is_busy = time.thread_time() - cpu > DEADLOCK_SECONDS / 10
+            if is_busy and state.stopwatch.since(began) > DEADLOCK_SECONDS * 0.75:
+                run.spins += 1
+            elif is_live(activation):
+                run.spins = 0
+            if run.spins >= _SPINS_IN_A_ROW:
+                state.runs.spinning.add(run.run_id)
             state.progress.tick()
             state.runs.activating.pop(run.run_id, None)
 
@@ -92,9 +100,8 @@ class ObservedInstance:
         try:
             return self._inner.activate(activation)
         except Exception:
-            # A task that was only starved has had next to no CPU time.
-            if self._last_cpu > DEADLOCK_SECONDS / 10:
-                self._state.runs.wedged.add(self._run.run_id)
+            if self._run.spins:
+                self._state.runs.spinning.add(self._run.run_id)
             raise
 
     def _note(self, activation: Activation, completion: Completion) -> None:

@@ -58,6 +58,8 @@ class LiveRun(OfWorkflow):
     """How to report the last workflow task that the SDK took for deadlocked."""
     stalls: int = 0
     """How often in a row that has happened."""
+    spins: int = 0
+    """The activations in a row that were too long for the SDK, and used the CPU."""
     thread: int = 0
     """The thread that last ran its code."""
     lines: dict[str, Line | None] = field(default_factory=dict)
@@ -124,8 +126,8 @@ class Runs:
         """And the user's `file:line` that asked."""
         self.stand_ins: dict[WorkflowRef, LiveRun] = {}
         """For each workflow that answers a stubbed Nexus operation, the run that called it."""
-        self.wedged: set[str] = set()
-        """Those that their worker cannot evict, after a workflow task that used much CPU time."""
+        self.spinning: set[str] = set()
+        """Those whose workflow task has spun on each retry, or so that no retry can run."""
         self.activating: dict[str, float] = {}
         """The runs whose workflow code is executing, with the stopwatch's reading as it began."""
         self.chains_ended = 0
