@@ -26,6 +26,7 @@ from temporalio.client import (
     WorkflowUpdateHandle,
     WorkflowUpdateStage,
 )
+from temporalio.service import RPCError, RPCStatusCode
 
 from tenantkit.model.refs import WorkflowRef
 from tenantkit.runtime.state.attempts import acting, current_attempt
@@ -39,6 +40,7 @@ from tenantkit.sdk.private import RpcCall, around_pages
 __tracebackhide__ = True
 
 T = TypeVar("T")
+_TIMED_OUT = (RPCStatusCode.DEADLINE_EXCEEDED, RPCStatusCode.CANCELLED)
 given_headers: ContextVar[dict[str, Payload] | None] = ContextVar("tenantkit_headers", default=None)
 """Headers for client calls to carry, which the SDK lets only an interceptor set."""
 _last_result: ContextVar[Any] = ContextVar("tenantkit_last_result", default=None)
@@ -108,7 +110,15 @@ class ClientControl(OutboundInterceptor):
     async def query_workflow(self, input: QueryWorkflowInput) -> Any:
         if target := self._target(input.id):
             await self._context.untimely.before_query(target)
-        return await self.next.query_workflow(await self._prepared(input))
+        input = await self._prepared(input)
+        try:
+            return await self.next.query_workflow(input)
+        except RPCError as error:
+            # A query dies with the worker that took it, and the server hands it to no other.
+            may_be_lost = self._state.dead_workers and not self._context.pool.down_queues()
+            if not (may_be_lost and error.status in _TIMED_OUT):
+                raise
+        return await self.next.query_workflow(input)
 
     async def cancel_workflow(self, input: CancelWorkflowInput) -> None:
         await self.next.cancel_workflow(await self._prepared(input))
