@@ -42,7 +42,7 @@ def was_treated_alike(trace: Trace, case: CaseRecord, clean: Trace) -> bool:
     sent, usually_sent = _sent_to(trace, case), _sent_to(clean, usual)
     if sent - usually_sent:
         return False
-    if _end(trace, case) - case.started <= _end(clean, usual) - usual.started + SLACK:
+    if end_of(trace, case) - case.started <= end_of(clean, usual) - usual.started + SLACK:
         return True
     # It may have waited for a message, a held step, or what a faulted case had taken.
     longest = {call.name: _length(clean, call.name) for call in clean.calls}
@@ -56,7 +56,7 @@ def was_treated_alike(trace: Trace, case: CaseRecord, clean: Trace) -> bool:
 def is_fresh(trace: Trace, case: CaseRecord, clean: Trace) -> bool:
     """Whether its effects were read as soon after its end, so that none can have expired."""
     age, usual = (
-        (one.ended or its.started) - _end(one, its)
+        (one.ended or its.started) - end_of(one, its)
         for one, its in ((trace, case), (clean, clean.cases[0]))
     )
     return age <= usual + _SAME_DAY
@@ -118,7 +118,8 @@ def _sent_to(trace: Trace, case: CaseRecord) -> Counter[object]:
     )
 
 
-def _end(trace: Trace, case: CaseRecord) -> datetime:
+def end_of(trace: Trace, case: CaseRecord) -> datetime:
+    """When the case ended, or else its last event."""
     ends = [run.events[-1].time for run in trace.runs_of(case) if run.events]
     return case.ended or max(ends, default=case.started)
 

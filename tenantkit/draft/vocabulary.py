@@ -7,10 +7,9 @@ import re
 import sys
 from collections.abc import Iterator
 from functools import cache
-from pathlib import Path
 
 from tenantkit.draft.calls import is_test_file
-from tenantkit.sdk.source_lines import is_projects
+from tenantkit.sdk.source_lines import is_projects, tree_of
 
 _WORD = re.compile(r"[A-Za-z][A-Za-z_.-]{0,23}\d?")
 _SMALL = 100_000
@@ -50,12 +49,8 @@ def _groups() -> Iterator[tuple[object, ...]]:
     return (group for file in project_modules().values() for group in _groups_in(file))
 
 
-@cache
 def _tree(file: str) -> ast.Module:
-    try:
-        return ast.parse(Path(file).read_bytes())
-    except (OSError, SyntaxError, ValueError):
-        return ast.parse("")
+    return tree_of(file) or ast.parse("")
 
 
 @cache

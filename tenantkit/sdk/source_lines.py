@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import asyncio
 import linecache
 import os
@@ -75,6 +76,15 @@ def is_in_the_code(word: str) -> bool:
 @cache
 def _words_in(file: str) -> frozenset[str]:
     return frozenset(re.findall(r"[^\W\d][\w-]*", "".join(linecache.getlines(file))))
+
+
+@cache
+def tree_of(file: str) -> ast.Module | None:
+    """The file's syntax tree, if it has one. Do not change it."""
+    try:
+        return ast.parse("".join(linecache.getlines(file)))
+    except (SyntaxError, ValueError, RecursionError):
+        return None
 
 
 def _is_own(file: str) -> bool:

@@ -61,13 +61,11 @@ class Shop(Adapter):
         STORE.clear()
 
     def workers(self, client):
-        return Worker(
-            client,
-            task_queue="q",
-            workflows=self.flows,
-            activities=self.activities,
-            workflow_runner=UnsandboxedWorkflowRunner(),
-        )
+        return self.worker_with(client)
+
+    def worker_with(self, client, **options):
+        parts = {"workflows": self.flows, "activities": self.activities} | options
+        return Worker(client, task_queue="q", workflow_runner=UnsandboxedWorkflowRunner(), **parts)
 
     async def start(self, client, case):
         name = case.tenant.name

@@ -6,7 +6,6 @@ from contextlib import closing, contextmanager
 
 import pytest
 from temporalio import activity, workflow
-from temporalio.worker import UnsandboxedWorkflowRunner, Worker
 
 from tenantkit import Budget, BudgetSuite, Tenant
 from tests.suites.shop import Shop, codes, save, step
@@ -63,14 +62,11 @@ class Prepaid(Shop):
                 db.execute("INSERT INTO payments VALUES (?, ?, ?)", [org, key, paid])
                 return paid
 
-        return Worker(
+        return self.worker_with(
             client,
-            task_queue="q",
-            workflows=self.flows,
             activities=[pay, save],
             activity_executor=ThreadPoolExecutor(8),
             max_concurrent_activities=8,
-            workflow_runner=UnsandboxedWorkflowRunner(),
         )
 
 

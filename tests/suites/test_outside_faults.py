@@ -15,7 +15,6 @@ import requests
 import sqlalchemy
 from temporalio import activity, workflow
 from temporalio.exceptions import ApplicationError
-from temporalio.worker import UnsandboxedWorkflowRunner, Worker
 
 from tenantkit import Effect, Fault, IsolationSuite, RecoverySuite
 from tests.suites.shop import ROWS, STORE, Shop, step, verdicts_of
@@ -67,14 +66,7 @@ class Connected(Shop):
             server.shutdown()
 
     def workers(self, client):
-        return Worker(
-            client,
-            task_queue="q",
-            workflows=self.flows,
-            activities=self.activities,
-            activity_executor=STORE["threads"],
-            workflow_runner=UnsandboxedWorkflowRunner(),
-        )
+        return self.worker_with(client, activity_executor=STORE["threads"])
 
     def effects(self):
         with connect() as db:

@@ -8,7 +8,6 @@ from datetime import timedelta
 import pytest
 from temporalio import activity, workflow
 from temporalio.exceptions import ActivityError, ApplicationError
-from temporalio.worker import UnsandboxedWorkflowRunner, Worker
 
 from tenantkit import Adapter, Recovery, RecoverySuite
 from tests.suites.shop import Shop, has, save, step, verdicts_of, write
@@ -25,12 +24,8 @@ class Tuned(Shop):
     how, grace, limit = "", timedelta(0), None
 
     def workers(self, client):
-        return Worker(
+        return self.worker_with(
             client,
-            task_queue="q",
-            workflows=self.flows,
-            activities=self.activities,
-            workflow_runner=UnsandboxedWorkflowRunner(),
             activity_executor=ThreadPoolExecutor(2),
             max_concurrent_activities=2,
             graceful_shutdown_timeout=self.grace,

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -19,6 +19,15 @@ def unordered(data: Any) -> Any:
     if isinstance(data, list | tuple):
         return sorted(map(unordered, data), key=lambda one: json.dumps(one, default=repr))
     return float(f"{data:.10g}") if isinstance(data, float) else data
+
+
+def scalars(data: Any) -> Iterator[Any]:
+    """All that plain data holds, at any depth."""
+    if isinstance(data, dict | list | tuple):
+        for part in data.values() if isinstance(data, dict) else data:
+            yield from scalars(part)
+    else:
+        yield data
 
 
 def without_order(trace: Trace) -> Trace:

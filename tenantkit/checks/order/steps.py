@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from tenantkit.checks.comparison import check_unchanged
-from tenantkit.checks.order.alike import is_as_usual, unordered, without_order
+from tenantkit.checks.order.alike import is_as_usual, scalars, unordered, without_order
 from tenantkit.checks.order.parallel import Scheduled, scheduled_steps
 from tenantkit.checks.steps import at_case, severity_of_ending
 from tenantkit.model.policy import Policy
@@ -128,8 +128,4 @@ def _of_winner(steps: Sequence[Scheduled]) -> set[str]:
 
 
 def _leaves(data: Any) -> Iterator[str]:
-    if isinstance(data, dict | list | tuple):
-        for part in data.values() if isinstance(data, dict) else data:
-            yield from _leaves(part)
-    else:
-        yield repr(data)
+    return map(repr, scalars(data))

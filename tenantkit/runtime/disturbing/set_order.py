@@ -23,11 +23,10 @@ from temporalio import worker, workflow
 from tenantkit.histories.history import History
 from tenantkit.model.verdict import Finding, Place
 from tenantkit.report.text import natural_order
-from tenantkit.runtime.disturbing.source import tree_of
 from tenantkit.runtime.disturbing.values import text_of
 from tenantkit.runtime.exit_replay import replay_proven
 from tenantkit.runtime.state.conditions import Conditions
-from tenantkit.sdk.source_lines import Line, format_line, is_projects
+from tenantkit.sdk.source_lines import Line, format_line, is_projects, tree_of
 from tenantkit.unpatched import asyncio
 
 _HOOK = "tenantkit: the order of sets"

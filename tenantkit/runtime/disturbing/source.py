@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import ast
-import functools
-import linecache
 
-from tenantkit.sdk.source_lines import Line
+from tenantkit.sdk.source_lines import Line, tree_of
 
 
 def ignores_result(line: Line | None) -> bool:
@@ -29,15 +27,6 @@ def is_guarded(line: Line | None) -> bool:
     around = _around(line)
     tries = (node for node in around if isinstance(node, ast.Try | ast.TryStar))
     return any(part in around for node in tries for part in node.body)
-
-
-@functools.lru_cache(maxsize=64)
-def tree_of(file: str) -> ast.Module | None:
-    """The file's syntax tree, if it has one. Do not change it."""
-    try:
-        return ast.parse("".join(linecache.getlines(file)))
-    except (SyntaxError, ValueError, RecursionError):
-        return None
 
 
 def _around(line: Line | None) -> list[ast.AST]:

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Iterator
 from typing import Any
 
+from tenantkit.checks.order.alike import scalars
 from tenantkit.histories.plain import plain
 
 # What a run makes up by itself: UUIDs and pieces of them, dates and times, and epoch seconds.
@@ -33,12 +33,5 @@ def is_same(new: str, old: str, everything_old: str) -> bool:
 
 def leaves_of(text: str) -> set[str]:
     """The texts and numbers in what `text_of` gave."""
-    return set(_leaves(json.loads(text)))
-
-
-def _leaves(data: Any) -> Iterator[str]:
-    if isinstance(data, dict | list):
-        for part in data.values() if isinstance(data, dict) else data:
-            yield from _leaves(part)
-    elif data not in (None, "") and not isinstance(data, bool):
-        yield str(data)
+    leaves = scalars(json.loads(text))
+    return {str(one) for one in leaves if one not in (None, "") and not isinstance(one, bool)}

@@ -8,6 +8,7 @@ from datetime import datetime, timedelta
 
 from tenantkit.checks.registry import endings
 from tenantkit.checks.steps import at_case, ending
+from tenantkit.checks.undisturbed import end_of
 from tenantkit.histories.history import History
 from tenantkit.model.trace import Call, Trace
 from tenantkit.model.verdict import Finding
@@ -35,8 +36,7 @@ class Baseline:
     def length(self) -> timedelta:
         """The time from the case's start to its last event."""
         case = self.trace.cases[0]
-        ends = [run.events[-1].time for run in self.trace.runs_of(case) if run.events]
-        return max((case.ended or max(ends, default=case.started)) - case.started, timedelta(0))
+        return max(end_of(self.trace, case) - case.started, timedelta(0))
 
     @property
     def steps(self) -> list[str]:
