@@ -90,6 +90,7 @@ class ObservedInstance:
                 run.spins += 1
             elif is_live(activation):
                 run.spins = 0
+                state.runs.spinning.discard(run.run_id)
             if run.spins >= _SPINS_IN_A_ROW:
                 state.runs.spinning.add(run.run_id)
             state.progress.tick()
