@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import contextvars
 import inspect
-import re
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -18,6 +17,7 @@ from temporalio import activity
 from temporalio.client import Client, WithStartWorkflowOperation, WorkflowHandle
 from temporalio.worker import Worker
 
+from tenantkit.model.source import is_test_module
 from tenantkit.sdk.source_lines import is_projects
 
 _FOLLOWED: Mapping[str, tuple[Any, ...]] = {
@@ -33,7 +33,6 @@ _FOLLOWED: Mapping[str, tuple[Any, ...]] = {
     "update": (WorkflowHandle.execute_update, WorkflowHandle.start_update),
 }
 _ROLES = {inspect.unwrap(one).__code__: role for role, some in _FOLLOWED.items() for one in some}
-_TEST_FILE = re.compile(r"conftest|tests?|tests?_.*|.*_tests?")
 
 
 @dataclass(eq=False)
@@ -61,7 +60,7 @@ class Made:
 @cache
 def is_test_file(file: str) -> bool:
     """Whether it holds tests or fixtures, going by its name."""
-    return is_projects(file) and bool(_TEST_FILE.fullmatch(Path(file).stem))
+    return is_projects(file) and is_test_module(Path(file).stem)
 
 
 @contextlib.contextmanager

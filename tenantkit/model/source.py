@@ -2,11 +2,18 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass
 from typing import Literal
 
 SourceRole = Literal["activity", "step", "handler", "workflow", "start", "entry point", "hook"]
 """`step` is the line of the workflow that began one, and `start` the line that started a run."""
+_TEST_MODULE = re.compile(r"conftest|tests?|tests?_.*|.*_tests?")
+
+
+def is_test_module(name: str) -> bool:
+    """Whether a module holds tests or fixtures, going by the last part of its name."""
+    return bool(_TEST_MODULE.fullmatch(name.rpartition(".")[2]))
 
 
 @dataclass(frozen=True)

@@ -90,6 +90,14 @@ class ReplayGate:
         return replace(result, findings=findings, status=_status(findings))
 
     async def _replay(self, history: History, runs_next_task: bool) -> HistoryResult:
+        result = await self._replay_once(history, runs_next_task)
+        # A starved machine looks like a deadlock too, but seldom twice in a row.
+        if any(finding.code == "replay/workflow-stuck" for finding in result.findings):
+            again = await self._replay_once(history, runs_next_task)
+            return result if again.exit_status == 2 else again
+        return result
+
+    async def _replay_once(self, history: History, runs_next_task: bool) -> HistoryResult:
         rules = self.rules
         known = {
             "workflow_id": history.workflow_id,

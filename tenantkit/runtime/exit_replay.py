@@ -12,6 +12,7 @@ from typing import Any
 from tenantkit.checks.evidence import Evidence, require
 from tenantkit.histories.history import History
 from tenantkit.model.history import Run
+from tenantkit.model.source import is_test_module
 from tenantkit.model.trace import Trace
 from tenantkit.model.verdict import Finding, Verdict
 from tenantkit.replay.scenario import replay_scenario
@@ -32,7 +33,6 @@ REPLAYED = Evidence(
 )
 _FAMILIAR = "a run was not replayed if earlier replays had all of its steps and values"
 _MOCKS = re.compile(r"(unittest\.)?mock(\.mock)?|freezegun\.api")
-_TESTS = re.compile(r"(.*\.)?(test_\w*|\w*_test|conftest)")
 
 
 async def replay(scenario: Scenario, trace: Trace, familiar: FamiliarRuns | None = None) -> Verdict:
@@ -131,7 +131,7 @@ async def _mock_in(history: History, options: Mapping[str, Any]) -> str | None:
         is_helper = module in own and not re.match(r"(?i)test|<lambda>", name)
         if _MOCKS.fullmatch(module) and not name.endswith("check__"):
             called.append("a function with a mock")
-        elif _TESTS.fullmatch(module) and not is_helper:
+        elif is_test_module(module) and not is_helper:
             called.append(f"a function with {name}")
 
     @contextlib.contextmanager

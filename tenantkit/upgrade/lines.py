@@ -1,13 +1,16 @@
-"""Which lines of some files a replay runs, and which parts of those lines."""
+"""Which lines of some files a replay runs, and which parts of those lines.
+
+coverage.py has no finer unit than the line, so this asks the interpreter itself.
+"""
 
 from __future__ import annotations
 
 import contextlib
 import dis
 import functools
-import inspect
 import os
 import sys
+import threading
 from collections.abc import Collection, Iterator
 from types import CodeType, FrameType
 from typing import Any
@@ -26,18 +29,9 @@ class Lines:
         self._codes: dict[int, tuple[CodeType, set[int]]] = {}
         """With the offsets that ran. By id, since equal code may be in two files."""
 
-    @contextlib.contextmanager
-    def tracing(self) -> Iterator[None]:
+    def tracing(self) -> contextlib.AbstractContextManager[None]:
         """Lasts for one activation, on its thread."""
-        previous = sys.gettrace()
-        # Python 3.12 reports no instructions unless some frame has asked before this.
-        if self._files and (frame := inspect.currentframe()):
-            frame.f_trace_opcodes = True
-        sys.settrace(self._enter if self._files else previous)
-        try:
-            yield
-        finally:
-            sys.settrace(previous)
+        return _following(self) if self._files else contextlib.nullcontext()
 
     def take(self) -> frozenset[tuple[str, Point]]:
         """Each file and point that has run since the last call."""
@@ -46,19 +40,70 @@ class Lines:
             ran |= {(code.co_filename, point) for point in _reads(code, offsets)}
         return frozenset((self._real(file), line) for file, line in ran)
 
-    def _enter(self, frame: FrameType, event: str, _: object) -> Any:
-        if self._real(frame.f_code.co_filename) not in self._files:
-            return None
-        frame.f_trace = self._note
-        frame.f_trace_opcodes = True
-        return self._note
+    def wants(self, code: CodeType) -> bool:
+        """Whether it is in one of the files."""
+        return self._real(code.co_filename) in self._files
 
-    def _note(self, frame: FrameType, event: str, _: object) -> Any:
-        if event == "line":
-            self._ran.add((frame.f_code.co_filename, frame.f_lineno))
-        elif event == "opcode":
-            self._codes.setdefault(id(frame.f_code), (frame.f_code, set()))[1].add(frame.f_lasti)
-        return self._note
+    def note_line(self, code: CodeType, line: int) -> None:
+        """A line is about to run."""
+        self._ran.add((code.co_filename, line))
+
+    def note_instruction(self, code: CodeType, offset: int) -> None:
+        """An instruction is about to run."""
+        self._codes.setdefault(id(code), (code, set()))[1].add(offset)
+
+
+if sys.version_info >= (3, 12):
+    _TOOL = 4  # Python reserves it for no kind of tool.
+
+    @contextlib.contextmanager
+    def _following(lines: Lines) -> Iterator[None]:
+        monitoring, events, thread = sys.monitoring, sys.monitoring.events, threading.get_ident()
+
+        def start(code: CodeType, _: int) -> None:
+            if lines.wants(code):
+                monitoring.set_local_events(_TOOL, code, events.LINE | events.INSTRUCTION)
+
+        def here(note: Any) -> Any:
+            return lambda code, at: note(code, at) if threading.get_ident() == thread else None
+
+        callbacks = {
+            events.PY_START: start,
+            events.LINE: here(lines.note_line),
+            events.INSTRUCTION: here(lines.note_instruction),
+        }
+        if monitoring.get_tool(_TOOL) is None:
+            monitoring.use_tool_id(_TOOL, "tenantkit")
+            monitoring.set_events(_TOOL, events.PY_START)
+        for event, callback in callbacks.items():
+            monitoring.register_callback(_TOOL, event, callback)
+        try:
+            yield
+        finally:
+            for event in callbacks:
+                monitoring.register_callback(_TOOL, event, None)
+
+else:
+
+    @contextlib.contextmanager
+    def _following(lines: Lines) -> Iterator[None]:
+        def start(frame: FrameType, event: str, _: object) -> Any:
+            frame.f_trace_opcodes = is_wanted = lines.wants(frame.f_code)
+            return note if is_wanted else None
+
+        def note(frame: FrameType, event: str, _: object) -> Any:
+            if event == "line":
+                lines.note_line(frame.f_code, frame.f_lineno)
+            elif event == "opcode":
+                lines.note_instruction(frame.f_code, frame.f_lasti)
+            return note
+
+        previous = sys.gettrace()
+        sys.settrace(start)
+        try:
+            yield
+        finally:
+            sys.settrace(previous)
 
 
 def _reads(code: CodeType, offsets: set[int]) -> Iterator[Point]:

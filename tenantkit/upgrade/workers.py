@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import re
 from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -15,6 +14,7 @@ from temporalio.client import Client
 from temporalio.common import VersioningBehavior
 from temporalio.worker import Replayer, Worker
 
+from tenantkit.model.source import is_test_module
 from tenantkit.replay.session import Session
 from tenantkit.runtime.control.replay_options import replay_options
 from tenantkit.runtime.workers.worker import WorkerState
@@ -28,7 +28,6 @@ _STARTS = (
     "execute_update_with_start_workflow",
     "create_schedule",
 )
-_IN_A_TEST = re.compile(r"(^|\.)(test_\w*|\w*_test|conftest)[.:]|<locals>")
 
 
 @dataclass(frozen=True)
@@ -70,12 +69,12 @@ class Host:
         kinds = [*options["workflows"], *map(type, options["interceptors"])]
         kinds += [converter.payload_converter_class, type(converter.payload_codec)]
         steps = map(_name_of, options.get("activities", ()))
-        return {*map(_name_of, kinds), *(name for name in steps if not _IN_A_TEST.search(name))}
+        return {*map(_name_of, kinds), *(name for name in steps if not _is_in_a_test(name))}
 
     @property
     def tests_own_types(self) -> set[str]:
         """The workflow types that a test file defines."""
-        own = (flow for flow in self.options["workflows"] if _IN_A_TEST.search(_name_of(flow)))
+        own = (flow for flow in self.options["workflows"] if _is_in_a_test(_name_of(flow)))
         return set(filter(None, map(step_name, own)))
 
 
@@ -149,6 +148,11 @@ def _of_replayer(replayer: Replayer) -> Host:
     names = ("workflows", "data_converter", "interceptors", "workflow_runner", "debug_mode")
     more = ("workflow_failure_exception_types", "header_codec_behavior")
     return Host({name: config[name] for name in (*names, *more)})
+
+
+def _is_in_a_test(name: str) -> bool:
+    module, _, qualified = name.partition(":")
+    return is_test_module(module) or "<locals>" in qualified
 
 
 def _name_of(code: Any) -> str:

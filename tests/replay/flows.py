@@ -77,6 +77,7 @@ class Order:
             sys.exit(3)
         if knobs.CHANGE == "die":
             knobs.die()
+        knobs.starve()
         while knobs.CHANGE == "loop":
             pass
         if knobs.CHANGE == "block":

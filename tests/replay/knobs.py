@@ -7,6 +7,7 @@ import threading
 CHANGE = os.environ.get("REPLAY_TEST_CHANGE", "")
 IMPORTS = []
 SPANS = itertools.count()
+STALLS = []
 UNBLOCK = threading.Event()
 
 if noise := os.environ.get("REPLAY_TEST_NOISE"):
@@ -15,6 +16,12 @@ if noise := os.environ.get("REPLAY_TEST_NOISE"):
 
 def die():
     os._exit(7)
+
+
+def starve():
+    """Stands for a machine that gives the code no CPU."""
+    if STALLS:
+        threading.Event().wait(STALLS.pop())
 
 
 def block():

@@ -180,6 +180,13 @@ async def test_code_that_exits_loops_or_blocks_does_not_stop_the_next_history(hi
     assert source_line(finding).strip() in ('while knobs.CHANGE == "loop":', "pass")
 
 
+async def test_a_replay_that_is_starved_once_is_not_called_stuck(histories):
+    knobs.STALLS[:] = [2.5]
+
+    assert (await replay(histories["order"])).status == "ok"
+    assert not knobs.STALLS
+
+
 async def test_a_codec_that_never_answers_times_out(histories):
     codec = wiring.Silent()
     worker = {**WORKER, "data_converter": replace(wiring.encrypted, payload_codec=codec)}

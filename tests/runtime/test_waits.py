@@ -88,6 +88,12 @@ class Starved:
             time.sleep(stalls.pop())  # noqa: ASYNC251
         return "done"
 
+    @workflow.query
+    def status(self) -> str:
+        if stalls:
+            time.sleep(stalls.pop())
+        return "fine"
+
 
 @pytest.fixture
 def harness(tenant_harness):
@@ -388,6 +394,18 @@ async def test_one_stalled_workflow_task_is_retried(on_each_server):
         assert await kit.execute_workflow(Starved) == "done"
 
     assert "WorkflowTaskFailed" in [event.kind for event in kit.trace.runs[0].events]
+
+
+@pytest.mark.parametrize("pauses", [[2.5], [2.5, 0]], ids=["in its replay", "in its handler"])
+async def test_one_stalled_query_is_asked_again(harness, pauses):
+    async with harness() as kit:
+        run = await kit.start_workflow(Starved)
+        await run.result()
+        stalls[:] = pauses
+
+        assert await run.query(Starved.status) == "fine"
+
+    assert not stalls
 
 
 @pytest.mark.slow

@@ -11,6 +11,15 @@ def has_succeeded(case: CaseRecord) -> bool:
     return case.status == "completed" and not case.labels & endings().keys()
 
 
+def steps_that_failed_by_themselves(trace: Trace) -> list[str]:
+    """Those whose last attempt failed, though no fault hit it."""
+    hit = {(fault.run_id, fault.step, fault.attempt) for fault in trace.faults}
+    last = {call.use: call for call in trace.calls}.values()
+    return [
+        c.name for c in last if c.status == "failed" and (c.run_id, c.name, c.attempt) not in hit
+    ]
+
+
 def survived(trace: Trace, case: CaseRecord) -> bool:
     """Whether the case completed, and each step that a fault hit was tried until it did too."""
     last = {call.use: call for call in trace.calls_of(case)}

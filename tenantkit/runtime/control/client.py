@@ -23,6 +23,7 @@ from temporalio.client import (
     WorkflowHandle,
     WorkflowHistoryEventAsyncIterator,
     WorkflowHistoryEventFilterType,
+    WorkflowQueryFailedError,
     WorkflowUpdateHandle,
     WorkflowUpdateStage,
 )
@@ -30,12 +31,13 @@ from temporalio.service import RPCError, RPCStatusCode
 
 from tenantkit.model.refs import WorkflowRef
 from tenantkit.runtime.state.attempts import acting, current_attempt
+from tenantkit.runtime.state.limits import STALLS_IN_A_ROW
 from tenantkit.runtime.state.runs import LiveRun
 from tenantkit.runtime.state.scenario_state import ScenarioState
 from tenantkit.runtime.workers.context import ScenarioContext
 from tenantkit.runtime.workers.holds import awaiting_workflow
 from tenantkit.runtime.workers.hops import Start
-from tenantkit.sdk.private import RpcCall, around_pages
+from tenantkit.sdk.private import DEADLOCK, RpcCall, around_pages
 
 __tracebackhide__ = True
 
@@ -111,13 +113,18 @@ class ClientControl(OutboundInterceptor):
         if target := self._target(input.id):
             await self._context.untimely.before_query(target)
         input = await self._prepared(input)
-        try:
-            return await self.next.query_workflow(input)
-        except RPCError as error:
-            # A query dies with the worker that took it, and the server hands it to no other.
-            may_be_lost = self._state.dead_workers and not self._context.pool.down_queues()
-            if not (may_be_lost and error.status in _TIMED_OUT):
-                raise
+        # The server retries a workflow task that was lost or starved, but never a query.
+        for _ in range(STALLS_IN_A_ROW - 1):
+            try:
+                return await self.next.query_workflow(input)
+            except WorkflowQueryFailedError as error:
+                if DEADLOCK not in error.message:
+                    raise
+            except RPCError as error:
+                may_be_lost = self._state.dead_workers and not self._context.pool.down_queues()
+                if not (may_be_lost and error.status in _TIMED_OUT):
+                    raise
+                break
         return await self.next.query_workflow(input)
 
     async def cancel_workflow(self, input: CancelWorkflowInput) -> None:

@@ -22,6 +22,7 @@ from tenantkit.runtime.control.heeding import Heeding
 from tenantkit.runtime.observers.runners import Create
 from tenantkit.runtime.servers.base import DroppedTask, TaskCheck
 from tenantkit.runtime.state.diagnostics import stalled_task, unregistered
+from tenantkit.runtime.state.limits import STALLS_IN_A_ROW
 from tenantkit.runtime.workers.catch_all import CHILD_QUEUE, any_workflow, is_catch_all
 from tenantkit.runtime.workers.context import ScenarioContext
 from tenantkit.runtime.workers.external_workflows import OutsideWorkflow
@@ -46,7 +47,6 @@ from tenantkit.unpatched import asyncio, time
 
 # The SDK's own limit on an activation bounds this one, so no option can raise it.
 _LONGEST_PAUSE_SECONDS = 0.75 * DEADLOCK_SECONDS
-_STALLS_IN_A_ROW = 3
 
 
 class ControlledInstance:
@@ -98,7 +98,8 @@ class ControlledInstance:
         return self not in self._context.pool.cached
 
     def activate(self, activation: Activation) -> Any:
-        self._is_active, self._began = True, time.perf_counter()
+        # The SDK may send a query while an activation that it gave up on is still running.
+        self._is_active, self._began = True, (began := time.perf_counter())
         try:
             if eviction := eviction_in(activation):
                 self._note_eviction(eviction)
@@ -111,15 +112,16 @@ class ControlledInstance:
             return self._activate(activation)
         finally:
             self._is_active = False
-            self._stalled = time.perf_counter() - self._began > _LONGEST_PAUSE_SECONDS
+            self._stalled = time.perf_counter() - began > _LONGEST_PAUSE_SECONDS
 
     def _evict(self, activation: Activation) -> Any:
         try:
             completion = self._inner.activate(activation)
         except Exception:
-            if not self._worker.dead:
+            # The SDK's interruption of a stall can break an instance.
+            if not (self._worker.dead or self._stalled):
                 raise
-            # The SDK would retry without end, in a task that blocks the event loop's closing.
+            # The SDK would retry without end, and meanwhile take no other task of the run's.
             return empty_completion(activation)
         self._context.pool.cached.discard(self)
         return completion
@@ -287,7 +289,7 @@ class ControlledInstance:
             mark = f"[{DEADLOCK}] " if self._stalled else ""
             failure = Failure(message=mark + eviction.message)
             run.stalls += self._stalled
-            if run.stalls >= _STALLS_IN_A_ROW:
+            if run.stalls >= STALLS_IN_A_ROW:
                 self._state.alarm.fail(run.stall or stalled_task(run))
         if failure is not None or REFUSED_TASK in eviction.message:
             task = DroppedTask(event_id=self._task, failure=failure, commands=self._commands)

@@ -14,10 +14,10 @@ from pathlib import Path
 from types import FunctionType
 from typing import Any
 
+from tenantkit.model.source import is_test_module
 from tenantkit.sdk.definitions import signature_of
 from tenantkit.sdk.source_lines import is_projects
 
-_TEST_FILE = re.compile(r"test_\w*\.py|\w*_test\.py|conftest\.py")
 _MOST_FOLDERS = 5000
 
 
@@ -90,11 +90,7 @@ def count_problem(definition: Any, count: int) -> str | None:
 
 def _is_in_a_test(definition: Any) -> bool:
     module = sys.modules.get(getattr(definition, "__module__", ""))
-    return _is_test_file(Path(getattr(module, "__file__", None) or ""))
-
-
-def _is_test_file(file: Path) -> bool:
-    return bool(_TEST_FILE.fullmatch(file.name))
+    return is_test_module(Path(getattr(module, "__file__", None) or "").stem)
 
 
 def _project_of(file: Path) -> Path:
@@ -120,7 +116,7 @@ def _written(roots: frozenset[Path]) -> dict[bool, Written]:
             written = found[is_workflow]
             if isinstance(name, str):
                 written.names.add(name)
-                written.outside_tests |= set() if _is_test_file(file) else {name}
+                written.outside_tests |= set() if is_test_module(file.stem) else {name}
             elif isinstance(name, ast.Name | ast.Attribute):
                 indirect.append((written, name.id if isinstance(name, ast.Name) else name.attr))
             else:

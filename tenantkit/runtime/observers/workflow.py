@@ -16,6 +16,7 @@ from tenantkit.runtime.observers.protocol import activating
 from tenantkit.runtime.observers.runners import Create
 from tenantkit.runtime.observers.source_lines import Locating
 from tenantkit.runtime.state.attempts import AttemptState
+from tenantkit.runtime.state.limits import STALLS_IN_A_ROW
 from tenantkit.runtime.state.scenario_state import ScenarioState
 from tenantkit.sdk.handlers import Handlers
 from tenantkit.sdk.private import (
@@ -30,7 +31,6 @@ from tenantkit.sdk.private import (
 )
 from tenantkit.unpatched import time
 
-_SPINS_IN_A_ROW = 3
 _CANCEL_A_RUN = ("cancel_child_workflow_execution", "request_cancel_external_workflow_execution")
 
 
@@ -91,7 +91,7 @@ class ObservedInstance:
             elif is_live(activation):
                 run.spins = 0
                 state.runs.spinning.discard(run.run_id)
-            if run.spins >= _SPINS_IN_A_ROW:
+            if run.spins >= STALLS_IN_A_ROW:
                 state.runs.spinning.add(run.run_id)
             state.progress.tick()
             state.runs.activating.pop(run.run_id, None)

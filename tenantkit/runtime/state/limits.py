@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from datetime import timedelta
 
 _DEFAULT_TIMEOUT = 60.0
+STALLS_IN_A_ROW = 3
+"""How often code has to outlast the SDK's limit. A starved machine can make any code do so once."""
 
 
 @dataclass(frozen=True)

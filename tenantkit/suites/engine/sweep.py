@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Generic, TypeVar
 
 from temporalio.service import RPCError
 
+from tenantkit.checks.recovery.survival import steps_that_failed_by_themselves
 from tenantkit.model.errors import UsageError, did_you_mean
-from tenantkit.model.verdict import Finding
+from tenantkit.model.verdict import Finding, Verdict
 from tenantkit.suites.engine.conclusion import has_evidence
 from tenantkit.suites.engine.lab import Lab, RuleEnded
 from tenantkit.suites.engine.ledger import Keep
@@ -18,6 +19,7 @@ from tenantkit.suites.engine.refusals import refused
 __tracebackhide__ = True
 
 T = TypeVar("T")
+_TRIES_TO_CONFIRM = 2
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,7 +91,25 @@ async def outcomes(lab: Lab, units: Sequence[Unit[T]]) -> AsyncIterator[tuple[Un
             lab.plan.untried.append(unit.name)
             continue
         lab.plan.show(unit.name)
-        yield unit, await run_apart(lab, unit.work, Keep.RECORDS)
+        yield unit, await _unless_by_chance(lab, unit)
+
+
+async def _unless_by_chance(lab: Lab, unit: Unit[T]) -> Outcome[T]:
+    """A step that fails at random may use up the attempts that a fault left it."""
+    outcome = await run_apart(lab, unit.work, Keep.RECORDS)
+    failing = [finding for finding in outcome.findings if finding.fails]
+    if {finding.code for finding in failing} != {"recovery/outcome-changed"}:
+        return outcome
+    traces = (scenario.trace for scenario in outcome.lab.scenarios)
+    steps = [step for trace in traces for step in steps_that_failed_by_themselves(trace)]
+    for _ in range(_TRIES_TO_CONFIRM if steps else 0):
+        again = await run_apart(lab, unit.work, Keep.RECORDS)
+        if not (again.ends_rule or any(finding.fails for finding in again.findings)):
+            likely = f"{steps[0]} fails at random, since another try went well"
+            doubts = tuple(replace(f, severity="warning", likely=likely) for f in failing)
+            again.lab.add(Verdict("recovery", doubts))
+            return again
+    return outcome
 
 
 def is_out_of_time(lab: Lab) -> bool:

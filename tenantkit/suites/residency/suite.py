@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import functools
 import uuid
@@ -17,10 +18,11 @@ from tenantkit.model.errors import PROGRAMMING_ERRORS
 from tenantkit.model.fault import Fault
 from tenantkit.model.tenant import Tenant
 from tenantkit.model.trace import Trace
-from tenantkit.model.verdict import Verdict
+from tenantkit.model.verdict import Verdict, worst_status
 from tenantkit.runtime.controls.disturbances import end_crashes_with_faults
 from tenantkit.suites.engine.conclusion import FAULTS, TWO_TENANTS
 from tenantkit.suites.engine.lab import Lab, RuleEnded
+from tenantkit.suites.engine.ledger import Keep
 from tenantkit.suites.engine.probes import fire_each, run_or_be_refused
 from tenantkit.suites.engine.sizes import SIZES, values_of, violations_at
 from tenantkit.suites.engine.suite import Suite, rule
@@ -174,11 +176,15 @@ class ResidencySuite(Suite):
     async def test_an_unknown_region_is_refused(self, lab: Lab) -> None:
         """A new tenant is given a region that the platform does not serve, and then one it does.
 
-        A failure means that it ran in some default region, or waits on a queue that was made up
-        from the region's name. Refuse an unknown region before the case starts.
+        A failure means that it ran in some default region. Refuse an unknown region before the
+        case starts.
         """
         region = _one_per_region(lab)[0].region
-        refusal = await _why_unserved(lab, _newcomer(lab, UNSERVED_REGION))
+        refusal = None
+        with lab.apart(Keep.EVERYTHING, edit=_as_stranded) as own, contextlib.suppress(RuleEnded):
+            refusal = await _why_unserved(own, _newcomer(lab, UNSERVED_REGION))
+        if worst_status(lab.verdicts) != "held":
+            return
         notes = (f"the unknown region was refused: {refusal}",) if refusal else ()
         lab.add(Verdict("residency", (), {"unknown regions": 1}, notes))
         # A platform that serves no new tenant at all has not shown that it looks at the region.
@@ -223,6 +229,23 @@ async def _why_unserved(lab: Lab, newcomer: Tenant) -> str | None:
         return lab.quote(error)
     case = kit.trace.cases[-1]
     return None if case.status == "completed" else ending(case)
+
+
+def _as_stranded(verdict: Verdict) -> Verdict:
+    """On a queue that is named after its region, the case goes nowhere, and so nothing leaks."""
+    findings = (
+        dataclasses.replace(
+            finding,
+            code="residency/unknown-region-accepted",
+            message=f"a tenant of an unserved region is accepted, and waits: {finding.message}",
+            severity="warning",
+            likely="if such a tenant can be set up, refuse its cases before they start",
+        )
+        if finding.code == "hang/unpolled-queue"
+        else finding
+        for finding in verdict.findings
+    )
+    return dataclasses.replace(verdict, findings=tuple(findings))
 
 
 def _one_per_region(lab: Lab) -> list[Tenant]:

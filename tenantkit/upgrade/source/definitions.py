@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from tenantkit.model.source import is_test_module
 from tenantkit.upgrade.source.tree import Function, Module, Symbol, Tree, statements_in
 
 _DECORATORS = {
@@ -21,8 +22,6 @@ _DECORATORS = {
 }
 _SETTER = re.compile(r"temporalio\.workflow\.set_(dynamic_)?(signal|update|query)_handler")
 _INTERCEPTOR = re.compile(r"temporalio\..*Workflow(In|Out)boundInterceptor")
-_TEST_FILE = re.compile(r"(^|/)(tests?/|(tests?|conftest|test_[^/]*|[^/]*_test)\.py$)")
-
 DYNAMIC = "(dynamic)"
 """The name of a definition that takes whatever no other has a name for."""
 
@@ -50,7 +49,7 @@ class Definitions:
         self.workflows: list[Definition] = []
         self.activities: list[Definition] = []
         self.interceptors: list[Symbol] = []
-        tests = set(filter(_TEST_FILE.search, self.tree.files))
+        tests = set(filter(_is_of_tests, self.tree.files))
         self._read(self.tree.files - tests)
         self.includes_tests: bool = like.includes_tests if like else not self.workflows
         if self.includes_tests:
@@ -149,6 +148,11 @@ def successors(old: Definition, among: Sequence[Definition]) -> list[Definition]
 def defined_workflows(copy: Path) -> set[str]:
     """The workflow types in the source, as far as reading it can tell."""
     return {one.name for one in Definitions(copy).workflows if one.is_name_known} - {DYNAMIC}
+
+
+def _is_of_tests(file: str) -> bool:
+    path = Path(file)
+    return is_test_module(path.stem) or not {"test", "tests"}.isdisjoint(path.parent.parts)
 
 
 def _symbols(module: Module) -> Iterator[Symbol]:
