@@ -18,22 +18,24 @@ _BUSY_PROCESSES = 8
 # It ends by itself once this process is gone, however that comes about.
 _SPIN = "import os\nparent = os.getppid()\nwhile os.getppid() == parent: sum(range(10**5))"
 # Not by the `slow` mark, which also covers the tests that wait on real time: load matters to those.
-_NOT_THE_LONGEST = "not TestRecovery and not five_thousand and not after_many_timers[720]"
-_TESTS = ("tests/runtime", "tests/platforms/test_shipping.py", "-k", _NOT_THE_LONGEST)
+_TESTS = ("tests/runtime", "tests/platforms/test_shipping.py", "tests/suites/test_outside_faults.py")
+_NOT_THE_LONGEST = "not TestRecovery"
 
 
 def main() -> int:
     """Compare the runs."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("runs", nargs="?", type=int, default=10)
-    runs = parser.parse_args().runs
+    parser.add_argument("-k", default=_NOT_THE_LONGEST, help="which tests, as pytest takes it")
+    given = parser.parse_args()
+    options = ("-n", "8", *_TESTS, "-k", given.k)
     if hasattr(os, "sched_setaffinity"):  # Linux only. Children inherit it.
         os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:_CORES])
     with contextlib.ExitStack() as stack:
         for _ in range(_BUSY_PROCESSES):
             busy = stack.enter_context(subprocess.Popen([sys.executable, "-c", _SPIN]))
             stack.callback(busy.kill)
-        return compare(range(1, runs + 1), lambda seed: pytest_results(seed, "-n", "8", *_TESTS))
+        return compare(range(1, given.runs + 1), lambda seed: pytest_results(seed, *options))
 
 
 if __name__ == "__main__":

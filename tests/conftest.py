@@ -22,6 +22,7 @@ def pytest_collection_finish():
     # Or each full collection walks every library that any test imports.
     gc.collect()
     gc.freeze()
+    gc.set_threshold(10_000)
 
 
 @pytest.fixture(autouse=True)

@@ -43,7 +43,7 @@ def _collection(statement: Statement, table: Any, execution: Execution) -> str:
 def _inserted(
     statement: Statement, outgoing: Outgoing, examiner: Examiner, *, may_ask: bool
 ) -> Iterator[Entry]:
-    insert = statement.tree and statement.tree.find(exp.Insert)
+    insert = statement.insert
     if not insert or not (node := target_of(insert)):
         return
     collection, columns = _collection(statement, node, outgoing.source), list[str]()

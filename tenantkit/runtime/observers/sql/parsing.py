@@ -123,9 +123,14 @@ class Statement:
         adds = is_load or (verb == "INSERT" and not _UPSERT.search(self.text))
         return f"{verb} {table}", "adds" if adds else "replaces"
 
+    @functools.cached_property
+    def insert(self) -> Node:
+        """Its INSERT, if it has one."""
+        return self.tree and self.tree.find(exp.Insert)
+
     def inserted(self, given: Any, columns: Sequence[str] = ()) -> Iterator[dict[str, Any]]:
         """What is known of each row after VALUES. `columns` stand in if it names none."""
-        insert = self.tree and self.tree.find(exp.Insert)
+        insert = self.insert
         if insert and isinstance(insert.expression, exp.Values):
             names = [self.name_of(one) for one in insert.this.expressions] or columns
             for row in insert.expression.expressions:
