@@ -9,7 +9,7 @@ HEAD = """<!-- Generated from tenantkit/model/codes.toml by tests/docs/findings_
 
 # Finding codes
 
-`tenantkit explain CODE` prints a row of this page. Codes are permanent.
+Each finding says what to fix, and so does `tenantkit explain CODE`. Codes are permanent.
 
 A finding is a violation unless it says *inconclusive*, which means that there was too little
 evidence. Both fail a test. A *warning* fails nothing. Which kinds of replay drift fail is
@@ -21,8 +21,7 @@ def page():
     parts = [HEAD]
     for title, codes in topics().items():
         parts += [f"## {title}\n", *([f"{codes.pop('intro')}\n"] if "intro" in codes else [])]
-        rows = (f"| `{code}` | {row['meaning']} | {row['fix']} |\n" for code, row in codes.items())
-        parts.append("| code | meaning | fix |\n|---|---|---|\n" + "".join(rows))
+        parts.append("".join(f"- `{code}`: {row['meaning']}\n" for code, row in codes.items()))
     return "\n".join(parts)
 
 
