@@ -18,7 +18,11 @@ _BUSY_PROCESSES = 8
 # It ends by itself once this process is gone, however that comes about.
 _SPIN = "import os\nparent = os.getppid()\nwhile os.getppid() == parent: sum(range(10**5))"
 # Not by the `slow` mark, which also covers the tests that wait on real time: load matters to those.
-_TESTS = ("tests/runtime", "tests/platforms/test_shipping.py", "tests/suites/test_outside_faults.py")
+_TESTS = (
+    "tests/runtime",
+    "tests/platforms/test_shipping.py",
+    "tests/suites/test_outside_faults.py",
+)
 _NOT_THE_LONGEST = "not TestRecovery"
 
 
