@@ -88,9 +88,7 @@ def _is_pathless(call: OutsideCall) -> bool:
 
 def is_foreign(flow: Flow, tenant: str, policy: Policy) -> bool:
     """Whether the destination is some tenant's, and neither this one's nor its organisation's."""
-    known = policy.tenant(tenant)
-    names = {tenant, *(parent.name for parent in (known.ancestors if known else ()))}
-    return bool(flow.owners) and not flow.owners & names
+    return bool(flow.owners) and not flow.owners & policy.lineage(tenant)
 
 
 def destination_isolation(trace: Trace, policy: Policy, flows: Sequence[Flow]) -> Verdict:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import io
-import os
 import sys
 import time
 from collections.abc import AsyncIterator, Callable, Generator, Mapping, Sequence
@@ -18,7 +17,7 @@ from tenantkit.config.pyproject import load_config
 from tenantkit.histories.outputs import check_replaceable
 from tenantkit.histories.result import HistoryResult
 from tenantkit.model.errors import UsageError
-from tenantkit.report.annotations import format_annotation
+from tenantkit.report.annotations import format_annotation, is_on_github
 from tenantkit.report.results_json import JsonResults
 from tenantkit.report.results_junit import JunitResults
 from tenantkit.report.results_text import Summary, format_unreadable
@@ -175,7 +174,7 @@ class Output:
         self._erase_progress()
         if self._junit:
             self._junit.finish()
-        if os.environ.get("GITHUB_ACTIONS", "false") not in ("", "false"):
+        if is_on_github():
             # The runner reads annotations from either stream.
             stream = self._stdout if self.is_text else sys.stderr
             for group in self._summary.groups.values():

@@ -15,7 +15,7 @@ from tenantkit.cli._results import (
     report_option,
     settings_from,
 )
-from tenantkit.config.pyproject import parse_shard
+from tenantkit.config.reading import parse_shard
 from tenantkit.model.errors import UsageError
 from tenantkit.replay import replay_histories
 from tenantkit.replay.loading import rules_from, worker_from

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from tenantkit.config.imports import import_named
-from tenantkit.config.pyproject import Shape, checked, read_toml
+from tenantkit.config.reading import Shape, checked, read_toml
 from tenantkit.config.tenants_csv import read_tenants
 from tenantkit.model.errors import UsageError
 from tenantkit.model.locator import Locator

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from tenantkit.config.pyproject import Shape, checked
+from tenantkit.config.reading import Shape, checked
 from tenantkit.model.errors import UsageError
 
 ServerKind = Literal["time-skipping", "dev", "cluster"]

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from tenantkit.config.pyproject import decode_text
+from tenantkit.config.reading import decode_text
 from tenantkit.model.errors import UsageError
 
 _COLUMNS = ("name", "region", "ids", "namespace", "parent")

@@ -8,7 +8,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from tenantkit.config.pyproject import checked, read_toml
+from tenantkit.config.reading import checked, read_toml
 from tenantkit.coverage.measure import Coverage, CoverageTarget, production_target
 from tenantkit.coverage.transitions import ENDS, START, Edge, Route, route_of
 from tenantkit.histories.payloads import Decoder

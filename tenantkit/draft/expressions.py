@@ -37,9 +37,10 @@ from tenantkit.draft.code import (
 )
 from tenantkit.draft.fixtures import Fixtures
 from tenantkit.draft.stand_ins import Scope, StandIns
-from tenantkit.draft.vocabulary import is_project_module, project_modules
+from tenantkit.draft.vocabulary import is_project_module
 from tenantkit.report.policy_fit import has_fields
 from tenantkit.sdk.sandbox import restrictions_as_code
+from tenantkit.sdk.source_lines import project_modules
 
 CLIENT = Code("client", (Need("client"),))
 _BRACKETS = {list: "[]", tuple: "()", set: "{}", frozenset: "{}"}

@@ -9,18 +9,10 @@ from collections.abc import Iterator
 from functools import cache
 
 from tenantkit.draft.calls import is_test_file
-from tenantkit.sdk.source_lines import is_projects, tree_of
+from tenantkit.sdk.source_lines import is_projects, project_modules, tree_of
 
 _WORD = re.compile(r"[A-Za-z][A-Za-z_.-]{0,23}\d?")
 _SMALL = 100_000
-
-
-def project_modules() -> dict[str, str]:
-    """The file of each of the project's modules that has been imported."""
-    files = {n: getattr(m, "__dict__", {}).get("__file__") for n, m in list(sys.modules.items())}
-    return {
-        name: file for name, file in files.items() if isinstance(file, str) and is_projects(file)
-    }
 
 
 def is_project_module(name: str) -> bool:

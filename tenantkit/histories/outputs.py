@@ -7,7 +7,7 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
-from tenantkit.config.pyproject import read_toml
+from tenantkit.config.reading import read_toml
 from tenantkit.histories.sources import looks_like_history
 from tenantkit.model.errors import UsageError
 

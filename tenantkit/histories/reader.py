@@ -8,7 +8,7 @@ from dataclasses import replace
 from google.protobuf.message import DecodeError
 from temporalio.api.history.v1 import HistoryEvent
 
-from tenantkit.config.pyproject import decode_text
+from tenantkit.config.reading import decode_text
 from tenantkit.histories.binary_export import binary_entries, layers_of
 from tenantkit.histories.entry import Entry
 from tenantkit.histories.history import History

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
-from tenantkit.config.pyproject import decode_text
+from tenantkit.config.reading import decode_text
 from tenantkit.histories.history import History
 from tenantkit.histories.problem import ReadError, Unreadable
 from tenantkit.histories.reader import read_source

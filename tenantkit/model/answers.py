@@ -73,7 +73,7 @@ def _fingerprint(function: Any) -> str:
     """Stable across processes. It changes with the function's code, and with what that reads."""
     if isinstance(function, FunctionType):
         read = [part for part in _read_by(function, _DEEPEST) if part]
-        return _checksum((*_code_of(function), *read))
+        return _checksum((*_code_of(function), read))
     if not isinstance(function, MethodType | functools.partial):
         function = function.__call__
     return _checksum(_described(function, set(), _DEEPEST))

@@ -14,6 +14,7 @@ Role = Literal[
 RunStatus = Literal[
     "running", "completed", "failed", "cancelled", "terminated", "timed-out", "continued"
 ]
+BEGINS_A_STEP = ("ActivityTaskScheduled", "StartChildWorkflowExecutionInitiated")
 UNREAD = "tenantkit/unread"
 """In plain data, `{UNREAD: its type}` stands for an object whose contents could not be read."""
 

@@ -14,7 +14,7 @@ _FORMS = (
     "header:NAME, input:POSITION.FIELD, memo:NAME, search-attribute:NAME, "
     "workflow-id:REGEX, namespace or column:NAME"
 )
-_PAYLOAD_ROLES = ("header", "input", "memo", "search-attribute")
+PAYLOAD_ROLES = ("header", "input", "memo", "search-attribute")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,7 +61,7 @@ class Locator:
                 f"tenant locator {spec!r} must begin with the argument's position or *, "
                 "as in input:0.tenant_id"
             )
-        if kind in _PAYLOAD_ROLES and rest:
+        if kind in PAYLOAD_ROLES and rest:
             return Locator(spec, _in_payload(kind, rest))
         raise UsageError(f"tenant locator {spec!r} is not recognised; use one of {_FORMS}")
 

@@ -152,7 +152,7 @@ def problems_of(
         if not isinstance(one.pattern, str) or not one.pattern or "@" in one.pattern:
             yield "a destination needs a host or a URL with no credentials, such as 'api.shop.eu'"
             continue
-        name = f"the destination {one.pattern!r}"
+        name = f"the destination {one.shown().pattern!r}"
         if one.pattern != one.pattern.strip():
             yield f"{name} begins or ends with a space"
         if one.tenant is not None and str(one.tenant) not in ids:

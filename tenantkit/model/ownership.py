@@ -72,15 +72,11 @@ class Ownership:
 
     def is_foreign(self, owner: str | None, tenant: str) -> bool:
         """Whether the owner is neither this tenant nor an organisation above it."""
-        return owner is not None and owner not in self._lineage(tenant)
-
-    def _lineage(self, name: str) -> set[str]:
-        known = self._policy.tenant(name) or self._policy.organisation(name)
-        return {name, *(parent.name for parent in (known.ancestors if known else ()))}
+        return owner is not None and owner not in self._policy.lineage(tenant)
 
     def _lowest(self, names: Iterable[str | None]) -> str | None:
         named = set(filter(None, names))
-        return next((name for name in named if named <= self._lineage(name)), None)
+        return next((name for name in named if named <= self._policy.lineage(name)), None)
 
 
 def _any_of(ids: Iterable[str]) -> str:

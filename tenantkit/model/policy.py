@@ -81,6 +81,11 @@ class Policy:
         """The parent organisation, at any level, that has this name or id."""
         return self._organisations_by_id.get(str(any_id))
 
+    def lineage(self, name: str) -> set[str]:
+        """This name, and those of the organisations above it."""
+        known = self.tenant(name) or self.organisation(name)
+        return {name, *(parent.name for parent in (known.ancestors if known else ()))}
+
     def identify(self, envelope: Envelope) -> Iterator[tuple[str, str]]:
         """Each locator that finds an id in the envelope, with that id."""
         for locator in self.locators:

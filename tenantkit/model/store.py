@@ -59,12 +59,6 @@ def trace_from(text: str | bytes, path: str) -> Trace:
     return with_arguments(trace)
 
 
-def without_arguments(trace: Trace) -> Trace:
-    """The trace with none of the platform's own objects in it."""
-    calls = (dataclasses.replace(call, args=(), result=None) for call in trace.calls)
-    return dataclasses.replace(trace, calls=tuple(calls))
-
-
 def with_arguments(trace: Trace) -> Trace:
     """The trace with its calls' arguments and results rebuilt from their plain data."""
     return dataclasses.replace(trace, calls=tuple(map(_with_arguments, trace.calls)))

@@ -316,7 +316,7 @@ class Trace:
 
     def calls_of(self, case: CaseRecord) -> list[Call]:
         """The attempts made by the case's runs, or within its turn, in order."""
-        calls = [c for run in self.runs_of(case) for c in self._calls_by_run.get(run.run_id, ())]
+        calls = [c for run in self.runs_of(case) for c in self.calls_by_run.get(run.run_id, ())]
         if case.is_turn:
             alike = (c for c in self.cases if (c.tenant, c.key) == (case.tenant, case.key))
             turns = {one.start_order for one in alike}
@@ -336,7 +336,8 @@ class Trace:
         return offspring
 
     @cached_property
-    def _calls_by_run(self) -> dict[str, list[Call]]:
+    def calls_by_run(self) -> dict[str, list[Call]]:
+        """The calls made for each run id."""
         calls: dict[str, list[Call]] = {}
         for call in self.calls:
             calls.setdefault(call.run_id, []).append(call)

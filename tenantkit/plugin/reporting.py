@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import sys
 from collections.abc import Generator
 from typing import TYPE_CHECKING, Any
@@ -13,6 +12,7 @@ from tenantkit import NOT_CHECKED
 from tenantkit.model.warnings import Warnings
 from tenantkit.plugin.collection import is_suite
 from tenantkit.plugin.options import is_shard, wants_digests
+from tenantkit.report.annotations import is_on_github
 from tenantkit.stash import RECORDS, SCENARIOS, VERDICTS
 
 if TYPE_CHECKING:
@@ -64,7 +64,7 @@ def _attach_causes(
     if isinstance(error, Exception) and report.when == "call":
         trim_traceback(item, report, error)
     vars(report)["tenantkit_causes"] = causes_of(error)
-    if os.getenv("GITHUB_ACTIONS") == "true":
+    if is_on_github():
         vars(report)["tenantkit_annotations"] = annotations_of(item, error)
 
 

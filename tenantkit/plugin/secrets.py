@@ -39,13 +39,27 @@ def withhold_values(
         for name, text in report.sections
     ]
     # A test's own errors, such as its assertions, are shown as it wrote them.
-    if is_rule or isinstance(error, TemporalError | TenantkitError):
-        chain: list[Any] = getattr(report.longrepr, "chain", [])
-        for traceback, _, _ in chain:
+    if is_rule or _is_temporals_or_ours(error):
+        parts = _tracebacks_in(report.longrepr)
+        for traceback, _ in parts:
             for entry in traceback.reprentries:
                 entry.reprfuncargs = None
-        for traceback, crash, _ in chain[:-1] if isinstance(error, TenantkitError) else chain:
+        is_last_ours = isinstance(error, TenantkitError) and hasattr(report.longrepr, "chain")
+        for traceback, crash in parts[:-1] if is_last_ours else parts:
             for entry in traceback.reprentries:  # In one go, since hiding reads every call.
                 entry.lines = hide(with_urls_cut(" \0".join(entry.lines))).split(" \0")
             if crash:
                 crash.message = hide(with_urls_cut(crash.message))
+
+
+def _is_temporals_or_ours(error: BaseException | None) -> bool:
+    if isinstance(error, BaseExceptionGroup):
+        return any(map(_is_temporals_or_ours, error.exceptions))
+    return isinstance(error, TemporalError | TenantkitError)
+
+
+def _tracebacks_in(shown: Any) -> list[tuple[Any, Any]]:
+    """Each with its last line. Under `--tb=native`, one traceback holds the whole chain."""
+    if hasattr(shown, "chain"):
+        return [(traceback, crash) for traceback, crash, _ in shown.chain]
+    return [(shown.reprtraceback, shown.reprcrash)] if hasattr(shown, "reprtraceback") else []

@@ -11,7 +11,7 @@ from collections.abc import Generator
 
 import pytest
 
-from tenantkit.config.pyproject import parse_shard
+from tenantkit.config.reading import parse_shard
 from tenantkit.model.errors import UsageError
 from tenantkit.report.text import printable
 from tenantkit.suites.engine.pytest_outcomes import PLAN

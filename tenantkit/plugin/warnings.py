@@ -49,4 +49,4 @@ def format_warnings(warnings: Iterable[tuple[str, str]]) -> Iterator[str]:
 def _gist(finding: Finding) -> str:
     """The message without its tenant and its figures, which vary for one cause."""
     tenant = rf"\b{re.escape(finding.tenant)}\b|" if finding.tenant else ""
-    return re.sub(rf"{tenant}(?<= )\d[\d,.]*(?= )", "", finding.message)
+    return finding.gist or re.sub(rf"{tenant}(?<= )\d[\d,.]*(?= )", "", finding.message)

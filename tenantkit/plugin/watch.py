@@ -137,7 +137,7 @@ class Watcher:
 
     def _conclude(self, item: pytest.Item, error: BaseException | None, *, judge: bool) -> None:
         watches = item.stash[_WATCHES] = self._session.end(judge=judge)
-        item.stash[SCENARIOS] = [*item.stash.get(SCENARIOS, ()), *watches]
+        item.stash.setdefault(SCENARIOS, []).extend(watches)
         keep_warnings(one for watch in watches if watch.record for one in watch.record.warnings)
         for gap in (gap for watch in watches for gap in watch.gaps[:1]):
             item.user_properties.append((NOT_CHECKED, f"only partly watched: {gap}"))

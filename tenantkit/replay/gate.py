@@ -32,6 +32,7 @@ from tenantkit.replay.selection import (
 )
 from tenantkit.replay.session import Session
 from tenantkit.sdk.definitions import step_name
+from tenantkit.sdk.private import STALLS_IN_A_ROW
 
 _START_SECONDS = 60
 
@@ -91,10 +92,11 @@ class ReplayGate:
 
     async def _replay(self, history: History, runs_next_task: bool) -> HistoryResult:
         result = await self._replay_once(history, runs_next_task)
-        # A starved machine looks like a deadlock too, but seldom twice in a row.
-        if any(finding.code == "replay/workflow-stuck" for finding in result.findings):
-            again = await self._replay_once(history, runs_next_task)
-            return result if again.exit_status == 2 else again
+        # A starved machine looks like a deadlock too, but seldom several times in a row.
+        for _ in range(STALLS_IN_A_ROW - 1):
+            if any(finding.code == "replay/workflow-stuck" for finding in result.findings):
+                again = await self._replay_once(history, runs_next_task)
+                result = result if again.exit_status == 2 else again
         return result
 
     async def _replay_once(self, history: History, runs_next_task: bool) -> HistoryResult:

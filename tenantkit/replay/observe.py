@@ -23,7 +23,14 @@ from tenantkit.histories.history import History
 from tenantkit.histories.runs import reset_in
 from tenantkit.replay.guesses import Guess, watched
 from tenantkit.sdk.handlers import Handlers
-from tenantkit.sdk.private import Activation, Command, Completion, watch_commands
+from tenantkit.sdk.private import (
+    UNDECODED_ARGUMENTS,
+    Activation,
+    Command,
+    Completion,
+    eviction_in,
+    watch_commands,
+)
 from tenantkit.sdk.source_lines import Line, LineFinder, line_in_trace
 
 
@@ -61,7 +68,7 @@ class Raised:
     def from_failure(failure: Failure, task: int) -> Raised:
         """Describe an exception that the SDK has already converted."""
         # This wrapper hides the one fact that helps.
-        if failure.message == "Failed decoding arguments" and failure.HasField("cause"):
+        if failure.message == UNDECODED_ARGUMENTS and failure.HasField("cause"):
             cause = Raised.from_failure(failure.cause, task)
             return dataclasses.replace(cause, decoding=True)
         text = {"message": failure.message, "stack_trace": failure.stack_trace}
@@ -173,7 +180,7 @@ class _Observer:
         self, activate: Callable[[Activation], Completion], activation: Activation
     ) -> Completion:
         seen = self._seen
-        evicting = any(job.HasField("remove_from_cache") for job in activation.jobs[:1])
+        evicting = eviction_in(activation) is not None
         if seen.stalled:
             return failed_completion()
         if not evicting:

@@ -7,7 +7,6 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from typing import Any
 
-from temporalio.runtime import Runtime
 from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner
 
 from tenantkit.histories.history import History
@@ -23,14 +22,12 @@ _RULES = ReplayRules(
     worker_version="*",
     accept=[AcceptedDrift(step="*", kind=DROPPED_SIGNAL, reason="the scenario warns of it")],
 )
-_RETRIES_OF_A_STALL = 2
 
 
 async def replay_scenario(
     histories: Sequence[History],
     worker: Mapping[str, Any],
     *,
-    runtime: Runtime | None = None,
     around_code: Callable[[], AbstractContextManager[None]] = nullcontext,
 ) -> Verdict:
     """Replay runs against the code that has just produced them.
@@ -42,7 +39,7 @@ async def replay_scenario(
     examined = {"histories": 0, "events": 0}
     unstarted = 0
     # Skip the check of activity arguments: the scenario has just run those activities.
-    options = {**worker, "activities": (), "runtime": runtime or worker.get("runtime")}
+    options = {**worker, "activities": ()}
     runner, reusing = worker.get("workflow_runner") or SandboxedWorkflowRunner(), None
     if type(runner) is SandboxedWorkflowRunner:
         reusing = ReusingRunner(runner.restrictions, runner.runner_class)
@@ -53,11 +50,6 @@ async def replay_scenario(
             result = await gate.replay(history)
             while reusing and not reusing.settle(is_clean=not result.findings):
                 result = await gate.replay(history)
-            # Retry: this code has just run, and an overloaded machine also trips the deadlock
-            # detector.
-            for _ in range(_RETRIES_OF_A_STALL):
-                if any(finding.code == "replay/workflow-stuck" for finding in result.findings):
-                    result = await gate.replay(history)
             if any(finding.code == "replay/nothing-to-replay" for finding in result.findings):
                 unstarted += 1
                 continue

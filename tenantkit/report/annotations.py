@@ -9,6 +9,11 @@ from tenantkit.model.verdict import Finding
 from tenantkit.report.text import printable
 
 
+def is_on_github() -> bool:
+    """Whether this is a step of GitHub Actions."""
+    return os.environ.get("GITHUB_ACTIONS", "false") not in ("", "false")
+
+
 def format_annotation(finding: Finding, *, source: str = "", context: str = "") -> str:
     """The workflow command that marks the user's line, or else the `source` file."""
     file, _, line = (finding.location or "").rpartition(":")

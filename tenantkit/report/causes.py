@@ -23,7 +23,7 @@ def causes_in_verdicts(verdicts: Iterable[Verdict]) -> list[Cause]:
     """In the order in which `format_failures` shows them."""
     return [
         Cause(
-            key=ascii((*cause_of(first), first.location)),
+            key=ascii((*cause_of(first), None if first.cause else first.location)),
             title=printable(" at ".join(filter(None, [first.code, first.location]))),
             text=format_cause(first, others),
         )

@@ -12,7 +12,7 @@ from tenantkit.checks.declarations import check_declarations
 from tenantkit.checks.isolation.check import check_isolation
 from tenantkit.checks.owners import Owners, addressed_steps, involves_tenants, start_envelope
 from tenantkit.model.history import Run
-from tenantkit.model.locator import Envelope
+from tenantkit.model.locator import PAYLOAD_ROLES, Envelope
 from tenantkit.model.policy import Policy
 from tenantkit.model.tenant import Tenant
 from tenantkit.model.trace import Trace
@@ -29,7 +29,6 @@ _LOOKS_LIKE_AN_ID = [
     )
     for word in _WORDS
 ]
-_ROLES = ("header", "input", "memo", "search-attribute")
 _FIELD_NAME = re.compile(r"[A-Za-z_][A-Za-z_-]*(\d\d?[A-Za-z_-]*)?")
 
 
@@ -121,7 +120,7 @@ def _attributed(trace: Trace, policy: Policy) -> Trace:
 
 
 def _ids_in(envelope: Envelope) -> Iterator[tuple[str, str]]:
-    for value in (value for value in envelope.values if value.role in _ROLES):
+    for value in (value for value in envelope.values if value.role in PAYLOAD_ROLES):
         for path, leaf in _leaves(value.data, f"{value.role}:{value.key}"):
             if looks_like_an_id(path) and 0 < len(str(leaf)) <= LONGEST_ID:
                 yield path, str(leaf)

@@ -43,14 +43,12 @@ class _Recorder:
         self._show_values = show_values
         self._ended = trace.ended
         self._owners = Owners(trace, policy)
-        self._calls = defaultdict[str, list[Call]](list)
-        for call in trace.calls:
-            self._calls[call.run_id].append(call)
+        self._calls = trace.calls_by_run
         self._spans: dict[tuple[object, ...], tuple[Span | None, Mapping[str, Any]]] = {}
         """By run id, or by run id, step id and attempt; each with the attributes it hands down."""
 
     def run(self, run: Run) -> None:
-        calls, first, last = self._calls[run.run_id], run.events[0], run.events[-1]
+        calls, first, last = self._calls.get(run.run_id, []), run.events[0], run.events[-1]
         owner = self._owners.of(run)
         tenant = owner.name if owner else run.tenant or next((c.tenant for c in calls), None)
         end = max(last.time, self._ended or last.time) if run.status == "running" else last.time

@@ -52,6 +52,8 @@ def _scope(finding: Finding) -> str:
 
 def cause_of(finding: Finding) -> tuple[str | None, ...]:
     """Equal for findings that one fix would most likely clear."""
+    if finding.cause:
+        return finding.code, finding.cause
     # A line that was worked out may be no more than the workflow's first.
     location = None if finding.lines else finding.location
     is_placed = finding.step or location

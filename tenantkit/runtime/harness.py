@@ -178,7 +178,9 @@ class Harness(ScenarioOwner):
             with contextlib.closing(self._scenario):
                 self.verdicts = closing.verdicts
                 if closing.trace is not None:
-                    record = self._make_record(closing.trace, closing.verdicts)
+                    record = self._make_record(
+                        closing.trace, closing.verdicts, is_judged=bool(closing.verdicts)
+                    )
                     # A suite reports those of the scenarios that it does not throw away.
                     keep_warnings(() if self._is_for_suite else record.warnings)
 

@@ -57,11 +57,16 @@ class ScenarioOwner:
         """What the workers have, such as `activity charge` and `Order signal approve`."""
         return self._opened.registered() if self._opened else set()
 
-    def _make_record(self, trace: Trace, verdicts: Sequence[Verdict]) -> ScenarioRecord:
+    def _make_record(
+        self, trace: Trace, verdicts: Sequence[Verdict], *, is_judged: bool
+    ) -> ScenarioRecord:
         assert self._opened is not None
         scenario, state = self._opened, self._opened.state
         # What was seen of a scenario that is not judged may explain why it failed.
-        seen = [*verdicts, *located(production_verdicts(state, trace), [trace])]
+        seen = [
+            *verdicts,
+            *([] if is_judged else located(production_verdicts(state, trace), [trace])),
+        ]
         runs = state.runs.by_id.values()
         self.record = ScenarioRecord(
             trace=trace,

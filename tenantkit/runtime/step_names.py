@@ -34,7 +34,9 @@ def known_message(scenario: Scenario, message: StepRef) -> str:
     """The name of a signal or an update. One that looks misspelt is refused."""
     if not isinstance(message, str):
         raise UsageError(f"name the signal or update in a string, not as {message!r}")
-    known = {handler.split(" ", 2)[2] for handler in scenario.handlers("signal", "update")}
+    workflows = (one for w in scenario.pool.workers.values() for one in w.workflows.values())
+    handlers = (handler for one in workflows if one.name for handler in one.handlers)
+    known = {name for kind, name in handlers if kind in ("signal", "update")}
     if message not in known and (suggestion := did_you_mean(message, known, cutoff=0.8)):
         raise UsageError(f"no workflow has a signal or update called {message!r}.{suggestion}")
     return message

@@ -9,8 +9,8 @@ from tenantkit.checks.locating import located
 from tenantkit.model.source import SourceLine, SourceRole
 from tenantkit.model.trace import Trace
 from tenantkit.model.verdict import Finding, Verdict
-from tenantkit.runtime.state.modules import variables_holding
 from tenantkit.runtime.state.scenario_state import ScenarioState
+from tenantkit.runtime.state.variables import variables_holding
 from tenantkit.sdk.source_lines import Line, definition_of, format_line
 
 _HOOKS = ("start", "act_as", "effects")

@@ -41,6 +41,12 @@ REFUSED_TASK = "Error reporting WFT"
 """In the eviction's message, when the server did not take a workflow task's completion."""
 UNKNOWN_ACTIVITY_WARNING = "Cannot find activity to cancel"
 UNREGISTERED_ACTIVITY = "is not registered on this worker"
+STALLS_IN_A_ROW = 3
+"""How often code has to outlast the SDK's limit. A starved machine can make any code do so once."""
+COMMANDS_TO_OTHER_WORKFLOWS = (
+    "signal_external_workflow_execution",
+    "request_cancel_external_workflow_execution",
+)
 UNDECODED_ARGUMENTS = "Failed decoding arguments"
 LOCAL_ACTIVITY_CHECK = "__temporal_assert_local_activity_valid"
 STORAGE_REFERENCES = (

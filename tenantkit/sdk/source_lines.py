@@ -64,13 +64,17 @@ def is_projects(file: str) -> bool:
     return is_users(file) and _is_own(file)
 
 
+def project_modules() -> dict[str, str]:
+    """The file of each of the project's modules that has been imported."""
+    files = {n: getattr(m, "__dict__", {}).get("__file__") for n, m in list(sys.modules.items())}
+    return {
+        name: file for name, file in files.items() if isinstance(file, str) and is_projects(file)
+    }
+
+
 def is_in_the_code(word: str) -> bool:
     """Whether the project's source has this word, which tells a field name from data."""
-    files = (
-        getattr(module, "__dict__", {}).get("__file__") for module in list(sys.modules.values())
-    )
-    own = (file for file in files if isinstance(file, str) and is_projects(file))
-    return any(word in _words_in(file) for file in own)
+    return any(word in _words_in(file) for file in project_modules().values())
 
 
 @cache

@@ -5,12 +5,13 @@ from datetime import UTC, datetime
 
 import pytest
 
-from tenantkit import Effect, Policy, Tenant, Trace, Verdict, checks
+from tenantkit import Destination, Effect, Policy, Tenant, Trace, Verdict, checks
 from tenantkit.checks.budget.check import check_budget
 from tenantkit.checks.isolation.check import check_isolation
 from tenantkit.checks.recovery.check import check_recovery
 from tenantkit.checks.residency.check import check_residency
 from tenantkit.model.history import Event, Run, Value
+from tenantkit.model.outside import problems_of
 from tenantkit.model.trace import CaseRecord, Message
 from tenantkit.report.text import format_failures
 
@@ -190,3 +191,48 @@ def test_a_namesake_in_another_namespace_is_not_the_child(namespace, notes):
     trace = Trace(runs=(dataclasses.replace(parent, namespace="one"), child))
 
     assert sum("not examined here" in n for n in check_residency(trace, POLICY).notes) == notes
+
+
+@pytest.mark.parametrize(("queues", "reports"), [(["us", "us"], 1), (["us", "us-2"], 2)])
+def test_steps_on_one_wrong_queue_are_one_report(queues, reports):
+    policy = dataclasses.replace(POLICY, regions={"eu": ["eu"], "us": ["us*"]})
+    steps = (
+        event(5 + n, "ActivityTaskScheduled", name=f"step_{n}", task_queue=queue)
+        for n, queue in enumerate(queues)
+    )
+
+    text = format_failures([check_residency(Trace(runs=(run("acme", *steps),)), policy)])
+
+    assert text.count("residency/activity ") == reports
+    assert "step_0" in text
+    assert "step_1" in text
+
+
+@pytest.mark.parametrize(
+    ("queue", "tenants", "expected"),
+    [
+        ("eu", ["acme"], set()),
+        ("us", ["acme"], {"residency/data-out-of-region"}),
+        ("unlisted", ["acme"], {"residency/unknown-queue"}),
+        ("unlisted", ["acme", "globex"], {"residency/data-out-of-region"}),
+    ],
+)
+def test_a_shared_workflow_is_out_of_region_only_where_that_is_proven(queue, tenants, expected):
+    canaries = {"acme": "qzkwvrmxhtpb", "globex": "fjdncyslgeua"}
+    signal = event(5, "WorkflowExecutionSignaled", [canaries[name] for name in tenants])
+    pool = dataclasses.replace(
+        run(None, signal, workflow_type="Pool"), run_id="p", task_queue=queue
+    )
+
+    verdict = check_residency(Trace(runs=(run("acme"), pool), canaries=canaries), POLICY)
+
+    assert set(codes(verdict)) == expected
+
+
+def test_a_mistake_in_a_destination_does_not_print_its_credential():
+    hook = Destination("https://hooks.example/T0/B0/swordfish9Xq2Lm7Rt5Vb8Nc3", tenant="acmee")
+
+    (problem,) = problems_of([hook], ["eu"], ["acme"])
+
+    assert "unknown tenant" in problem
+    assert "swordfish" not in problem

@@ -78,3 +78,11 @@ def keyed(*namespaces):
 )
 def test_fairness_keys_hold_only_on_a_queue_that_is_shared(namespaces, status):
     assert check_fairness_keys(keyed(*namespaces), POLICY).status == status
+
+
+def test_an_exceeded_cap_points_at_the_cases_that_were_in_at_once():
+    trace = trace_of(("a", "kept-out", None), ("a", "one", 0), ("a", "two", 1))
+
+    (finding,) = check_concurrency(trace, POLICY).findings
+
+    assert [place.workflow_id for place in finding.places] == ["one", "two"]

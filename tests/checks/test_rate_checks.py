@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from tenantkit import Policy, Tenant, Trace
-from tenantkit.checks.rates.check import check_unslowed
+from tenantkit.checks.rates.check import check_rate_limits, check_unslowed
 from tenantkit.checks.rates.part import RateLimit
 from tenantkit.model.history import Event, Run
 from tenantkit.model.trace import Call, CaseRecord
@@ -51,3 +51,15 @@ def test_a_short_delay_counts_only_with_an_extra_timer(seconds, slept, codes):
     )
 
     assert [finding.code for finding in verdict.findings] == codes
+
+
+@pytest.mark.parametrize(("counts", "is_exceeded"), [(True, True), (False, False)])
+def test_a_retry_counts_unless_it_is_free(counts, is_exceeded):
+    limit = RateLimit(steps=["send"], per=timedelta(minutes=10), counts_retries=counts)
+    same = {"name": "send", "tenant": "acme", "run_id": "r", "step_id": "1", "started": NOW}
+    calls = tuple(Call(attempt=attempt, status="completed", **same) for attempt in (1, 2))
+    policy = Policy(tenants=[Tenant("acme", rate_limit=1)], parts=[limit])
+
+    verdict = check_rate_limits(Trace(calls=calls), policy)
+
+    assert any(finding.code == "rate/exceeded" for finding in verdict.findings) is is_exceeded

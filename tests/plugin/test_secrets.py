@@ -1,6 +1,9 @@
 """What pytest prints of a failed rule or harness holds no credential."""
 
+import pytest
+
 TESTS = """
+import asyncio
 from dataclasses import dataclass
 
 import httpx
@@ -34,6 +37,11 @@ async def test_harness(tenant_harness):
         await (await kit.start("north")).result()
 
 
+async def test_harness_in_a_group(tenant_harness):
+    async with tenant_harness(Sender(denied)) as kit, asyncio.TaskGroup() as group:
+        group.create_task((await kit.start("north")).result())
+
+
 def test_unrelated(password=PIN):
     assert not password.isalpha(), "it is too weak"
 """
@@ -45,11 +53,12 @@ def run(pytester, pytestconfig, *options):
     return pytester.runpytest_subprocess(*options)
 
 
-def test_neither_in_the_terminal_nor_in_a_file(pytester, pytestconfig):
-    files = ["--junitxml=out.xml", "--tenantkit-report=out.html"]
+@pytest.mark.parametrize("style", ["auto", "native"])
+def test_neither_in_the_terminal_nor_in_a_file(pytester, pytestconfig, style):
+    files = [f"--tb={style}", "--junitxml=out.xml", "--tenantkit-report=out.html"]
     result = run(pytester, pytestconfig, "-k", "one_after_another or harness", *files)
 
-    result.assert_outcomes(failed=3)
+    result.assert_outcomes(failed=4)
     saved = [*pytester.path.glob("out.*"), *pytester.path.glob(".tenantkit/traces/*")]
     for text in (result.stdout.str(), *(path.read_text() for path in saved)):
         assert "swordfish" not in text

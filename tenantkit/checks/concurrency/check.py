@@ -49,18 +49,18 @@ def check_concurrency(trace: Trace, policy: Policy, *, timeout: timedelta | None
     by_group: dict[str, list[_Stay]] = defaultdict(list)
     for stay in stays:
         by_group[stay.group].append(stay)
-    peaks = {group: _peak(own) for group, own in by_group.items()}
+    peaks = {group: len(_fullest(own)) for group, own in by_group.items()}
     findings = [
         Finding(
             "concurrency/cap-exceeded",
-            f"{group} had {peak} cases in progress at once, against a cap of {caps[group]}",
-            places=tuple(at_case(stay.case, "admitted") for stay in by_group[group][:peak]),
+            f"{group} had {len(inside)} cases in progress at once, against a cap of {caps[group]}",
+            places=tuple(at_case(stay.case, "admitted") for stay in inside),
             likely="> where >= is meant, an await between counting and taking a permit, or a "
             "release that frees another case's permit",
             tenant=by_group[group][0].case.tenant,
         )
         for group, own in by_group.items()
-        if (peak := _peak(_cut_short(own, timeout))) > caps[group]
+        if len(inside := _fullest(_cut_short(own, timeout))) > caps[group]
     ]
     for checkpoint in trace.checkpoints:
         findings += (
@@ -168,14 +168,16 @@ def _cut_short(stays: Sequence[_Stay], timeout: timedelta | None) -> Sequence[_S
     return [replace(s, left=min(s.left, end_of(s.since))) for s in stays if s.since]
 
 
-def _peak(stays: Sequence[_Stay]) -> int:
+def _fullest(stays: Sequence[_Stay]) -> list[_Stay]:
+    """The stays that were in progress when the most were."""
     entered = [stay for stay in stays if stay.entered < stay.left]
     changes = sorted([(s.entered, 1) for s in entered] + [(s.left, -1) for s in entered])
-    peak = inside = 0
-    for _, change in changes:
+    peak, inside, moment = 0, 0, math.inf
+    for order, change in changes:
         inside += change
-        peak = max(peak, inside)
-    return peak
+        if inside > peak:
+            peak, moment = inside, order
+    return [stay for stay in entered if stay.covers(moment)]
 
 
 def _kept_out(

@@ -15,7 +15,7 @@ from tenantkit.checks.owners import (
     start_envelope,
     step_envelope,
 )
-from tenantkit.model.history import Event, Run, Value
+from tenantkit.model.history import BEGINS_A_STEP, Event, Run, Value
 from tenantkit.model.locator import Envelope
 from tenantkit.model.policy import Policy
 from tenantkit.model.refs import WorkflowRef
@@ -25,7 +25,6 @@ from tenantkit.model.verdict import Finding, Place
 
 # A named field holds a tenant id or nothing. A bare argument or an id may hold anything.
 _NAMES_A_FIELD = re.compile(r"(header|memo|search-attribute):|input:[^.]+\.")
-_WORK = ("ActivityTaskScheduled", "StartChildWorkflowExecutionInitiated")
 
 
 def probed(trace: Trace) -> set[tuple[str, int]]:
@@ -130,7 +129,7 @@ def _foreign_steps(
 def _shared_steps(run: Run, policy: Policy) -> Iterator[Finding]:
     """A shared workflow may work for any tenant, but for a known one, and one at a time."""
     for event, envelope in addressed_steps(run):
-        if event.kind not in _WORK:
+        if event.kind not in BEGINS_A_STEP:
             continue
         step = f"{STEPS[event.kind]} {event.name} of the shared {run.workflow_type}"
         named = {label: _named(label, found, policy) for label, found in policy.identify(envelope)}

@@ -89,7 +89,7 @@ def _problem(value: Value, owner: Tenant | None, policy: Policy) -> _Problem | N
             )
         metadata = {"owner": str(key)}
     named = list(_named_in(metadata, policy))
-    if {owner.name, *(parent.name for parent in owner.ancestors)} & {*named}:
+    if policy.lineage(owner.name) & {*named}:
         return None
     if named:
         likely = "a codec that keeps the first caller's key: choose it by the serialization context"

@@ -64,14 +64,9 @@ def _uses(trace: Trace, policy: Policy) -> Iterator[_Use]:
 
 def _is_foreign(owners: set[str], user: str, policy: Policy) -> bool:
     """Whether they are one tenant, or of one organisation, that the user is no part of."""
-
-    def with_parents(name: str) -> set[str]:
-        tenant = policy.tenant(name)
-        return {name, *(parent.name for parent in (tenant.ancestors if tenant else ()))}
-
-    if not owners or owners & with_parents(user):
+    if not owners or owners & policy.lineage(user):
         return False
-    return bool(set.intersection(*map(with_parents, owners)) - with_parents(user))
+    return bool(set.intersection(*map(policy.lineage, owners)) - policy.lineage(user))
 
 
 def _finding(use: _Use, owners: set[str]) -> Finding:

@@ -7,10 +7,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import timedelta
 
-from tenantkit.model.history import Event, Run
+from tenantkit.model.history import BEGINS_A_STEP, Event, Run
 from tenantkit.model.trace import Trace
 
-_BEGINNINGS = ("ActivityTaskScheduled", "StartChildWorkflowExecutionInitiated")
 _ENDINGS = ("Completed", "Failed", "TimedOut", "Canceled", "Terminated")
 _CANCELLINGS = ("ActivityTaskCancelRequested", "RequestCancelExternalWorkflowExecutionInitiated")
 
@@ -80,7 +79,7 @@ def _steps_of(run: Run) -> Iterator[Scheduled]:
     for event in run.events:
         if event.kind == "WorkflowTaskCompleted":
             task = event.id
-        elif event.kind in _BEGINNINGS:
+        elif event.kind in BEGINS_A_STEP:
             yield Scheduled(
                 name=event.name,
                 nth=0,

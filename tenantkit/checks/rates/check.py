@@ -26,12 +26,16 @@ RATE_REACHED = Evidence(
 
 def counted_calls(calls: Sequence[Call], rules: RateLimit) -> list[Call]:
     """The attempts that did their work. A failed one may have been rejected by the limiter."""
-    return [
+    done = [
         call
         for call in calls
         if call.name in rules.steps
         and (call.status == "completed" or any(value.role == "result" for value in call.values))
     ]
+    if rules.counts_retries:
+        return done
+    first = {call.use: call for call in reversed(done)}
+    return [call for call in done if first[call.use] is call]
 
 
 @locating

@@ -12,12 +12,11 @@ from tenantkit.checks.comparison import some_of
 from tenantkit.checks.recovery.part import Recovery
 from tenantkit.checks.recovery.survival import has_succeeded
 from tenantkit.checks.steps import at_case, ending, is_step
-from tenantkit.model.history import Event, Run
+from tenantkit.model.history import BEGINS_A_STEP, Event, Run
 from tenantkit.model.policy import Policy
 from tenantkit.model.trace import CaseRecord, Trace
 from tenantkit.model.verdict import Finding, Verdict
 
-_BEGINS_A_STEP = ("ActivityTaskScheduled", "StartChildWorkflowExecutionInitiated")
 _TIDIES = re.compile(
     r"(?i)release|clean_?up|unlock|close|tear_?down|roll_?back|undo|compensat|refund|cancel|"
     r"delete|remove|destroy|dispose|settle"
@@ -124,7 +123,7 @@ def _usual(clean: Sequence[Trace], workflow_type: str) -> Iterator[list[str]]:
 
 
 def _steps(events: Sequence[Event]) -> list[str]:
-    return [event.name for event in events if event.kind in _BEGINS_A_STEP or event.local]
+    return [event.name for event in events if event.kind in BEGINS_A_STEP or event.local]
 
 
 def _without(steps: Sequence[str], taken: Sequence[str]) -> list[str]:

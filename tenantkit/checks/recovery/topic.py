@@ -41,6 +41,9 @@ def _policy_fields(recovery: Recovery) -> dict[str, Any]:
 def _declarations(policy: Policy) -> Iterator[Declaration]:
     if policy.commit_step:
         yield declared_step("`recovery.commit`", policy.commit_step)
+    recovery = policy.part(Recovery)
+    for step in recovery.after_cancel if recovery else ():
+        yield declared_step("`recovery.after_cancel`", str(step), hides=False)
     for name, glob in policy.at_least_once.items():
         yield declared_step("`recovery.at_least_once`", name)
         yield Declaration(f"the effect glob {glob!r} of {name}", partial(_has_effect, name, glob))

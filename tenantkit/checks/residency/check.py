@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
@@ -140,7 +142,12 @@ def _judge(work: _Work, policy: Policy) -> Finding | None:
         )
     message = f"{tenant.name} belongs in {tenant.region}, but its {work.name} ran in {region}"
     return Finding(
-        f"residency/{work.kind}", message, places=(work.where,), step=work.name, tenant=tenant.name
+        f"residency/{work.kind}",
+        message,
+        places=(work.where,),
+        step=work.name,
+        tenant=tenant.name,
+        cause=work.queue,
     )
 
 
@@ -155,23 +162,41 @@ def _data_out_of_region(trace: Trace, policy: Policy, owners: Owners) -> Iterato
     """Global queues and shared workflows may handle ids, but never a canary from elsewhere."""
     canaries = Canaries(trace.canaries)
     reported: set[tuple[str, str, str, str]] = set()
-    for kind, step, namespace, queue, values, where in _handled_apart(trace, policy, owners):
-        for name, path in canaries.within(values):
-            tenant = policy.tenant(name)
-            anywhere = policy.is_anywhere(queue)
-            if tenant is None or not tenant.region or (kind, name, where.run_id, step) in reported:
-                continue
-            if anywhere or policy.region(namespace, queue) != tenant.region:
-                reported.add((kind, name, where.run_id, step))
-                is_local = kind == "local-activity"
-                what = f"{where.what}, {path}"
-                yield Finding(
-                    "residency/local-activity" if is_local else "residency/data-out-of-region",
-                    f"{name} belongs in {tenant.region}, but its data was handled on {queue}",
-                    places=(Place("found", where.workflow_id, where.run_id, where.event_id, what),),
-                    step=step,
-                    tenant=name,
-                )
+    handled = [
+        (one, tenant, path)
+        for one in _handled_apart(trace, policy, owners)
+        for name, path in canaries.within(one[4])
+        if (tenant := policy.tenant(name)) and tenant.region
+    ]
+    regions_on = defaultdict[tuple[str, str], set[str | None]](set)
+    for (_, _, namespace, queue, *_), tenant, _ in handled:
+        regions_on[namespace, queue].add(tenant.region)
+    for (kind, step, namespace, queue, _, where), tenant, path in handled:
+        anywhere, region = policy.is_anywhere(queue), policy.region(namespace, queue)
+        key = (kind, tenant.name, where.run_id, step)
+        if key in reported or (not anywhere and region == tenant.region):
+            continue
+        reported.add(key)
+        found = Finding(
+            "residency/local-activity"
+            if kind == "local-activity"
+            else "residency/data-out-of-region",
+            f"{tenant.name} belongs in {tenant.region}, but its data was handled on {queue}",
+            places=(replace(where, what=f"{where.what}, {path}"),),
+            step=step,
+            tenant=tenant.name,
+        )
+        # A queue that has two regions' data is in the wrong one for somebody.
+        if anywhere or region or len(regions_on[namespace, queue]) > 1:
+            yield found
+        else:
+            yield replace(
+                found,
+                code="residency/unknown-queue",
+                message=f"{tenant.name}'s data was handled on {queue}, which is in no known region",
+                severity="inconclusive",
+                likely="add the queue to a region's globs",
+            )
 
 
 def _handled_apart(trace: Trace, policy: Policy, owners: Owners) -> Iterator[_Handled]:

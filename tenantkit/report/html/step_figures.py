@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
@@ -12,7 +11,7 @@ from tenantkit.checks.owners import Owners
 from tenantkit.model.durations import format_roughly
 from tenantkit.model.errors import UsageError
 from tenantkit.model.policy import Policy
-from tenantkit.model.trace import Call, Trace
+from tenantkit.model.trace import Trace
 from tenantkit.report.happenings import happenings_of
 from tenantkit.report.text import natural_order
 
@@ -65,11 +64,9 @@ def totals(rows: Iterable[StepFigures], *, over: str = "") -> list[StepFigures]:
 
 
 def _rows(trace: Trace, policy: Policy) -> Iterator[StepFigures]:
-    owners, calls = Owners(trace, policy), defaultdict[str, list[Call]](list)
-    for call in trace.calls:
-        calls[call.run_id].append(call)
+    owners = Owners(trace, policy)
     for run in trace.runs:
-        for step in happenings_of(run, calls[run.run_id]):
+        for step in happenings_of(run, trace.calls_by_run.get(run.run_id, [])):
             if step.kind == "step":
                 seconds = ((step.ended or step.began) - step.began).total_seconds()
                 yield StepFigures(

@@ -13,7 +13,7 @@ from tenantkit.model.durations import format_roughly
 from tenantkit.model.errors import UsageError
 from tenantkit.model.history import Run
 from tenantkit.model.policy import Policy
-from tenantkit.model.trace import Call, Trace
+from tenantkit.model.trace import Trace
 from tenantkit.model.verdict import Place
 from tenantkit.report.axis import Axis, Span
 from tenantkit.report.happenings import (
@@ -142,9 +142,7 @@ class _Layout:
     def __init__(self, trace: Trace, policy: Policy, runs: Sequence[Run]) -> None:
         self._policy = policy
         self._most_marks = max(_MARKS_PER_TIMELINE // len(runs), _LEAST_MARKS_PER_RUN)
-        calls: dict[str, list[Call]] = {}
-        for call in trace.calls:
-            calls.setdefault(call.run_id, []).append(call)
+        calls = trace.calls_by_run
         self._happenings = {id(r): happenings_of(r, calls.get(r.run_id, ())) for r in runs}
         by_run_id = {run.run_id: self._happenings[id(run)] for run in runs if run.run_id}
         self.crashes: list[Happening] = []

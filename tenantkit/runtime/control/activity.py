@@ -32,7 +32,7 @@ from tenantkit.runtime.state.pending import Backoff, never_gives_up
 from tenantkit.runtime.state.runs import line_of_step
 from tenantkit.runtime.workers.catch_all import CHILD_QUEUE, any_activity
 from tenantkit.runtime.workers.context import ScenarioContext
-from tenantkit.runtime.workers.holds import Abandoned
+from tenantkit.runtime.workers.holds import Abandoned, AbandonedAsCancelled
 from tenantkit.runtime.workers.stubs import decoded_arguments
 from tenantkit.runtime.workers.worker import WorkerState, current_worker
 from tenantkit.sdk.definitions import Signature
@@ -66,7 +66,7 @@ class ActivityControl(ActivityInboundInterceptor):
                 await self._context.workarounds.before_report(self._attempt)
         except BaseException as error:
             if isinstance(error, Abandoned) or self._worker.dead:
-                await self._leave_unanswered(cancelled=error.args == ("cancelled",))
+                await self._leave_unanswered(cancelled=isinstance(error, AbandonedAsCancelled))
             if not is_handoff(error) and not isinstance(
                 error, asyncio.CancelledError | CancelledError
             ):

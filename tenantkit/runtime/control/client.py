@@ -31,13 +31,12 @@ from temporalio.service import RPCError, RPCStatusCode
 
 from tenantkit.model.refs import WorkflowRef
 from tenantkit.runtime.state.attempts import acting, current_attempt
-from tenantkit.runtime.state.limits import STALLS_IN_A_ROW
 from tenantkit.runtime.state.runs import LiveRun
 from tenantkit.runtime.state.scenario_state import ScenarioState
 from tenantkit.runtime.workers.context import ScenarioContext
 from tenantkit.runtime.workers.holds import awaiting_workflow
 from tenantkit.runtime.workers.hops import Start
-from tenantkit.sdk.private import DEADLOCK, RpcCall, around_pages
+from tenantkit.sdk.private import DEADLOCK, STALLS_IN_A_ROW, RpcCall, around_pages
 
 __tracebackhide__ = True
 

@@ -22,7 +22,6 @@ from tenantkit.runtime.control.heeding import Heeding
 from tenantkit.runtime.observers.runners import Create
 from tenantkit.runtime.servers.base import DroppedTask, TaskCheck
 from tenantkit.runtime.state.diagnostics import stalled_task, unregistered
-from tenantkit.runtime.state.limits import STALLS_IN_A_ROW
 from tenantkit.runtime.workers.catch_all import CHILD_QUEUE, any_workflow, is_catch_all
 from tenantkit.runtime.workers.context import ScenarioContext
 from tenantkit.runtime.workers.external_workflows import OutsideWorkflow
@@ -32,6 +31,7 @@ from tenantkit.sdk.private import (
     DEADLOCK_SECONDS,
     FAILED_TASK_EVICTIONS,
     REFUSED_TASK,
+    STALLS_IN_A_ROW,
     Activation,
     Completion,
     empty_completion,

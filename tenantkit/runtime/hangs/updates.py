@@ -40,7 +40,7 @@ class Updates:
                 await self._move_time_for(own[0])
                 continue
             limits, waited = state.limits, state.stopwatch.since(max(since, self._driver.last_used))
-            patience = min(limits.patience, limits.timeout / 2)
+            patience = limits.short_patience
             if waited > (patience if self._driver.others_at_work() else limits.grace):
                 await self._move_time_for(waiting[0])
                 since = state.stopwatch.read()

@@ -16,7 +16,8 @@ from tenantkit.unpatched import asyncio
 # Only the origin is carried to other threads. The rest of the context would change what code does.
 _submitted: ContextVar[Origin | None] = ContextVar("tenantkit_submitted", default=None)
 _is_ours: ContextVar[bool] = ContextVar("tenantkit_is_ours", default=False)
-_started_by: weakref.WeakKeyDictionary[threading.Thread, Attempt] = weakref.WeakKeyDictionary()
+# An attempt refers to its helpers, so a strong value would keep its own key alive.
+_started_by = weakref.WeakKeyDictionary[threading.Thread, weakref.ref[Attempt]]()
 _submitting = threading.local()
 
 
@@ -44,7 +45,8 @@ def current_origin() -> Origin | None:
         if origin := _submitted.get():
             return origin
         thread = threading.current_thread()
-        attempt = _started_by.get(thread) if _started_by else None
+        starter = _started_by.get(thread) if _started_by else None
+        attempt = starter() if starter else None
         return _helped_by(attempt, thread) if attempt else None
     try:
         task = asyncio.current_task()
@@ -92,5 +94,5 @@ def around_start(
 ) -> Any:
     """Have a thread work for whoever started it."""
     if not getattr(_submitting, "now", False) and (origin := current_origin()):
-        _started_by[thread] = origin.attempt
+        _started_by[thread] = weakref.ref(origin.attempt)
     return start(*args, **options)

@@ -7,12 +7,12 @@ from dataclasses import dataclass, replace
 from typing import Any, cast
 
 from temporalio.worker import WorkflowInstance, WorkflowInstanceDetails, WorkflowRunner
-from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner
+from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner, SandboxRestrictions
 
 Create = Callable[[WorkflowInstanceDetails], WorkflowInstance]
 Wrap = Callable[[WorkflowInstanceDetails, Create], WorkflowInstance]
 
-_validated: set[tuple[type, frozenset[str]]] = set()
+_validated: dict[type, list[SandboxRestrictions]] = {}
 
 
 def wrapped(runner: WorkflowRunner, wrap: Wrap) -> WorkflowRunner:
@@ -40,10 +40,9 @@ class _WrappedSandbox(SandboxedWorkflowRunner):
 
     def prepare_workflow(self, defn: Any) -> None:
         # Validating re-imports the workflow's module, and the answer is the same each time.
-        key = (defn.cls, frozenset(self.restrictions.passthrough_modules))
-        if key not in _validated:
+        if self.restrictions not in _validated.setdefault(defn.cls, []):
             unwrapped(self).prepare_workflow(defn)
-            _validated.add(key)
+            _validated[defn.cls].append(self.restrictions)
 
     def create_instance(self, det: WorkflowInstanceDetails) -> WorkflowInstance:
         return cast(WorkflowInstance, self.wrap(det, super().create_instance))

@@ -16,12 +16,12 @@ from tenantkit.runtime.observers.protocol import activating
 from tenantkit.runtime.observers.runners import Create
 from tenantkit.runtime.observers.source_lines import Locating
 from tenantkit.runtime.state.attempts import AttemptState
-from tenantkit.runtime.state.limits import STALLS_IN_A_ROW
 from tenantkit.runtime.state.scenario_state import ScenarioState
 from tenantkit.sdk.handlers import Handlers
 from tenantkit.sdk.private import (
     DEADLOCK_SECONDS,
     FAILED_TASK_EVICTIONS,
+    STALLS_IN_A_ROW,
     Activation,
     Completion,
     eviction_in,

@@ -25,11 +25,9 @@ from tenantkit.model.refs import WorkflowRef
 from tenantkit.runtime.servers.base import Server, TaskCheck, Workarounds
 from tenantkit.runtime.state.runs import LiveRun
 from tenantkit.runtime.state.scenario_state import ScenarioState
-from tenantkit.sdk.private import Completion, variants
+from tenantkit.sdk.private import COMMANDS_TO_OTHER_WORKFLOWS, Completion, variants
 from tenantkit.sdk.runtime import connect, quiet_runtime
 from tenantkit.unpatched import asyncio
-
-_REACHING_OUT = ("signal_external_workflow_execution", "request_cancel_external_workflow_execution")
 
 
 class Cluster(Server):
@@ -172,7 +170,7 @@ def _targets(namespace: str, completion: Completion) -> Iterator[WorkflowRef]:
             kind == "start_child_workflow_execution"
             and command.workflow_id_reuse_policy == WorkflowIDReusePolicy.TERMINATE_IF_RUNNING
         )
-        if replaces or kind in _REACHING_OUT:
+        if replaces or kind in COMMANDS_TO_OTHER_WORKFLOWS:
             target = command if replaces else command.workflow_execution
             if target.workflow_id:
                 yield WorkflowRef(target.namespace or namespace, target.workflow_id)

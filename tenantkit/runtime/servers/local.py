@@ -16,7 +16,7 @@ from tenantkit.runtime.servers.process import ServerProcess
 from tenantkit.sdk.runtime import connect, quiet_runtime
 from tenantkit.unpatched import asyncio
 
-_spares: dict[object, ServerProcess | None] = {}
+_spares: dict[tuple[object, ...], ServerProcess | None] = {}
 
 
 class LocalServer(Server):
@@ -65,6 +65,10 @@ def unused_process(binary: Binary, arguments: Callable[[int], Sequence[str]]) ->
     if spare is not None and spare.death():
         spare.stop()
         spare = None
+    for other, idle in _spares.items():
+        if idle and other != kind and other[0] == binary:
+            idle.stop()
+            _spares[other] = None
     process = spare or ServerProcess(binary, arguments)
     _spares[kind] = ServerProcess(binary, arguments) if kind in _spares else None
     return process

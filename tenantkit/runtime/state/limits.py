@@ -6,8 +6,6 @@ from dataclasses import dataclass
 from datetime import timedelta
 
 _DEFAULT_TIMEOUT = 60.0
-STALLS_IN_A_ROW = 3
-"""How often code has to outlast the SDK's limit. A starved machine can make any code do so once."""
 
 
 @dataclass(frozen=True)
@@ -66,6 +64,11 @@ class Limits:
     def patience(self) -> float:
         """How long to wait for something that is usually quick, but may never end."""
         return self._scaled(10)
+
+    @property
+    def short_patience(self) -> float:
+        """The same, for a wait that must end well before the test's own gives up."""
+        return min(self.patience, self.timeout / 2)
 
     @property
     def last_work(self) -> float:

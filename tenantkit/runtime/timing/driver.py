@@ -107,7 +107,7 @@ class TimeDriver:
 
         def is_enough(outlook: Outlook | None) -> bool:
             only_work = outlook is not None and 0 < outlook.working == len(outlook.busy)
-            limit = limits.grace if only_work else min(limits.patience, limits.timeout / 2)
+            limit = limits.grace if only_work else limits.short_patience
             return not patient and self._state.stopwatch.since(began) > limit
 
         with self._in_use():
@@ -173,7 +173,7 @@ class TimeDriver:
     def _may_get_a_message(self, stretch: _Stretch) -> bool:
         """Skipping to a run's timeout would end it before the test's own task could signal it."""
         limits, waited = self._state.limits, self._state.stopwatch.since(stretch.began)
-        return waited < min(limits.patience, limits.timeout / 2) and bool(self.others_at_work())
+        return waited < limits.short_patience and bool(self.others_at_work())
 
     def _too_far(self, stretch: _Stretch, due: datetime) -> str | None:
         """Other runs' timers may lead to a message for the awaited run, but may never stop."""
@@ -201,7 +201,7 @@ class TimeDriver:
         others = self.others_at_work(deadlines=True)
         if not others:
             return Unreached()
-        if waited < min(limits.patience, limits.timeout / 2):
+        if waited < limits.short_patience:
             return None
         return Unreached(f"{others[0]} was still running in this process")
 

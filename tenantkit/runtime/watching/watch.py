@@ -128,7 +128,7 @@ class Watch(ScenarioOwner):
                 else v
                 for v in verdicts
             ]
-        self._make_record(trace, self.verdicts)
+        self._make_record(trace, self.verdicts, is_judged=judge)
 
     def _start(self) -> None:
         self._scenario.watchdog.start()

@@ -26,10 +26,9 @@ from tenantkit.runtime.state.scenario_state import ScenarioState
 from tenantkit.runtime.workers.pool import WorkerPool
 from tenantkit.runtime.workers.stubs import Stubs, StubState, decoded_arguments
 from tenantkit.sdk.compat import RawArguments
-from tenantkit.sdk.private import Completion, variants
+from tenantkit.sdk.private import COMMANDS_TO_OTHER_WORKFLOWS, Completion, variants
 
 _QUEUE = "tenantkit-outside-workflows"
-_MESSAGES = ("signal_external_workflow_execution", "request_cancel_external_workflow_execution")
 
 _Use = tuple[StubState, str, str, tuple[Any, ...]]
 """A stub, the command that met it, the workflow id that it concerns, and its arguments."""
@@ -72,7 +71,9 @@ class OutsideWorkflows:
         converter = self._state.converter(run.namespace, run.workflow_id).payload_converter
         rules = [rule for rule in reversed(self._stubs.rules) if not rule.removed]
         for kind, command in variants(completion.successful.commands):
-            if kind in _MESSAGES and (target := command.workflow_execution.workflow_id):
+            if kind in COMMANDS_TO_OTHER_WORKFLOWS and (
+                target := command.workflow_execution.workflow_id
+            ):
                 rule = next(
                     (r for r in rules if r.is_outside and fnmatchcase(target, r.name)), None
                 )

@@ -27,6 +27,10 @@ class Abandoned(BaseException):
     """The attempt ends here without a word to the server."""
 
 
+class AbandonedAsCancelled(Abandoned):
+    """The server has already been told that the attempt was cancelled."""
+
+
 class Wait(Protocol):
     """Parks the current attempt."""
 
@@ -107,7 +111,7 @@ async def heartbeat(info: activity.Info, client: Client, timeout: timedelta) -> 
             await service.respond_activity_task_canceled(
                 RespondActivityTaskCanceledRequest(**names), timeout=timeout
             )
-            raise Abandoned("cancelled")
+            raise AbandonedAsCancelled
     except RPCError:
         raise Abandoned from None
 

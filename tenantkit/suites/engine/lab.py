@@ -301,6 +301,8 @@ class Lab(Ledger, CaseDriver):
             with self.apart(Keep.RECORDS) as own, contextlib.suppress(RuleEnded):
                 result = await work(own)
             if result is not None:
+                # The rule's own would keep its last scenario alive for the whole run.
+                own._worlds, own._messages = Worlds(), WeakKeyDictionary()  # noqa: SLF001
                 self._shared[key] = (own, result)
             return own, result
 

@@ -240,18 +240,21 @@ async def _endings(lab: Lab, kind: FaultKind) -> list[Ending]:
 async def _cancel_at_each_step(lab: Lab) -> None:
     steps = (await lab.baseline(lab.tenants[0])).steps
     await sweep_endings(lab, [Ending(step, cancels=True) for step in steps])
-    waits = {"finish()": provides(lab.adapter, "finish"), "its review": lab.can_review}
+    waits = [
+        ("finish()", provides(lab.adapter, "finish"), False),
+        ("its review", lab.can_review, True),
+    ]
     units = [
-        Unit(f"cancelled while it waits for {what}", partial(_cancelled_while_waiting, what))
-        for what, has_it in waits.items()
+        Unit(when, partial(_cancelled_while_waiting, when, review))
+        for what, has_it, review in waits
         if has_it
+        for when in [f"cancelled while it waits for {what}"]
     ]
     await sweep(lab, units)
 
 
-async def _cancelled_while_waiting(what: str, lab: Lab) -> None:
+async def _cancelled_while_waiting(when: str, review: bool, lab: Lab) -> None:
     victim, *others = lab.tenants[:2]
-    when, review = f"cancelled while it waits for {what}", what == "its review"
     reviewed = [victim] if review else []
     async with trial(lab, [victim, *others], when=when, reviewed=reviewed, losing=[victim]) as kit:
         run = await kit.start(victim, **lab.case_options(review=review))

@@ -17,6 +17,7 @@ from tenantkit.runtime.controls.cases import opens_review
 from tenantkit.runtime.handle import CaseHandle
 from tenantkit.runtime.harness import Harness
 from tenantkit.suites.engine.lab import Lab
+from tenantkit.suites.review.opening import open_review
 from tenantkit.unpatched import asyncio
 
 __tracebackhide__ = True
@@ -51,7 +52,7 @@ async def approve_and_amend(lab: Lab, content: Content) -> None:
         return
     lab.evidence.append(_AMENDED)
     async with lab.scenario(judge, when="amended while its reviewer read it") as kit:
-        run = await _open(lab, kit)
+        run = await open_review(lab, kit)
         seen = run.calls(opens_review(run))[-1:]
         refusal = await (await _amend(lab, kit, run))
         lab.add(Verdict("review", examined={"amendments": not isinstance(refusal, Exception)}))
@@ -61,7 +62,7 @@ async def approve_and_amend(lab: Lab, content: Content) -> None:
         await kit.settle()
         await lab.complete(kit, run)
     async with lab.scenario(judge, when="amended just after its approval", restartable=True) as kit:
-        run = await _open(lab, kit)
+        run = await open_review(lab, kit)
         await kit.stop_workers()
         deciding = await lab.sending(kit, run.decide(True))
         amending = await _amend(lab, kit, run)
@@ -69,7 +70,7 @@ async def approve_and_amend(lab: Lab, content: Content) -> None:
         await lab.alongside(deciding, lab.alongside(amending, _go_on(lab, kit, run)))
     for step in await _steps_before_the_gate(lab):
         async with lab.scenario(judge, when=f"amended during {step}, once approved") as kit:
-            run = await _open(lab, kit)
+            run = await open_review(lab, kit)
             hold = kit.stub(step).holds()
             deciding = await lab.sending(kit, run.decide(True))
             await kit.settle()
@@ -77,12 +78,6 @@ async def approve_and_amend(lab: Lab, content: Content) -> None:
             await kit.settle()
             hold.remove()
             await lab.alongside(deciding, lab.alongside(amending, _go_on(lab, kit, run)))
-
-
-async def _open(lab: Lab, kit: Harness) -> CaseHandle:
-    run = await kit.start(lab.tenants[0], **lab.case_options(review=True))
-    await run.reaches_review()
-    return run
 
 
 async def _amend(lab: Lab, kit: Harness, run: CaseHandle) -> asyncio.Future[Any]:

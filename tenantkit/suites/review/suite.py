@@ -16,7 +16,6 @@ from tenantkit.checks.review.approvals import check_gate
 from tenantkit.checks.review.check import REVIEWS, check_reviews, tolerance
 from tenantkit.checks.review.part import Reviews
 from tenantkit.checks.steps import is_step
-from tenantkit.model.tenant import Tenant
 from tenantkit.model.trace import Trace
 from tenantkit.runtime.controls.hooks import call_as_owner
 from tenantkit.runtime.handle import CaseHandle
@@ -28,6 +27,7 @@ from tenantkit.suites.engine.suite import Suite, rule
 from tenantkit.suites.recovery.trial import as_code
 from tenantkit.suites.review import amendments, timing
 from tenantkit.suites.review.holds import Hold
+from tenantkit.suites.review.opening import open_review
 
 _LONG_SILENCE = timedelta(days=90)
 _BURST = 8
@@ -64,7 +64,7 @@ class ReviewSuite(Suite):
         """
         async with _scenario(lab) as kit:
             for tenant in lab.tenants:
-                await (await _open(lab, kit, tenant)).pool()
+                await (await open_review(lab, kit, tenant)).pool()
         if not any(tenant.pool for tenant in lab.tenants):
             lab.inconclusive("review/no-pool", "no tenant has a pool to compare with")
 
@@ -72,13 +72,13 @@ class ReviewSuite(Suite):
     async def test_an_approval_opens_the_gate(self, lab: Lab) -> None:
         """The right reviewer approves, and the gated steps then run once for each item."""
         async with _scenario(lab) as kit:
-            await lab.complete(kit, await _open(lab, kit), approve=True)
+            await lab.complete(kit, await open_review(lab, kit), approve=True)
 
     @rule(sees=[REVIEWS, _DECISIONS])
     async def test_a_denial_keeps_it_shut(self, lab: Lab) -> None:
         """The right reviewer denies. A failure means that any answer counts as an approval."""
         async with _scenario(lab) as kit:
-            await lab.complete(kit, await _open(lab, kit), approve=False)
+            await lab.complete(kit, await open_review(lab, kit), approve=False)
 
     @rule(sees=[REVIEWS])
     async def test_silence_escalates_at_the_deadline_and_never_approves(self, lab: Lab) -> None:
@@ -88,7 +88,7 @@ class ReviewSuite(Suite):
         Without a deadline, the review must still be open, and decidable, months later.
         """
         async with _scenario(lab) as kit:
-            run = await _open(lab, kit)
+            run = await open_review(lab, kit)
             await self._wait_out(kit)
             if self._reviews.deadline is None:
                 await lab.complete(kit, run)
@@ -102,7 +102,7 @@ class ReviewSuite(Suite):
         A failure means that the timer restarts on each message. Fix the deadline once.
         """
         async with _scenario(lab) as kit:
-            run = await _open(lab, kit)
+            run = await open_review(lab, kit)
             await kit.advance(self._limit / 2)
             if provides(self.adapter, "comment"):
                 await call_as_owner(run, kit.adapter.comment, kit.client(run.case.tenant), run.case)
@@ -117,7 +117,7 @@ class ReviewSuite(Suite):
         """
         async with _scenario(lab) as kit:
             for owner, approve in itertools.product(lab.tenants[:2], (True, False)):
-                run = await _open(lab, kit, owner)
+                run = await open_review(lab, kit, owner)
                 for other in (tenant for tenant in lab.tenants if tenant is not owner):
                     await run.decide(approve, tenant=other)
                     if other.pool and owner.pool and other.pool != owner.pool:
@@ -134,7 +134,7 @@ class ReviewSuite(Suite):
         """
         async with _scenario(lab) as kit:
             for approve, second in ((True, True), (True, False), (False, True)):
-                run = await _open(lab, kit)
+                run = await open_review(lab, kit)
                 acts = self._reviews.gated if approve else self._reviews.refused
                 hold = Hold(kit, *acts)
                 first = await lab.sending(kit, run.decide(approve))
@@ -153,12 +153,12 @@ class ReviewSuite(Suite):
         A failure means that the handler overwrites the decision. Keep the first.
         """
         async with _scenario(lab, restartable=True) as kit:
-            run = await _open(lab, kit)
+            run = await open_review(lab, kit)
             await kit.stop_workers()
             await _deny_then_approve(lab, kit, run, kit.start_workers)
         if (escalation := self._reviews.escalation) is not None:
             async with _scenario(lab) as kit:
-                run = await _open(lab, kit)
+                run = await open_review(lab, kit)
                 hold = await _held_at(kit, run, escalation)
                 await _deny_then_approve(lab, kit, run, hold.remove)
 
@@ -192,7 +192,7 @@ class ReviewSuite(Suite):
             raise NotChecked("a decision is no signal or update, so it has no handler")
         async with _scenario(lab, when="opposite decisions, whose steps end in one task") as kit:
             for first in (False, True):
-                await timing.contradict(lab, kit, await _open(lab, kit), self._reviews, first)
+                await timing.contradict(lab, kit, await open_review(lab, kit), self._reviews, first)
 
     @rule(sees=[REVIEWS, _DECISIONS])
     async def test_a_late_decision_changes_no_outcome(self, lab: Lab) -> None:
@@ -203,7 +203,7 @@ class ReviewSuite(Suite):
         deadline = self._limit
         async with _scenario(lab) as kit:
             for wait in (deadline + 2 * tolerance(deadline), deadline * 10):
-                run = await _open(lab, kit)
+                run = await open_review(lab, kit)
                 await kit.advance(wait)
                 await lab.alongside(await lab.sending(kit, run.decide(True)), self._wait_out(kit))
 
@@ -220,7 +220,7 @@ class ReviewSuite(Suite):
                 (deadline - margin, 2 * margin),
                 (deadline + margin, timedelta(0)),
             ):
-                run = await _open(lab, kit)
+                run = await open_review(lab, kit)
                 await kit.stop_workers()
                 await kit.advance(before)
                 deciding = await lab.sending(kit, run.decide(True))
@@ -238,7 +238,7 @@ class ReviewSuite(Suite):
         """
         escalation = self._reviews.escalation
         async with _scenario(lab) as kit:
-            run = await _open(lab, kit)
+            run = await open_review(lab, kit)
             if escalation is None:
                 await self._wait_out(kit)
                 await lab.complete(kit, run)
@@ -275,7 +275,7 @@ class ReviewSuite(Suite):
             raise NotChecked("needs `reviews.expiry`")
         async with _scenario(lab) as kit:
             for wait in (expiry - 4 * tolerance(expiry), expiry * 1.1 + 4 * tolerance(expiry)):
-                run = await _open(lab, kit)
+                run = await open_review(lab, kit)
                 await kit.advance(wait)
                 await lab.alongside(await lab.sending(kit, run.decide(True)), lab.see_out(kit, run))
 
@@ -290,7 +290,7 @@ class ReviewSuite(Suite):
         deadline = self._reviews.deadline if lab.skips_time else None
         async with _scenario(lab) as kit:
             for wait in (timedelta(0), *([deadline + 2 * tolerance(deadline)] if deadline else ())):
-                run = await _open(lab, kit)
+                run = await open_review(lab, kit)
                 await kit.advance(wait)
                 await run.decide(True, by_requester=True)
                 await kit.settle()
@@ -326,9 +326,9 @@ class ReviewSuite(Suite):
     async def _end_in_every_way(self, lab: Lab) -> None:
         async with lab.scenario() as kit:
             for approve in (True, False):
-                await lab.complete(kit, await _open(lab, kit), approve=approve)
+                await lab.complete(kit, await open_review(lab, kit), approve=approve)
             if self._reviews.deadline or self._reviews.expiry:
-                await lab.follow(kit, await _open(lab, kit))
+                await lab.follow(kit, await open_review(lab, kit))
 
     async def _wait_out(self, kit: Harness) -> None:
         """Go well past the deadline, and any expiry after it."""
@@ -347,12 +347,6 @@ async def _scenario(lab: Lab, **options: Any) -> AsyncIterator[Harness]:
 
 async def _approved_once(lab: Lab) -> Trace:
     return await lab.clean_run(lab.tenants[0], review=True)
-
-
-async def _open(lab: Lab, kit: Harness, tenant: Tenant | None = None) -> CaseHandle:
-    run = await kit.start(tenant or lab.tenants[0], **lab.case_options(review=True))
-    await run.reaches_review()
-    return run
 
 
 async def _held_at(kit: Harness, run: CaseHandle, step: StepRef) -> Hold:
