@@ -3,18 +3,14 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import itertools
 from collections.abc import Iterator
 from datetime import datetime, timedelta
 from typing import Any
 
-from temporalio.api.enums.v1 import IndexedValueType
-from temporalio.api.operatorservice.v1 import AddSearchAttributesRequest
-from temporalio.client import Client, WorkflowUpdateFailedError, WorkflowUpdateStage
+from temporalio.client import WorkflowUpdateFailedError, WorkflowUpdateStage
 from temporalio.converter import decode_typed_search_attributes
 from temporalio.service import RPCError
-from temporalio.worker import Worker
 
 from tenantkit.model.fault import Fault
 from tenantkit.model.verdict import Finding
@@ -23,14 +19,13 @@ from tenantkit.runtime.disturbing.answers import Answers
 from tenantkit.runtime.disturbing.definitions import Definitions
 from tenantkit.runtime.disturbing.disturbance import FIRST_TASK, Disturbance, parallel_steps
 from tenantkit.runtime.disturbing.recording import Recording, Turn, start_of
+from tenantkit.runtime.disturbing.scene import set_the_scene
 from tenantkit.runtime.hangs.explanations import unreached
 from tenantkit.runtime.rerun import raw_values
 from tenantkit.runtime.scenario import Scenario
 from tenantkit.runtime.state.pending import time_of
 from tenantkit.runtime.state.runs import LiveRun
 from tenantkit.runtime.timing.driver import Unreached
-from tenantkit.runtime.workers.catch_all import any_activity
-from tenantkit.runtime.workers.stubs import StubState
 from tenantkit.unpatched import asyncio
 
 __tracebackhide__ = True
@@ -40,12 +35,6 @@ _MOST_EXTRA_TIMERS = 4
 _MOST_EXTRA_RUNS = 20
 _WIDEST_ORDERED = 8
 """More parallel steps than this end as they come, since each turn costs a wait for idleness."""
-_WORKFLOW_OPTIONS = (
-    "workflows",
-    "workflow_runner",
-    "interceptors",
-    "workflow_failure_exception_types",
-)
 
 
 class Player:
@@ -110,28 +99,9 @@ class Player:
                 return
 
     async def _prepare(self) -> None:
-        scenario, recording, namespace = self._scenario, self.recording, self._client.namespace
+        scenario = self._scenario
         await self.answers.install()
-        for workflow_id in recording.outsiders:
-            rule = StubState(
-                workflow_id, signature=None, tenant=None, when=None, is_default=True, location=""
-            )
-            rule.is_outside = True
-            scenario.context.stubs.rules.append(rule)
-        config = next(w.config for w in scenario.pool.workers.values() if w.workflows)
-        options = {key: config[key] for key in _WORKFLOW_OPTIONS} | {"activities": [any_activity]}
-        queues = {start_of(history).task_queue.name for history in recording.histories}
-        for queue in queues - scenario.pool.polled_queues():
-            build = functools.partial(_worker, options | {"task_queue": queue})
-            await scenario.pool.add_helper(namespace, build)
-        if types := dict(_search_attributes(recording)):
-            request = AddSearchAttributesRequest(namespace=namespace, search_attributes=types)
-            with contextlib.suppress(RPCError):
-                await self._client.operator_service.add_search_attributes(request)
-        # The test's clock may have run ahead, and its input may hold times by that clock.
-        ahead = time_of(recording.root.events[0]) - self._state.clock.now()
-        if ahead > _SLACK:
-            await scenario.driver.advance(ahead)
+        await set_the_scene(scenario, self.recording)
         for fault in self._faults():
             moves = fault.behaviour.moves
             (scenario.context.order_faults if moves else scenario.context.faults).arm(fault)
@@ -395,10 +365,6 @@ def _activities(run: LiveRun) -> list[Any]:
     return list(run.pending.activities.values())
 
 
-def _worker(options: dict[str, Any], client: Client) -> Worker:
-    return Worker(client, **options)
-
-
 @contextlib.contextmanager
 def _headers(headers: dict[str, Any]) -> Iterator[None]:
     token = given_headers.set(headers)
@@ -406,13 +372,3 @@ def _headers(headers: dict[str, Any]) -> Iterator[None]:
         yield
     finally:
         given_headers.reset(token)
-
-
-def _search_attributes(recording: Recording) -> Iterator[tuple[str, Any]]:
-    """The new server must know those that the test's did."""
-    for event in (event for history in recording.histories for event in history.events):
-        body = getattr(event, event.WhichOneof("attributes") or "event_time")
-        if attributes := getattr(body, "search_attributes", None):
-            for pair in decode_typed_search_attributes(attributes):
-                if not pair.key.name.startswith(("Temporal", "BuildIds")):
-                    yield pair.key.name, IndexedValueType.ValueType(pair.key.indexed_value_type)
