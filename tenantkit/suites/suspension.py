@@ -20,8 +20,6 @@ from tenantkit import (
     Verdict,
     rule,
 )
-from tenantkit.adapter import as_step
-from tenantkit.checks.steps import is_step
 
 _SLIPS = (AttributeError, ImportError, NameError, TypeError, TenantkitError)
 _WORK = Evidence(
@@ -130,10 +128,10 @@ def _stopped_steps(kit: Harness, calls: Collection[Call]) -> list[Call]:
 
 
 async def _work_of(lab: RuleContext, tenant: Tenant, *, review: bool = False) -> list[str]:
-    clean, suspension = await lab.clean_run(tenant, review=review), lab.adapter.suspension
-    assert suspension is not None
-    done = (call for call in clean.calls_of(clean.cases[0]) if call.status == "completed")
-    return [c.name for c in done if any(is_step(c, as_step(step)) for step in suspension.stops)]
+    await lab.clean_run(tenant, review=review)
+    async with lab.scenario() as kit:
+        run = await lab.run_case(kit, tenant, review=review)
+        return [call.name for call in _stopped_steps(kit, run.calls())]
 
 
 async def _suspend(lab: RuleContext, kit: Harness, tenant: Tenant) -> set[tuple[str, str]]:
