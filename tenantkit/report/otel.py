@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import itertools
 import os
+from collections.abc import Callable
 from importlib.metadata import entry_points
 from typing import Any
 
@@ -73,21 +74,33 @@ def _exporter(name: str, rejections: list[str]) -> Any:
             f"the OTEL_* settings ask for the exporter {name!r}, and those installed are "
             + ", ".join(sorted(installed.names))
         )
-    options = {"session": _session(rejections)} if name == _OTLP["http/protobuf"] else {}
-    return installed[name].load()(**options)
+    create = installed[name].load()
+
+    # A receiver may answer with success and still reject spans, which the exporters overlook.
+    def note(answer: Any) -> Any:
+        if (part := answer.partial_success).rejected_spans:
+            rejections.append(f"{part.rejected_spans} spans: {part.error_message!r}")
+        return answer
+
+    if name == _OTLP["http/protobuf"]:
+        return create(session=_session(note))
+    exporter = create()
+    if name == _OTLP["grpc"]:
+        stub = vars(exporter)["_client"]  # It takes no interceptor, and drops the answer.
+        send = stub.Export
+        stub.Export = lambda *args, **options: note(send(*args, **options))
+    return exporter
 
 
-def _session(rejections: list[str]) -> Any:
-    """A receiver may answer 200 and still reject spans, which the exporter takes for a success."""
+def _session(note: Callable[[Any], Any]) -> Any:
     import requests
     from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 
-    def note(response: requests.Response, **_: Any) -> None:
-        with contextlib.suppress(DecodeError):
-            answer = ExportTraceServiceResponse.FromString(response.content).partial_success
-            if response.ok and answer.rejected_spans:
-                rejections.append(f"{answer.rejected_spans} spans: {answer.error_message!r}")
+    def read(response: requests.Response, **_: Any) -> None:
+        if response.ok:
+            with contextlib.suppress(DecodeError):
+                note(ExportTraceServiceResponse.FromString(response.content))
 
     session = requests.Session()
-    session.hooks["response"].append(note)
+    session.hooks["response"].append(read)
     return session

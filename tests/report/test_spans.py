@@ -7,11 +7,14 @@ import socket
 import subprocess
 import threading
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
+import grpc
 import psutil
 import pytest
+from opentelemetry.proto.collector.trace.v1 import trace_service_pb2_grpc
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
@@ -96,8 +99,8 @@ def receiver(tmp_path_factory):
     """The OpenTelemetry Collector's own OTLP receiver, which otel-tui embeds."""
     program = require_tool("otel-tui", "conda-forge's otel-tui")
     with socket.create_server(("127.0.0.1", 0)) as a, socket.create_server(("127.0.0.1", 0)) as b:
-        port, grpc = a.getsockname()[1], b.getsockname()[1]
-    options = f"--host 127.0.0.1 --http {port} --grpc {grpc} --disable-internal-metrics".split()
+        port, other = a.getsockname()[1], b.getsockname()[1]
+    options = f"--host 127.0.0.1 --http {port} --grpc {other} --disable-internal-metrics".split()
     ours, theirs = pty.openpty()
     process = subprocess.Popen(
         ["setsid", "--ctty", program, *options],
@@ -163,6 +166,27 @@ def test_spans_that_a_receiver_rejects_in_an_answer_of_200_are_an_error():
         threading.Thread(target=server.handle_request, daemon=True).start()
         address = f"http://127.0.0.1:{server.server_port}"
         outcome = invoke("spans", HISTORIES, OTEL_EXPORTER_OTLP_ENDPOINT=address)
+
+    assert outcome.exit_code == 2
+    assert "the receiver rejected 3 spans: 'too new'" in outcome.stderr
+
+
+def test_spans_that_a_receiver_rejects_over_grpc_are_an_error():
+    class Rejecting(trace_service_pb2_grpc.TraceServiceServicer):
+        def Export(self, request, context):
+            rejected = {"rejected_spans": 3, "error_message": "too new"}
+            return ExportTraceServiceResponse(partial_success=rejected)
+
+    with ThreadPoolExecutor(1) as threads:
+        server = grpc.server(threads)
+        trace_service_pb2_grpc.add_TraceServiceServicer_to_server(Rejecting(), server)
+        address = f"http://127.0.0.1:{server.add_insecure_port('127.0.0.1:0')}"
+        variables = {"OTEL_EXPORTER_OTLP_ENDPOINT": address, "OTEL_EXPORTER_OTLP_PROTOCOL": "grpc"}
+        server.start()
+        try:
+            outcome = invoke("spans", HISTORIES, **variables)
+        finally:
+            server.stop(None).wait()
 
     assert outcome.exit_code == 2
     assert "the receiver rejected 3 spans: 'too new'" in outcome.stderr
