@@ -43,9 +43,10 @@ class TimeSkippingServer(LocalServer):
         binary = await find_test_server(self.settings.test_server, self.limits)
         self.process = unused_process(binary, _port_alone)
         await self.process.listening(min(self.limits.server_start, self.limits.timeout))
+        # Before any other deadline runs, so that a program which never answers gets the blame.
+        client = await self.connect(namespaces[0], {})
         if attributes:
             types = {key.name: indexed_type(key) for key in attributes}
-            client = await self.connect(namespaces[0], {})
             await client.operator_service.add_search_attributes(
                 AddSearchAttributesRequest(namespace=namespaces[0], search_attributes=types),
                 timeout=self.limits.rpc,
