@@ -32,10 +32,10 @@ from tenantkit.runtime.control.client import starting_after
 from tenantkit.runtime.default_adapter import DefaultAdapter
 from tenantkit.runtime.disturbing.disturbance import Disturbance, Kind
 from tenantkit.runtime.disturbing.judge import repeat_finding
-from tenantkit.runtime.disturbing.recording import read_recording
 from tenantkit.runtime.handle import CaseHandle
 from tenantkit.runtime.record import ScenarioOwner
-from tenantkit.runtime.rerun import Incident, read_incident
+from tenantkit.runtime.rerun.incident import Incident, read_incident
+from tenantkit.runtime.rerun.recording import read_recording
 from tenantkit.runtime.scenario import Scenario
 from tenantkit.runtime.starts import run_behind, workflow_begun
 from tenantkit.runtime.state.clock import MachineClock

@@ -10,7 +10,7 @@ from temporalio import worker
 
 from tenantkit.model.errors import UsageError
 from tenantkit.runtime.control.replay_options import replay_options
-from tenantkit.runtime.disturbing.recording import Recording, start_of
+from tenantkit.runtime.rerun.recording import Recording, start_of
 from tenantkit.runtime.state.conditions import Conditions
 from tenantkit.runtime.state.runs import LiveRun
 from tenantkit.runtime.watching.watch import Watch

@@ -6,8 +6,8 @@ from typing import Any
 
 from tenantkit.runtime.disturbing.disturbance import Disturbance
 from tenantkit.runtime.disturbing.judge import Outcome, run_disturbed
-from tenantkit.runtime.disturbing.recording import Recording
 from tenantkit.runtime.harness import Harness
+from tenantkit.runtime.rerun.recording import Recording
 
 
 async def disturb_recording(

@@ -19,11 +19,11 @@ from tenantkit.model.errors import did_you_mean
 from tenantkit.model.fault import INJECTED, KINDS
 from tenantkit.model.verdict import Finding, Place
 from tenantkit.runtime.disturbing.definitions import Definitions, count_problem
-from tenantkit.runtime.disturbing.recording import Recording, Turn
 from tenantkit.runtime.disturbing.source import ignores_result
 from tenantkit.runtime.disturbing.values import is_same, text_of
 from tenantkit.runtime.observers.protocol import activating
-from tenantkit.runtime.rerun import raw_values, recorded_error
+from tenantkit.runtime.rerun.incident import raw_values, recorded_error
+from tenantkit.runtime.rerun.recording import Recording, Turn
 from tenantkit.runtime.scenario import Scenario
 from tenantkit.runtime.state.attempts import Attempt, current_attempt
 from tenantkit.runtime.state.runs import LiveRun

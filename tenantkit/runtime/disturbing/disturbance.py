@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Literal, get_args
 
 from tenantkit.model.errors import UsageError
-from tenantkit.runtime.disturbing.recording import Recording, Turn
+from tenantkit.runtime.rerun.recording import Recording, Turn
 
 Kind = Literal[
     "none",

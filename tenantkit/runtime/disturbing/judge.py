@@ -20,12 +20,12 @@ from tenantkit.runtime.control.replay_options import replay_options
 from tenantkit.runtime.disturbing.definitions import Definitions
 from tenantkit.runtime.disturbing.disturbance import Disturbance
 from tenantkit.runtime.disturbing.player import Player
-from tenantkit.runtime.disturbing.recording import Recording, Turn
 from tenantkit.runtime.disturbing.set_order import replay_in_any_order
 from tenantkit.runtime.disturbing.source import is_clean_up, is_guarded
 from tenantkit.runtime.disturbing.values import is_same, leaves_of, text_of
 from tenantkit.runtime.hangs.explanations import unreached
 from tenantkit.runtime.production import lost_messages
+from tenantkit.runtime.rerun.recording import Recording, Turn
 from tenantkit.runtime.scenario import Scenario
 from tenantkit.runtime.state.runs import CONTINUING, LiveRun, line_of_step
 from tenantkit.runtime.timing.driver import Unreached

@@ -18,10 +18,10 @@ from tenantkit.runtime.control.client import given_headers
 from tenantkit.runtime.disturbing.answers import Answers
 from tenantkit.runtime.disturbing.definitions import Definitions
 from tenantkit.runtime.disturbing.disturbance import FIRST_TASK, Disturbance, parallel_steps
-from tenantkit.runtime.disturbing.recording import Recording, Turn, start_of
 from tenantkit.runtime.disturbing.scene import set_the_scene
 from tenantkit.runtime.hangs.explanations import unreached
-from tenantkit.runtime.rerun import raw_values
+from tenantkit.runtime.rerun.incident import raw_values
+from tenantkit.runtime.rerun.recording import Recording, Turn, start_of
 from tenantkit.runtime.scenario import Scenario
 from tenantkit.runtime.state.pending import time_of
 from tenantkit.runtime.state.runs import LiveRun

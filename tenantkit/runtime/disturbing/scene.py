@@ -15,7 +15,7 @@ from temporalio.converter import decode_typed_search_attributes
 from temporalio.service import RPCError
 from temporalio.worker import Worker
 
-from tenantkit.runtime.disturbing.recording import Recording, start_of
+from tenantkit.runtime.rerun.recording import Recording, start_of
 from tenantkit.runtime.scenario import Scenario
 from tenantkit.runtime.state.pending import time_of
 from tenantkit.runtime.workers.catch_all import any_activity

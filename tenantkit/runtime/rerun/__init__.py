@@ -1,0 +1,1 @@
+"""Running recorded histories again, on the code of today."""
