@@ -293,11 +293,9 @@ class Harness(ScenarioOwner):
         their recorded times. From there on, stubs or the real activities take over.
         """
         scenario = self._scenario
-        incident = Incident(scenario, read_incident(history), until_event)
-        name, args, recorded = await incident.prepare()
-        owner = scenario.tenant(tenant) if tenant else await incident.tenant()
-        with incident.original_headers():
-            run = await self.start_workflow(name, *args, tenant=owner, **(recorded | options))
+        incident = Incident(scenario, read_incident(history, until_event))
+        owner = scenario.tenant(tenant) if tenant else None
+        run = await incident.start(self.start_workflow, owner, options)
         await incident.play(run)
         return run
 

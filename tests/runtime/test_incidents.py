@@ -1,6 +1,7 @@
 """An exported history becomes the first half of a test."""
 
 import asyncio
+from dataclasses import replace
 from datetime import timedelta
 
 import pytest
@@ -54,6 +55,15 @@ async def test_the_whole_incident_happens_again(tenant_harness, incident):
         claim = await kit.rerun(incident)
 
         assert await claim.result() == [*RECORDED, "day 3: settled", "last year's payout"]
+
+
+async def test_an_export_that_lacks_its_id_happens_again_too(tenant_harness, incident):
+    [history] = read_histories([incident])
+    async with tenant_harness(**TODAY) as kit:
+        claim = await kit.rerun(replace(history, workflow_id=""), until_event=7)
+
+    assert claim.workflow_id == "incident"
+    assert [call.stubbed for call in kit.trace.calls[:2]] == [True, False]
 
 
 async def test_two_continuations_do_not_affect_each_other(tenant_harness, incident):

@@ -121,3 +121,15 @@ async def test_an_injected_task_failure_is_survived(harness):
         kit.inject(Fault("fail-task"))
 
         assert await kit.execute_workflow(Copier, Note("hi")) == Note("hi")
+
+
+async def test_an_incident_is_rerun_with_each_payloads_own_key(tenant_harness):
+    options = {"data_converter": CONVERTERS["codec"]}
+    parts = {"workflows": [Office, Copier], "activities": [copy], "client_options": options}
+    async with tenant_harness(**parts) as kit:
+        kit.stub(copy).returns(Note("recorded"))
+        await kit.execute_workflow(Office, Note("hi"))
+    [office] = [history for history in kit.histories if history.workflow_type == "Office"]
+
+    async with tenant_harness(**parts) as kit:
+        assert await (await kit.rerun(office)).result() == Note("recorded")

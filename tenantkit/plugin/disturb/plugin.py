@@ -123,9 +123,8 @@ class Disturber:
                 elif self._claims.take(*(key := _key(subject, allowed))):
                     chosen.append((watch, subject, key))
         for position, (watch, subject, key) in enumerate(chosen):
-            now = time.monotonic()
-            until = now + (deadline - now) / (len(chosen) - position)
-            swept = self._sweep(item, subject, until)
+            seconds = (deadline - time.monotonic()) / (len(chosen) - position)
+            swept = self._sweep(item, subject, seconds)
             if swept.obstacle:
                 self._claims.release(*key)
             results.entries.append(_entry(subject.recording.root.workflow_type, swept))
@@ -135,12 +134,12 @@ class Disturber:
                     results.findings.append(finding)
                     item.stash.setdefault(DISTURBED, []).append((finding, found.record))
 
-    def _sweep(self, item: pytest.Item, subject: Subject, deadline: float) -> Swept:
+    def _sweep(self, item: pytest.Item, subject: Subject, seconds: float) -> Swept:
         sweep = Sweep(subject, settings_for(item.config, item), self._claims)
         try:
             # With a factory, a runner leaves the thread's current loop as it is.
             with asyncio.Runner(loop_factory=asyncio.new_event_loop) as runner:
-                return runner.run(sweep.run(deadline))
+                return runner.run(sweep.run(seconds))
         except Exception as error:  # A plugin of the user's may not run twice.
             return Swept(obstacle=f"{type(error).__name__}: {error}".partition("\n")[0])
 

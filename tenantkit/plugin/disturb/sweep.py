@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import logging
 import warnings
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -21,7 +21,8 @@ from tenantkit.runtime.disturbing.judge import Outcome
 from tenantkit.runtime.harness import Harness
 from tenantkit.runtime.record import ScenarioRecord
 from tenantkit.sdk.private import DEADLOCK
-from tenantkit.unpatched import time
+from tenantkit.suites.engine.agenda import Agenda, grouped_by
+from tenantkit.suites.engine.sweep_plan import SweepPlan
 
 _UNDISTURBED = Disturbance("none")
 _OF_RESULTS = ("recovery/outcome-changed", "message/lost")
@@ -61,19 +62,20 @@ class Sweep:
         self._claims = claims
         self._swept = Swept()
 
-    async def run(self, deadline: float) -> Swept:
-        """`deadline` is a reading of `time.monotonic`."""
-        swept, subject = self._swept, self._subject
-        if time.monotonic() > deadline:
+    async def run(self, seconds: float) -> Swept:
+        """What does not fit into the time is listed."""
+        swept, subject, plan = self._swept, self._subject, SweepPlan(seconds=seconds)
+        if plan.is_out_of_time:
             every = disturbances_of(self._recording, bare_signals=subject.bare_signals)
             swept.left_out = [one.sentence(self._recording) for one in every]
             return swept
         with _quietly(), subject.conditions.restored(subject.since):
             async with _within_plugins(subject):
-                await self._run(deadline)
+                await self._run(plan)
+        swept.left_out = plan.untried
         return swept
 
-    async def _run(self, deadline: float) -> None:
+    async def _run(self, plan: SweepPlan) -> None:
         swept, recording = self._swept, self._recording
         calm, record = await self._try(_UNDISTURBED)
         if not calm.follows:
@@ -81,32 +83,44 @@ class Sweep:
             return
         self._keep(calm, _UNDISTURBED, record, only="replay/")
         swept.answers = calm.answers
-        # What needs no disturbance is watch mode's to report. A result may differ by itself.
-        usual = {(f.code, f.location) for f in calm.findings}
         bare = self._subject.bare_signals
         ranks = disturbances_of(recording, bare_signals=bare, asks=calm.asks, guarded=calm.guarded)
-        waiting = sorted(ranks, key=lambda d: (self._claims.is_taken(*self._gist(d)), ranks[d]))
-        while waiting := [one for one in waiting if not self._would_spin(one)]:
-            if time.monotonic() > deadline:
-                break
-            disturbance = waiting.pop(0)
-            self._claims.take(*self._gist(disturbance))
-            outcome, record = await self._try(disturbance)
-            is_unsteady = calm.changes and outcome.changes
-            outcome.findings = [
-                f
-                for f in outcome.findings
-                if (f.code, f.location) not in usual and not (is_unsteady and f.code in _OF_RESULTS)
-            ]
-            if outcome.was_disturbed or outcome.findings:
-                swept.tried.append(disturbance.kind)
-            if outcome.gap and not outcome.findings:
-                swept.cut_short.append(outcome.gap)
-            self._keep(outcome, disturbance, record)
-            waiting = [one for one in waiting if not self._settles(disturbance, outcome, one)]
-            if any(map(_spins, outcome.findings)):
-                self._claims.take("spins", recording.root.workflow_type, self._message(disturbance))
-        swept.left_out = [one.sentence(recording) for one in waiting]
+        ranked = sorted(ranks, key=lambda d: (self._claims.is_taken(*self._gist(d)), ranks[d]))
+        agenda = Agenda(grouped_by(ranked, lambda one: one.kind if one.may_share else None))
+        for group in ([one for one in group if not self._would_spin(one)] for group in agenda):
+            if plan.is_out_of_time and (swept.found or not agenda.has_suspect(group)):
+                plan.untried += (one.sentence(recording) for one in group)
+            elif len(group) > 1:
+                await self._try_together(group, calm, agenda)
+            elif group:
+                await self._try_alone(group[0], calm)
+
+    async def _try_together(
+        self, group: Sequence[Disturbance], calm: Outcome, agenda: Agenda[Disturbance]
+    ) -> None:
+        also = tuple(one.at for one in group[1:] if one.at is not None)
+        outcome, _ = await self._try(replace(group[0], also=also))
+        if _new_in(outcome, calm):
+            agenda.narrow(group, by_halves=False)
+        elif outcome.follows:
+            for one in group:
+                self._claims.take(*self._gist(one))
+                self._swept.tried.append(one.kind)
+        else:
+            agenda.postpone(group)
+
+    async def _try_alone(self, disturbance: Disturbance, calm: Outcome) -> None:
+        swept, flow = self._swept, self._recording.root.workflow_type
+        self._claims.take(*self._gist(disturbance))
+        outcome, record = await self._try(disturbance)
+        outcome.findings = _new_in(outcome, calm)
+        if outcome.was_disturbed or outcome.findings:
+            swept.tried.append(disturbance.kind)
+        if outcome.gap and not outcome.findings:
+            swept.cut_short.append(outcome.gap)
+        self._keep(outcome, disturbance, record)
+        if any(map(_spins, outcome.findings)):
+            self._claims.take("spins", flow, self._message(disturbance))
 
     async def _try(self, disturbance: Disturbance) -> tuple[Outcome, ScenarioRecord | None]:
         subject, outcome = self._subject, Outcome()
@@ -142,17 +156,10 @@ class Sweep:
             if finding.code.startswith(only) and (finding.code, finding.location) not in known:
                 self._swept.found.append(Found(finding, by, record))
 
-    def _settles(self, group: Disturbance, outcome: Outcome, member: Disturbance) -> bool:
-        """A group after which the run still followed its recording clears its members."""
-        is_clear = group.at is None and outcome.follows and not outcome.findings
-        return is_clear and member.kind == group.kind == "repeat-message" and not member.message
-
     def _would_spin(self, disturbance: Disturbance) -> bool:
         """A spin takes seconds to prove, and the same messages would only prove it again."""
-        names = (self._message(disturbance), "")
-        flow = self._recording.root.workflow_type
-        is_known = any(self._claims.is_taken("spins", flow, name) for name in names)
-        return disturbance.kind in _OF_MESSAGES and is_known
+        flow, name = self._recording.root.workflow_type, self._message(disturbance)
+        return disturbance.kind in _OF_MESSAGES and self._claims.is_taken("spins", flow, name)
 
     def _message(self, disturbance: Disturbance) -> str:
         at, is_placed = disturbance.at, disturbance.kind in _OF_MESSAGES
@@ -163,6 +170,17 @@ class Sweep:
     def _gist(self, disturbance: Disturbance) -> tuple[str, ...]:
         """Equal for disturbances of different paths that most likely meet the same code."""
         return "tried", self._recording.root.workflow_type, disturbance.sentence(self._recording)
+
+
+def _new_in(outcome: Outcome, calm: Outcome) -> list[Finding]:
+    """What needs no disturbance is watch mode's to report. A result may differ by itself."""
+    usual = {(finding.code, finding.location) for finding in calm.findings}
+    is_unsteady = calm.changes and outcome.changes
+    return [
+        f
+        for f in outcome.findings
+        if (f.code, f.location) not in usual and not (is_unsteady and f.code in _OF_RESULTS)
+    ]
 
 
 def _spins(finding: Finding) -> bool:

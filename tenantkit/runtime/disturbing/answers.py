@@ -11,7 +11,6 @@ from typing import Any
 from temporalio import activity
 from temporalio.api.common.v1 import Payload
 from temporalio.common import RawValue
-from temporalio.converter import DataConverter
 from temporalio.exceptions import ApplicationError
 
 from tenantkit.contracts.validate import arguments_problem
@@ -22,14 +21,13 @@ from tenantkit.runtime.disturbing.definitions import Definitions, count_problem
 from tenantkit.runtime.disturbing.source import ignores_result
 from tenantkit.runtime.disturbing.values import is_same, text_of
 from tenantkit.runtime.observers.protocol import activating
-from tenantkit.runtime.rerun.incident import raw_values, recorded_error
-from tenantkit.runtime.rerun.recording import Recording, Turn
+from tenantkit.runtime.rerun.playback import Playback
+from tenantkit.runtime.rerun.recording import Recording, Turn, start_of
 from tenantkit.runtime.scenario import Scenario
 from tenantkit.runtime.state.attempts import Attempt, current_attempt
 from tenantkit.runtime.state.runs import LiveRun
 from tenantkit.runtime.workers.holds import heartbeat, park
-from tenantkit.runtime.workers.stubs import Answer, StubState
-from tenantkit.sdk.compat import activity_context
+from tenantkit.runtime.workers.stubs import StubState
 from tenantkit.sdk.definitions import signature_of
 from tenantkit.sdk.source_lines import Line, format_line
 
@@ -70,6 +68,7 @@ class Answers:
         self.is_disturbed: Callable[[], bool] = lambda: False
         self._scenario, self._state = scenario, scenario.state
         self._recording, self._known = recording, known
+        self.playback = Playback(scenario, recording)
         self._real_children = scenario.pool.registered(workflows=True)
         self._failing_child: LiveRun | None = None
 
@@ -77,11 +76,9 @@ class Answers:
         """From now on, every step but a child that a worker has is answered here."""
         results, root = [], self._recording.root
         for turn in self._recording.turns:
-            self.texts[turn] = await self.text(turn.args, self.converter(turn))
-            results.append(await self.text(turn.result, self.converter(turn)))
-        start = root.events[0].workflow_execution_started_event_attributes
-        converter = self._state.converter(root.namespace, root.workflow_id)
-        results += [await self.text(start.input.payloads, converter), root.workflow_id]
+            self.texts[turn] = await self.text(turn.args, turn)
+            results.append(await self.text(turn.result, turn))
+        results += [await self.text(start_of(root).input.payloads), root.workflow_id]
         self.everything = " ".join([*self.texts.values(), *results])
         stubs = self._scenario.context.stubs
         stubs.for_any = lambda name: None if name in self._real_children else self._rule(name)
@@ -92,43 +89,16 @@ class Answers:
         """A child's code is workflow code, and only its steps are answered."""
         return turn.kind == "child" and turn.name in self._real_children
 
-    def converter(self, turn: Turn) -> DataConverter:
-        """As the recorded payloads had it, since a codec's keys may depend on that."""
-        run = turn.run
-        if turn.kind not in ("activity", "local"):
-            own = turn.id if turn.kind == "child" else run.workflow_id
-            return self._state.converter(run.namespace, own)
-        context = activity_context(
-            run.namespace,
-            run.workflow_id,
-            run.workflow_type,
-            name=turn.name,
-            task_queue=turn.queue or _queue_of(turn),
-            step_id=turn.id,
-            local=turn.kind == "local",
-        )
-        return self._state.converters[run.namespace].with_context(context)
-
-    async def text(self, payloads: Sequence[Payload], converter: DataConverter) -> str:
-        """Recorded payloads, in the form in which they are compared."""
-        raw = [value.payload for value in await raw_values(payloads, converter)]
+    async def text(self, payloads: Sequence[Payload], turn: Turn | None = None) -> str:
+        """A turn's payloads, or the workflow's own, in the form in which they are compared."""
+        raw = [value.payload for value in await self.playback.values(payloads, turn)]
         try:
-            return text_of(converter.payload_converter.from_payloads(raw))
+            return text_of(self.playback.converter(turn).payload_converter.from_payloads(raw))
         except Exception:  # Some converters need the type.
             return text_of([payload.data for payload in raw])
 
     def _rule(self, name: str, when: Callable[..., bool] | None = None) -> StubState:
-        rule = StubState(
-            name,
-            signature=None,
-            tenant=None,
-            when=when,
-            is_default=True,
-            location=self._recording.root.source,
-            is_external=True,
-        )
-        rule.answers.append(Answer("runs", self._answer))
-        return rule
+        return self.playback.stub(name, self._answer, when)
 
     def _is_the_failing_child(self, *_: Any) -> bool:
         """Asked as a child begins, and again by the activity that stands in for it."""
@@ -170,9 +140,7 @@ class Answers:
             error_type = KINDS["fail-for-good"].error_type
             message = f"fail-for-good fault {INJECTED}"
             raise ApplicationError(message, type=error_type, non_retryable=True)
-        if turn.failure is not None:
-            raise await recorded_error(turn.failure, self.converter(turn))
-        return next(iter(await raw_values(turn.result, self.converter(turn))), None)
+        return await self.playback.end(turn)
 
     async def _wait(self, attempt: Attempt, holding: Callable[[], bool]) -> None:
         """A step that the workflow has cancelled ends as cancelled, as a well-behaved one does."""
@@ -276,10 +244,6 @@ class Answers:
         self._state.alarm.fail(
             Finding(code, message, places=(place,), location=location, step=use.name)
         )
-
-
-def _queue_of(turn: Turn) -> str:
-    return turn.run.events[0].workflow_execution_started_event_attributes.task_queue.name
 
 
 def _unfit(definitions: Sequence[Any], args: Sequence[Any], is_child: bool) -> str | None:

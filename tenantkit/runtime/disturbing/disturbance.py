@@ -21,7 +21,7 @@ Kind = Literal[
     "end-together",
     "suggest-continue",
 ]
-_EVERYWHERE = ("none", "repeat-message", "end-last", "end-together", "suggest-continue")
+_EVERYWHERE = ("none", "end-last", "end-together", "suggest-continue")
 FIRST_TASK = -1
 """The position before every turn: with the workflow's first task."""
 
@@ -35,6 +35,13 @@ class Disturbance:
     """The position of a turn; for `suggest-continue`, a workflow task. None means everywhere."""
     message: str = ""
     """The signal or update of which one more is sent."""
+    also: tuple[int, ...] = ()
+    """More positions, where several of a kind share a scenario."""
+
+    @property
+    def may_share(self) -> bool:
+        """A correct workflow follows its recording after a repeat, so the next can come too."""
+        return self.kind == "repeat-message" and not self.message
 
     def validate(self, recording: Recording) -> None:
         """Refuse one that cannot apply to this recording."""
@@ -63,10 +70,8 @@ class Disturbance:
         if self.kind == "end-together":
             return "parallel steps end in one workflow task"
         if at is None:
-            return {
-                "end-last": "parallel steps end in the other order",
-                "repeat-message": "each message comes twice",
-            }.get(self.kind, "nothing is disturbed")
+            is_calm = self.kind == "none"
+            return "nothing is disturbed" if is_calm else "parallel steps end in the other order"
         name, where = turns[at].name if 0 <= at < len(turns) else "", _where(turns, at)
         return {
             "fail-for-good": f"{name} fails permanently",
@@ -139,8 +144,8 @@ def _ranked(
     for n, rank in messages.items():
         if not turns[n].with_first_task and (n == 0 or not turns[n - 1].is_message):
             yield Disturbance("early-message", n), rank
-    if messages:
-        yield Disturbance("repeat-message"), 0
+    for n, rank in messages.items():
+        yield Disturbance("repeat-message", n), rank
     if parallel := parallel_steps(recording):
         yield Disturbance("end-together"), 0
         yield Disturbance("end-last"), 0
@@ -162,9 +167,8 @@ def _ranked(
         if steps:
             yield Disturbance("message-during", steps[-1], name), 1
         yield Disturbance("message-during", FIRST_TASK, name), 1
-    for n, rank in messages.items():
-        yield Disturbance("repeat-message", n), 2 + rank
-        if turns[n].kind == "signal" and not turns[n].headers and n == min(messages):
+    for n in sorted(messages)[:1]:
+        if turns[n].kind == "signal" and not turns[n].headers:
             yield Disturbance("repeat-message", FIRST_TASK, turns[n].name), 2
     for n in (n for n in spots if len(parallel) > 2 and turns[n] in parallel[:-1]):
         yield Disturbance("end-last", n), 3

@@ -175,7 +175,6 @@ class _Judge:
 
     async def _results(self, histories: Iterable[History]) -> dict[str, str]:
         found, root = {}, self._recording.root
-        converter = self._scenario.state.converter(root.namespace, root.workflow_id)
         updates = {turn.id: turn.name for turn in self._recording.turns if turn.kind == "update"}
         own = (history for history in histories if history.workflow_id == root.workflow_id)
         for event in (event for history in own for event in history.events):
@@ -188,7 +187,7 @@ class _Judge:
                 payloads = update.outcome.success.payloads
             else:
                 continue
-            found[what] = (await self._answers.text(payloads, converter))[1:-1]
+            found[what] = (await self._answers.text(payloads))[1:-1]
         return found
 
     async def warn(self) -> None:
@@ -295,7 +294,7 @@ class _Judge:
                 parts += [details.application_failure_info.details] if details else []
                 payloads = [p for part in parts for p in getattr(part, "payloads", ())]
                 with contextlib.suppress(Exception):
-                    traces.append(await answers.text(payloads, answers.converter(failed)))
+                    traces.append(await answers.text(payloads, failed))
         handled = {leaf for text in traces for leaf in leaves_of(text)} | leaves_of(texts[failed])
         lost = [
             turn

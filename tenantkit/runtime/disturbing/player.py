@@ -14,13 +14,11 @@ from temporalio.service import RPCError
 
 from tenantkit.model.fault import Fault
 from tenantkit.model.verdict import Finding
-from tenantkit.runtime.control.client import given_headers
 from tenantkit.runtime.disturbing.answers import Answers
 from tenantkit.runtime.disturbing.definitions import Definitions
 from tenantkit.runtime.disturbing.disturbance import FIRST_TASK, Disturbance, parallel_steps
 from tenantkit.runtime.disturbing.scene import set_the_scene
 from tenantkit.runtime.hangs.explanations import unreached
-from tenantkit.runtime.rerun.incident import raw_values
 from tenantkit.runtime.rerun.recording import Recording, Turn, start_of
 from tenantkit.runtime.scenario import Scenario
 from tenantkit.runtime.state.pending import time_of
@@ -118,7 +116,7 @@ class Player:
 
     async def _start(self) -> None:
         root, disturbance = self.recording.root, self.disturbance
-        start, converter = start_of(root), self._state.converter(root.namespace, root.workflow_id)
+        start, playback = start_of(root), self.answers.playback
         first = next((turn for turn in self._turns if turn.is_message), None)
         is_moved = disturbance.kind == "early-message" and first is self._turns[disturbance.at or 0]
         if first and not (first.run is root and (first.with_first_task or is_moved)):
@@ -127,19 +125,16 @@ class Player:
         options: dict[str, Any] = {
             "id": root.workflow_id,
             "task_queue": start.task_queue.name,
-            "args": await raw_values(start.input.payloads, converter),
-            "memo": {
-                k: (await raw_values([p], converter))[0] for k, p in start.memo.fields.items()
-            },
             "search_attributes": decode_typed_search_attributes(start.search_attributes),
         }
         if stray and disturbance.kind == "repeat-message":
-            args = await raw_values(stray.args, converter)
+            args = await playback.values(stray.args)
             options |= {"start_signal": stray.name, "start_signal_args": args}
         if first or stray:
             self._scenario.context.order_faults.arm(Fault("early-message", root.workflow_type))
-        with _headers(dict(start.header.fields)):
-            handle = await self._client.start_workflow(root.workflow_type, **options)
+        async with playback.starting() as (args, memo):
+            name = root.workflow_type
+            handle = await self._client.start_workflow(name, args=args, memo=memo, **options)
         run_id = handle.result_run_id or handle.first_execution_run_id
         self.root = self._state.runs.by_id[run_id or ""]
         if stray:
@@ -240,8 +235,8 @@ class Player:
         if turn.is_message:
             if turn is self._early_update and self._was_taken(turn):
                 return
-            kind, at = self.disturbance.kind, self.disturbance.at
-            if kind == "repeat-message" and at in (None, self._turns.index(turn)):
+            places = (self.disturbance.at, *self.disturbance.also)
+            if self.disturbance.kind == "repeat-message" and self._turns.index(turn) in places:
                 self._copy = turn
             await self._send(turn, is_copy=turn is self._early_update)
         elif turn.kind == "cancellation":
@@ -286,17 +281,16 @@ class Player:
         if target is None:
             return
         handle = self._client.get_workflow_handle(target.workflow_id)
-        args = await raw_values(turn.args, self.answers.converter(turn))
         self.sent.append(turn)
-        refusals = (RPCError, WorkflowUpdateFailedError, TimeoutError)
-        with _headers(turn.headers), contextlib.suppress(*refusals):
-            if turn.kind == "signal":
-                await handle.signal(turn.name, args=args)
-                return
-            id = f"{turn.id}-again-{next(self._numbers)}" if is_copy else turn.id
-            stage = WorkflowUpdateStage.ACCEPTED
-            async with asyncio.timeout(self._state.limits.patience):
-                await handle.start_update(turn.name, args=args, id=id, wait_for_stage=stage)
+        id = f"{turn.id}-again-{next(self._numbers)}" if is_copy else turn.id
+        stage, patience = WorkflowUpdateStage.ACCEPTED, self._state.limits.patience
+        with contextlib.suppress(RPCError, WorkflowUpdateFailedError, TimeoutError):
+            async with self.answers.playback.sending(turn) as args:
+                if turn.kind == "signal":
+                    await handle.signal(turn.name, args=args)
+                    return
+                async with asyncio.timeout(patience):
+                    await handle.start_update(turn.name, args=args, id=id, wait_for_stage=stage)
 
     def _message_named(self, disturbance: Disturbance) -> Turn:
         """The last one before that place, or else the next; or a signal without arguments."""
@@ -363,12 +357,3 @@ class Player:
 
 def _activities(run: LiveRun) -> list[Any]:
     return list(run.pending.activities.values())
-
-
-@contextlib.contextmanager
-def _headers(headers: dict[str, Any]) -> Iterator[None]:
-    token = given_headers.set(headers)
-    try:
-        yield
-    finally:
-        given_headers.reset(token)

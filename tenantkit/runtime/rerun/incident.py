@@ -3,240 +3,181 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Awaitable, Callable
+from dataclasses import replace
 from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Any
 
 from temporalio import activity
-from temporalio.api.common.v1 import Payload, Payloads
-from temporalio.api.failure.v1 import Failure
-from temporalio.api.history.v1 import HistoryEvent
 from temporalio.client import WorkflowUpdateFailedError, WorkflowUpdateStage
-from temporalio.common import RawValue
-from temporalio.converter import DataConverter, WorkflowSerializationContext
 from temporalio.exceptions import ApplicationError
 
 from tenantkit.checks.owners import start_envelope
 from tenantkit.histories.history import History
 from tenantkit.histories.reader import read_histories
-from tenantkit.histories.runs import decode_run, kind_of
+from tenantkit.histories.runs import decode_run
 from tenantkit.model.errors import UsageError
-from tenantkit.model.history import Event, Run
 from tenantkit.model.tenant import Tenant
 from tenantkit.model.verdict import Finding, Place
-from tenantkit.runtime.control.client import given_headers
 from tenantkit.runtime.handle import CaseHandle
+from tenantkit.runtime.rerun.playback import Playback
+from tenantkit.runtime.rerun.recording import Recording, Turn, start_of
 from tenantkit.runtime.scenario import Scenario
 from tenantkit.runtime.state.attempts import current_attempt
 from tenantkit.runtime.state.pending import time_of
 from tenantkit.runtime.workers.holds import Abandoned, park
-from tenantkit.runtime.workers.stubs import Answer, StubState
 from tenantkit.unpatched import asyncio
 
-_ENDINGS = ("Completed", "Failed", "TimedOut")
-_STEP_ENDS = {
-    f"{step}{end}" for step in ("ActivityTask", "ChildWorkflowExecution") for end in _ENDINGS
-}
 _BEFORE_TIMEOUT = timedelta(seconds=1)
 
 
-@dataclass(eq=False)
-class _Recorded:
-    """How one step of the incident ended."""
-
-    event: Event
-    result: Payloads
-    failure: Failure | None
-    claimed_by: tuple[str, str] | None = None
-    is_due: bool = False
-
-
-def read_incident(history: str | Path | History) -> History:
-    """The one history that a path holds."""
-    if isinstance(history, History):
-        return history
-    found = list(read_histories([history]))
+def read_incident(history: str | Path | History, until_event: int | None) -> History:
+    """The one history that a path holds, up to and including an event."""
+    found = [history] if isinstance(history, History) else list(read_histories([history]))
     for item in found:
         if not isinstance(item, History):
             raise UsageError(f"{history} cannot be rerun: {item.message}")
-    if len(found) != 1 or not isinstance(found[0], History):
+    if len(found) != 1 or not isinstance(whole := found[0], History):
         raise UsageError(f"{history} holds {len(found)} histories: pick one with read_histories")
-    return found[0]
+    last = whole.events[-1].event_id
+    if until_event is not None and not 1 <= until_event <= last:
+        raise UsageError(f"until_event must be from 1 to {last}, not {until_event}")
+    return replace(whole, events=[e for e in whole.events if e.event_id <= (until_event or last)])
 
 
 class Incident:
     """Sends a new run the recorded run's inputs, in the same order and at the same times."""
 
-    _decoded: Run
-
-    def __init__(self, scenario: Scenario, history: History, until_event: int | None) -> None:
-        last = history.events[-1].event_id
-        if until_event is not None and not 1 <= until_event <= last:
-            raise UsageError(f"until_event must be from 1 to {last}, not {until_event}")
-        self._scenario = scenario
-        self._history = history
-        self._events = [e for e in history.events if e.event_id <= (until_event or last)]
-        self._start = history.events[0].workflow_execution_started_event_attributes
-        self._recorded: dict[int, _Recorded] = {}
-        self._client = scenario.client(None)
-        self._converter = self._client.data_converter.with_context(
-            WorkflowSerializationContext(
-                namespace=history.namespace, workflow_id=history.workflow_id
-            )
-        )
+    def __init__(self, scenario: Scenario, history: History) -> None:
+        self._scenario, self._state, self._history = scenario, scenario.state, history
+        recording = Recording([history])
+        self._playback = Playback(scenario, recording)
+        self._turns = [
+            turn
+            for turn in recording.turns
+            if turn.kind != "operation" and (turn.ending or not turn.is_step)
+        ]
+        self._steps: dict[str, list[Turn]] = {}
+        for step in sorted((t for t in self._turns if t.is_step), key=lambda turn: turn.began):
+            self._steps.setdefault(step.name, []).append(step)
+        self._claims: dict[Turn, tuple[str, str]] = {}
+        """For each step that the new run has begun, its run id and activity id there."""
+        self._due: set[Turn] = set()
         self._workflow_id = history.workflow_id or "incident"
 
-    async def prepare(self) -> tuple[str, list[RawValue], dict[str, Any]]:
-        """Stub the recorded steps. Gives the workflow's type, arguments and start options."""
-        self._decoded = await decode_run(
-            self._history, self._scenario.state.decoder(self._client.namespace)
-        )
-        for raw, event in zip(self._events, self._decoded.events, strict=False):
+    async def start(
+        self,
+        begin: Callable[..., Awaitable[CaseHandle]],
+        tenant: Tenant | None,
+        options: dict[str, Any],
+    ) -> CaseHandle:
+        """Stub the recorded steps, and `begin` the run, as its own tenant unless one is given."""
+        scenario, history = self._scenario, self._history
+        decoded = await decode_run(history, self._state.decoder(scenario.client(None).namespace))
+        for event in decoded.events:
             if unreadable := next((v.unreadable for v in event.values if v.unreadable), None):
                 raise UsageError(
                     f"event {event.id} of the incident cannot be decoded: {unreadable}"
                 )
-            if event.local or event.kind in _STEP_ENDS:
-                self._recorded[event.id] = _ending_of(raw, event)
-        for name in {recorded.event.name for recorded in self._recorded.values()}:
+        for name in self._steps:
             self._stub(name)
-        memo = {key: (await self._raw([p]))[0] for key, p in self._start.memo.fields.items()}
-        options: dict[str, Any] = {"id": self._workflow_id, "memo": memo}
-        if self._start.task_queue.name in self._scenario.pool.polled_queues():
-            options["task_queue"] = self._start.task_queue.name
-        return self._history.workflow_type, await self._raw(self._start.input.payloads), options
-
-    async def tenant(self) -> Tenant | None:
-        """The recorded run's tenant, if the adapter's locators find one."""
-        return self._scenario.policy.named_by(start_envelope(self._decoded))
-
-    @contextlib.contextmanager
-    def original_headers(self, headers: Mapping[str, Payload] | None = None) -> Iterator[None]:
-        """Send recorded headers with the client calls made within; by default the start's."""
-        token = given_headers.set(dict(self._start.header.fields if headers is None else headers))
-        try:
-            yield
-        finally:
-            given_headers.reset(token)
+        tenant = tenant or scenario.policy.named_by(start_envelope(decoded))
+        async with self._playback.starting() as (args, memo):
+            recorded: dict[str, Any] = {"id": self._workflow_id, "memo": memo}
+            if (queue := start_of(history).task_queue.name) in scenario.pool.polled_queues():
+                recorded["task_queue"] = queue
+            self._workflow_id = (recorded | options)["id"]
+            return await begin(history.workflow_type, *args, tenant=tenant, **(recorded | options))
 
     async def play(self, run: CaseHandle) -> None:
-        """Deliver each recorded event once the new run is idle and ready for it."""
-        state, self._workflow_id = self._scenario.state, run.workflow_id
-        shift = state.clock.now() - time_of(self._events[0])
-        timers: dict[str, datetime] = {}
-        for raw in self._events:
-            kind, due = kind_of(raw.event_type), time_of(raw) + shift
-            attributes = getattr(raw, raw.WhichOneof("attributes") or "event_time")
-            if kind == "TimerStarted":
+        """Deliver each turn once the new run is idle and ready for it."""
+        clock, events, self._workflow_id = self._state.clock, self._history.events, run.workflow_id
+        shift = clock.now() - time_of(events[0])
+        moments = [(turn.time, turn) for turn in self._turns]
+        moments += [(turn.began, turn) for turn in self._turns if turn.kind == "timer"]
+        timers: dict[Turn, datetime] = {}
+        for moment, turn in sorted(moments, key=lambda pair: pair[0]):
+            if turn.kind == "timer" and turn not in timers:
                 # The new run lags a little, and so do its timers.
-                await self._advance_to(state.clock.now())
-                timers[attributes.timer_id] = (
-                    state.clock.now() + attributes.start_to_fire_timeout.ToTimedelta()
-                )
-            elif kind == "TimerFired":
-                await self._advance_to(timers[attributes.timer_id])
-            elif raw.event_id in self._recorded:
-                await self._end_step(self._recorded[raw.event_id], due)
-            elif kind == "WorkflowExecutionSignaled":
-                await self._advance_to(due)
-                with self.original_headers(attributes.header.fields):
-                    await run.signal(
-                        attributes.signal_name, *await self._raw(attributes.input.payloads)
-                    )
-            elif kind == "WorkflowExecutionUpdateAccepted":
-                await self._advance_to(due)
-                await self._update(run, raw)
-            elif kind == "WorkflowExecutionCancelRequested":
-                await self._advance_to(due)
+                await self._advance_to(clock.now())
+                timers[turn] = clock.now() + (turn.time - turn.began)
+                continue
+            await self._advance_to(timers.get(turn, moment + shift))
+            if turn.is_step:
+                await self._end_step(turn)
+            elif turn.kind == "signal":
+                async with self._playback.sending(turn) as args:
+                    await run.signal(turn.name, *args)
+            elif turn.kind == "update":
+                await self._update(run, turn)
+            elif turn.kind == "cancellation":
                 await run.cancel()
-        await self._advance_to(time_of(self._events[-1]) + shift)
+        await self._advance_to(time_of(events[-1]) + shift)
 
     def _stub(self, name: str) -> None:
-        def claim() -> _Recorded | None:
-            step = None
+        def claim(*_: Any) -> Turn | None:
+            use = None
             if activity.in_activity():
                 info = activity.info()
-                step = (info.workflow_run_id or "", info.activity_id)
-                run = self._scenario.state.runs.by_id[step[0]]
-                if (
-                    self._workflow_id
-                    != (run.parent if run.stubbed and run.parent else run).workflow_id
-                ):
+                use = (info.workflow_run_id or "", info.activity_id)
+                run = self._state.runs.by_id[use[0]]
+                caller = run.parent if run.stubbed and run.parent else run
+                if caller.workflow_id != self._workflow_id:
                     return None
-            uses = sorted(
-                (r for r in self._recorded.values() if r.event.name == name),
-                key=lambda r: r.event.begun_by or r.event.id,
-            )
-            found = next((r for r in uses if step and r.claimed_by == step), None)
-            found = found or next((r for r in uses if r.claimed_by is None), None)
-            if found and step:
-                found.claimed_by = step
+            steps = self._steps[name]
+            found = next((step for step in steps if use and self._claims.get(step) == use), None)
+            found = found or next((step for step in steps if step not in self._claims), None)
+            if found and use:
+                self._claims[found] = use
             return found
 
         async def answer(*_: Any) -> Any:
-            recorded = claim()
-            assert recorded is not None
-            return await self._answer(recorded)
+            step = claim()
+            assert step is not None
+            return await self._answer(step)
 
-        rule = StubState(
-            name,
-            signature=None,
-            tenant=None,
-            when=lambda *_: claim(),
-            is_default=True,
-            location=self._history.source,
-        )
-        rule.answers.append(Answer("runs", answer))
-        self._scenario.context.stubs.rules.append(rule)
+        self._scenario.context.stubs.rules.append(self._playback.stub(name, answer, claim))
 
-    async def _answer(self, recorded: _Recorded) -> Any:
-        attempt, event = current_attempt(), recorded.event
+    async def _answer(self, step: Turn) -> Any:
+        attempt = current_attempt()
         assert attempt is not None
-        if event.kind == "ActivityTaskTimedOut":
+        if (step.kind, step.ending) == ("activity", "TimedOut"):
             raise Abandoned
-        if not event.local:
+        if step.kind != "local":
             # The recorded time includes retries, which one attempt may not be allowed to last.
             limit = attempt.deadline and attempt.deadline - _BEFORE_TIMEOUT
-            state = self._scenario.state
+            client = self._scenario.client(None)
             await park(
-                attempt, state, self._client, until=limit, holding=lambda: not recorded.is_due
+                attempt, self._state, client, until=limit, holding=lambda: step not in self._due
             )
-        if recorded.failure is not None:
-            raise await recorded_error(recorded.failure, self._converter)
-        return next(iter(await self._raw(recorded.result.payloads)), None)
+        if step.ending == "TimedOut":
+            raise ApplicationError("the child timed out", type="FailureError", non_retryable=True)
+        return await self._playback.end(step)
 
-    async def _end_step(self, recorded: _Recorded, due: datetime) -> None:
-        await self._advance_to(due)
-        overridden = [
-            r for r in self._scenario.context.stubs.named(recorded.event.name) if not r.is_default
-        ]
-        if not overridden and not await self._is_called(recorded):
-            raise self._diverged(recorded.event.id, f"it has not called {recorded.event.name}")
-        recorded.is_due = True
-        self._scenario.state.progress.tick()
-        self._scenario.state.clock.notify()
+    async def _end_step(self, step: Turn) -> None:
+        stubs = self._scenario.context.stubs.named(step.name)
+        if all(stub.is_default for stub in stubs) and not await self._is_called(step):
+            raise self._diverged(step, f"it has not called {step.name}")
+        self._due.add(step)
+        self._state.progress.tick()
+        self._state.clock.notify()
 
-    async def _is_called(self, recorded: _Recorded) -> bool:
+    async def _is_called(self, step: Turn) -> bool:
         """Give the new run time to catch up, as its timeouts fire a little later."""
         scenario = self._scenario
-        runs = scenario.state.runs.by_id.values()
+        runs = self._state.runs.by_id.values()
         run = next(run for run in runs if run.workflow_id == self._workflow_id)
         async with scenario.watchdog.waiting("rerunning the incident"):
-            await scenario.driver.run_until(lambda: bool(recorded.claimed_by) or run.closed, run)
-        return recorded.claimed_by is not None
+            await scenario.driver.run_until(lambda: step in self._claims or run.closed, run)
+        return step in self._claims
 
-    async def _update(self, run: CaseHandle, raw: HistoryEvent) -> None:
-        request = raw.workflow_execution_update_accepted_event_attributes.accepted_request.input
-        args = await self._raw(request.args.payloads)
-        with self.original_headers(request.header.fields):
-            async with self._scenario.watchdog.waiting(f"the incident's update {request.name}"):
-                accepted = WorkflowUpdateStage.ACCEPTED
-                update = await run.handle.start_update(
-                    request.name, args=args, wait_for_stage=accepted
-                )
-                await self._scenario.driver.settle()
+    async def _update(self, run: CaseHandle, turn: Turn) -> None:
+        waiting = self._scenario.watchdog.waiting(f"the incident's update {turn.name}")
+        async with self._playback.sending(turn) as args, waiting:
+            accepted = WorkflowUpdateStage.ACCEPTED
+            update = await run.handle.start_update(turn.name, args=args, wait_for_stage=accepted)
+            await self._scenario.driver.settle()
         history = await run.handle.fetch_history()
         ids = [
             e.workflow_execution_update_accepted_event_attributes.protocol_instance_id
@@ -245,54 +186,16 @@ class Incident:
         if update.id not in ids:
             with contextlib.suppress(TimeoutError):
                 try:
-                    await asyncio.wait_for(update.result(), self._scenario.state.limits.patience)
+                    await asyncio.wait_for(update.result(), self._state.limits.patience)
                 except WorkflowUpdateFailedError as error:
-                    why = f"it rejects the update {request.name}: {error.cause}"
-                    raise self._diverged(raw.event_id, why) from None
+                    why = f"it rejects the update {turn.name}: {error.cause}"
+                    raise self._diverged(turn, why) from None
 
     async def _advance_to(self, moment: datetime) -> None:
-        scenario = self._scenario
-        async with scenario.watchdog.waiting("rerunning the incident"):
-            await scenario.driver.advance(max(moment - scenario.state.clock.now(), timedelta(0)))
+        async with self._scenario.watchdog.waiting("rerunning the incident"):
+            await self._scenario.driver.advance(max(moment - self._state.clock.now(), timedelta(0)))
 
-    async def _raw(self, payloads: Any) -> list[RawValue]:
-        return await raw_values(payloads, self._converter)
-
-    def _diverged(self, event_id: int, why: str) -> Exception:
-        return self._scenario.state.alarm.stuck(
-            Finding(
-                "incident/diverged",
-                f"today's code does not follow the incident to event {event_id}: {why}",
-                places=(Place("recorded", self._workflow_id, "", event_id, self._history.source),),
-            )
-        )
-
-
-async def raw_values(payloads: Sequence[Payload], converter: DataConverter) -> list[RawValue]:
-    """Recorded payloads as values that can be sent again."""
-    codec = converter.payload_codec
-    decoded = await codec.decode(list(payloads)) if codec and payloads else payloads
-    return [RawValue(payload) for payload in decoded]
-
-
-async def recorded_error(failure: Failure, converter: DataConverter) -> ApplicationError:
-    """The error that ends a step as it ended then, after whatever retries it had."""
-    error = await converter.decode_failure(Failure.FromString(failure.SerializeToString()))
-    return ApplicationError(
-        getattr(error, "message", str(error)),
-        *getattr(error, "details", ()),
-        type=str(getattr(error, "type", None) or type(error).__name__),
-        non_retryable=True,
-    )
-
-
-def _ending_of(raw: HistoryEvent, event: Event) -> _Recorded:
-    attributes = getattr(raw, str(raw.WhichOneof("attributes")))
-    failure = None
-    if event.kind == "ChildWorkflowExecutionTimedOut":
-        failure = Failure(message="the child timed out")
-    elif "failure" in attributes.DESCRIPTOR.fields_by_name and attributes.HasField("failure"):
-        failure = attributes.failure
-    if event.local:
-        return _Recorded(event, attributes.details.get("result", Payloads()), failure)
-    return _Recorded(event, getattr(attributes, "result", Payloads()), failure)
+    def _diverged(self, turn: Turn, why: str) -> Exception:
+        place = Place("recorded", self._workflow_id, "", turn.event_id, self._history.source)
+        message = f"today's code does not follow the incident to event {turn.event_id}: {why}"
+        return self._state.alarm.stuck(Finding("incident/diverged", message, places=(place,)))

@@ -37,6 +37,8 @@ class Turn:
     run: History
     began: datetime
     time: datetime
+    event_id: int = 0
+    """That of the event at `time`."""
     id: str = ""
     """That of an activity, a child or an update."""
     queue: str = ""
@@ -73,7 +75,8 @@ class Recording:
         roots = [
             history
             for history in self.histories
-            if start_of(history).parent_workflow_execution.workflow_id not in ids
+            # An export may lack its id, as a workflow with no parent lacks that one's.
+            if start_of(history).parent_workflow_execution.workflow_id not in ids - {""}
         ]
         if len({history.workflow_id for history in roots}) != 1:
             raise UsageError("a recording holds one workflow, with its successors and children")
@@ -121,6 +124,7 @@ class Recording:
             kind = kind_of(event.event_type)
             body = getattr(event, event.WhichOneof("attributes") or "event_time")
             common: dict[str, Any] = {"run": history, "began": now, "time": now}
+            common["event_id"] = event.event_id
             tasks += kind == "WorkflowTaskStarted"
             if step := _step_begun(kind, body, common):
                 steps[event.event_id] = step
@@ -129,6 +133,7 @@ class Recording:
                 begun_by = next(filter(None, (getattr(body, n, 0) for n in _BEGINNINGS)), 0)
                 if begun_by in steps:
                     _end(steps[begun_by], kind, body, now)
+                    steps[begun_by].event_id = event.event_id
             elif kind == "WorkflowExecutionSignaled":
                 if sent[key := (history.workflow_id, body.signal_name)] > 0:
                     sent[key] -= 1
@@ -158,8 +163,7 @@ class Recording:
             elif kind == "TimerStarted":
                 timers[body.timer_id] = now
             elif kind == "TimerFired":
-                began = timers.pop(body.timer_id)
-                yield Turn(kind="timer", name="", run=history, began=began, time=now)
+                yield Turn(kind="timer", name="", **common | {"began": timers.pop(body.timer_id)})
             elif kind == "TimerCanceled":
                 self.timers.append((timers.pop(body.timer_id, now), now))
             elif kind.startswith("ExternalWorkflowExecution"):

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections import deque
 from collections.abc import Awaitable, Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Generic, TypeVar
 
 from tenantkit.model.verdict import Finding
+from tenantkit.suites.engine.agenda import Agenda
 from tenantkit.suites.engine.lab import Lab, RuleEnded
 from tenantkit.suites.engine.ledger import Keep
 from tenantkit.suites.engine.sweep import Outcome, Unit, gather, is_out_of_time, run_apart, sweep
@@ -17,7 +17,6 @@ __tracebackhide__ = True
 
 T = TypeVar("T")
 R = TypeVar("R")
-_HALVED_ABOVE = 4
 
 
 @dataclass(frozen=True)
@@ -28,15 +27,6 @@ class Suspect(Generic[T]):
 
 
 Together = Callable[[Sequence[T], Lab], Awaitable[Mapping[T, R] | Suspect[T] | None]]
-
-
-def grouped_by(items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
-    """In the order of their first members. An item whose key is None stays alone."""
-    groups: dict[Hashable, list[T]] = {}
-    for position, item in enumerate(items):
-        found = key(item)
-        groups.setdefault(position if found is None else (found,), []).append(item)
-    return list(groups.values())
 
 
 async def sweep_in_groups(
@@ -72,20 +62,18 @@ class _GroupedSweep(Generic[T, R]):
     ) -> None:
         self._lab, self._alone, self._together = lab, alone, together
         self._results: dict[T, R] = {}
-        self._suspects: set[T] = set()
         self._calm: list[Outcome[Any] | None] = []
         """The scenario with no fault, once it has been needed."""
         self._is_calm_gathered = False
 
     async def run(self, groups: Iterable[Sequence[T]]) -> dict[T, R]:
         lab, plan = self._lab, self._lab.plan
-        waiting = deque([i for i in g if self._alone(i).step not in plan.leave_out] for g in groups)
-        while waiting:
-            group = waiting.popleft()
+        agenda = Agenda([i for i in g if self._alone(i).step not in plan.leave_out] for g in groups)
+        for group in agenda:
             # The time budget must not drop what a group has already shown to be there.
-            is_needed = bool(self._suspects.intersection(group)) and not lab.is_violated
+            is_needed = agenda.has_suspect(group) and not lab.is_violated
             if len(group) > 1 and plan.is_grouped and (is_needed or not is_out_of_time(lab)):
-                waiting.extendleft(reversed(await self._try(group)))
+                await self._try(group, agenda)
                 continue
             for item in group:
                 for outcome in await sweep(lab, [replace(self._alone(item), is_needed=is_needed)]):
@@ -93,24 +81,20 @@ class _GroupedSweep(Generic[T, R]):
                         self._results[item] = outcome.result
         return self._results
 
-    async def _try(self, group: list[T]) -> list[list[T]]:
-        """Give the groups that are left to try."""
-        singles, middle = [[item] for item in group], len(group) // 2
+    async def _try(self, group: list[T], agenda: Agenda[T]) -> None:
         self._lab.plan.show(f"{self._alone(group[0]).name} and {len(group) - 1} more")
         outcome = await self._run(group)
         if outcome and isinstance(outcome.result, Suspect):
-            self._suspects.add(suspect := outcome.result.item)
-            return [[suspect], [item for item in group if item != suspect]]
-        if outcome and outcome.result == {}:
-            return singles
-        if not (outcome and outcome.result and await self._has_nothing_new(outcome.findings)):
-            self._suspects.update(group)
+            agenda.single_out(group, outcome.result.item)
+        elif outcome and outcome.result == {}:
+            agenda.clear(group, ())
+        elif outcome and outcome.result and await self._has_nothing_new(outcome.findings):
+            await gather(self._lab, outcome, Keep.EVIDENCE)
+            self._results |= outcome.result
+            agenda.clear(group, outcome.result)
+        else:
             # Each half of a group that hangs might wait out the same deadline again.
-            is_halved = outcome and len(group) > _HALVED_ABOVE
-            return [group[:middle], group[middle:]] if is_halved else singles
-        await gather(self._lab, outcome, Keep.EVIDENCE)
-        self._results |= outcome.result
-        return [[item for item in group if item not in outcome.result]]
+            agenda.narrow(group, by_halves=outcome is not None)
 
     async def _run(self, group: Sequence[T]) -> Outcome[Any] | None:
         return await run_group(self._lab, partial(self._together, group))

@@ -15,9 +15,10 @@ from tenantkit.checks.recovery.survival import survived
 from tenantkit.model.fault import Fault, FaultKind
 from tenantkit.model.trace import Trace
 from tenantkit.model.verdict import Finding, Verdict
+from tenantkit.suites.engine.agenda import grouped_by
 from tenantkit.suites.engine.clean_runs import Baseline
 from tenantkit.suites.engine.conclusion import FAULTS, Survey
-from tenantkit.suites.engine.grouping import grouped_by, sweep_in_groups
+from tenantkit.suites.engine.grouping import sweep_in_groups
 from tenantkit.suites.engine.lab import Lab, RuleEnded
 from tenantkit.suites.engine.suite import SweepSuite, rule
 from tenantkit.suites.engine.sweep import Outcome, Unit, gather, run_apart

@@ -14,7 +14,8 @@ from tenantkit.model.tenant import Tenant
 from tenantkit.model.trace import CaseRecord, Trace
 from tenantkit.runtime.controls.disturbances import stretch_attempts
 from tenantkit.runtime.harness import Harness
-from tenantkit.suites.engine.grouping import grouped_by, sweep_in_groups
+from tenantkit.suites.engine.agenda import grouped_by
+from tenantkit.suites.engine.grouping import sweep_in_groups
 from tenantkit.suites.engine.lab import Lab
 from tenantkit.suites.engine.sweep import Unit, is_out_of_time, sweep
 from tenantkit.suites.recovery.release_checks import ledgers_judged_after

@@ -13,7 +13,8 @@ from tenantkit.checks.order.steps import check_finished, check_order, check_same
 from tenantkit.model.fault import Fault
 from tenantkit.model.trace import Trace
 from tenantkit.model.verdict import Verdict
-from tenantkit.suites.engine.grouping import grouped_by, sweep_in_groups
+from tenantkit.suites.engine.agenda import grouped_by
+from tenantkit.suites.engine.grouping import sweep_in_groups
 from tenantkit.suites.engine.lab import Lab, NotChecked
 from tenantkit.suites.engine.references import judge_against
 from tenantkit.suites.engine.sweep import Unit

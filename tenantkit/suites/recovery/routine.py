@@ -8,8 +8,8 @@ from typing import TypeVar
 
 from tenantkit.model.fault import Fault
 from tenantkit.model.verdict import Verdict
+from tenantkit.suites.engine.agenda import grouped_by
 from tenantkit.suites.engine.clean_runs import Baseline
-from tenantkit.suites.engine.grouping import grouped_by
 from tenantkit.suites.engine.lab import Lab, NotChecked
 from tenantkit.suites.recovery.transient import Placed, at_each_step, sweep_groups
 

@@ -13,8 +13,9 @@ from tenantkit.checks.recovery.survival import survived
 from tenantkit.model.fault import KINDS, Fault, FaultKind
 from tenantkit.model.tenant import Tenant
 from tenantkit.model.trace import Trace
+from tenantkit.suites.engine.agenda import grouped_by
 from tenantkit.suites.engine.clean_runs import Baseline
-from tenantkit.suites.engine.grouping import grouped_by, run_group, sweep_in_groups
+from tenantkit.suites.engine.grouping import run_group, sweep_in_groups
 from tenantkit.suites.engine.lab import Lab, NotChecked
 from tenantkit.suites.engine.sweep import Unit
 from tenantkit.suites.recovery.footprints import footprints_of
