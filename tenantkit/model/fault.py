@@ -24,6 +24,7 @@ FaultKind = Literal[
     "fail-call",
     "fail-after-call",
     "overlap",
+    "land-late",
     "interleave",
     "fail-task",
     "delay-task",
@@ -54,8 +55,8 @@ class Behaviour:
     """Whether it strikes once the activity has run, or the server has recorded the task."""
     at_call: bool = False
     """Whether it strikes one of the activity's outside calls, partway through its work."""
-    lingers: bool = False
-    """Whether the attempt does its work after all, beside its retry."""
+    lingers: Literal["beside-retry", "after-close"] | None = None
+    """When the attempt does its work after all, though the server has given it up."""
     moves: Moved | None = None
     """What comes at another moment: a step's result, a workflow's start, or a message."""
     ends: Literal["last", "together", "after-message"] | None = None
@@ -75,7 +76,7 @@ class Behaviour:
     @property
     def repeats_work(self) -> bool:
         """Whether some or all of an activity's work is done twice."""
-        return self.repeats_step or self.at_call or self.lingers
+        return self.repeats_step or self.at_call or self.lingers is not None
 
     @property
     def adds_task(self) -> bool:
@@ -101,7 +102,8 @@ KINDS: Mapping[FaultKind, Behaviour] = {
     "shutdown": Behaviour("shutdown", error_type="WorkerShutdown"),
     "fail-call": Behaviour("error", at_call=True),
     "fail-after-call": Behaviour("error", at_call=True, after_work=True),
-    "overlap": Behaviour("no-answer", lingers=True),
+    "overlap": Behaviour("no-answer", lingers="beside-retry"),
+    "land-late": Behaviour("no-answer", lingers="after-close"),
     "interleave": Behaviour("turns"),
     "fail-task": Behaviour("error", on_task=True),
     "delay-task": Behaviour("delay", on_task=True),

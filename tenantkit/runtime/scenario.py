@@ -23,6 +23,7 @@ from tenantkit.model.tenant import Tenant
 from tenantkit.model.trace import Queue
 from tenantkit.model.verdict import Finding
 from tenantkit.runtime.control.network import Network
+from tenantkit.runtime.control.overlapping import land_late_attempts
 from tenantkit.runtime.control.plugin import HarnessPlugin
 from tenantkit.runtime.control.redirect import redirecting_clients
 from tenantkit.runtime.hangs.blocked_loop import interrupting_blocked_loop
@@ -290,6 +291,7 @@ class Scenario:
         untimely = self.context.untimely
         untimely.settle, untimely.run_until = self.driver.settle, self.driver.run_until
         self.driver.when_idle += [untimely.repeat_next, self.context.held.release_next]
+        self.driver.when_idle.append(lambda: land_late_attempts(self.context, self.poller.refresh))
 
     async def _connect(self, namespace: str, options: Mapping[str, Any] | None = None) -> Client:
         options = dict(self.adapter.client_options if options is None else options)

@@ -113,8 +113,10 @@ class Saga:
 @pytest.mark.parametrize("rule", ["failing_for_good", "cancellation_at_each"])
 def test_a_saga_may_keep_what_it_has_committed(rule):
     steps = Saga, reserve, release, capture
+    verdicts = verdicts_of(RecoverySuite, Shop(*steps, recovery=Recovery(commit=capture)), rule)
+
     assert codes(RecoverySuite, Shop(*steps), rule) == {"recovery/compensation-missed"}
-    assert codes(RecoverySuite, Shop(*steps, recovery=Recovery(commit=capture)), rule) == set()
+    assert {verdict.status for verdict in verdicts} == {"held"}
 
 
 def test_a_saga_may_not_undo_what_it_has_committed():

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
 from fnmatch import fnmatchcase
 
 from tenantkit.checks.comparison import Usual, effects_of, some_of
@@ -198,6 +199,7 @@ class _Case:
                 )
         # If the workflow could not know of the commit, it may keep all effects or undo all.
         elif has_committed is False or self._undone:
+            yield from self._undone_unawares()
             undone = {effect.undoes for effect in self.effects}
             left = (e.key for e in self.effects if e.reversible and e.key not in undone)
             for key in dict.fromkeys(left):
@@ -210,10 +212,27 @@ class _Case:
                     ending(self._case),
                 )
 
+    def _undone_unawares(self) -> Iterator[Finding]:
+        """A platform may accept this risk, since it has to ask the other side to rule it out."""
+        done = [call for call in self._commit_attempts() if call.ran and call.status != "failed"]
+        if done and self._undone:
+            finding = self._finding(
+                "recovery/commit-undone",
+                f"{done[0].name} went through, but the workflow never heard so, and undid "
+                f"{some_of([*dict.fromkeys(self._undone)])}",
+                "a cancellation or a timeout that is taken for a failure of the commit step; "
+                "shield that step, and look up its outcome before compensating",
+                ending(self._case),
+            )
+            yield replace(finding, severity="warning", step=done[0].name)
+
+    def _commit_attempts(self) -> list[Call]:
+        step = self._policy.commit_step
+        return [call for call in self._calls if step is not None and is_step(call, step)]
+
     def _has_committed(self) -> bool | None:
         """None if the commit step may have run, and the workflow was not told so in time."""
-        step, case = self._policy.commit_step, self._case
-        attempts = [call for call in self._calls if step is not None and is_step(call, step)]
+        attempts, case = self._commit_attempts(), self._case
         stops = (s for s in self._trace.messages if s.kind in ("cancel", "terminate"))
         stopped = [message.order for message in stops if message.workflow == case.workflow]
         for call in (call for call in attempts if call.status == "completed"):

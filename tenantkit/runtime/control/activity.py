@@ -101,7 +101,7 @@ class ActivityControl(ActivityInboundInterceptor):
         if fault is not None and fault.behaviour.at_call:
             return await self._with_failing_call(input, fault)
         if fault is not None and fault.behaviour.lingers:
-            linger(self._context, self._attempt, partial(self._dispatcher.answer, input))
+            linger(self._context, self._attempt, fault, partial(self._dispatcher.answer, input))
         if fault is not None and not fault.behaviour.after_work:
             await self._strike_before(fault)
         try:

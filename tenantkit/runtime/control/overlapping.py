@@ -1,10 +1,10 @@
-"""Bringing attempts together: two cases' at one step, or one that timed out and its retry."""
+"""Attempts out of turn: two cases' at one step, or one that timed out and goes on regardless."""
 
 from __future__ import annotations
 
 import contextlib
 import contextvars
-from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterator
 from datetime import timedelta
 from typing import Any
 
@@ -21,9 +21,12 @@ _MOST_TURNS_TO_START = 100
 
 
 def linger(
-    context: ScenarioContext, attempt: Attempt, work: Callable[[], Coroutine[Any, Any, Any]]
+    context: ScenarioContext,
+    attempt: Attempt,
+    fault: Fault,
+    work: Callable[[], Coroutine[Any, Any, Any]],
 ) -> None:
-    """Keep an attempt's work for when its retry comes, since a timeout does not stop any code."""
+    """Keep an attempt's work for later, since a timeout does not stop any code."""
     variables = contextvars.copy_context()
 
     async def run(member: Member) -> None:
@@ -36,10 +39,30 @@ def linger(
     def start(meeting: Meeting) -> asyncio.Task[None] | None:
         if attempt.worker in context.state.dead_workers:
             return None
+        context.faults.note_fired(fault, attempt.call)
         task = attempt.task = asyncio.create_task(run(meeting.join(attempt)), context=variables)
         return task
 
-    context.lingering[attempt.call.use] = start
+    is_late = fault.behaviour.lingers == "after-close"
+    context.faults.note_fired(fault, attempt.call, has_fired=not is_late)
+    (context.late if is_late else context.lingering)[attempt.call.use] = start
+
+
+async def land_late_attempts(
+    context: ScenarioContext, refresh: Callable[[], Awaitable[object]]
+) -> None:
+    """Run those whose workflows have closed. The last goes first, or it would cover the others."""
+    state = context.state
+    if context.late:
+        await refresh()
+    for use in reversed(list(context.late)):
+        run = state.runs.by_id.get(use.run_id)
+        if run is None or not run.latest.closed:
+            continue
+        if task := context.late.pop(use)(Meeting(state, lambda _: None)):
+            await asyncio.wait([task], timeout=state.limits.short_patience)
+            task.cancel()
+        state.progress.tick()
 
 
 @contextlib.asynccontextmanager

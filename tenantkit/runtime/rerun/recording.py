@@ -163,7 +163,8 @@ class Recording:
             elif kind == "TimerStarted":
                 timers[body.timer_id] = now
             elif kind == "TimerFired":
-                yield Turn(kind="timer", name="", **common | {"began": timers.pop(body.timer_id)})
+                common["began"] = timers.pop(body.timer_id)
+                yield Turn(kind="timer", name="", **common)
             elif kind == "TimerCanceled":
                 self.timers.append((timers.pop(body.timer_id, now), now))
             elif kind.startswith("ExternalWorkflowExecution"):

@@ -23,6 +23,8 @@ from tenantkit.runtime.workers.untimely_messages import UntimelyMessages
 from tenantkit.sdk.definitions import Signature
 from tenantkit.unpatched import asyncio
 
+Resume = Callable[[Meeting], asyncio.Task[None] | None]
+
 
 @dataclass(frozen=True, kw_only=True)
 class ScenarioContext:
@@ -51,10 +53,10 @@ class ScenarioContext:
     """By run id and step, how often in a row it has failed without the test asking."""
     meetings: dict[str, Meeting] = field(default_factory=dict)
     """By step, the newest one of several cases' attempts."""
-    lingering: dict[StepUse, Callable[[Meeting], asyncio.Task[None] | None]] = field(
-        default_factory=dict
-    )
-    """For each step whose timed-out attempt is to go on beside its retry, what starts that."""
+    lingering: dict[StepUse, Resume] = field(default_factory=dict)
+    """The timed-out attempts that are to go on beside their retries."""
+    late: dict[StepUse, Resume] = field(default_factory=dict)
+    """Those that are to go on once their workflows have closed."""
 
     def unfired_faults(self) -> list[Fault]:
         """The faults that never found their moment."""

@@ -4,9 +4,12 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 from datetime import timedelta
 
+from tenantkit.checks.steps import is_step
 from tenantkit.model.fault import Fault
+from tenantkit.model.policy import Step
 from tenantkit.suites.engine.clean_runs import Baseline
 from tenantkit.suites.engine.lab import Lab
 from tenantkit.suites.recovery.endings import Ending
@@ -18,20 +21,21 @@ _MOST_ATTEMPTS = 10
 
 async def hanging_steps(lab: Lab) -> list[Ending]:
     """With nothing to undo, a case that times out is as good as one that fails."""
-    endings: dict[str, Ending] = {}
+    endings: dict[tuple[str, str], Ending] = {}
     for review in sorted({False, lab.can_review}):
         clean = await lab.baseline(lab.tenants[0], review=review)
         if any(effect.reversible for effect in clean.trace.effects):
-            for ending in _hangs(clean, review):
+            for ending in _hangs(clean, review, lab.policy.commit_step):
                 if not review or ending.step not in (await lab.baseline(lab.tenants[0])).steps:
-                    endings[ending.step] = ending
+                    endings[ending.step, ending.faults[0].kind] = ending
     return list(endings.values())
 
 
-def _hangs(clean: Baseline, review: bool) -> Iterator[Ending]:
+def _hangs(clean: Baseline, review: bool, commit: Step | None) -> Iterator[Ending]:
     """Each step whose retries may meet a run's timeout, and one whose retries run out.
 
-    The rest end as a permanent failure does, or are retried for ever, which is right.
+    The rest end as a permanent failure does, or are retried for ever, which is right. A `commit`
+    step also does its work on each attempt, and the workflow never hears so.
     """
     options = {(one.run_id, one.step): one for one in clean.trace.step_options}
     tenant = clean.trace.cases[0].tenant
@@ -45,6 +49,8 @@ def _hangs(clean: Baseline, review: bool) -> Iterator[Ending]:
         deadline, longest = clean.deadlines.get(call.run_id), asked.longest
         left = deadline - call.started if deadline else timedelta.max
         is_brief = 0 < asked.attempts <= _MOST_ATTEMPTS
+        if is_brief and commit is not None and is_step(call, commit):
+            yield Ending(call.name, (replace(fault, kind="lose-ack"),), review)
         if longest is None and left > _LONGEST_OUTAGE:
             continue
         if longest is None or longest >= left.total_seconds():

@@ -22,6 +22,7 @@ from tenantkit.suites.recovery.endings import (
     unit_of,
 )
 from tenantkit.suites.recovery.hangs import hanging_steps
+from tenantkit.suites.recovery.late import sweep_late_attempts
 from tenantkit.suites.recovery.outside_calls import sweep_outside_calls
 from tenantkit.suites.recovery.parallel import sweep_orders
 from tenantkit.suites.recovery.races import try_two_cases_at_once
@@ -79,11 +80,12 @@ class RecoverySuite(SweepSuite):
 
     @rule(sees=[COMPARED, FAULTS])
     async def test_a_timed_out_attempt_beside_its_retry(self, lab: Lab) -> None:
-        """Each step in turn times out, and goes on beside its retry.
+        """Each step in turn times out, and goes on beside its retry, or once its case has closed.
 
         A doubled effect means that both pass a check before either writes. Use a unique key.
         """
         await sweep_overlaps(lab)
+        await sweep_late_attempts(lab)
 
     @rule(sees=[COMPARED, FAULTS])
     async def test_a_crash_before_each_step(self, lab: Lab) -> None:

@@ -299,7 +299,8 @@ class ReviewSuite(Suite):
     @rule(sees=[amendments.COMPARED])
     async def test_what_runs_is_what_was_approved(self, lab: Lab) -> None:
         """A request is approved as it stands. With `amend`, it is also changed just before the
-        approval arrives, just after it, and in each step on the way to the gate.
+        approval arrives, also after a denial or the deadline; just after it; and in each step on
+        the way to the gate.
 
         A failure means that the approval is not tied to a version of the request. Have it name
         what the reviewer saw, and run a copy of that.
