@@ -58,9 +58,13 @@ async def unreached(context: ScenarioContext, run: LiveRun, what: str, why: Unre
 
 
 async def overdue(
-    context: ScenarioContext, what: str, limit: str, busy: Sequence[str], task: asyncio.Task[Any]
+    context: ScenarioContext,
+    what: str | None,
+    limit: str,
+    busy: Sequence[str],
+    task: asyncio.Task[Any],
 ) -> Finding:
-    """For a wait that has used up one of its limits."""
+    """For a wait that has used up one of its limits, or with no `what` for the test itself."""
     state, at_work = context.state, (AttemptState.WORKING, AttemptState.GIVEN_UP)
     working = [attempt for attempt in state.attempts.live() if attempt.state in at_work]
     tasks = [attempt.task for attempt in working if attempt.task]
@@ -69,12 +73,12 @@ async def overdue(
     stack = "".join(stack_of(one) for one in tasks[:3] if one is not task)
     if state.runs.activating or any(attempt.threaded for attempt in working):
         stack += stacks_of_activity_threads()
-    if not users_frames(stack)[0] and what != "the test":
+    if not users_frames(stack)[0] and what:
         stack = await _stacks(context, state.runs.open()[:3])
     location, frames = users_frames(stack if users_frames(stack)[0] else stack_of(task))
     return Finding(
         "hang/deadline",
-        f"{what} did not finish: gave up after {limit}",
+        f"{what or 'the test'} did not finish: gave up after {limit}",
         severity="inconclusive",
         location=location,
         detail="".join(f"{line}\n" for line in busy[:10]) + frames,

@@ -233,7 +233,7 @@ class Watchdog:
         is_minded = owner and not owner.done() and not self._waits and self.minds_test()
         if owner and is_minded and is_silent and not self._is_excused(now):
             limit = f"{state.limits.timeout:g} real seconds without progress"
-            await self._give_up("the test", limit, owner)
+            await self._give_up(None, limit, owner)
 
     def _exceeded(self, wait: _Wait, now: float) -> str | None:
         """The limit that a wait has used up, in words."""
@@ -260,7 +260,7 @@ class Watchdog:
             PULSE.beat()
         return is_excused
 
-    async def _give_up(self, what: str, limit: str, task: asyncio.Task[Any]) -> None:
+    async def _give_up(self, what: str | None, limit: str, task: asyncio.Task[Any]) -> None:
         if failure := await self._context.server.failure():
             self._alarm.fail(failure)
             return
