@@ -37,7 +37,7 @@ from tenantkit.runtime.record import ScenarioOwner
 from tenantkit.runtime.rerun.incident import Incident, read_incident
 from tenantkit.runtime.rerun.recording import read_recording
 from tenantkit.runtime.scenario import Scenario
-from tenantkit.runtime.starts import run_behind, workflow_begun
+from tenantkit.runtime.starts import call_start, run_behind, workflow_begun
 from tenantkit.runtime.state.clock import MachineClock
 from tenantkit.runtime.state.diagnostics import caller
 from tenantkit.runtime.step_names import calls_at, known_message, known_name
@@ -230,9 +230,7 @@ class Harness(ScenarioOwner):
             self._cases.all.append(started)
             with scenario.acting_as(owner):
                 try:
-                    begun = await scenario.see_through(
-                        scenario.hooks.call(self.adapter.start, scenario.client(owner), case)
-                    )
+                    begun = await call_start(scenario, case, bears_faults=self._is_for_suite)
                 except Exception as error:
                     started.refusal = error
                     raise

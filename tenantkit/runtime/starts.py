@@ -1,4 +1,4 @@
-"""Finding the run that a start has led to."""
+"""Starting a case, and finding the run that this has led to."""
 
 from __future__ import annotations
 
@@ -12,7 +12,9 @@ from temporalio.client import (
     WorkflowUpdateHandle,
 )
 
-from tenantkit.model.errors import UsageError
+from tenantkit.adapter import Case
+from tenantkit.adapter.calling import answer_or_refusal
+from tenantkit.model.errors import PROGRAMMING_ERRORS, TenantkitError, UsageError
 from tenantkit.model.refs import WorkflowRef
 from tenantkit.model.tenant import Tenant
 from tenantkit.runtime.scenario import Scenario
@@ -22,6 +24,42 @@ from tenantkit.unpatched import asyncio
 __tracebackhide__ = True
 
 _POLL_SECONDS = 0.05
+
+
+async def call_start(scenario: Scenario, case: Case, *, bears_faults: bool) -> object:
+    """What the adapter's `start` returns.
+
+    One that awaits a step, as an update-with-start may, raises if a fault strikes that step. If it
+    `bears_faults`, it is then tried again as its caller would, or the case is the run that ended.
+    """
+    state, client = scenario.state, scenario.client(case.tenant)
+    faults, known = len(state.recorder.faults), {*state.runs.by_id}
+
+    async def start() -> object:
+        return await scenario.see_through(scenario.hooks.call(scenario.adapter.start, client, case))
+
+    try:
+        return await start()
+    except (TenantkitError, *PROGRAMMING_ERRORS):
+        raise
+    except Exception:
+        struck = {fault.run_id for fault in state.recorder.faults[faults:]}
+        new = (run for id, run in state.runs.by_id.items() if id not in known and not run.parent)
+        run = next((r for r in new if any(one.run_id in struck for one in r.family())), None)
+        if run is None or not bears_faults:
+            raise
+    await scenario.driver.settle()
+    await scenario.poller.refresh()
+    if not run.latest.closed:
+        again = await answer_or_refusal(start())
+        if not isinstance(again, Exception):
+            return again
+    signature = scenario.pool.signature(run.workflow_type, workflow=True)
+    return client.get_workflow_handle(
+        run.workflow_id,
+        first_execution_run_id=run.run_id,
+        result_type=signature.return_type if signature else None,
+    )
 
 
 async def workflow_begun(

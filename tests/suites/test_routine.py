@@ -92,6 +92,30 @@ def test_a_deploy_during_a_step(how, grace, expected):
     assert found(adapter, "shutdown") == expected
 
 
+@activity.defn
+def copy_pages(order: dict) -> None:
+    for page in "ab":
+        write(order, page)
+        if activity.is_worker_shutdown():
+            if order["how"] == "returns":
+                return
+            raise ApplicationError("let another worker go on")
+
+
+@workflow.defn
+class Copies:
+    @workflow.run
+    async def run(self, order: dict) -> None:
+        await step(copy_pages, order)
+
+
+@pytest.mark.parametrize("how", ["returns", "raises"])
+def test_a_step_that_asks_about_a_shutdown_gets_to_act_on_it(how):
+    expected = {("missing-effect", "violation")} if how == "returns" else set()
+
+    assert found(Tuned(Copies, copy_pages, how=how), "shutdown") == expected
+
+
 @workflow.defn
 class Pages:
     @workflow.run

@@ -20,12 +20,18 @@ from tenantkit.sdk.private import announce_shutdown, cancel_for_shutdown
 _CATCH_A_CANCELLATION = {"CancelledError", "BaseException"}
 # In a thread the SDK raises its own CancelledError, which is an ordinary exception.
 _CATCH_ONE_IN_A_THREAD = {*_CATCH_A_CANCELLATION, "Exception", "TemporalError", "FailureError"}
+_ASK_ABOUT_SHUTDOWN = {
+    "is_worker_shutdown",
+    "wait_for_worker_shutdown",
+    "wait_for_worker_shutdown_sync",
+}
 
 
 class Shutdown:
     """The activity is told at once, and is cancelled if it `outlasts` the worker's grace.
 
-    A cancellation may come anywhere. It comes where the code would catch it, or else at once.
+    A cancellation may come anywhere. It comes where the code would catch it, or else at once,
+    unless the code asks about a shutdown, and so has its own way to end.
     """
 
     def __init__(self, *, outlasts: bool) -> None:
@@ -46,23 +52,21 @@ class Shutdown:
             cancel_for_shutdown()
 
     def _awaited(self, real: Callable[..., Any]) -> Callable[..., Any]:
-        code, guarded = _guarded_lines(real, is_async=True)
+        code, is_due = _where_to_cancel(real, is_async=True)
 
         @functools.wraps(real)
         async def run(*args: Any) -> Any:
             announce_shutdown()
             work = real(*args)
-            return await _Watched(
-                work, lambda: self._cancel_if(not guarded or _line_in(work, code) in guarded)
-            )
+            return await _Watched(work, lambda: self._cancel_if(is_due(_line_in(work, code))))
 
         return run
 
     def _threaded(self, real: Callable[..., Any]) -> Callable[..., Any]:
-        code, guarded = _guarded_lines(real, is_async=False)
+        code, is_due = _where_to_cancel(real, is_async=False)
 
         def at_line(frame: FrameType, event: str, _: object) -> Any:
-            self._cancel_if(event == "line" and (not guarded or frame.f_lineno in guarded))
+            self._cancel_if(event == "line" and is_due(frame.f_lineno))
             return at_line
 
         @functools.wraps(real)
@@ -104,15 +108,17 @@ def _line_in(work: Any, code: CodeType | None) -> int | None:
     return work.cr_frame.f_lineno if work else None
 
 
-def _guarded_lines(activity: Any, *, is_async: bool) -> tuple[CodeType | None, set[int]]:
-    """The activity's own code, and its lines at which it would catch a cancellation."""
+def _where_to_cancel(
+    activity: Any, *, is_async: bool
+) -> tuple[CodeType | None, Callable[[int | None], bool]]:
+    """The activity's own code, and a test for its lines."""
     function = inspect.unwrap(activity if inspect.isroutine(activity) else activity.__call__)
     code = getattr(function, "__code__", None)
     try:
         lines, first = inspect.getsourcelines(function)
         tree = ast.increment_lineno(ast.parse(textwrap.dedent("".join(lines))), first - 1)
     except (OSError, TypeError, SyntaxError):
-        return code, set()
+        return code, lambda _: True
     catching = _CATCH_A_CANCELLATION if is_async else _CATCH_ONE_IN_A_THREAD
     inner = [
         node
@@ -122,7 +128,9 @@ def _guarded_lines(activity: Any, *, is_async: bool) -> tuple[CodeType | None, s
         for node in ast.walk(statement)
         if isinstance(node, ast.Await | ast.AsyncFor | ast.AsyncWith if is_async else ast.Call)
     ]
-    return code, {n for node in inner for n in range(node.lineno, (node.end_lineno or 0) + 1)}
+    guarded = {n for node in inner for n in range(node.lineno, (node.end_lineno or 0) + 1)}
+    listens = not _ASK_ABOUT_SHUTDOWN.isdisjoint(_names_in(tree))
+    return code, lambda line: line in guarded or not (guarded or listens)
 
 
 def _caught_by(block: ast.Try | ast.With) -> set[str]:
@@ -131,5 +139,9 @@ def _caught_by(block: ast.Try | ast.With) -> set[str]:
         parts = [item.context_expr for item in block.items]
     else:
         parts = [handler.type or ast.Name("BaseException") for handler in block.handlers]
+    return _names_in(*parts)
+
+
+def _names_in(*parts: ast.AST) -> set[str]:
     nodes = (node for part in parts for node in ast.walk(part))
     return {getattr(node, "id", "") or getattr(node, "attr", "") for node in nodes}

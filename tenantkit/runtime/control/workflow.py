@@ -185,6 +185,8 @@ class ControlledInstance:
     def _activate(self, activation: Activation) -> Completion:
         if self._run.is_suggested_at(activation.history_length):
             activation.continue_as_new_suggested = True
+        if earlier := self._context.workarounds.split_off_earlier(self._run, activation):
+            self._inner.activate(earlier)  # They led to no command when they were new.
         self._context.workarounds.order_jobs(activation)
         completion: Completion = self._inner.activate(activation)
         self._context.stubs.lengthen_timeouts(completion)

@@ -95,6 +95,10 @@ class Workarounds:
     def order_jobs(self, activation: Activation) -> None:
         """Put an activation's jobs in a real server's order. Called on the workflow's thread."""
 
+    def split_off_earlier(self, run: LiveRun, activation: Activation) -> Activation | None:
+        """Take out the jobs that a real server would have led the SDK to replay first."""
+        return None
+
     def note_activation(self, run: LiveRun, activation: Activation, completion: Completion) -> None:
         """Follow an activation, replayed or not. Called on the workflow's thread."""
 

@@ -11,7 +11,7 @@ from temporalio.client import WorkflowExecutionStatus
 from temporalio.service import RPCError, RPCStatusCode
 
 from tenantkit.adapter import Adapter, StepRef, provides
-from tenantkit.model.errors import TenantkitError
+from tenantkit.model.errors import PROGRAMMING_ERRORS, TenantkitError
 from tenantkit.model.tenant import Tenant
 from tenantkit.runtime.controls.cases import (
     has_ended,
@@ -50,6 +50,7 @@ class _Sent:
     may_decide_again: bool = False
     """Whether a fault held the case up, so that it may rightly have refused the decision."""
     finish: bool = False
+    finish_was_refused: bool = False
     expects_review: bool = False
 
 
@@ -172,7 +173,22 @@ class Attendant:
                 await self.await_answer(run)
 
     async def finish(self, kit: Harness, run: CaseHandle) -> None:
-        """Call the adapter's `finish` once the case is idle, unless it has ended by then."""
+        """Call the adapter's `finish` once the case is idle, unless it has ended by then.
+
+        After a fault the case may rightly refuse it, or fail to handle it. Its sender would then
+        try again, so it is due once more.
+        """
+        try:
+            await self._send_finish(kit, run)
+        except (TenantkitError, *PROGRAMMING_ERRORS):
+            raise
+        except Exception:
+            if not count_fired_faults(kit):
+                raise
+            sent = self._sent(run)
+            sent.finish, sent.finish_was_refused = sent.finish_was_refused, True
+
+    async def _send_finish(self, kit: Harness, run: CaseHandle) -> None:
         if not self._lacks_finish(run):
             return
         self._sent(run).finish = True
@@ -188,7 +204,7 @@ class Attendant:
 
     async def try_finish(self, kit: Harness, run: CaseHandle, *, may_repeat: bool = False) -> bool:
         """Call `finish` at a moment that it was not written for. Gives whether it raised."""
-        task = await self.sending(kit, self.finish(kit, run))
+        task = await self.sending(kit, self._send_finish(kit, run))
         try:
             await self.alongside(task, kit.settle())
         except TenantkitError:
@@ -222,7 +238,8 @@ class Attendant:
     def _awaits_finish(self, run: CaseHandle, ahead: CaseHandle) -> bool:
         cap = self.adapter.concurrency
         is_decided = self._sent(run).decision is not None or not self.is_reviewed(run)
-        if not (self._lacks_finish(run) and is_decided):
+        is_too_soon = self._sent(run).finish_was_refused and is_recovering(run)
+        if is_too_soon or not (self._lacks_finish(run) and is_decided):
             return False
         return run is ahead or cap is None or not _is_queued(run, ahead, cap.step)
 

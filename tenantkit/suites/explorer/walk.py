@@ -11,11 +11,11 @@ from typing import Any
 from temporalio import activity, client, worker
 
 from tenantkit.adapter import Adapter, as_step, provides
+from tenantkit.adapter.calling import answer_or_refusal
 from tenantkit.checks.steps import is_step
 from tenantkit.contracts.validate import result_problem
 from tenantkit.contracts.variations import changed, variations
 from tenantkit.coverage.transitions import BEGINNINGS, ENDINGS
-from tenantkit.model.errors import PROGRAMMING_ERRORS
 from tenantkit.model.fault import Fault
 from tenantkit.model.tenant import Tenant
 from tenantkit.model.trace import Call, Trace
@@ -96,12 +96,12 @@ class Walk:
         self._tenant = tenant
         self._waits = {(c.step, c.nth): c.value for c in path.choices if c.kind == "wait"}
         self._reviews: list[Call] = []
-        self._needs_finish = False
+        self._needs_finish = self._was_refused = False
 
     @property
     def is_silent(self) -> bool:
         """Whether some wait gets nothing, so that the case may correctly wait forever."""
-        return SILENCE in self._waits.values()
+        return SILENCE in self._waits.values() or self._was_refused
 
     async def go(self) -> bool:
         """Start the case and take it as far as it goes. False if it never ends."""
@@ -148,14 +148,19 @@ class Walk:
         return ["deny", SILENCE, *late]
 
     async def _finish(self, run: CaseHandle) -> None:
-        try:
-            await call_as_owner(run, self._kit.adapter.finish, run)
-        except PROGRAMMING_ERRORS:
-            raise
-        except Exception:
-            if not self._path.choices:
-                raise
-            # On this path the case may have ended already, or may refuse the message.
+        """On another path the case may have ended, or may refuse the message or fail at it.
+
+        Its sender then tries again. If that fails too, the case may rightly wait for another.
+        """
+        if not self._path.choices:
+            await self._lab.finish(self._kit, run)
+            return
+        for _ in range(2):
+            await self._kit.settle()
+            answer = await answer_or_refusal(call_as_owner(run, self._kit.adapter.finish, run))
+            self._was_refused = isinstance(answer, Exception)
+            if not self._was_refused:
+                return
 
     async def _through_reviews(self, run: CaseHandle) -> bool:
         kit, lab, reviews = self._kit, self._lab, self._kit.adapter.reviews

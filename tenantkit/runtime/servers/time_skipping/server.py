@@ -21,6 +21,7 @@ from tenantkit.runtime.servers.time_skipping.last_results import LastResults
 from tenantkit.runtime.servers.time_skipping.late_cancellation import LateCancellations
 from tenantkit.runtime.servers.time_skipping.lost_endings import LostEndings
 from tenantkit.runtime.servers.time_skipping.refused_tasks import report_dropped
+from tenantkit.runtime.servers.time_skipping.rejected_updates import RejectedUpdates
 from tenantkit.runtime.servers.time_skipping.timekeeper import SkippingTimekeeper
 from tenantkit.runtime.state.attempts import Attempt
 from tenantkit.runtime.state.runs import LiveRun
@@ -83,6 +84,7 @@ class _Workarounds(Workarounds):
         self._cancellations = LateCancellations(server, state)
         self._endings = LostEndings(server)
         self._last_results = LastResults(state)
+        self._rejections = RejectedUpdates()
 
     def complete_start(self, run: LiveRun, start: Any) -> None:
         self._last_results.restore_job(run, start)
@@ -95,8 +97,12 @@ class _Workarounds(Workarounds):
         for slot, job in zip(slots, ordered, strict=True):
             jobs[slot].CopyFrom(job)
 
+    def split_off_earlier(self, run: LiveRun, activation: Activation) -> Activation | None:
+        return self._rejections.split_off_earlier(run, activation)
+
     def note_activation(self, run: LiveRun, activation: Activation, completion: Completion) -> None:
         self._cancellations.note(run, activation, completion)
+        self._rejections.note(run, activation, completion)
 
     def check_task(
         self, run: LiveRun, completion: Completion, *, can_wait: bool

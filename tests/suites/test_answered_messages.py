@@ -1,0 +1,97 @@
+"""A message whose sender gets an answer may fail or be refused under a fault, and be sent again."""
+
+import asyncio
+from datetime import timedelta
+
+import pytest
+from temporalio import activity, workflow
+from temporalio.client import WithStartWorkflowOperation, WorkflowUpdateFailedError
+from temporalio.common import WorkflowIDConflictPolicy
+
+from tenantkit import ExplorerSuite, Fault, RecoverySuite
+from tests.suites.shop import Shop, codes, save, step
+
+
+@activity.defn
+async def prepare(order: dict) -> None: ...
+
+
+@workflow.defn
+class Pays:
+    @workflow.init
+    def __init__(self, order: dict) -> None:
+        self.order, self.is_ready, self.is_paid = order, order.get("is_ready", False), False
+        self.lock = asyncio.Lock()
+
+    @workflow.run
+    async def run(self, order: dict) -> None:
+        await step(prepare, order)
+        self.is_ready = True
+        await workflow.wait_condition(lambda: self.is_paid and workflow.all_handlers_finished())
+
+    @workflow.update
+    async def pay(self) -> None:
+        async with self.lock:
+            if not self.is_paid:
+                await step(save, self.order)
+                self.is_paid = True
+
+    @pay.validator
+    def may_pay(self) -> None:
+        if not self.is_ready:
+            raise ValueError("not yet")
+
+
+class PaysToFinish(Shop):
+    async def finish(self, run):
+        await run.update("pay")
+
+
+class PaysToStart(Shop):
+    async def start(self, client, case):
+        order = {"org": case.tenant.name, "key": case.key, "note": case.canary, "is_ready": True}
+        start = WithStartWorkflowOperation(
+            Pays.run,
+            order,
+            id=f"{case.tenant.name}/{case.key}",
+            task_queue="q",
+            id_conflict_policy=WorkflowIDConflictPolicy.USE_EXISTING,
+        )
+        await client.execute_update_with_start_workflow("pay", start_workflow_operation=start)
+        return await start.workflow_handle()
+
+
+@pytest.mark.parametrize(
+    ("platform", "suite", "rule"),
+    [
+        (PaysToFinish, RecoverySuite, "lost_ack"),
+        (PaysToFinish, RecoverySuite, "for_good"),
+        (PaysToFinish, ExplorerSuite, "every_branch"),
+        (PaysToStart, RecoverySuite, "for_good"),
+    ],
+)
+def test_a_correct_platform_is_not_blamed(platform, suite, rule):
+    assert codes(suite, platform(Pays, prepare), rule) == set()
+
+
+def test_a_refusal_with_no_fault_is_the_adapters_mistake():
+    class Misspelt(Shop):
+        async def finish(self, run):
+            await run.update("pai")
+
+    with pytest.raises(WorkflowUpdateFailedError):
+        codes(RecoverySuite, Misspelt(Pays, prepare), "lost_ack")
+
+
+async def test_a_rejected_update_does_not_get_the_next_one_rejected(tenant_harness):
+    async with tenant_harness(Shop(Pays, prepare), restartable=True) as kit:
+        kit.inject(Fault("lose-ack", prepare))
+        run = await kit.start("north")
+        await kit.settle()
+        with pytest.raises(WorkflowUpdateFailedError):
+            await run.update("pay")
+        await kit.advance(timedelta(minutes=2))
+
+        await run.update("pay")
+
+    assert [effect.key for effect in kit.trace.effects] == ["case-1/saved"]
