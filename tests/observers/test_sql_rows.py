@@ -3,6 +3,7 @@
 import sqlite3
 from contextlib import closing, suppress
 from dataclasses import replace
+from functools import partial
 
 import aiosqlite
 import asyncpg
@@ -30,6 +31,18 @@ CREATE TABLE docs (id int PRIMARY KEY, shop text, body text, state text);
 INSERT INTO docs VALUES (1, 'north', 'n', 'new'), (2, 'south', 's', 'new');
 """
 ALL = "SELECT * FROM docs"
+# Taken for an id, a line's `doc` would lead to the other tenant.
+CHILDREN = """
+ALTER TABLE docs ADD rank int;
+CREATE UNIQUE INDEX ranks ON docs (rank);
+UPDATE docs SET rank = 3 - id;
+CREATE TABLE lines (id int PRIMARY KEY, doc int REFERENCES docs (rank), line text);
+CREATE TABLE marks (line int REFERENCES lines, mark text);
+CREATE TABLE links (a int REFERENCES docs, b int REFERENCES docs);
+INSERT INTO lines VALUES (1, 2, 'n'), (2, 1, 's');
+INSERT INTO marks VALUES (1, 'n'), (2, 's');
+INSERT INTO links VALUES (1, 2);
+"""
 
 
 class Base(DeclarativeBase):
@@ -87,6 +100,10 @@ async def test_sqlite(place, tmp_path, monkeypatch):
         db.execute("SELECT body FROM docs WHERE body = 'n' ORDER BY id DESC LIMIT 1").fetchall()
         db.rollback()
 
+    def all_after_an_insert():
+        db.execute("INSERT INTO docs VALUES (3, 'south', 'x', 'new')")
+        rolled_back(db, "SELECT body FROM docs")()
+
     with closing(sqlite3.connect(place)) as db:
         db.executescript(TABLE + "CREATE TABLE tips (shop); INSERT INTO tips VALUES ('north')")
         statements = {
@@ -96,6 +113,7 @@ async def test_sqlite(place, tmp_path, monkeypatch):
             "SELECT body FROM docs WHERE id = 2": set(),
             "SELECT body FROM docs WHERE shop = 'south'": set(),
             "SELECT state FROM docs LIMIT 1": {UNSCOPED},  # South has such a row too.
+            "SELECT state FROM docs": {READ, UNSCOPED},
             "SELECT count(*) FROM docs": {UNSCOPED},
             "SELECT a.*, b.* FROM docs a, docs b WHERE a.id = 2 AND b.id = 1": {READ},
             "SELECT * FROM tips": set(),
@@ -110,6 +128,8 @@ async def test_sqlite(place, tmp_path, monkeypatch):
         }
         ways = {text: (rolled_back(db, text), found) for text, found in statements.items()}
         ways["iterated"] = lambda: list(db.execute(ALL)), {READ, UNSCOPED}
+        ways["a script"] = lambda: db.executescript("UPDATE docs SET id = id"), {WRITE, UNSCOPED}
+        ways["all after an insert"] = all_after_an_insert, {READ, UNSCOPED}
         ways["a row factory"] = own_factory, {READ, UNSCOPED}
         ways["its own uncommitted row"] = newest_after_an_insert, {UNSCOPED}
 
@@ -135,6 +155,64 @@ def dsn(postgres):
         yield f"postgresql://app@{address}/app"
         admin.execute("DROP DATABASE app WITH (FORCE)")
         admin.execute("DROP ROLE app")
+
+
+@pytest.mark.parametrize("is_sqlite", [True, False])
+async def test_owners_through_foreign_keys_and_inner_queries(is_sqlite, request):
+    if is_sqlite:
+        db = sqlite3.connect(":memory:")
+        db.executescript(TABLE + CHILDREN)
+    else:
+        db = psycopg.connect(request.getfixturevalue("dsn"))
+        db.execute(CHILDREN)
+        db.commit()
+    every = "WITH d AS (SELECT * FROM docs)"
+    statements = {
+        "SELECT line FROM lines WHERE id = 1": {READ},
+        "SELECT * FROM marks WHERE line = 1": {READ},
+        "SELECT * FROM marks WHERE line = 2": set(),
+        "SELECT * FROM links": set(),
+        "SELECT line FROM lines JOIN docs ON rank = doc WHERE shop = 'south'": set(),
+        "DELETE FROM marks RETURNING 1": {WRITE},
+        "UPDATE lines SET line = 'x' WHERE id = 2 RETURNING 1": set(),
+        f"{every} SELECT body FROM d": {READ, UNSCOPED},
+        f"{every} SELECT body FROM d WHERE shop = 'south'": set(),
+        "SELECT * FROM (SELECT body AS b FROM docs) AS d": {READ, UNSCOPED},
+        "SELECT 'a' UNION SELECT 'b' UNION SELECT body FROM docs ORDER BY 1": {READ, UNSCOPED},
+        "SELECT body FROM docs WHERE id = 2 UNION SELECT 'n'": set(),
+    }
+    with closing(db):
+        kit = await judge({text: (rolled_back(db, text), due) for text, due in statements.items()})
+
+    assert not any(call.scoping and call.scoping.gap for call in kit.trace.outside_calls)
+
+
+async def test_a_row_with_one_tenants_canary_and_anothers_id():
+    def send(order):
+        db.execute("INSERT INTO notes (org, note) VALUES ('north', ?)", [order["note"]])
+
+    with closing(sqlite3.connect(":memory:")) as db:
+        db.execute("CREATE TABLE notes (org, note)")
+        kit = await run(Sender(send), "isolation")
+
+    assert found(kit.verdicts) == {WRITE}
+
+
+async def test_an_updated_row_with_no_tenant_is_still_its_writers():
+    def send(order):
+        db.execute("INSERT INTO jobs (doc_id, state) VALUES (?, 'new')", [next(numbers)])
+        db.execute("UPDATE jobs SET state = 'done'")
+
+    numbers = iter((7, 8))
+    with closing(sqlite3.connect(":memory:")) as db:
+        db.executescript("CREATE TABLE jobs (doc_id, state); INSERT INTO jobs VALUES (6, 'done')")
+        async with (kit := Harness(Sender(send), checks=[])):
+            for tenant in ("north", "south"):
+                await (await kit.start(tenant)).result()
+            await take_inventory(kit)
+
+    owners = [item.owner for one in kit.trace.inventories for item in one.items]
+    assert owners == [None, "north", "south"]
 
 
 async def test_each_driver(dsn, tmp_path):
@@ -257,6 +335,23 @@ async def test_row_level_security_on_a_pool(pool, dsn):
     [held] = [one for one in kit.trace.inventories if one.store.startswith("postgresql")]
     assert found(kit.verdicts) == expected
     assert sorted(item.owner for item in held.items) == ["north", "south"]
+
+
+@pytest.mark.parametrize("is_shared", [True, False])
+async def test_a_setting_that_the_same_tenant_left(is_shared, dsn):
+    def send(order):
+        db = north if is_shared or order["org"] == "north" else south
+        if order["key"] == "case-1":
+            db.execute(FOR_THE_SESSION, [order["org"]])
+        db.execute(ALL)
+
+    connect = partial(psycopg.connect, dsn, autocommit=True)
+    with connect() as north, connect() as south:
+        north.execute(SECURED)
+        adapter = Sender(send, tenant_of=["input:0.org", "column:shop"])
+        kit = await run(adapter, "isolation", tenants=("north", "north", "south", "south"))
+
+    assert found(kit.verdicts) == {LEFT if is_shared else MAY_BE_LEFT}
 
 
 async def test_a_pool_that_resets_its_connections_leaves_nothing(dsn):

@@ -61,6 +61,17 @@ class _Judge:
             # Only a declared column proves that a new record was filed under another tenant.
             filed = tuple(item for item in call.written if item.basis == "column")
             yield from self._touched(call, "wrote", filed)
+            yield from self._misfiled(call)
+
+    def _misfiled(self, call: OutsideCall) -> Iterator[Finding]:
+        """A canary shows whose data a record is, also where no tenant's step wrote it."""
+        for item in (item for item in call.written if item.basis in ("column", "field")):
+            for tenant in (name for name in item.canaries if call.tenant in (None, name)):
+                if owner := self._other_owner(item, tenant, call.use):
+                    message = f"{tenant}'s data was written to {item.label} as {owner}'s"
+                    likely = "a tenant's id that is cached, or taken from the first of a batch"
+                    code = "isolation/foreign-write"
+                    yield finding_at(call, code, message, likely, "violation", tenant)
 
     def first_foreign(
         self, call: OutsideCall, items: tuple[Item, ...], *, is_read: bool

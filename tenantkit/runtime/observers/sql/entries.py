@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -23,7 +24,9 @@ def fill_in(outgoing: Outgoing, examiner: Examiner, *, may_ask: bool) -> None:
     last = statements[-1]
     outgoing.read = list(_read(last, execution))
     count = len(execution.results) if outgoing.rows is None else max(outgoing.rows, 0)
-    if count >= execution.least_changed:
+    # A script gives no count, and nor does SQLite for a statement that begins with WITH.
+    is_uncounted = outgoing.rows in (None, -1) and last.tree and not last.tree.args.get("returning")
+    if count >= execution.least_changed or (is_uncounted and not last.insert):
         deletes = last.operation[0].startswith(("DELETE", "TRUNCATE"))
         setattr(outgoing, "deleted" if deletes else "changed", execution.targets)
     if outgoing.rows != 0:
@@ -57,21 +60,25 @@ def _inserted(
 
 def _read(statement: Statement, execution: Execution) -> Iterator[Entry]:
     layouts: dict[tuple[str, ...], list[tuple[str, dict[str, int]]]] = {}
-    for names, row in execution.results:
+    texts = [tuple(map(str, row)) if execution.owners else () for _, row in execution.results]
+    counts, seen = Counter(texts), Counter[Row]()
+    for (names, row), text in zip(execution.results, texts, strict=True):
         if (key := tuple(names)) not in layouts:
             layouts[key] = _layout(statement, names, execution)
         for collection, positions in layouts[key]:
             data = {name: row[position] for name, position in positions.items()}
-            yield Entry(collection, None, data, tenant=_owner(execution, collection, row))
+            owners = _owners(execution, collection, text, counts[text])
+            yield Entry(collection, None, data, tenant=owners[seen[text] % len(owners)])
+        seen[text] += 1
 
 
-def _owner(execution: Execution, collection: str, row: Row) -> object:
-    """The one tenant that has a row like this, of all that the statement could have returned."""
+def _owners(execution: Execution, collection: str, text: Row, count: int) -> Sequence[object]:
+    """Whose the rows with this text are, if only one tenant has such a row or all came back."""
     for table, owners in execution.owners.items():
-        found = owners.get(tuple(map(str, row)), set())
-        if collection in (table, "") and len(found) == 1:
-            return next(iter(found))
-    return None
+        found = owners.get(text, [])
+        if collection in (table, "") and found and (len(found) == count or len({*found}) == 1):
+            return found
+    return [None]
 
 
 def _layout(

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 from sqlglot import exp
@@ -15,13 +16,15 @@ from tenantkit.model.stored import MOST_ITEMS
 from tenantkit.runtime.observers.sql import parsing, probes, scoping
 from tenantkit.runtime.observers.sql.execution import Execution
 from tenantkit.runtime.observers.sql.parsing import Statement, statements_of
-from tenantkit.runtime.observers.sql.scoping import Use
+from tenantkit.runtime.observers.sql.scoping import Lineage, Use
 from tenantkit.runtime.observers.sql.sessions import Assignment
 from tenantkit.runtime.observers.stores.databases import Query, Table
 from tenantkit.runtime.state.outgoing import UNKNOWN, Outgoing
 
 _MOST_PROBES = 20
 """For one statement that is run with many sets of parameters."""
+_MOST_HOPS = 2
+"""Of foreign keys, from a table to the one with the tenant column."""
 _SETTING_READ = re.compile(r"current_setting\('([^']+)'")
 
 
@@ -93,8 +96,12 @@ class Examiner:
                     written = id(attempt), use.table.collection
                     # Our connection does not see what this transaction has written.
                     is_unseen = in_transaction and written in self._written
-                    if use.tenant_column and use.table.policies is None:
-                        self._probe(statement, use, outgoing, tenant, query, is_unseen=is_unseen)
+                    # A table that is joined to its parent is judged by the parent's condition.
+                    beside = (one for one in uses if one.query is use.query and one.tenant_column)
+                    named_by = [use] if use.tenant_column else list(beside)
+                    if use.lineage and use.table.policies is None:
+                        sets = self._not_for(tenant, statement, named_by, outgoing)
+                        _probe(statement, use, sets, execution, query, is_unseen=is_unseen)
                     if isinstance(use.query, parsing.CHANGES):
                         self._written.add(written)
 
@@ -110,17 +117,36 @@ class Examiner:
             if table := self.table(execution, query, *statement.address_of(node)):
                 execution.collections[statement.address_of(node)] = table.collection
                 parents = [
-                    list(key)
-                    for key, parent in table.references
-                    if self._tenant_column(self.table(execution, query, *parent))
+                    list(one.columns)
+                    for one in table.references
+                    if self._tenant_column(self.table(execution, query, *one.parent))
                 ]
-                yield Use(node, table, self._tenant_column(table), parents)
+                lineage = self._lineage(table, execution, query, _MOST_HOPS)
+                yield Use(node, table, self._tenant_column(table), parents, lineage)
+
+    def _lineage(
+        self, table: Table, execution: Execution, query: Query, hops: int
+    ) -> Lineage | None:
+        """A row with no tenant column is its parent's. One with two parents may link tenants."""
+        if column := self._tenant_column(table):
+            return Lineage(column)
+        found = []
+        for one in table.references if hops else ():
+            parent = self.table(execution, query, *one.parent)
+            if parent and parent.collection != table.collection:
+                targets = one.targets or next(iter(parent.keys), ())
+                above = self._lineage(parent, execution, query, hops - 1)
+                if above and len(targets) == len(one.columns):
+                    hop = one._replace(targets=targets)
+                    found.append(Lineage(above.column, (hop, *above.hops)))
+        return found[0] if len(found) == 1 else None
 
     def _relied_on(
         self, execution: Execution, uses: Sequence[Use], attempt: object
     ) -> Iterator[tuple[str, str | None]]:
         """The settings that choose its rows, and that its own attempt has not made."""
         in_force = execution.session.in_force() if execution.session else {}
+        ever = execution.session.ever.values() if execution.session else ()
         policies = " ".join(use.table.policies or "" for use in uses).lower().strip()
         names = set(_SETTING_READ.findall(policies))
         if "current_user" in policies:
@@ -135,34 +161,46 @@ class Examiner:
                 yield from [(name, None)] if has_set_none else ()
             elif one.by is not attempt and (named := one.tenant(self.ownership)):
                 yield name, named
+                # On a connection that serves several tenants, the right value is there by luck.
+                if {a.tenant(self.ownership) for a in ever if a.name == name} - {None, named}:
+                    yield name, None
 
-    def _probe(
-        self,
-        statement: Statement,
-        use: Use,
-        outgoing: Outgoing,
-        tenant: str,
-        query: Query,
-        *,
-        is_unseen: bool,
-    ) -> None:
-        execution: Execution = outgoing.source
-        is_target = isinstance(use.query, parsing.CHANGES) and (
-            isinstance(use.query, exp.TruncateTable) or parsing.target_of(use.query) is use.node
-        )
+    def _not_for(
+        self, tenant: str, statement: Statement, uses: Sequence[Use], outgoing: Outgoing
+    ) -> Iterator[Any]:
+        """The sets of parameters with which the statement does not name this tenant."""
         for given in outgoing.parameters[:_MOST_PROBES] or [()]:
-            asked = scoping.tenants_asked_for(statement, use, given)
-            if tenant in map(self.ownership.named, asked):
-                continue
-            if is_target and (text := probes.targets_query(statement, use, given)):
-                rows = [dict(zip(use.table.columns, row, strict=True)) for row in query(text)]
-                execution.targets += map(use.table.entry, rows)
-                execution.least_changed += _least_changed(statement, use, given, len(rows))
-            elif not is_unseen and (text := probes.owners_query(statement, use, given)):
-                found = query(text)
-                owners = execution.owners.setdefault(use.table.collection, {})
-                for *values, owner in found if len(found) < MOST_ITEMS else ():
-                    owners.setdefault(tuple(map(str, values)), set()).add(owner)
+            asked = (one for u in uses for one in scoping.tenants_asked_for(statement, u, given))
+            if tenant not in map(self.ownership.named, asked):
+                yield given
+
+
+def _probe(
+    statement: Statement,
+    use: Use,
+    sets: Iterable[Any],
+    execution: Execution,
+    query: Query,
+    *,
+    is_unseen: bool,
+) -> None:
+    is_target = isinstance(use.query, parsing.CHANGES) and (
+        isinstance(use.query, exp.TruncateTable) or parsing.target_of(use.query) is use.node
+    )
+    # Rows that we cannot see matter only if they may have come back in place of those that we can.
+    is_unsure = is_unseen and statement.tree.find(exp.Order, exp.Limit, exp.Fetch)
+    for given in sets:
+        if is_target and (text := probes.targets_query(statement, use, given)):
+            rows = query(text)
+            for *values, owner in rows:
+                entry = use.table.entry(dict(zip(use.table.columns, values, strict=True)))
+                execution.targets += [entry if use.tenant_column else replace(entry, tenant=owner)]
+            execution.least_changed += _least_changed(statement, use, given, len(rows))
+        elif not is_unsure and (text := probes.owners_query(statement, use, given)):
+            found = query(text)
+            owners = execution.owners.setdefault(use.table.collection, {})
+            for *values, owner in found if len(found) < MOST_ITEMS else ():
+                owners.setdefault(tuple(map(str, values)), []).append(owner)
 
 
 def _least_changed(statement: Statement, use: Use, given: Any, found: int) -> int:

@@ -41,8 +41,8 @@ class Execution:
     """The rows that it was about to change."""
     least_changed: int = 0
     """How many rows it must report as changed, for `targets` to be among them."""
-    owners: dict[str, dict[Row, set[Any]]] = field(default_factory=dict)
-    """By table, and by the text of a row that it could return, the tenants that have such a row."""
+    owners: dict[str, dict[Row, list[Any]]] = field(default_factory=dict)
+    """By table, and by the text of a row that it could return, the owner of each such row."""
 
     def fetched(self, names: Sequence[str], rows: Iterable[Iterable[Any]]) -> None:
         """Keep rows that came back."""

@@ -12,31 +12,103 @@ from tenantkit.runtime.observers.sql.parsing import Node, Statement, literal, wi
 from tenantkit.runtime.observers.sql.scoping import Use
 
 _SUMMARIES = (exp.AggFunc, exp.Window, exp.Group)
+_OWNER = "tenantkit_owner"
 
 
 def owners_query(statement: Statement, use: Use, given: Any) -> str | None:
-    """The SELECT with the tenant column added last, and with every row that it could return."""
-    select = statement.tree
-    if use.query is not select or not isinstance(select, exp.Select):
+    """The SELECT with each row's owner added last, and with every row that it could return.
+
+    The owner is handed up through any derived tables, CTEs and unions that the table is in.
+    """
+    if not isinstance(statement.tree, exp.Query) or not isinstance(use.query, exp.Select):
         return None
-    is_summary = any(one.parent_select is select for one in select.find_all(*_SUMMARIES))
-    shown = {
-        column.name.lower()
-        for output in select.expressions
-        for column in output.find_all(exp.Column)
-        if column.table.lower() in ("", use.alias)
-    }
-    is_shown = shown & {name.lower() for name in use.table.columns}
-    if is_summary or not is_shown or str(use.tenant_column).lower() in shown:
+    tree = statement.tree.copy()
+    twins = zip(tree.walk(), statement.tree.walk(), strict=True)
+    source: Node = next(node for node, original in twins if original is use.node)
+    owner, names = _owner(use), {name.lower() for name in use.table.columns}
+    tenant_column = str(use.tenant_column).lower()
+    while True:
+        select = source.parent_select
+        if not select or not isinstance(source.parent, exp.From | exp.Join):
+            return None
+        outputs = _outputs_from(select, source.alias_or_name.lower(), names)
+        if not outputs or any(one.parent_select is select for one in select.find_all(*_SUMMARIES)):
+            return None
+        # A star would hand the owner up in the middle of the row.
+        is_handed_up = isinstance(owner, exp.Column) and owner.name == _OWNER and select.is_star
+        if is_handed_up and not (len(select.expressions) == 1 and not select.args.get("joins")):
+            return None
+        if not is_handed_up:
+            select.select(exp.alias_(owner, _OWNER), copy=False)
+        select.set("locks", None)
+        while isinstance(union := select.parent, exp.Union):
+            other = union.expression if select is union.this else union.this
+            for branch in other.find_all(exp.Select):
+                if branch.parent_select is union.parent_select:
+                    branch.select(exp.Null(), copy=False)
+            select = union
+        if select is tree:
+            break
+        if not (source := _mention_of(select.parent)):
+            return None
+        owner, names = exp.column(_OWNER, source.alias_or_name), outputs
+    if tenant_column in outputs or (use.query is statement.tree and _shows_owner(use)):
         return None
-    wider = select.select(_column(use, str(use.tenant_column)))
-    for part in ("order", "offset", "locks", "distinct"):
-        wider.set(part, None)
-    return _harmless(statement, wider.limit(MOST_ITEMS), given)
+    for part in ("order", "offset", "distinct") if isinstance(tree, exp.Select) else ("offset",):
+        tree.set(part, None)
+    tree.set("limit", exp.Limit(expression=exp.convert(MOST_ITEMS)))
+    return _harmless(statement, tree, given)
+
+
+def _shows_owner(use: Use) -> bool:
+    """Also under another name, as an ORM labels it."""
+    columns = (one.unalias() for one in use.query.expressions)
+    shown = (one.name for one in columns if one.text("table").lower() in ("", use.alias))
+    return str(use.tenant_column).lower() in map(str.lower, shown)
+
+
+def _outputs_from(select: Node, alias: str, names: set[str]) -> set[str]:
+    """The names of the outputs that show any of these columns of one source."""
+    found: set[str] = set()
+    for output in select.expressions:
+        columns = (c for c in output.find_all(exp.Column) if c.table.lower() in ("", alias))
+        if output.is_star:
+            found |= names if output.text("table").lower() in ("", alias) else set()
+        elif any(column.name.lower() in names for column in columns):
+            found.add(output.alias_or_name.lower())
+    return found
+
+
+def _mention_of(inner: Node) -> Node:
+    """Where the rows of a derived table, or of a CTE that is used once, are taken from."""
+    if not isinstance(inner, exp.CTE | exp.Subquery) or not inner.alias or inner.alias_column_names:
+        return None
+    if isinstance(inner, exp.Subquery):
+        return inner
+    tables = inner.root().find_all(exp.Table)
+    mentions = [table for table in tables if table.name.lower() == inner.alias.lower()]
+    return mentions[0] if len(mentions) == 1 else None
+
+
+def _owner(use: Use) -> Node:
+    """The tenant column, or a subquery that follows the foreign keys to one."""
+    assert use.lineage is not None
+
+    def at(depth: int, name: str) -> Node:
+        return exp.column(name, f"{_OWNER}{depth}", quoted=True) if depth else _column(use, name)
+
+    owner = at(len(use.lineage.hops), use.lineage.column)
+    for depth, hop in reversed(list(enumerate(use.lineage.hops, 1))):
+        schema, name = hop.parent
+        parent = exp.table_(name, schema or None, quoted=True, alias=f"{_OWNER}{depth}")
+        pairs = zip(hop.targets, hop.columns, strict=True)
+        same = (at(depth, target).eq(at(depth - 1, column)) for target, column in pairs)
+        owner = exp.select(owner).from_(parent).where(*same).subquery()
+    return owner
 
 
 def targets_query(statement: Statement, use: Use, given: Any) -> str | None:
-    """A SELECT of the rows that an UPDATE, a DELETE or an upsert finds there, column by column."""
+    """A SELECT of the rows that an UPDATE, a DELETE or an upsert finds, with their owners last."""
     change = use.query
     if isinstance(change, exp.Insert):
         conditions = list(_conflicts(statement, use, given))
@@ -53,7 +125,7 @@ def targets_query(statement: Statement, use: Use, given: Any) -> str | None:
             where = exp.Exists(this=joined)
     else:
         return None
-    select = exp.select(*(_column(use, name) for name in use.table.columns))
+    select = exp.select(*(_column(use, name) for name in use.table.columns), _owner(use))
     select = select.from_(use.node.copy()).where(where).limit(MOST_ITEMS)
     for part in ("with", "with_"):
         if ctes := statement.tree.args.get(part):

@@ -8,12 +8,19 @@ from typing import Any, NamedTuple
 from sqlglot import exp
 
 from tenantkit.runtime.observers.sql.parsing import CHANGES, Node, Statement
-from tenantkit.runtime.observers.stores.databases import Table
+from tenantkit.runtime.observers.stores.databases import Reference, Table
 
 Column = tuple[str, str]
 """The alias of a table, and the name of one of its columns."""
 
 _QUERIES = (exp.Select, exp.Copy, *CHANGES)
+
+
+class Lineage(NamedTuple):
+    """The foreign keys that lead from a table to a tenant column. None, if it has its own."""
+
+    column: str
+    hops: tuple[Reference, ...] = ()
 
 
 class Use(NamedTuple):
@@ -24,6 +31,8 @@ class Use(NamedTuple):
     tenant_column: str | None
     parents: list[list[str]]
     """The foreign keys that refer to a table with a tenant column."""
+    lineage: Lineage | None = None
+    """Where its rows' owner is, if that is known."""
 
     @property
     def alias(self) -> str:

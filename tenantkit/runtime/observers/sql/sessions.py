@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from tenantkit.model.ownership import Ownership
@@ -46,6 +46,8 @@ class Session:
 
     is_open: Callable[[], bool]
     committed: dict[str, Assignment] = field(default_factory=dict)
+    ever: dict[tuple[str, str], Assignment] = field(default_factory=dict)
+    """One for each name and value that has been assigned."""
     _pending: list[Assignment] = field(default_factory=list)
 
     def in_force(self) -> dict[str, Assignment]:
@@ -80,6 +82,7 @@ class Session:
             if "." in one.name or one.name in ("role", "search_path"):
                 one.by = by
                 self._pending.append(one)
+                self.ever[one.name, str(one.value)] = replace(one, by=None)
                 yield one
 
     def _assignments(self, text: str) -> list[Assignment]:

@@ -6,7 +6,7 @@ import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 from tenantkit.model.stored import MOST_ITEMS, Entry, Store, Unreadable
 from tenantkit.runtime.observers.stores.inventory import FINDERS, at_most
@@ -19,6 +19,16 @@ PATIENCE = 2
 """The real seconds that a database gets for a connection, a lock or a query of ours."""
 
 
+class Reference(NamedTuple):
+    """A foreign key."""
+
+    columns: Sequence[str]
+    parent: tuple[str, str]
+    """The schema and the name of the table that it refers to."""
+    targets: Sequence[str]
+    """The columns there. Empty for its primary key."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class Table:
     """What a database's catalogue says of a table or a view."""
@@ -29,8 +39,7 @@ class Table:
     columns: Sequence[str]
     keys: Sequence[Sequence[str]] = ()
     """The columns of each unique key, the primary one first."""
-    references: Sequence[tuple[Sequence[str], tuple[str, str]]] = ()
-    """The columns of each foreign key, with the schema and name of the table that it refers to."""
+    references: Sequence[Reference] = ()
     policies: str | None = None
     """The text of its policies, if row-level security applies to the platform's role."""
 

@@ -114,22 +114,28 @@ def _text(data: Any) -> str:
 
 
 def with_writers(
-    inventories: Iterable[Inventory], calls: Iterable[OutsideCall]
+    inventories: Iterable[Inventory], calls: Sequence[OutsideCall]
 ) -> tuple[Inventory, ...]:
     """Give each item whose data shows no owner to the tenant that wrote it, if only one did."""
     writers: dict[object, set[str | None]] = {}
     shapes: dict[tuple[str, str], set[tuple[str, ...]]] = {}
+    operations = {call.operation.lower() for call in calls}
     for call in calls:
         for item in call.written:
-            place = item.store, item.collection
             # A row that is inserted is known only by the values that it was given.
             names = () if item.key else tuple(sorted(item.fields))
-            shapes.setdefault(place, set()).add(names)
-            writers.setdefault(_mark(item, names), set()).add(call.tenant)
+            # Where rows are updated, their ids are likely to stay.
+            is_updated = f"update {item.collection.lower()}" in operations
+            ids = tuple(name for name in names if is_updated and name.split("_")[-1] == "id")
+            for shape in {names, ids or names}:
+                shapes.setdefault((item.store, item.collection), set()).add(shape)
+                writers.setdefault(_mark(item, shape), set()).add(call.tenant)
 
     def owned(item: Item) -> Item:
-        marks = (_mark(item, names) for names in shapes.get((item.store, item.collection), ()))
-        tenants = {tenant for mark in marks for tenant in writers.get(mark, ())}
+        known = shapes.get((item.store, item.collection), ())
+        matched = [names for names in known if _mark(item, names) in writers]
+        closest = (names for names in matched if not any({*names} < {*more} for more in matched))
+        tenants = {tenant for names in closest for tenant in writers[_mark(item, names)]}
         if item.owner or len(tenants) != 1 or None in tenants:
             return item
         return replace(item, owner=tenants.pop(), basis="writer")

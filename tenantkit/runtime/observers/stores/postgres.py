@@ -15,6 +15,7 @@ from tenantkit.runtime.observers.stores.databases import (
     PATIENCE,
     Database,
     Query,
+    Reference,
     Table,
     quoted,
     quoted_text,
@@ -30,7 +31,9 @@ SELECT nullif(n.nspname, 'public')::text, c.relname::text,
   ARRAY(SELECT array_to_string((indkey::int2[])[0:indnkeyatts - 1], ' ') FROM pg_index
         WHERE indrelid = c.oid AND indisunique AND indpred IS NULL AND indexprs IS NULL
         ORDER BY NOT indisprimary),
-  ARRAY(SELECT array_to_string(conkey, ' ') || ':' || s.nspname || ':' || p.relname
+  ARRAY(SELECT array_to_string(conkey, ' ') || ':' || s.nspname || ':' || p.relname || ':' ||
+          array_to_string(ARRAY(SELECT attname FROM pg_attribute WHERE attrelid = confrelid
+            AND attnum = ANY(confkey) ORDER BY array_position(confkey, attnum)), ':')
         FROM pg_constraint JOIN pg_class p ON p.oid = confrelid
         JOIN pg_namespace s ON s.oid = p.relnamespace WHERE conrelid = c.oid AND contype = 'f'),
   CASE WHEN row_security_active(c.oid) THEN array_to_string(ARRAY(
@@ -83,13 +86,16 @@ class Postgres(Database):
         for row in query(_DESCRIBE.format(quoted_text(full))):
             schema, name, columns, numbers, keys, references, policies = row
             named = dict(zip(numbers, columns, strict=True))
-            foreign = (reference.split(":", 2) for reference in references)
+            foreign = (reference.split(":") for reference in references)
             return Table(
                 schema=schema or "",
                 name=name,
                 columns=columns,
                 keys=[[named[number] for number in key.split()] for key in keys],
-                references=[([named[n] for n in key.split()], (s, to)) for key, s, to in foreign],
+                references=[
+                    Reference([named[n] for n in key.split()], (within, parent), targets)
+                    for key, within, parent, *targets in foreign
+                ],
                 policies=policies,
             )
         return None

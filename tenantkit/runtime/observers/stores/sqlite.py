@@ -16,6 +16,7 @@ from tenantkit.runtime.observers.stores.databases import (
     PATIENCE,
     Database,
     Query,
+    Reference,
     Table,
     quoted_text,
 )
@@ -57,13 +58,14 @@ class SQLite(Database):
             ' pragma_index_info(l.name) i WHERE l."unique" AND NOT l.partial ORDER BY 1, i.seqno'
         )
         foreign = query(
-            f'SELECT id, lower("table"), lower("from") FROM pragma_foreign_key_list({table})'
+            'SELECT id, lower("table"), lower("from"), lower("to")'
+            f" FROM pragma_foreign_key_list({table})"
         )
         keys = [[column for column, is_key in columns if is_key]]
         keys += [[row[1] for row in rows] for _, rows in itertools.groupby(unique, lambda r: r[0])]
         references = [
-            ([row[2] for row in rows], ("", parent))
-            for (_, parent), rows in itertools.groupby(foreign, lambda row: row[:2])
+            Reference([row[2] for row in rows], ("", rows[0][1]), [r[3] for r in rows if r[3]])
+            for rows in (list(group) for _, group in itertools.groupby(foreign, lambda r: r[0]))
         ]
         found = Table(
             name=name.lower(),
