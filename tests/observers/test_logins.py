@@ -5,6 +5,8 @@ import functools
 import itertools
 import os
 import secrets
+import sqlite3
+from contextlib import closing
 from datetime import UTC, datetime
 
 import psycopg
@@ -35,6 +37,8 @@ SIGNED = "AWS4-HMAC-SHA256 Credential=AKIA1/20300101/eu/s3/aws4_request, Signatu
     [
         ("", {"X-Api-Key": "k1"}, "k1"),
         ("", {"Authorization": "Basic dXNlcjprMQ=="}, "k1"),
+        ("", {"X-Auth": "k1"}, "k1"),
+        ("", {"Stripe-Account": "k1"}, "k1"),
         ("access_token=k1", {}, "k1"),
         (f"key={'aB' * 16}", {}, "aB" * 16),
         ("", {"Authorization": SIGNED}, "AKIA1"),
@@ -85,6 +89,17 @@ def test_whose_a_credential_is(alone, trace, is_foreign):
     runs = {name: [using(f"{name}:{digest}") for digest in own] for name, own in alone.items()}
 
     assert found([check_logins(runs, trace, POLICY)]) == ({FOREIGN} if is_foreign else set())
+
+
+def test_a_cached_connection_to_another_tenants_database():
+    def send(order):
+        path = paths.setdefault(order["folder"], order["folder"] / f"{order['org']}.db")
+        with closing(sqlite3.connect(path)) as db:
+            db.execute("SELECT 1")
+
+    paths = {}
+
+    assert found(verdicts_of(IsolationSuite, Sender(send), "one_after_another")) == {FOREIGN}
 
 
 session = None
@@ -165,6 +180,12 @@ def test_a_client_that_outlasts_the_scenarios(eu):
     assert found(verdicts) == {FOREIGN}
     assert "made-up" not in repr(verdicts)
     assert session.headers["Authorization"] == f"Bearer {token_of('north')}"
+
+
+def test_a_cached_function_is_emptied_of_each_tenants_client(eu):
+    adapter = Caller(in_a_cached_function, url=eu.url)
+
+    assert found(verdicts_of(IsolationSuite, adapter, "one_after_another")) == {FOREIGN}
 
 
 def test_a_connection_that_is_logged_in_as_the_first_tenant(postgres):

@@ -35,6 +35,8 @@ async def judge_logins(lab: Lab) -> None:
                 )
                 return
             alone[tenant.name].append(trace)
+            if cached:  # An emptied cache now holds this tenant's, which must go in its turn.
+                cached |= {digest for call in trace.outside_calls for _, digest in call.credentials}
         verdicts = [(check_logins(alone, s.trace, lab.policy), s.when) for s in lab.scenarios]
         if not any(verdict.findings for verdict, _ in verdicts):
             return

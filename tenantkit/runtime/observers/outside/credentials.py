@@ -25,6 +25,8 @@ _IN_BODY = re.compile(rf"(?i)({_NAMES}|(access|api|auth|refresh)[-_]?token)$")
 _IN_ENVELOPE = re.compile(rf"(?i)({_NAMES}|token|authorization)$")
 # Some APIs call it just `key`. A record's key seldom has this length and both cases.
 _API_KEY = re.compile(r"(?=.*[a-z])(?=.*[A-Z])[\w-]{32,}")
+# Runs alone show whether one of these is a tenant's. Its name does not prove that it is secret.
+_PERHAPS_IN_HEADER = re.compile(r"(?i)[-_](auth|key|credentials?|(tenant|account)([-_]?id)?)$")
 _IN_COOKIE = re.compile(r"(?i)session|token|auth")
 _NO_CREDENTIAL = re.compile(r"(?i)idempoten|(client|request|page|next|continuation|task)[-_]?token")
 _LOGIN = re.compile(r"[^/]*//([^/?#]*)@")
@@ -101,6 +103,11 @@ def credential_digests(call: Outgoing) -> tuple[tuple[str, str], ...]:
     if call.kind == "http":
         parts += ((f"credential in the {where}", secret) for where, secret in credentials_of(call))
         parts += (("signing key", key_id) for key_id in _key_ids(call))
+        parts += (
+            (f"credential in the {name.lower()} header", _without_scheme(str(header)))
+            for name, header in call.headers
+            if _PERHAPS_IN_HEADER.search(name) and not _NO_CREDENTIAL.search(name)
+        )
     return tuple(dict.fromkeys((part, _digest(text)) for part, text in parts if text))
 
 

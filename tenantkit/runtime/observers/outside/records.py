@@ -151,6 +151,10 @@ def _record(
     content.append(text if key and key in text else body.digest)
     matched = [one for one in declared if one.matches(url)]
     store = outgoing.store or url
+    credentials = credential_digests(outgoing)
+    # A cached connection or client keeps its address, as it keeps its password.
+    if outgoing.kind in ("sql", "http") and (named := items.ownership.of_key(items.steady(url))):
+        credentials += (("address", digest_of(f"the address of {named}")),)
     assert outgoing.time is not None
     return OutsideCall(
         kind=outgoing.kind,
@@ -176,7 +180,7 @@ def _record(
         took_effect=bool(meaning.write) and meaning.succeeded and outgoing.error is None,
         key=digest_of(key) if key else "",
         digest=digest_of(" ".join(content).replace(key, "")) if meaning.write else "",
-        credentials=credential_digests(outgoing),
+        credentials=credentials,
         read=items.of(store, outgoing.read),
         written=items.of(store, outgoing.written),
         changed=items.of(store, outgoing.changed),
