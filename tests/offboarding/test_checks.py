@@ -8,12 +8,13 @@ from tenantkit import Effect, Offboarding, Policy, Tenant, Trace
 from tenantkit.adapter.validation import validate
 from tenantkit.checks.offboarding.check import check_deletion
 from tenantkit.checks.offboarding.deletion import Deletion
+from tenantkit.checks.offboarding.neighbours import losses_in
 from tenantkit.checks.offboarding.usual import usual_in
 from tenantkit.model.census import Census, ScheduleState
 from tenantkit.model.errors import UsageError
 from tenantkit.model.outside import OutsideCall
 from tenantkit.model.stored import Inventory, Item
-from tenantkit.model.trace import CaseRecord
+from tenantkit.model.trace import Call, CaseRecord
 from tests.offboarding.archive import Archive
 
 NOW = datetime(2030, 1, 1, tzinfo=UTC)
@@ -33,6 +34,7 @@ def judge(before=(), after=(), *, keeps=(), unread="", calls=(), effects=((), ()
         seed=1,
         canaries={"acme": CANARY},
         cases=tuple(CaseRecord(tenant=t.name, key="1", started=NOW) for t in policy.tenants),
+        calls=tuple(more.pop("steps", ())),
         outside_calls=tuple(calls),
         inventories=(
             Inventory(store=DB, moment="before", items=tuple(before)),
@@ -73,6 +75,29 @@ def test_a_record_of_the_deletion_is_allowed_but_a_copy_of_the_data_is_not():
 
 def test_a_row_that_is_only_marked_as_deleted_remains():
     assert judge([row("orders")], [row("orders", fields={"deleted": "1"})]) == REMAINS
+
+
+@pytest.mark.parametrize(
+    ("table", "key", "expected"), [("notes", "2", []), ("audit", "1", []), ("notes", "1", REMAINS)]
+)
+def test_a_record_of_the_deletion_in_a_table_that_cases_write_to(table, key, expected):
+    step = Call(name="save", tenant="acme", started=NOW, start_order=-2, end_order=-1)
+    written = (row(table, key=""),)
+    insert = OutsideCall(kind="sql", destination=DB, time=NOW, step="save", written=written)
+    after = [row(table, key=key, fields={"what": "deleted"})]
+    assert judge([row(table)], after, calls=[insert], steps=[step]) == expected
+
+
+@pytest.mark.parametrize(("left", "count"), [((), 1), (("globex",), 0)])
+def test_a_neighbours_data_in_a_file_that_both_wrote(left, count):
+    both = row("all", None, "", canaries=("acme", "globex"))
+    rest = row("all", next(iter(left), None), "canary", canaries=left)
+    held = {"before": both, "after": rest}
+    listed = tuple(Inventory(store=DB, moment=name, items=(held[name],)) for name in held)
+    deletion = Deletion(tenant="acme", **{name: Census(moment=name, time=NOW) for name in held})
+    policy = Policy(tenants=[Tenant("acme"), Tenant("globex")])
+    losses, _ = losses_in(Trace(inventories=listed), policy, deletion, ["globex"])
+    assert losses.total() == count
 
 
 def test_a_row_that_only_its_writer_ties_to_the_tenant_counts_if_each_tenant_has_one():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from fnmatch import fnmatchcase
@@ -22,6 +23,7 @@ from tenantkit.model.verdict import Finding, Verdict
 
 STORED = "items to delete"
 _EFFECTS = "effects()"
+_AUDIT = re.compile(r"(?i)(?<![a-z])audit")
 
 
 class _Left(NamedTuple):
@@ -90,8 +92,16 @@ class DataCheck:
 
     def _is_tombstone(self, item: Item) -> bool:
         """Whether an item that is new or changed has none of the cases' data."""
-        is_from_case = self._tenant in item.canaries or self._writes.of(item)
-        return not is_from_case and item.collection not in self._usual.unobserved
+        if self._tenant in item.canaries or item.collection in self._usual.unobserved:
+            return False
+        # Cases may write to its table too. A row that is only marked as deleted keeps its key.
+        is_added = item.key and all(
+            (one.collection, one.key) != (item.collection, item.key) for one in self._before
+        )
+        is_logged = not item.store.startswith("file:") and _AUDIT.search(item.collection)
+        if is_added or is_logged:
+            return not self._writes.since_deletion(item, is_new=False)
+        return not self._writes.of(item)
 
     def _effects(self, census: Census) -> list[Effect]:
         """Those that stand for stored data. A payment, say, can never be deleted."""

@@ -15,6 +15,7 @@ from tenantkit.checks.offboarding.deletion import (
 )
 from tenantkit.model.census import Census
 from tenantkit.model.policy import Policy
+from tenantkit.model.stored import Item
 from tenantkit.model.trace import Trace
 from tenantkit.model.verdict import Finding, Verdict
 
@@ -36,7 +37,9 @@ def _belongings(
     """Each thing's kind, in words, and what tells it from the rest of that kind."""
     for item in items_at(trace, census):
         if item.owner == tenant and not item.is_shared:
-            yield f"data in {item.collection or 'a store'}", version_of(item)
+            yield _kind_of(item), version_of(item)
+        elif tenant in item.canaries:  # The deletion may rightly rewrite what several are in.
+            yield _kind_of(item), item.store
     for effect in effects_at(census, policy, tenant):
         yield "effects", effect.key
     for run in runs_at(trace, policy, census, tenant):
@@ -44,6 +47,10 @@ def _belongings(
     for schedule in census.schedules:
         if schedule.tenant == tenant and schedule.is_active:
             yield "schedules", schedule.id
+
+
+def _kind_of(item: Item) -> str:
+    return f"data in {item.collection or 'a store'}"
 
 
 def losses_in(
@@ -54,6 +61,10 @@ def losses_in(
     for other in others:
         before = Counter(_belongings(trace, policy, deletion.before, other))
         lost = before - Counter(_belongings(trace, policy, deletion.after, other))
+        # What it shared with the deleted tenant may now be its own, or have been split up.
+        for item in items_at(trace, deletion.after):
+            if other in item.canaries:
+                del lost[_kind_of(item), item.store]
         losses.update((deletion.tenant, other, kind) for kind, _ in lost.elements())
         count += before.total()
     return losses, count
