@@ -203,6 +203,19 @@ def test_increments_that_are_marked_as_done_and_audited():
     assert found(verdicts_of(RecoverySuite, adapter, "lost_ack", "second_case")) == set()
 
 
+@pytest.mark.parametrize(
+    ("column", "expected"), [("idempotency_key", MISSING), ("org", PERHAPS_MISSING)]
+)
+def test_a_second_case_whose_only_row_is_refused(column, expected):
+    def send(order):
+        with closing(sqlite3.connect(order["folder"] / "db")) as db, db:
+            db.execute("PRAGMA synchronous = OFF")
+            db.execute(f"CREATE TABLE IF NOT EXISTS charges ({column} PRIMARY KEY)")
+            db.execute(f"INSERT OR IGNORE INTO charges ({column}) VALUES (?)", [order["org"]])
+
+    assert found(verdicts_of(RecoverySuite, Sender(send), "second_case")) == {expected}
+
+
 def test_steps_that_may_repeat_their_increments():
     adapter = Counts(recovery=Recovery(at_least_once={"take": "*", "give_back": "*"}))
 

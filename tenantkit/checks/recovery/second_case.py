@@ -47,7 +47,8 @@ def check_second_case(alone: Sequence[Left], both: Left, between: Contents) -> V
     # A store that `world` does not empty has the case's records from an earlier scenario.
     was_there = any(second.key in r.part.cases for on in between.shelves.values() for r in on)
     if between.shelves and not (lost or has_own or is_unseen or was_there):
-        messages["has no effect of its own"] = "warning"
+        is_certain = not is_knowing and _is_swallowed(both.trace, first, second)
+        messages["has no effect of its own"] = "violation" if is_certain else "warning"
     findings = [
         Finding(
             _CODE,
@@ -91,6 +92,18 @@ def _has_changed(before: Contents, after: Contents) -> bool:
         before.values(shelf) != after.values(shelf) or len(before.on(shelf)) != len(after.on(shelf))
         for shelf in {*before.shelves, *after.shelves}
     )
+
+
+def _is_swallowed(trace: Trace, first: CaseRecord, second: CaseRecord) -> bool:
+    """Whether the first case's idempotency key or mark is why the second did nothing."""
+    before = [write for write in writes_of(trace, first) if write.took_effect]
+    after = writes_of(trace, second)
+    if any(write.took_effect for write in after):
+        return False
+    refused = (w for w in after if w.kind == "redis" or w.operation.startswith("INSERT"))
+    is_refused = not {*map(shape_of, refused)}.isdisjoint(map(shape_of, before))
+    # A lone row that is refused may be the tenant's own, which each case makes sure of.
+    return any(write.key for write in before) or (is_refused and len(before) > len(after))
 
 
 def _steps(trace: Trace) -> set[str]:
