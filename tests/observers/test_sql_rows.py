@@ -42,6 +42,10 @@ CREATE TABLE links (a int REFERENCES docs, b int REFERENCES docs);
 INSERT INTO lines VALUES (1, 2, 'n'), (2, 1, 's');
 INSERT INTO marks VALUES (1, 'n'), (2, 's');
 INSERT INTO links VALUES (1, 2);
+CREATE TABLE tips (id int PRIMARY KEY, shop text);
+CREATE TABLE votes (tip int REFERENCES tips);
+INSERT INTO tips VALUES (1, 'north');
+INSERT INTO votes VALUES (1);
 """
 
 
@@ -166,12 +170,14 @@ async def test_owners_through_foreign_keys_and_inner_queries(is_sqlite, request)
         db = psycopg.connect(request.getfixturevalue("dsn"))
         db.execute(CHILDREN)
         db.commit()
+    scheme = "sqlite:///" if is_sqlite else "postgresql://*/"
     every = "WITH d AS (SELECT * FROM docs)"
     statements = {
         "SELECT line FROM lines WHERE id = 1": {READ},
         "SELECT * FROM marks WHERE line = 1": {READ},
         "SELECT * FROM marks WHERE line = 2": set(),
         "SELECT * FROM links": set(),
+        "SELECT * FROM votes": set(),
         "SELECT line FROM lines JOIN docs ON rank = doc WHERE shop = 'south'": set(),
         "DELETE FROM marks RETURNING 1": {WRITE},
         "UPDATE lines SET line = 'x' WHERE id = 2 RETURNING 1": set(),
@@ -182,7 +188,8 @@ async def test_owners_through_foreign_keys_and_inner_queries(is_sqlite, request)
         "SELECT body FROM docs WHERE id = 2 UNION SELECT 'n'": set(),
     }
     with closing(db):
-        kit = await judge({text: (rolled_back(db, text), due) for text, due in statements.items()})
+        ways = {text: (rolled_back(db, text), due) for text, due in statements.items()}
+        kit = await judge(ways, Destination(f"{scheme}*/tips", shared=True))
 
     assert not any(call.scoping and call.scoping.gap for call in kit.trace.outside_calls)
 

@@ -12,7 +12,7 @@ from urllib.parse import parse_qsl
 from tenantkit.model.outside import Destination, OutsideCall, Write
 from tenantkit.model.withholding import digest_of
 from tenantkit.runtime.observers.outside.credentials import credential_digests
-from tenantkit.runtime.observers.sql.execution import CONTROL, scoping_of
+from tenantkit.runtime.observers.sql.execution import CONTROL, items_of, scoping_of
 from tenantkit.runtime.observers.stores.items import Items
 from tenantkit.runtime.observers.summaries import Summaries
 from tenantkit.runtime.state.outgoing import BACKGROUND, Outgoing
@@ -181,9 +181,9 @@ def _record(
         key=digest_of(key) if key else "",
         digest=digest_of(" ".join(content).replace(key, "")) if meaning.write else "",
         credentials=credentials,
-        read=items.of(store, outgoing.read),
+        read=items_of(outgoing, store, outgoing.read, items),
         written=items.of(store, outgoing.written),
-        changed=items.of(store, outgoing.changed),
-        deleted=items.of(store, outgoing.deleted),
+        changed=items_of(outgoing, store, outgoing.changed, items),
+        deleted=items_of(outgoing, store, outgoing.deleted, items),
         scoping=scoping_of(outgoing, url, items),
     )

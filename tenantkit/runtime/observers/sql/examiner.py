@@ -122,6 +122,9 @@ class Examiner:
                     if self._tenant_column(self.table(execution, query, *one.parent))
                 ]
                 lineage = self._lineage(table, execution, query, _MOST_HOPS)
+                if lineage and lineage.hops:
+                    above = (self.table(execution, query, *hop.parent) for hop in lineage.hops)
+                    execution.parents[table.collection] = [one.collection for one in above if one]
                 yield Use(node, table, self._tenant_column(table), parents, lineage)
 
     def _lineage(

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-from tenantkit.model.stored import MOST_ITEMS, Entry, Scoping, Setting
+from tenantkit.model.stored import MOST_ITEMS, Entry, Item, Scoping, Setting
 from tenantkit.runtime.observers.sql.sessions import Assignment, Session
 from tenantkit.runtime.observers.stores.items import Items
 from tenantkit.runtime.state.outgoing import Outgoing
@@ -34,6 +34,8 @@ class Execution:
     """Those of its tables, each as `table.column`."""
     collections: dict[tuple[str, str], str] = field(default_factory=dict)
     """For each table as the statement names it, the one that the search path led to."""
+    parents: dict[str, list[str]] = field(default_factory=dict)
+    """For each table with no tenant column, those through which its rows have an owner."""
     unscoped: list[str] = field(default_factory=list)
     relies_on: list[tuple[str, str | None]] = field(default_factory=list)
     """Each setting that its attempt did not make, with the tenant that it names."""
@@ -51,6 +53,20 @@ class Execution:
                 self.gap = f"only the first {MOST_ITEMS:,} rows that came back were searched"
                 return
             self.results.append((names, tuple(row)))
+
+
+def items_of(
+    outgoing: Outgoing, url: str, entries: Sequence[Entry], items: Items
+) -> tuple[Item, ...]:
+    """The items for some of a call's entries. A row is shared if its parent is."""
+    parents = outgoing.source.parents if isinstance(outgoing.source, Execution) else {}
+    shared = {
+        table
+        for table, above in parents.items()
+        if any(one.is_shared for one in items.of(url, [Entry(name) for name in above]))
+    }
+    found = items.of(url, entries)
+    return tuple(replace(one, is_shared=True) if one.collection in shared else one for one in found)
 
 
 def scoping_of(outgoing: Outgoing, url: str, items: Items) -> Scoping | None:
