@@ -153,6 +153,8 @@ def _unreached(stretch: list[Change], ran: set[Point]) -> Finding:
             f"{name} no longer has steps that only some runs took, from line "
             f"{lost.removed[0].shown.start} of the base, and no history shows such a run surviving"
         )
+    elif table := next((change.table for change in stretch if change.table), None):
+        message = f"an entry of {table} changed, and no history is known to read it in {name}"
     elif all(change.removed for change in stretch):
         message = f"no history is known to reach {where} of {name}, next to which code was removed"
     elif all(change.step.extent for change in stretch):

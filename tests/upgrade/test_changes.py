@@ -186,6 +186,26 @@ UNREACHED = {
         f"{RARE}            await workflow.sleep(self.DAYS) #!\n-    DAYS = 0\n+    DAYS = 2",
         "await workflow.sleep(self.DAYS) #!",
     ),
+    "a variable that a condition reads": (
+        f"{ORDER}-        most = 9\n+        most = 5\n"
+        f"        if kind > most:\n            {SLEEP}",
+        SLEEP,
+    ),
+    "an attribute that a loop reads": (
+        f"{ORDER}        for _ in range(self.n):\n            {SLEEP}\n"
+        "    def __init__(self):\n-        self.n = 1\n+        self.n = 2",
+        SLEEP,
+    ),
+    "the result of a helper in a condition": (
+        f"def is_big(n):\n-    return n > 9\n+    return n > 5{ORDER}"
+        f"        if is_big(kind):\n            {SLEEP}",
+        SLEEP,
+    ),
+    "an entry of a table of steps": (
+        f"-STEPS = {{'a': [1], 'b': [1]}}\n+STEPS = {{'a': [1], 'b': [1, 2]}}{ORDER}"
+        "        for step in STEPS[kind]:\n            await ask(step)",
+        "for step in STEPS[kind]:",
+    ),
     "a helper's default": (
         "-async def pause(days=0):\n+async def pause(days=2):\n"
         f"    await workflow.sleep(days) #!{ORDER}        await pause()",
@@ -239,6 +259,17 @@ SAFE = {
         f"+        except Exception: #!\n+            {SLEEP}"
     ),
     "a line that ran": RARE + LONGER_IN_BRANCH.replace(" #!", ""),
+    "a new entry of a table of steps": (
+        f"-STEPS = {{'a': 'x'}}\n+STEPS = {{'a': 'x', 'b': 'y'}}{ORDER}"
+        "        await workflow.execute_activity(STEPS[kind])"
+    ),
+    "an entry that is only an argument": (
+        f"-FEES = {{'a': 1}}\n+FEES = {{'a': 2}}{ORDER}        {CALL}FEES[kind])"
+    ),
+    "the call whose recorded result a condition reads": (
+        f"{ORDER}-        is_late = {CALL}1)\n+        is_late = {CALL}2)\n"
+        f"        if is_late:\n            {SLEEP}"
+    ),
     "a deletion where a history passed": f"{ORDER}-        kind = 1\n        return kind",
     "a condition with both outcomes": (
         f"{ORDER}-        if kind > 9:\n+        if kind > 5:\n            return\n        return 1"
@@ -435,11 +466,13 @@ def test_the_lines_that_python_traces_show_which_branches_ran(tmp_path, kinds, m
         "is_due = kind and kind < 5",
         "is_due = kind < 5 if kind else False",
         "kind and await asyncio.sleep(0)",
+        "count = 5 if kind else 1",
     ],
 )
 def test_a_changed_part_of_a_line_has_to_be_evaluated(tmp_path, line, kind, is_missed):
     was = line.replace("5", "9").replace("(0)", "(1)")
     text = f"{ORDER}        is_due = 0\n-        {was}\n+        {line}\n        if is_due: ..."
+    text += "\n        for _ in range(count): ..." * line.startswith("count")
 
     assert missed_by([kind], tmp_path, text) == [line] * is_missed
 

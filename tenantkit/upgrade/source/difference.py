@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 
 from tenantkit.upgrade.source.closing import recoveries, sheltered_lines
@@ -29,6 +29,8 @@ class Change:
     """The old steps that stood before `step`, if the change is their removal."""
     is_lost_branch: bool = False
     """Whether only some runs took those. Passing the place then says nothing of such runs."""
+    table: str | None = None
+    """The dict that it reads, if one of its entries changed. No trace shows which were read."""
 
 
 class Difference:
@@ -46,6 +48,8 @@ class Difference:
         """The old name for each new one."""
         kept = old.classes_also_in(new) | new.classes_also_in(old)
         self._unique = (_names_in(old) ^ _names_in(new)) - {Name("class", name) for name in kept}
+        self._altered: set[tuple[Symbol | None, Token]] = set()
+        """What a changed statement now computes otherwise, with the function if it is a local."""
         self._redefined: set[Token] = {
             token
             for name in old.defaults.keys() & new.defaults.keys()
@@ -63,10 +67,27 @@ class Difference:
             changes += [change for one in ready for change in self._compare(one)]
             waiting = sorted(set(waiting) - set(ready), key=lambda one: one.identity)
         added = {_shape(one.step) for one in changes if not one.removed}
+        changes += self._dependent_blocks()
         return [
             replace(one, is_lost_branch=any(self._is_lost(step, added) for step in one.removed))
             for one in changes
         ]
+
+    def _dependent_blocks(self) -> Iterator[Change]:
+        """A changed value changes the conditions that read it, as a changed constant does."""
+        for function, outline in self._new.functions.items():
+            ends = (step for step in outline.steps if step.before and step.acts)
+            for step in ends:
+                if any(_scoped(function, token) in self._altered for token in step.tokens):
+                    yield Change(function, step)
+
+    def _changed_tables(self, origin: Symbol, function: Symbol) -> Iterator[Change]:
+        was = self._old.functions[origin].lookups
+        for name, (entries, lines) in self._new.functions[function].lookups.items():
+            shapes = {_unnamed(key): _unnamed(value) for key, value in entries.items()}
+            old = was[name].entries if name in was else {}
+            if any(shapes.get(_unnamed(key)) != _unnamed(value) for key, value in old.items()):
+                yield Change(function, Step((), range(0), lines), table=name)
 
     def _unpaired(self) -> list[Symbol]:
         paired = set(self._origins.values())
@@ -92,6 +113,8 @@ class Difference:
         )
         local: dict[Name, Name] = {}
         changes: list[Change] = []
+        if origin in self._old.functions:
+            changes += self._changed_tables(origin, function)
         kept: dict[Step, Step] = {}
         for tag, old_from, old_to, new_from, new_to in matcher.get_opcodes():
             before, after = old[old_from:old_to], new[new_from:new_to]
@@ -102,6 +125,10 @@ class Difference:
             elif removed := _not_replaced(before, after):
                 place = new[min(new_to, len(new) - 1)]
                 changes.append(Change(function, place.before or place, removed))
+            if tag == "replace":
+                given = {token for step in before for token in step.gives}
+                again = (token for step in after for token in step.gives if token in given)
+                self._altered |= {_scoped(function, token) for token in again}
             changes += [Change(function, step) for step in after if not step.is_inert]
         closed: set[int] = set()
         if origin and (origin, function) == (self._old.main, self._new.main):
@@ -164,6 +191,11 @@ def _not_replaced(before: list[Step], after: list[Step]) -> tuple[Step, ...]:
     return tuple(removed)
 
 
+def _scoped(function: Symbol, token: Token) -> tuple[Symbol | None, Token]:
+    is_local = token.scope == "local" if isinstance(token, Name) else token.startswith("#")
+    return function if is_local else None, token
+
+
 def _name(function: Symbol) -> Name:
     return Name("function", function.identity)
 
@@ -187,4 +219,8 @@ def _names_in(reach: Reach) -> set[Name]:
 
 
 def _shape(step: Step) -> tuple[Token, ...]:
-    return tuple(_ANY_NAME if isinstance(token, Name) else token for token in step.tokens)
+    return _unnamed(step.tokens)
+
+
+def _unnamed(tokens: tuple[Token, ...]) -> tuple[Token, ...]:
+    return tuple(_ANY_NAME if isinstance(token, Name) else token for token in tokens)

@@ -16,6 +16,7 @@ from tenantkit.upgrade.source.tree import BLOCKS, Function, Symbol, Target
 
 _IGNORED = {"annotation", "returns", "type_comment", "type_params", "ctx", "kind"}
 _BRANCHING = ast.If | ast.For | ast.AsyncFor | ast.While | ast.ExceptHandler | ast.match_case
+_DECIDING = ast.If | ast.While | ast.For | ast.AsyncFor | ast.Match | ast.Return
 _JUMPS = ast.Return | ast.Raise | ast.Break | ast.Continue
 _LOGGING = re.compile(
     r"print|.*log.*\.(debug|info|warn|warning|error|exception|critical|log)", re.IGNORECASE
@@ -63,6 +64,8 @@ class Step:
     """For the end of a block, what shows that a run came to that end."""
     extent: tuple[tuple[int, int], tuple[int, int]] | None = None
     """Its first and last line and column, if it matters and shares its line with other code."""
+    gives: tuple[Token, ...] = ()
+    """The tokens by which other code reads the value that it assigns or returns."""
 
 
 @dataclass
@@ -75,6 +78,15 @@ class Outline:
     """Each with its receiver: `self`, `super` or `other`. A computed name is `*`."""
     patches: dict[tuple[str, str], int] = field(default_factory=dict)
     """The line of each call of `patched` and `deprecate_patch`, by that name and the patch id."""
+    lookups: dict[str, Lookup] = field(default_factory=dict)
+    """By name, the constant dicts whose entries choose what it does."""
+
+
+class Lookup(NamedTuple):
+    """A dict that is read by a key which only the run knows."""
+
+    entries: dict[tuple[Token, ...], tuple[Token, ...]]
+    lines: range
 
 
 class View(NamedTuple):
@@ -97,7 +109,7 @@ class _Outliner:
     ) -> None:
         self._code, self._tree, self._module = code, code.tree, symbol.module
         self._guards = Guards(code.tree, symbol, answers)
-        self._inlining = [symbol]
+        self._symbol, self._inlining = symbol, [symbol]
         self._locals: dict[str, Sequence[Token]] = {}
         self._optional: list[Step] = []
         self._deferred: set[ast.expr] = set()
@@ -107,7 +119,8 @@ class _Outliner:
         self.outline = Outline()
         definition = code.of(symbol)
         self._view = view
-        self._tested, self._is_deciding = _tested_in((symbol.owner or symbol).node), False
+        self._tested = _tested_in((symbol.owner or symbol).node)
+        self._is_deciding = self._is_returning = False
         own = own_nodes(symbol.node) if view.is_main else ()
         self._closing = {node for node in own if isinstance(node, ast.Return)}
         self._sheltered = sheltered_lines(symbol.node) if view.is_main else set()
@@ -146,11 +159,28 @@ class _Outliner:
                 steps += self._compound(node, nodes[index + 1 : index + 2])
             else:
                 tokens, optional = self._head(node)
-                steps += [Step(tokens, _span(node), _span(node), acts=self._acts(node)), *optional]
+                step = Step(tokens, _span(node), _span(node), acts=self._acts(node))
+                steps += [replace(step, gives=self._gives(node)), *optional]
         return steps
+
+    def _gives(self, node: ast.AST) -> tuple[Token, ...]:
+        """Nothing for a command's result, which a replay takes from the history."""
+        match node:
+            case _ if self._acts(getattr(node, "value", None) or node):
+                return ()
+            case ast.Return():
+                name = self._symbol.name
+                return Name("function", self._symbol.identity), Name("self", name), f".{name}"
+            case ast.Assign([target]) | ast.AnnAssign(target) | ast.AugAssign(target):
+                if isinstance(target, ast.Attribute) and _receiver(target.value) == "self":
+                    return (Name("self", target.attr),)
+                if isinstance(target, ast.Name):
+                    return tuple(self._locals.get(target.id, ())[:1])
+        return ()
 
     def _head(self, node: ast.AST) -> tuple[tuple[Token, ...], list[Step]]:
         self._optional, self._is_deciding = [], self._decides(node)
+        self._is_returning = isinstance(node, ast.Return)
         return tuple(self._tokens(node)), self._optional
 
     def _decides(self, node: ast.AST) -> bool:
@@ -158,7 +188,7 @@ class _Outliner:
         match node:
             case ast.Assign([target]) | ast.AnnAssign(target) | ast.AugAssign(target):
                 return ast.unparse(target) in self._tested
-        return isinstance(node, ast.If | ast.While | ast.Return) and node not in self._closing
+        return isinstance(node, _DECIDING) and node not in self._closing
 
     def _compound(self, node: ast.AST, following: Sequence[ast.AST]) -> list[Step]:
         """The head, then each block with its end. An end repeats the head, so it changes too."""
@@ -302,6 +332,9 @@ class _Outliner:
             self._targets.update(vars(node)["args"][:1])
         if isinstance(node, ast.Lambda | ast.ListComp | ast.SetComp | ast.GeneratorExp):
             self._deferred.add(node.body if isinstance(node, ast.Lambda) else node.elt)
+        match node:
+            case ast.Subscript(table, key) | ast.Call(ast.Attribute(table, "get"), [key, *_]):
+                self._note_lookup(node, table, key)
         yield type(node).__name__
         for name, value in ast.iter_fields(node):
             if name == "name" and value in self._locals:
@@ -312,6 +345,22 @@ class _Outliner:
                 yield from self._tokens(None)
             elif name not in _IGNORED and not (name in BLOCKS and isinstance(value, list)):
                 yield from self._tokens(value)
+
+    def _note_lookup(self, node: ast.expr, table: ast.expr, key: ast.expr) -> None:
+        found = self._resolve(table)
+        if isinstance(table, ast.Attribute) and _receiver(table.value) == "self":
+            owner = self._symbol.owner
+            found = owner and self._tree.members(owner).get(table.attr)
+        chooses = node in self._targets or (self._is_deciding and not self._is_returning)
+        if not chooses or not isinstance(found, Symbol) or len(self._inlining) > 1:
+            return
+        match found.values:
+            case [ast.Dict(keys, values)] if self._tree.constant(self._module, key) is ...:
+                entries = {
+                    tuple(self._inlined(found, [k])): tuple(self._inlined(found, [v]))
+                    for k, v in zip(keys, values, strict=True)
+                }
+                self.outline.lookups.setdefault(found.name, Lookup(entries, _span(node)))
 
     def _add_optional(self, node: ast.expr, guard: tuple[Token, ...], doubts: range) -> None:
         tokens = (*guard, *self._tokens(node))
@@ -333,15 +382,15 @@ class _Outliner:
         elif isinstance(symbol.node, Function):
             yield Name("function", symbol.identity)
         elif symbol.values and symbol not in self._inlining:
-            yield from self._inlined(symbol)
+            yield from self._inlined(symbol, symbol.values)
         else:
             yield Name("class", symbol.qualified_name)
 
-    def _inlined(self, constant: Symbol) -> list[Token]:
+    def _inlined(self, constant: Symbol, parts: Sequence[object]) -> list[Token]:
         outer = self._module, self._locals
         self._module, self._locals = constant.module, {}
         self._inlining.append(constant)
-        tokens = [token for value in constant.values for token in self._tokens(value)]
+        tokens = [token for part in parts for token in self._tokens(part)]
         self._inlining.pop()
         self._module, self._locals = outer
         return tokens
@@ -364,9 +413,9 @@ def _local_names(function: Function) -> set[str]:
 
 @functools.lru_cache(maxsize=8)
 def _tested_in(scope: ast.AST) -> set[str]:
-    """The variables and attributes that conditions read."""
-    tests = (n.test for n in ast.walk(scope) if isinstance(n, ast.If | ast.While | ast.IfExp))
-    parts = (part for test in tests for part in ast.walk(test))
+    """The variables and attributes that conditions and loops read."""
+    tests = (getattr(n, key, None) for n in ast.walk(scope) for key in ("test", "iter", "subject"))
+    parts = (part for test in tests if test for part in ast.walk(test))
     return {ast.unparse(part) for part in parts if isinstance(part, ast.Name | ast.Attribute)}
 
 
