@@ -71,9 +71,19 @@ class _Comparison:
         found = successors(old, among)
         if not found and self._is_gone(old, among):
             yield Finding(_CODE, f"{label} was removed or renamed", location=old.symbol.location)
-        reasons = [next(self._misfits(old.symbol, new.symbol), None) for new in found]
+        reasons = [next(self._misfits(old.function, new.function), None) for new in found]
         if reasons and all(reasons):
-            yield Finding(_CODE, f"{label} {reasons[0]}", location=found[0].symbol.location)
+            yield Finding(_CODE, f"{label} {reasons[0]}", location=found[0].function.location)
+        elif found and self._is_unregistered(old, found):
+            message = f"{label} was removed from the workers that the project builds"
+            yield Finding(_CODE, message, location=found[0].symbol.location)
+
+    def _is_unregistered(self, old: Definition, found: Sequence[Definition]) -> bool:
+        """Tests build workers of their own, so no replay shows it."""
+        was, now = self._old.registered, self._new.registered
+        if old.kind not in ("workflow", "activity") or was is None or now is None:
+            return False
+        return old.symbol.name in was and now.isdisjoint(one.symbol.name for one in found)
 
     def _is_gone(self, old: Definition, among: Sequence[Definition]) -> bool:
         """Whether it is certain that nothing answers to its name."""
@@ -104,7 +114,15 @@ class _Comparison:
             yield f"now requires the argument {taken[least].arg}, which the base may not send"
         if len(sent) > len(taken) and not new.node.args.vararg:
             yield f"takes fewer arguments than the base may send: {len(taken)}, not {len(sent)}"
+        for name in sorted(_required_keywords(new.node) - _required_keywords(old.node)):
+            yield f"now requires the keyword argument {name}, which Temporal never sends"
+        definition = self._new.of(new)
+        is_dynamic = definition and definition.name == DYNAMIC
+        if old.node.args.vararg and not (new.node.args.vararg or is_dynamic):
+            yield f"no longer takes *{old.node.args.vararg.arg}"
         for a, b in zip(sent, taken, strict=False):
+            if a.arg != b.arg and a.arg in (one.arg for one in taken):
+                yield f"would get as {b.arg} what the base sends as {a.arg}, by its position"
             if reason := misfit(was.at(a.annotation), now.at(b.annotation)):
                 yield f"no longer takes what the base may send as {b.arg}: {reason}"
             is_decoded = is_object(was.at(a.annotation)) and is_object(now.at(b.annotation))
@@ -113,7 +131,6 @@ class _Comparison:
                     f"would get {b.arg} as a dict: the SDK ignores annotations when it is sent "
                     "fewer arguments than there are parameters. Add a field with a default instead"
                 )
-        definition = self._new.of(new)
         is_step = definition and definition.kind in ("activity", "run")
         if is_step and not self._awaited.isdisjoint([new, new.owner]):
             # The SDK decodes a result of None whatever the annotation says.
@@ -126,6 +143,11 @@ def _parameters(function: Function) -> list[ast.arg]:
     """Those that Temporal fills, by position."""
     every = [*function.args.posonlyargs, *function.args.args]
     return every[1:] if every and every[0].arg in ("self", "cls") else every
+
+
+def _required_keywords(function: Function) -> set[str]:
+    pairs = zip(function.args.kwonlyargs, function.args.kw_defaults, strict=True)
+    return {parameter.arg for parameter, default in pairs if not default}
 
 
 def _reads_attribute(function: Function, parameter: str) -> bool:

@@ -24,12 +24,33 @@ def record(head, *lines):
     return f"{head}\n{body}{charge('(bill: Bill)', '(bill: Bill)')}"
 
 
+def registering(old, new):
+    build = "worker.Worker(client, workflows=[Order], activities="
+    lists = f"-{build}{old})\n+{build}{new})"
+    return f"{charge('()', '()')}== main.py\nfrom flows import *\nALL = [charge]\n{lists}"
+
+
 DATACLASS, MODEL = "@dataclass\nclass Bill:", "class Bill(BaseModel):"
 SIGNAL = "-    @workflow.signal\n-    def hold(self): ...\n"
 BROKEN = {
     "requires the argument b": charge("(a)", "(a, b)"),
     "requires the argument a": charge("(a=1)", "(a)"),
     "fewer arguments": charge("(a, b=1)", "(a)"),
+    "the keyword argument b": charge("(a)", "(a, *, b)"),
+    "charge was removed from the workers": registering("ALL", "[mail.send]"),
+    "no longer takes *a": charge("(*a)", "(a=1)"),
+    "get as b what the base sends as a": charge("(a: str, b: str)", "(b: str, a: str)"),
+    "Id became int": "from typing import NewType\nfrom uuid import UUID\nId = NewType('Id', UUID)"
+    + charge("(a: Id)", "(a: int)"),
+    "requires the field due": record(MODEL, " a: int = Field(alias='A')", "+due: int"),
+    "no longer has the value 'late'": "class Bill(enum.StrEnum):\n    DUE = enum.auto()\n"
+    "-    LATE = enum.auto()" + charge("(a: Bill)", "(a: Bill)"),
+    "signal hold of Order now requires": f"{ORDER}        workflow.set_signal_handler('hold', "
+    "self.hold)\n-    def hold(self): ...\n+    def hold(self, why): ...",
+    "activity Send now requires": f"{ORDER}@activity.defn\nclass Send:\n"
+    "-    def __call__(self): ...\n+    def __call__(self, to): ...",
+    "activity a.send was removed": f"-APP = 'a'\n+APP = 'b'{ORDER}"
+    "@activity.defn(name=f'{APP}.' + 'send')\ndef send(): ...",
     "str became int": charge("(a: str)", "(a: int)"),
     "Optional[str] became str": charge("(a: Optional[str])", "(a: str)"),
     "int became str": charge("(a: 'list[int]')", "(a: list[str])"),
@@ -106,6 +127,8 @@ SAFE = {
     "+    def any(self, name, args): ...",
     "a handler that is set as it runs": ORDER
     + f"+        workflow.set_signal_handler('hold', print)\n{SIGNAL}",
+    "a worker's list that became a constant": registering("[charge]", "ALL"),
+    "a worker's list that is computed": registering("[charge]", "[*discover()]"),
     "a removed mock": f"{ORDER}== test_it.py\n-@activity.defn\n-def fake(): ...",
     "a file that does not parse": f"{ORDER}+(",
 }

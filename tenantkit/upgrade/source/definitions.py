@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import ast
+import functools
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from tenantkit.model.source import is_test_module
@@ -36,6 +37,14 @@ class Definition:
     """Its class or function, or else the call that registers it."""
     is_name_known: bool = True
     """Otherwise the name is computed, and `name` is the Python one."""
+    handler: Symbol | None = None
+    """The method that a registering call names."""
+
+    @property
+    def function(self) -> Symbol:
+        """What gets its arguments, as far as reading can tell."""
+        is_activity = self.kind == "activity"
+        return self.handler or (is_activity and self.symbol.members.get("__call__")) or self.symbol
 
 
 class Definitions:
@@ -69,6 +78,35 @@ class Definitions:
         members = self.tree.members(workflow.symbol).values()
         installed = (one for member in members for one in self._installed(member))
         return [*filter(None, map(self.of, members)), *installed]
+
+    @functools.cached_property
+    def registered(self) -> set[str] | None:
+        """The Python names that the workers outside tests list. None unless all lists are plain."""
+        names: list[str | None] = []
+        for path in (path for path in self.tree.files if not _is_of_tests(path)):
+            if not re.search(rb"\b(workflows|activities)\s*=", self.tree.source(path)):
+                continue
+            module = self.tree.module(path)
+            for call in (node for node in ast.walk(module.node) if isinstance(node, ast.Call)):
+                is_worker = self.tree.resolve(module, call.func) == "temporalio.worker.Worker"
+                for option in call.keywords:
+                    if option.arg in ("workflows", "activities") or (is_worker and not option.arg):
+                        names += self._listed(module, option.value) if is_worker else [None]
+        return set(filter(None, names)) if names and all(names) else None
+
+    def _listed(self, module: Module, node: ast.AST) -> Iterator[str | None]:
+        constant = self.tree.resolve(module, node)
+        if isinstance(constant, Symbol) and len(constant.values) == 1:
+            module, node = constant.module, constant.values[0]
+        if not isinstance(node, ast.List | ast.Tuple):
+            yield None
+            return
+        for item in node.elts:
+            found = self.tree.resolve(module, item)
+            if isinstance(found, Symbol):
+                yield found.name if self.of(found) else None
+            else:
+                yield item.attr if isinstance(item, ast.Attribute) else None
 
     def decorated_with(self, decorator: Symbol) -> Iterator[Symbol]:
         """The functions and classes that have one of the project's own decorators."""
@@ -132,7 +170,17 @@ class Definitions:
                 if found[1]:
                     yield Definition(found[2], DYNAMIC, place)
                 else:
-                    yield self._named(found[2], place, call.args[0] if call.args else call)
+                    named = self._named(found[2], place, call.args[0] if call.args else call)
+                    yield replace(named, handler=self._handler(method, call))
+
+    def _handler(self, method: Symbol, setting: ast.Call) -> Symbol | None:
+        match setting.args:
+            case [_, ast.Attribute(ast.Name("self"), name)] if method.owner:
+                return self.tree.members(method.owner).get(name)
+            case [_, ast.Name(name)]:
+                inner = (one for one in ast.walk(method.node) if isinstance(one, Function))
+                return next((Symbol(method.module, name, f) for f in inner if f.name == name), None)
+        return None
 
 
 def successors(old: Definition, among: Sequence[Definition]) -> list[Definition]:

@@ -15,9 +15,10 @@ _ARRAYS = {"list", "set", "frozenset", "deque", "sequence", "iterable", "collect
 _WRAPPERS = {"Annotated", "Required", "NotRequired", "ReadOnly", "Final"}
 _STANDARD = re.compile(r"(typing\.|typing_extensions\.|collections\.(abc\.)?|builtins\.)")
 _RECORDS = {"pydantic.BaseModel", "TypedDict"}
-_OWN_DECODING = re.compile(
-    r"alias|Alias|mode='(before|wrap|plain)'|pre=True|(Before|Wrap)Validator"
+_OWN_KEYS = re.compile(
+    r"alias_generator|model_validator\(mode='(before|wrap)'|root_validator\(pre=True"
 )
+_OWN_VALUES = re.compile(r"mode='(before|wrap|plain)'|pre=True|(Before|Wrap|Plain)Validator")
 
 
 @dataclass(frozen=True)
@@ -59,6 +60,7 @@ class _Field:
     hint: Hint
     is_required: bool
     is_always_sent: bool
+    has_alias: bool
 
 
 def misfit(old: Hint, new: Hint, *, allow_none: bool = False) -> str | None:
@@ -115,18 +117,23 @@ class _Fitting:
 
     def _fields(self, old: Symbol, new: Symbol) -> Iterator[str]:
         source = "".join(ast.unparse(one.node) for one in self._new.lineage(new))
-        if _OWN_DECODING.search(source):
+        if _OWN_KEYS.search(source):
             return
         was, now = _fields_of(self._old, old), _fields_of(self._new, new)
         for (before, a), (after, b) in zip(was.items(), now.items(), strict=False):
-            if before not in now and after not in was and str(a.hint) == str(b.hint):
+            is_renamed = before not in now and after not in was and str(a.hint) == str(b.hint)
+            if is_renamed and not b.has_alias:
                 yield f"the field {before} of {new.name} became {after}, so its value is lost"
         for name, field in now.items():
+            if field.has_alias and name not in was:
+                continue
             if field.is_required and not (name in was and was[name].is_always_sent):
                 yield f"{new.name} now requires the field {name}"
-            elif name in was and (reason := self.hints(was[name].hint, field.hint)):
-                yield f"in {new.name}.{name}, {reason}"
-        if re.search(r"extra ?= ?'forbid'|'extra': 'forbid'", source):
+            elif name in was and not _OWN_VALUES.search(source):
+                reason = self.hints(was[name].hint, field.hint)
+                yield from [f"in {new.name}.{name}, {reason}"] if reason else []
+        is_closed = re.search(r"extra ?= ?'forbid'|'extra': 'forbid'", source)
+        if is_closed and not any(field.has_alias for field in now.values()):
             yield from (f"{new.name} now refuses the field {n}" for n in was if n not in now)
 
 
@@ -149,8 +156,12 @@ def _shapes(hint: Hint, depth: int = 20) -> Iterator[_Shape]:
             parts = [hint.at(arguments[0])]
         case _ if name == "Literal":
             yield from _literals([hint.tree.constant(hint.module, one) for one in arguments])
+        case ast.Call(_, [_, underlying]) if name == "NewType":
+            parts = [hint.at(underlying)]
         case _ if name in _SCALARS:
             yield _Shape(name)
+        case _ if name == "uuid.UUID":
+            yield _Shape("str")
         case _ if name.lower() in _ARRAYS:
             yield _Shape("array", hint.at(arguments[0] if arguments else None))
         case _ if name.lower() in ("dict", "mapping"):
@@ -173,11 +184,18 @@ def _class_shapes(tree: Tree, cls: Symbol) -> Iterator[_Shape]:
     is_dataclass = any(mark.endswith("dataclasses.dataclass") for mark in marks)
     if any(base.startswith("enum.") for base in bases):
         members = (one for one in cls.members.values() if one.values and one.name[0] != "_")
-        yield from _literals([tree.constant(cls.module, one.values[0]) for one in members])
+        yield from _literals([_value_of(tree, one, "enum.StrEnum" in bases) for one in members])
     elif bases <= _RECORDS and (bases or is_dataclass):
         yield _Shape("object", record=cls)
     else:
         yield _Shape("unknown")
+
+
+def _value_of(tree: Tree, member: Symbol, is_text: bool) -> object:
+    written = Hint(tree, member.module, member.values[0])
+    if is_text and written.name() == "enum.auto":
+        return member.name.lower()
+    return tree.constant(member.module, member.values[0])
 
 
 def _bases(tree: Tree, cls: Symbol) -> set[str]:
@@ -206,7 +224,8 @@ def _fields_of(tree: Tree, record: Symbol) -> dict[str, _Field]:
             is_required = not _has_default(hint.at(member.node.value)) and "default" not in str(
                 hint
             )
-        fields[name] = _Field(hint, is_required, is_always_sent=is_required or not is_dict)
+        has_alias = "alias=" in ast.unparse(member.node)
+        fields[name] = _Field(hint, is_required, is_required or not is_dict, has_alias)
     return fields
 
 

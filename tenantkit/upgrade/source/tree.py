@@ -97,8 +97,15 @@ class Tree:
 
     def constant(self, module: Module, node: ast.AST, depth: int = 10) -> object:
         """The value of a literal, or of a constant that holds one. Otherwise `...`."""
-        if isinstance(node, ast.Constant):
-            return node.value
+        match node:
+            case ast.Constant(value):
+                return value
+            case ast.FormattedValue(part, -1, None):
+                return self.constant(module, part, depth)
+            case ast.JoinedStr(parts):
+                return self._joined(module, parts, depth)
+            case ast.BinOp(left, ast.Add(), right):
+                return self._joined(module, [left, right], depth)
         if isinstance(node, ast.Attribute) and node.attr == "value":
             node = node.value
         found = self.resolve(module, node)
@@ -128,6 +135,11 @@ class Tree:
     def members(self, cls: Symbol) -> dict[str, Symbol]:
         """A class's members, with those that it inherits."""
         return {k: v for one in reversed(self.lineage(cls)) for k, v in one.members.items()}
+
+    def _joined(self, module: Module, parts: list[ast.expr], depth: int) -> object:
+        values = [self.constant(module, part, depth) for part in parts]
+        texts = [value for value in values if isinstance(value, str)]
+        return "".join(texts) if texts == values else ...
 
     def _parse(self, path: str) -> ast.Module:
         try:
