@@ -88,9 +88,11 @@ def upgrade_check(**options: Any) -> None:
         accepted = settings.get("accept-unreached", ())
         check.judge(rules, take, rollback=settings["rollback"], accepted=accepted)
         report.write()
-        texts = [format_types(check.recording, defined_workflows(check.old.copy))]
-        if settings["transitions"] or graph:
-            texts.append(format_transitions(check.recording, graph))
+        texts = []
+        if recording := check.recording:
+            texts.append(format_types(recording, defined_workflows(check.old.copy)))
+            if settings["transitions"] or graph:
+                texts.append(format_transitions(recording, graph))
         for text in texts:
             output.say(text) if output.is_text else click.echo(text, err=True)
     # A run is set aside only if it cannot meet the new code.

@@ -10,6 +10,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 from tenantkit.histories.result import HistoryResult, ResultStatus
+from tenantkit.model.errors import UsageError
 from tenantkit.model.verdict import Finding, Place
 from tenantkit.replay.rules import ROUTING, ReplayRules, drift_kinds
 from tenantkit.upgrade.changes import UNREACHED, Changes
@@ -46,8 +47,10 @@ class UpgradeCheck:
         self.old = Revision(f"the base {commit[:10]}", old, tests, on_progress)
         self._new = Revision("the working tree", new, tests, on_progress)
         self._checkout = checkout
-        given = [_as_committed(Path(path), checkout.root, old) for path in histories]
-        self.recording = self.old.record(commit, given)
+        self._commit, self._on_progress = commit, on_progress
+        self._given = [_as_committed(Path(path), checkout.root, old) for path in histories]
+        self.recording: Recording | None = None
+        """The base's, once `judge` has it."""
 
     def judge(
         self, rules: ReplayRules, take: Take, *, rollback: bool, accepted: Sequence[str]
@@ -61,10 +64,20 @@ class UpgradeCheck:
             )
             take(replace(result, findings=tuple(findings)), source)
 
-        deploy = _Deploy(self.recording, self.old, self._new, take_rooted)
         with_drift = not drift_kinds(rules.fail_on_drift).issubset(ROUTING)
         changes = Changes(self.old.copy, self._new.copy, with_drift=with_drift)
-        ran, unaffected = deploy.replay(rules, changes.files)
+        try:
+            self.recording = self.old.record(self._commit, self._given)
+            deploy = _Deploy(self.recording, self.old, self._new, take_rooted)
+            ran, unaffected = deploy.replay(rules, changes.files)
+        except UsageError as error:
+            # A removed name needs no test to fail, and may be why the tests no longer load.
+            if not (broken := compare_signatures(self.old.copy, self._new.copy)):
+                raise
+            self._on_progress(str(error))
+            for finding in broken:
+                _take_finding(finding, take)
+            return
         for finding in changes.findings(ran, unaffected=unaffected):
             if deploy.has_broken and finding.code == UNREACHED:
                 finding = replace(finding, likely=_MEND_FIRST)
@@ -197,4 +210,6 @@ def _as_committed(path: Path, root: Path, old: Path) -> Path:
     """The change may have recorded the files again, and it is the old ones that runs are like."""
     path = path.resolve()
     committed = old / path.relative_to(root) if path.is_relative_to(root) else path
+    if not (committed.exists() or path.exists()):
+        raise UsageError(f"--histories: {path} is neither on disk nor in the base revision")
     return committed if committed.exists() else path

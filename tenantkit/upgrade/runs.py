@@ -81,11 +81,14 @@ class Revision:
         """Gives whether the recording is whole, and so may be used again."""
         self._on_progress(f"recording the tests of {self.name}")
         status, output = tests.capture(folder, _SAME_DATA)
+        none_loads = status == 1 and not given and _none_loads(Recording(folder))
+        if status not in (0, 1, 5) or not output or none_loads:
+            raise UsageError(f"the tests of {self.name} do not run. {_INSTALL}.\n{output}")
         for path in given:
             _add_files(path, self.copy, folder)
         recording = Recording(folder)
-        if status not in (0, 1, 5) or not output or (status == 1 and _none_loads(recording)):
-            raise UsageError(f"the tests of {self.name} do not run. {_INSTALL}.\n{output}")
+        if given and not recording.files:
+            raise UsageError(f"no history could be read from {', '.join(map(str, given))}")
         if not recording.files:
             raise UsageError(
                 f"nothing was recorded: no test of {self.name} ran a workflow. If its tests only "

@@ -202,6 +202,17 @@ def test_what_was_not_checked_is_named_and_the_rest_is_judged(shop):
     assert "test_shop.py::test_tidily starts a workflow in its teardown" in gap.stdout
 
 
+def test_a_removed_name_fails_although_the_tests_no_longer_load(shop):
+    shop.edit("test_shop.py", "import flows", "import flows\nfrom shop.flows import ship")
+    shop.commit()
+    shop.edit(FILE, "def ship", "def send")
+
+    done = shop.upgrade_check()
+
+    assert (done.returncode, "activity ship was removed" in done.stdout) == (1, True)
+    assert "the tests of the working tree do not run" in done.stderr
+
+
 def test_a_base_whose_tests_only_replay_saved_histories(shop):
     assert shop.upgrade_check().returncode == 0
     [history] = shop.cache.rglob("1-Order.json")
