@@ -1,5 +1,6 @@
 """Happy-path tests under `--tenantkit-disturb`. A new process is slow, so each proves much."""
 
+import functools
 import re
 import shutil
 import textwrap
@@ -7,8 +8,11 @@ from pathlib import Path
 
 import pytest
 
-from tenantkit.plugin.disturb.budget import Budget
+from tenantkit.plugin.disturb.budget import Budget, share_of_a_path
+from tenantkit.runtime.disturbing.definitions import count_problem
+from tenantkit.runtime.disturbing.source import ignores_result, is_clean_up
 from tests.api.surface import ROOT
+from tests.plugin.disturbed.shop import Parcel
 
 PROJECT = Path(__file__).with_name("disturbed")
 SHOP = (PROJECT / "shop.py").read_text()
@@ -41,15 +45,19 @@ def findings_in(result):
 
 @pytest.mark.slow
 def test_what_is_wrong_anywhere_fails_its_test_once_and_the_pasted_tests_repeat_it(run, pytester):
-    chosen = "typo or reminder or test_set"
+    chosen = "typo or reminder or test_set or given_up or amiss"
     result = run("--tenantkit-disturb", AMPLE, "-k", chosen, "-rN", "--tenantkit-report=out.html")
 
-    result.assert_outcomes(failed=3, passed=2)
-    assert findings_in(result) == [
+    result.assert_outcomes(failed=6, passed=2)
+    expected = [
         ("contract/arguments", at("unfit")),
         ("hang/unregistered-activity", at("typo")),
+        ("hang/unregistered-activity", at("given up")),
+        ("hang/workflow-task-failed", at("amiss")),
         ("replay/nondeterminism", at("set")),
+        ("replay/nondeterminism", at("one by one")),
     ]
+    assert findings_in(result) == sorted(expected)
     assert "when charge fails permanently" in (pytester.path / "out.html").read_text()
 
     pasted = re.findall(r"^ +async def test_.*?kit\.disturb\(.*?$", str(result.stdout), re.M | re.S)
@@ -57,7 +65,7 @@ def test_what_is_wrong_anywhere_fails_its_test_once_and_the_pasted_tests_repeat_
     (pytester.path / "shop.py").write_text(SHOP.replace('"refnd"', '"refund"'))
     again = run("test_pasted.py")
 
-    again.assert_outcomes(failed=2, passed=1)
+    again.assert_outcomes(failed=5, passed=1)
     again.stdout.fnmatch_lines(["*contract/arguments*", "*replay/nondeterminism*"])
 
 
@@ -66,13 +74,14 @@ def test_what_is_probably_wrong_only_warns(run):
     chosen = "swallowed or forgotten or expired or total or handler or dropped"
     result = run(AMPLE, "-k", chosen, "-n", "2", settings="disturb = true")
 
-    result.assert_outcomes(passed=6)
+    result.assert_outcomes(passed=7)
     expected = [
         ("warning hang/waits-forever", at("forgotten")),
         ("warning message/handler-cut-off", at("cut off")),
         ("warning message/lost", at("expired")),
         ("warning message/lost", at("dropped")),
         ("warning recovery/cancellation-ignored", at("swallowed")),
+        ("warning recovery/cancellation-ignored", at("anyway")),
         ("warning recovery/outcome-changed", at("lost state")),
     ]
     assert findings_in(result) == sorted(expected)
@@ -90,16 +99,17 @@ def test_a_spin_is_found_and_report_only_mode_fails_nothing(run):
 def test_sound_workflows_are_left_alone_under_every_kind(run):
     result = run("--tenantkit-disturb", AMPLE, "-k", "sound")
 
-    result.assert_outcomes(passed=2)
+    result.assert_outcomes(passed=3)
     assert findings_in(result) == []
-    result.stdout.fnmatch_lines(["tried * disturbances on 2 paths"])
+    result.stdout.fnmatch_lines(["tried * disturbances on 3 paths"])
     kinds = "fail-for-good cancel early-message repeat-message message-during end-last end-together"
     assert [k for k in [*kinds.split(), "suggest-continue"] if k not in str(result.stdout)] == []
 
 
 @pytest.mark.slow
 def test_what_the_time_budget_leaves_out_is_listed(run):
-    result = run("--tenantkit-disturb", "--tenantkit-time-budget=0.000001", "-k", "swallowed")
+    test = "test_shop.py::test_swallowed"
+    result = run(test, "--tenantkit-disturb", "--tenantkit-time-budget=0.000001")
 
     result.assert_outcomes(passed=1)
     result.stdout.fnmatch_lines(
@@ -127,3 +137,37 @@ def test_fifty_tests_share_fifty_seconds_and_the_last_gets_some():
 
     assert sum(shares) == pytest.approx(50)
     assert min(shares) > 0
+
+
+def test_little_time_goes_to_the_first_of_many_paths():
+    assert [share_of_a_path(seconds, 10) for seconds in (2, 10, 50)] == [2, 3, 5]
+
+
+def test_a_childs_arguments_are_counted():
+    assert [count_problem(Parcel, count) is None for count in (0, 1, 2)] == [False, True, False]
+
+
+def test_a_decorator_may_supply_arguments():
+    async def audit(order, database): ...
+
+    @functools.wraps(audit)
+    async def with_database(order): ...
+
+    assert [count_problem(with_database, count) is None for count in (1, 2)] == [True, False]
+
+
+HELPERS = """\
+async def tidy(): await asyncio.shield(workflow.execute_activity("tidy"))
+async def note(): return await workflow.execute_activity("note")
+async def run():
+    try: await note()
+    finally: await tidy(); await note()
+"""
+
+
+def test_a_helper_is_read_with_its_callers(tmp_path):
+    (file := tmp_path / "helpers.py").write_text(HELPERS)
+    lines = [(str(file), number) for number in (1, 2)]
+
+    assert [is_clean_up(line) for line in lines] == [True, False]
+    assert [ignores_result(line) for line in lines] == [True, False]

@@ -10,6 +10,13 @@ _SECONDS_A_TEST = 1.0
 _MOST_FOR_ONE_TEST = 25.0
 _EAGERNESS = 3
 """Many of the tests to come will repeat a path, so one may take this many even shares."""
+_LEAST_FOR_A_PATH = 3.0
+"""With less, most of the time would go into the undisturbed rerun that each path needs first."""
+
+
+def share_of_a_path(seconds: float, paths: int) -> float:
+    """What the first of a test's remaining paths may take of its remaining seconds."""
+    return max(seconds / paths, min(seconds, _LEAST_FOR_A_PATH))
 
 
 class Budget:

@@ -18,7 +18,7 @@ from tenantkit.config.project import root_of
 from tenantkit.histories.store import safe_name, write_history
 from tenantkit.model.errors import UsageError
 from tenantkit.model.verdict import Finding, Verdict
-from tenantkit.plugin.disturb.budget import Budget, Claims
+from tenantkit.plugin.disturb.budget import Budget, Claims, share_of_a_path
 from tenantkit.plugin.disturb.reproduction import pasted_test
 from tenantkit.plugin.disturb.subjects import Subject, subjects_in
 from tenantkit.plugin.disturb.summary import Entry, Summary
@@ -123,9 +123,9 @@ class Disturber:
                 elif self._claims.take(*(key := _key(subject, allowed))):
                     chosen.append((watch, subject, key))
         for position, (watch, subject, key) in enumerate(chosen):
-            seconds = (deadline - time.monotonic()) / (len(chosen) - position)
+            seconds = share_of_a_path(deadline - time.monotonic(), len(chosen) - position)
             swept = self._sweep(item, subject, seconds)
-            if swept.obstacle:
+            if swept.obstacle or (swept.left_out and not swept.tried):
                 self._claims.release(*key)
             results.entries.append(_entry(subject.recording.root.workflow_type, swept))
             for found in (one for one in swept.found if one.finding.code not in allowed):

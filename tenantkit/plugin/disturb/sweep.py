@@ -25,6 +25,7 @@ from tenantkit.suites.engine.agenda import Agenda, grouped_by
 from tenantkit.suites.engine.sweep_plan import SweepPlan
 
 _UNDISTURBED = Disturbance("none")
+_NONDETERMINISM = "replay/nondeterminism"
 _OF_RESULTS = ("recovery/outcome-changed", "message/lost")
 _OF_MESSAGES = ("early-message", "repeat-message", "message-during")
 
@@ -73,6 +74,12 @@ class Sweep:
             async with _within_plugins(subject):
                 await self._run(plan)
         swept.left_out = plan.untried
+        proven = {f.finding.location for f in swept.found if f.finding.code == _NONDETERMINISM}
+        swept.found = [
+            one
+            for one in swept.found
+            if one.finding.code != "replay/unordered-call" or one.finding.location not in proven
+        ]
         return swept
 
     async def _run(self, plan: SweepPlan) -> None:
@@ -83,8 +90,13 @@ class Sweep:
             return
         self._keep(calm, _UNDISTURBED, record, only="replay/")
         swept.answers = calm.answers
-        bare = self._subject.bare_signals
-        ranks = disturbances_of(recording, bare_signals=bare, asks=calm.asks, guarded=calm.guarded)
+        ranks = disturbances_of(
+            recording,
+            bare_signals=self._subject.bare_signals,
+            asks=calm.asks,
+            others_ask=calm.others_ask,
+            guarded=calm.guarded,
+        )
         ranked = sorted(ranks, key=lambda d: (self._claims.is_taken(*self._gist(d)), ranks[d]))
         agenda = Agenda(grouped_by(ranked, lambda one: one.kind if one.may_share else None))
         for group in ([one for one in group if not self._would_spin(one)] for group in agenda):

@@ -125,6 +125,8 @@ class Answers:
         use = self.uses.get(call.use) or self._begin(attempt, args)
         turn = use.turn
         if turn is None:
+            # The caller's queue and children are in its history, which may not have been read.
+            await self._scenario.poller.refresh(thorough=True)
             if not self._needs_no_answer(use, call.kind == "child", call.task_queue, args):
                 await self._wait(attempt, lambda: True)
             return None
@@ -134,7 +136,7 @@ class Answers:
         elif not (use.is_repeat or turn.kind == "local" or self.may_answer(turn)):
             await self._wait(attempt, lambda: turn not in self.played)
         self.played.add(turn)
-        if turn is self.failing and not use.is_repeat:
+        if turn is self.failing:
             self.has_failed = True
             self._scenario.context.faults.record("fail-for-good", use.caller, call=call)
             error_type = KINDS["fail-for-good"].error_type
@@ -190,7 +192,8 @@ class Answers:
             t for t in (same if self.is_disturbed() else same + named) if t not in self.claimed
         )
         again = (t for t in reversed(same) if t.ending == "Completed" and t.kind != "local")
-        return next(fresh, None) or next(again, None)
+        fails_again = self.failing if self.failing in same else None
+        return next(fresh, None) or fails_again or next(again, None)
 
     def _needs_no_answer(self, use: Use, is_child: bool, queue: str, args: Sequence[Any]) -> bool:
         """Check a step that the recording lacks, and say whether None answers it."""
@@ -199,7 +202,7 @@ class Answers:
         recorded = [turn for turn in self._recording.turns if turn.is_step and turn.name == name]
         # Another queue's workers may be in another project, and another language.
         is_ours = queue == use.caller.pending.queue or (is_child and self._is_own_child(use))
-        if definitions and (why := _unfit(definitions, args, is_child)):
+        if definitions and (why := _unfit(definitions, args)):
             message = f"{use.caller.workflow_type} calls {name} with what it cannot take: {why}"
             self._accuse("contract/arguments", message, use)
         elif is_ours and not recorded and self._is_missing(name, is_child):
@@ -246,14 +249,14 @@ class Answers:
         )
 
 
-def _unfit(definitions: Sequence[Any], args: Sequence[Any], is_child: bool) -> str | None:
+def _unfit(definitions: Sequence[Any], args: Sequence[Any]) -> str | None:
     """Why the arguments fit none of the definitions, if they do not."""
     converter = activity.payload_converter()
     payloads, why = converter.to_payloads(args), None
     for definition in definitions:
         signature = signature_of(definition)
         assert signature is not None
-        why = None if is_child else count_problem(definition, len(args))
+        why = count_problem(definition, len(args))
         if not (why := why or arguments_problem(payloads, signature, converter)):
             break
     return why

@@ -16,6 +16,7 @@ from typing import Any
 
 from tenantkit.model.source import is_test_module
 from tenantkit.sdk.definitions import signature_of
+from tenantkit.sdk.private import workflow_definition
 from tenantkit.sdk.source_lines import is_projects
 
 _MOST_FOLDERS = 5000
@@ -78,8 +79,10 @@ class Definitions:
 
 
 def count_problem(definition: Any, count: int) -> str | None:
-    """Why an activity cannot be called with this many arguments, if it cannot."""
-    signature = inspect.signature(definition)
+    """Why a step cannot be called with this many arguments, if it cannot."""
+    flow = workflow_definition(definition)
+    # A decorator may pass arguments of its own to what it wraps.
+    signature = inspect.signature(flow.run_fn if flow else definition, follow_wrapped=False)
     is_unbound = next(iter(signature.parameters), "") in ("self", "cls")
     try:
         signature.bind(*[None] * (count + is_unbound))
@@ -160,6 +163,8 @@ def _defined_in(tree: ast.AST) -> Iterator[tuple[bool, object]]:
                 yield isinstance(node, ast.ClassDef), _name_in(decorator, node.name)
         elif isinstance(node, ast.Call) and node not in decorators and _is_defn(node):
             yield "workflow" in ast.unparse(node.func), _name_in(node, None)
+        elif isinstance(node, ast.alias) and node.name == "defn" and node.asname:
+            yield from ((True, None), (False, None))
 
 
 def _is_defn(node: ast.expr) -> bool:

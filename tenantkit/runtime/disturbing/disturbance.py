@@ -106,15 +106,17 @@ def disturbances_of(
     *,
     bare_signals: Collection[str],
     asks: Sequence[int] = (),
+    others_ask: bool = False,
     guarded: Collection[Turn] = (),
 ) -> dict[Disturbance, int]:
     """Each with its rank: the lower, the likelier it is to find something.
 
-    `asks` are the tasks in which the workflow asks whether to continue as new. `bare_signals` take
-    no arguments, so they can be sent though no test has. The failure or cancellation of a
-    `guarded` step leads into an `except` or a `finally`, where untested code is likeliest.
+    `asks` are the tasks in which the first run asks whether to continue as new, and `others_ask`
+    if a child or a successor does. `bare_signals` take no arguments, so they can be sent though no
+    test has. The failure or cancellation of a `guarded` step leads into an `except` or a `finally`,
+    where untested code is likeliest.
     """
-    found: dict[Disturbance, int] = {}
+    found = {Disturbance("suggest-continue"): 0} if others_ask else {}
     for disturbance, rank in _ranked(recording, asks, bare_signals):
         if disturbance.kind in ("fail-for-good", "cancel"):
             step = recording.turns[disturbance.at or 0 :][:1]

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import json
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from temporalio.api.enums.v1 import EventType
 from temporalio.client import WorkflowQueryFailedError
 from temporalio.service import RPCError
 
@@ -29,7 +31,7 @@ from tenantkit.runtime.rerun.recording import Recording, Turn
 from tenantkit.runtime.scenario import Scenario
 from tenantkit.runtime.state.runs import CONTINUING, LiveRun, line_of_step
 from tenantkit.runtime.timing.driver import Unreached
-from tenantkit.sdk.source_lines import format_line
+from tenantkit.sdk.source_lines import Line, format_line
 from tenantkit.unpatched import asyncio
 
 __tracebackhide__ = True
@@ -54,6 +56,8 @@ class Outcome:
     """Whether it took every recorded turn, and ended as the recording does."""
     asks: list[int] = field(default_factory=list)
     """The workflow tasks in which the first run asked whether to continue as new."""
+    others_ask: bool = False
+    """Whether a child or a successor asked."""
     guarded: set[Turn] = field(default_factory=set)
     """The recorded steps that the code begins inside a `try`."""
     answers: dict[str, Any] = field(default_factory=dict)
@@ -83,7 +87,7 @@ async def run_disturbed(
             await judge.compare([*queries, *(answers or ())], answers or {})
             await judge.warn()
     except CheckFailed as failure:
-        outcome.findings = [f for f in failure.findings if _is_proven(f, known)]
+        outcome.findings = [f for f in failure.findings if _is_proven(f, known, scenario)]
         outcome.gap = failure.findings[0].message
     except TimeoutError:
         outcome.gap = f"it had not ended after {seconds:g} real seconds"
@@ -115,10 +119,12 @@ async def repeat_finding(
     raise_unless_held([Verdict("disturb", tuple(findings))])
 
 
-def _is_proven(finding: Finding, known: Definitions) -> bool:
+def _is_proven(finding: Finding, known: Definitions, scenario: Scenario) -> bool:
     """The rest may be due to what the new server and workers lack, and production has."""
     if finding.code == "hang/unregistered-workflow":
-        return known.is_missing(finding.places[0].what, workflow=True)
+        # A queue that only a stand-in polls may be another project's.
+        is_abroad = any(w.is_stand_in and w.workflows for w in scenario.pool.workers.values())
+        return not is_abroad and known.is_missing(finding.places[0].what, workflow=True)
     if finding.code == "hang/workflow-task-failed":
         is_of_a_mock = "unittest/mock.py" in finding.detail or "StopIteration" in finding.message
         return "search attribute" not in finding.message.lower() and not is_of_a_mock
@@ -153,6 +159,7 @@ class _Judge:
             self._answers.gap = what or f"it is {self._status}, not {ended}"
             return
         outcome.asks = [n for n, at in enumerate(root.tasks, 1) if at in root.asked_at and n > 1]
+        outcome.others_ask = any(run.asked_at for run in self._runs if run is not root)
         uses = self._answers.uses.values()
         outcome.guarded = {use.turn for use in uses if use.turn and is_guarded(use.line)}
         if self._answers.gap or self._player.disturbance.kind not in _COMPARED:
@@ -265,19 +272,29 @@ class _Judge:
     def _went_on(self) -> list[Finding]:
         """Steps that only clean up are not ordinary, though the recorded run had them too."""
         uses, before = list(self._answers.uses.values()), self._player.uses_before or 0
-        own = [use for use in uses if use.caller.workflow_id == self._player.root.workflow_id]
-        later = [use for use in own if use in uses[before:] and use.turn and not use.is_repeat]
-        ordinary = [use for use in later if not is_clean_up(use.line)]
+        run, at = self._player.root.latest, self._player.disturbance.at or 0
+        own = [use for use in uses if use.caller.workflow_id == run.workflow_id]
+        again = (use for use in own if use in uses[before:] and use.turn and not use.is_repeat)
+        later = [(use.name, use.line) for use in again] + self._children_after_cancellation(run)
+        ordinary = [(name, line) for name, line in later if not is_clean_up(line)]
         is_cleaning_up = any(use.turn is None for use in own) and len(ordinary) < len(later)
         if self._status != "completed" or not ordinary or is_cleaning_up:
             return []
-        run, at = self._player.root.latest, self._player.disturbance.at or 0
         turn = self._recording.turns[at] if at < len(self._recording.turns) else None
         swallowed = next((use.line for use in own if turn and use.turn is turn), None)
-        message = f"{run.workflow_type} goes on with {ordinary[0].name}, and completes"
+        message = f"{run.workflow_type} goes on with {ordinary[0][0]}, and completes"
         likely = "an `except` takes the cancellation for a failure: raise it again"
-        location = format_line(swallowed or ordinary[0].line)
+        location = format_line(swallowed or ordinary[0][1])
         return [self._warning("recovery/cancellation-ignored", message, run, location, likely)]
+
+    def _children_after_cancellation(self, run: LiveRun) -> list[tuple[str, Line | None]]:
+        """The recorded ones whose own code ran, so that no stub saw them begin."""
+        real = {turn.name for turn in self._recording.turns if self._answers.runs_for_real(turn)}
+        asked = EventType.EVENT_TYPE_WORKFLOW_EXECUTION_CANCEL_REQUESTED
+        events = itertools.dropwhile(lambda event: event.event_type != asked, run.events)
+        starts = (e.start_child_workflow_execution_initiated_event_attributes for e in events)
+        names = (start.workflow_type.name for start in starts)
+        return [(name, run.lines.get(name)) for name in names if name in real]
 
     async def _lost_items(self, failed: Turn) -> list[Finding]:
         """Each of these signals had a child of its own in the recording, and now has nothing."""

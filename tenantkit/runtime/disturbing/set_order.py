@@ -11,9 +11,8 @@ import copy
 import enum
 import functools
 import sys
-from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from datetime import date
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
@@ -50,24 +49,42 @@ async def replay_in_any_order(
         if failed or not order.lines:
             return [order.explain(finding) for finding in failed[:1]]
     for history in histories:
-        one, other = (order.steps.get(history.run_id, []) for order in orders)
-        if [s for s, _ in one] != [s for s, _ in other] and _counted(one) == _counted(other):
-            step, line = next(a for a, b in zip(one, other, strict=True) if a[0] != b[0])
-            finding = Finding(
-                "replay/unordered-call",
-                f"{history.workflow_type} begins {step[0]} in the order of a set, so after a "
-                "restart each result goes to another call",
-                severity="warning",
-                places=(Place("found", history.workflow_id, history.run_id, None, step[0]),),
-                location=format_line(line),
-                likely=_LIKELY,
-            )
+        if finding := _mixed_up(history, *(o.steps.get(history.run_id, []) for o in orders)):
             return [finding]
     return []
 
 
-def _counted(steps: Sequence[tuple[tuple[str, str], Line | None]]) -> Counter[tuple[str, str]]:
-    return Counter(step for step, _ in steps)
+@dataclass(frozen=True)
+class _Step:
+    """Equal for equal calls."""
+
+    name: str
+    args: str
+    task: int = field(compare=False)
+    """The history's length as it began."""
+    line: Line | None = field(compare=False)
+
+
+def _mixed_up(history: History, one: list[_Step], other: list[_Step]) -> Finding | None:
+    """The SDK compares only names, so it lets one activity's calls change places."""
+    common = set(one) & set(other)
+    swapped = [a for a, b in zip(one, other, strict=False) if a != b and {a, b} <= common]
+    if not swapped:
+        return None
+    # Calls that begin together are all made, and their results may be interchangeable.
+    begun = {(step, step.task) for step in other}
+    moved = [step for step in swapped if (step, step.task) not in begun]
+    step = (moved or swapped)[0]
+    harm = "some calls are repeated, and others never made"
+    return Finding(
+        "replay/nondeterminism" if moved else "replay/unordered-call",
+        f"{history.workflow_type} begins {step.name} in the order of a set, so after a restart "
+        f"{harm if moved else 'each result goes to another call'}",
+        severity="violation" if moved else "warning",
+        places=(Place("found", history.workflow_id, history.run_id, None, step.name),),
+        location=format_line(step.line),
+        likely=_LIKELY,
+    )
 
 
 class _Order(worker.Interceptor):
@@ -76,7 +93,7 @@ class _Order(worker.Interceptor):
     def __init__(self, *, is_reversed: bool) -> None:
         self.lines: dict[str, Line] = {}
         """By run id, where it last went through a set."""
-        self.steps: dict[str, list[tuple[tuple[str, str], Line | None]]] = {}
+        self.steps: dict[str, list[_Step]] = {}
         self._is_reversed = is_reversed
         self._originals: dict[FunctionType, CodeType] = {}
 
@@ -125,11 +142,10 @@ class _Order(worker.Interceptor):
         return Inbound
 
     def _note(self, name: str, args: Sequence[Any]) -> None:
-        run_id = workflow.info().run_id
+        run_id, task = workflow.info().run_id, workflow.info().get_current_history_length()
         with workflow.unsafe.sandbox_unrestricted():
-            self.steps.setdefault(run_id, []).append(
-                ((name, text_of(args)), self.lines.get(run_id))
-            )
+            step = _Step(name, text_of(args), task, self.lines.get(run_id))
+            self.steps.setdefault(run_id, []).append(step)
 
     def _recompile(self, flow: type) -> None:
         for function in _functions_around(flow):

@@ -21,7 +21,14 @@ from tenantkit.model.verdict import Finding, Place
 from tenantkit.runtime.state.runs import LiveRun, line_of_step
 from tenantkit.runtime.state.threads import thread_stacks
 from tenantkit.sdk.private import DEADLOCK, NONDETERMINISM, awaited_frames
-from tenantkit.sdk.source_lines import format_line, is_users, users_frames
+from tenantkit.sdk.source_lines import (
+    Line,
+    format_line,
+    is_projects,
+    is_users,
+    line_in_trace,
+    users_frames,
+)
 from tenantkit.unpatched import asyncio
 
 _SDK = str(Path(temporalio.__file__).parent)
@@ -80,13 +87,18 @@ def task_failure(
     faults: Sequence[FaultRecord] = (),
 ) -> Finding:
     """The finding for the error with which a workflow task failed."""
-    summary, location, detail = str(error), None, ""
+    summary, detail = str(error), ""
+    lines: list[Line] = []
     while error is not None:
         stack = getattr(getattr(error, "failure", None), "stack_trace", "")
-        where, frames = users_frames(stack)
-        location = location or where
+        _, frames = users_frames(stack)
+        lines += filter(None, [line_in_trace(stack)])
         detail += f"{frames}{'caused by ' if detail else ''}{error}\n"
         error = error.__cause__
+    own = [line for line in lines if is_projects(line[0])]
+    if not run.lines.keys() - {""}:  # It may have been given what it cannot start with.
+        caller = run.parent.lines.get(run.workflow_type) if run.parent else None
+        own += filter(None, [run.continued_at, caller])
     likely = "Temporal retries the task forever: fix the code, or raise ApplicationError to fail"
     if any(fault.kind in BAD_RESULTS for fault in faults):
         likely = "the workflow cannot survive the malformed result that the test injected"
@@ -96,7 +108,7 @@ def task_failure(
         "hang/workflow-task-failed",
         f"{run.workflow_type} cannot go on: {summary.splitlines()[0] if summary else cause}",
         places=(Place("found", run.workflow_id, run.run_id, event_id, "workflow task"),),
-        location=location,
+        location=format_line(next(iter(own + lines), None)),
         likely=likely,
         detail=detail,
     )

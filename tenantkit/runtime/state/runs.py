@@ -35,6 +35,8 @@ class LiveRun(OfWorkflow):
     tenant: str | None
     parent: LiveRun | None = None
     successor: LiveRun | None = None
+    continued_at: Line | None = None
+    """The user's line that continued the previous run as this one."""
     children: list[LiveRun] = field(default_factory=list)
     """Its child workflows, and the workflows that its Nexus operations started."""
     events: list[HistoryEvent] = field(default_factory=list)
@@ -167,7 +169,7 @@ class Runs:
         )
         self.by_id[run_id] = self._open[run_id] = self.newest[workflow] = run
         if previous is not None:
-            previous.successor = run
+            previous.successor, run.continued_at = run, previous.lines.get(CONTINUING)
         elif parent is not None:
             parent.children.append(run)
         log("run", workflow_id=workflow_id, type=workflow_type, tenant=run.tenant)

@@ -72,8 +72,8 @@ async def running(*workflows, activities=(reserve, charge, pack)):
     CALLS["as the test ended"] = CALLS.total()
 
 
-async def plainly(flow, argument=ORDER, **options):
-    async with running(flow, **options) as env:
+async def plainly(flow, argument=ORDER, children=(), **options):
+    async with running(flow, *children, **options) as env:
         return await env.client.execute_workflow(flow.run, argument, **IDS)
 
 
@@ -137,6 +137,22 @@ async def test_set():
     assert await plainly(shop.WalksASet, activities=[reserve, charge, pack, refund]) is None
 
 
+async def test_set_of_names():
+    assert await plainly(shop.PacksASet, ["lamp", "desk"]) is None
+
+
+async def test_given_up():
+    assert await plainly(shop.GivesUp) == "reserved"
+
+
+async def test_amiss():
+    assert await plainly(shop.Delegates, children=[shop.ContinuesAmiss]) is None
+
+
+async def test_swallowed_before_a_child():
+    assert await plainly(shop.StartsChildAnyway, children=[shop.Parcel]) == "packed"
+
+
 async def test_handler():
     async with running(shop.CutsOffHandler) as env:
         handle = await env.client.start_workflow(shop.CutsOffHandler.run, ORDER, **IDS)
@@ -151,6 +167,10 @@ async def test_dropped():
 
 async def test_sound_queue():
     assert await queued(shop.SoundQueue, [], False, 0) == 2
+
+
+async def test_sound_hand_over():
+    assert await plainly(shop.SoundHandOver) == "reserved"
 
 
 async def test_sound_order():

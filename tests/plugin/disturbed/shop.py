@@ -1,6 +1,7 @@
 """Workflows that pass their happy-path tests. A line that ends in a name is a bug's line."""
 
 import asyncio
+import contextlib
 from datetime import timedelta
 
 from temporalio import activity, workflow
@@ -171,6 +172,50 @@ class Parcel:
         return await workflow.execute_activity(pack, item, **SOON)
 
 
+@workflow.defn
+class GivesUp:
+    @workflow.run
+    async def run(self, order: Order) -> str:
+        for _ in range(2):
+            with contextlib.suppress(Exception):
+                return await workflow.execute_local_activity(reserve, order, **SOON)
+        await workflow.execute_local_activity("escalate", order, **SOON)  # given up
+        return "escalated"
+
+
+@workflow.defn
+class PacksASet:
+    @workflow.run
+    async def run(self, items: list[str]) -> None:
+        for item in set(items):  # one by one
+            await workflow.execute_activity(pack, item, **SOON)
+
+
+@workflow.defn
+class ContinuesAmiss:
+    @workflow.run
+    async def run(self, order: Order) -> None:
+        await workflow.execute_activity(reserve, order, **SOON)
+        if workflow.info().is_continue_as_new_suggested():
+            workflow.continue_as_new(order.item)  # amiss
+
+
+@workflow.defn
+class Delegates:
+    @workflow.run
+    async def run(self, order: Order) -> None:
+        await workflow.execute_child_workflow(ContinuesAmiss.run, order)
+
+
+@workflow.defn
+class StartsChildAnyway:
+    @workflow.run
+    async def run(self, order: Order) -> str:
+        with contextlib.suppress(asyncio.CancelledError):
+            await workflow.sleep(DAY)
+        return await workflow.execute_child_workflow(Parcel.run, order.item)  # anyway
+
+
 class Queue:
     def __init__(self) -> None:
         self.items: list[str] = []
@@ -212,6 +257,16 @@ class SoundQueue(Queue):
             if workflow.info().is_continue_as_new_suggested():
                 workflow.continue_as_new(args=[self.items, self.is_closed, done])
         return done
+
+
+@workflow.defn
+class SoundHandOver:
+    @workflow.run
+    async def run(self, order: Order) -> str:
+        try:
+            return await workflow.execute_local_activity(reserve, order, **SOON)
+        except Exception:
+            workflow.continue_as_new(order, workflow="Repair", task_queue="another-teams")
 
 
 @workflow.defn
