@@ -83,6 +83,29 @@ def test_a_refusal_with_no_fault_is_the_adapters_mistake():
         codes(RecoverySuite, Misspelt(Pays, prepare), "lost_ack")
 
 
+@workflow.defn
+class SavesLocallyToo:
+    @workflow.run
+    async def run(self, order: dict) -> None:
+        minute = timedelta(minutes=1)
+        await workflow.execute_local_activity(save, order, start_to_close_timeout=minute)
+        await step(save, order)
+        await step(prepare, order)
+
+
+def test_a_step_that_is_local_at_times_is_not_left_to_time_out_in_real_time():
+    assert codes(RecoverySuite, Shop(SavesLocallyToo, prepare), "beside_its_retry") == set()
+
+
+def test_a_start_that_waits_for_a_held_step_accuses_nobody():
+    class Waiting(Shop):
+        async def start(self, client, case):
+            await (handle := await super().start(client, case)).result()
+            return handle
+
+    assert codes(RecoverySuite, Waiting(SavesLocallyToo, prepare), "twice") == {"hang/gave-up"}
+
+
 async def test_a_rejected_update_does_not_get_the_next_one_rejected(tenant_harness):
     async with tenant_harness(Shop(Pays, prepare), restartable=True) as kit:
         kit.inject(Fault("lose-ack", prepare))

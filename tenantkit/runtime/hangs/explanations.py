@@ -22,7 +22,10 @@ async def unreached(context: ScenarioContext, run: LiveRun, what: str, why: Unre
     location, frames = users_frames(await _stacks(context, waiting))
     held = [stub.name for stub in context.stubs.rules if stub.held]
     likely = "a signal or update that the test never sends, or a condition that nothing sets"
-    if held:
+    if held and context.stubs.holds_give_way:
+        why = Unreached(f"the suite is holding {held[0]}")
+        likely = "a hook of the adapter's that waits for that step: have it return sooner"
+    elif held:
         likely = f"the stub of {held[0]} is holding a call: release it first"
     elif down := context.pool.down_queues():
         likely = f"the workers of {', '.join(down)} are stopped: call kit.start_workers()"

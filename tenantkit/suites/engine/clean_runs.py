@@ -50,9 +50,9 @@ class Baseline:
 
     @property
     def retried_steps(self) -> list[str]:
-        """Those that get a second attempt, and get it in virtual time."""
-        remote = {call.name for call in self.uses if call.kind == "activity"}
-        return [s for s in self.steps if s in remote and self.attempts_allowed.get(s) != 1]
+        """Those that get a second attempt, and get it in virtual time at each use."""
+        local = {call.name for call in self.uses if call.kind != "activity"}
+        return [s for s in self.steps if s not in local and self.attempts_allowed.get(s) != 1]
 
 
 def baseline_of(trace: Trace, histories: Sequence[History]) -> Baseline:
