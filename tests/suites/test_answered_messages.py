@@ -8,7 +8,7 @@ from temporalio import activity, workflow
 from temporalio.client import WithStartWorkflowOperation, WorkflowUpdateFailedError
 from temporalio.common import WorkflowIDConflictPolicy
 
-from tenantkit import ExplorerSuite, Fault, RecoverySuite
+from tenantkit import ExplorerSuite, Fault, RecoverySuite, Reviews
 from tests.suites.shop import Shop, codes, save, step
 
 
@@ -16,16 +16,20 @@ from tests.suites.shop import Shop, codes, save, step
 async def prepare(order: dict) -> None: ...
 
 
+@activity.defn
+async def check(order: dict) -> None: ...
+
+
 @workflow.defn
 class Pays:
     @workflow.init
     def __init__(self, order: dict) -> None:
-        self.order, self.is_ready, self.is_paid = order, order.get("is_ready", False), False
-        self.lock = asyncio.Lock()
+        self.is_ready, self.is_paid = order.get("is_ready"), order.get("is_paid")
+        self.order, self.lock = order, asyncio.Lock()
 
     @workflow.run
     async def run(self, order: dict) -> None:
-        await step(prepare, order)
+        await step(save if self.is_paid else prepare, order)
         self.is_ready = True
         await workflow.wait_condition(lambda: self.is_paid and workflow.all_handlers_finished())
 
@@ -33,6 +37,7 @@ class Pays:
     async def pay(self) -> None:
         async with self.lock:
             if not self.is_paid:
+                await step(check, self.order)
                 await step(save, self.order)
                 self.is_paid = True
 
@@ -45,6 +50,17 @@ class Pays:
 class PaysToFinish(Shop):
     async def finish(self, run):
         await run.update("pay")
+
+
+class PaysToDecide(Shop):
+    reviews = Reviews(opened=prepare, gated=[save])
+
+    async def start(self, client, case):
+        case.options["is_paid"] = not case.options.get("review")
+        return await super().start(client, case)
+
+    async def decide(self, client, case, decision):
+        await client.get_workflow_handle(case.workflow_id).execute_update("pay")
 
 
 class PaysToStart(Shop):
@@ -61,17 +77,19 @@ class PaysToStart(Shop):
         return await start.workflow_handle()
 
 
+@pytest.mark.filterwarnings("ignore::temporalio.workflow.UnfinishedUpdateHandlersWarning")
 @pytest.mark.parametrize(
     ("platform", "suite", "rule"),
     [
         (PaysToFinish, RecoverySuite, "lost_ack"),
         (PaysToFinish, RecoverySuite, "for_good"),
         (PaysToFinish, ExplorerSuite, "every_branch"),
+        (PaysToDecide, RecoverySuite, "for_good"),
         (PaysToStart, RecoverySuite, "for_good"),
     ],
 )
 def test_a_correct_platform_is_not_blamed(platform, suite, rule):
-    assert codes(suite, platform(Pays, prepare), rule) == set()
+    assert codes(suite, platform(Pays, prepare, check), rule) == set()
 
 
 def test_a_refusal_with_no_fault_is_the_adapters_mistake():
@@ -80,7 +98,7 @@ def test_a_refusal_with_no_fault_is_the_adapters_mistake():
             await run.update("pai")
 
     with pytest.raises(WorkflowUpdateFailedError):
-        codes(RecoverySuite, Misspelt(Pays, prepare), "lost_ack")
+        codes(RecoverySuite, Misspelt(Pays, prepare, check), "lost_ack")
 
 
 @workflow.defn
@@ -107,7 +125,7 @@ def test_a_start_that_waits_for_a_held_step_accuses_nobody():
 
 
 async def test_a_rejected_update_does_not_get_the_next_one_rejected(tenant_harness):
-    async with tenant_harness(Shop(Pays, prepare), restartable=True) as kit:
+    async with tenant_harness(Shop(Pays, prepare, check), restartable=True) as kit:
         kit.inject(Fault("lose-ack", prepare))
         run = await kit.start("north")
         await kit.settle()

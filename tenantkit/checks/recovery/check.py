@@ -289,6 +289,8 @@ def _completions(trace: Trace, case: CaseRecord) -> Iterator[tuple[str, str, boo
         for event in run.events:
             if event.kind == "TimerFired":
                 failed, timer_fired = None, True
+            elif event.kind == "WorkflowExecutionUpdateAccepted":
+                failed = None  # Its sender has asked again.
             elif event.kind == "WorkflowTaskCompleted":
                 timer_fired = False
             elif event.kind.endswith(_FAILURES) and not event.kind.startswith("Workflow"):

@@ -21,7 +21,7 @@ from tenantkit.runtime.controls.cases import (
     opens_review,
 )
 from tenantkit.runtime.controls.hooks import call_as_owner
-from tenantkit.runtime.controls.records import count_fired_faults
+from tenantkit.runtime.controls.records import count_fired_faults, unfired_faults
 from tenantkit.runtime.controls.waits import (
     advance_until,
     on_close,
@@ -48,7 +48,7 @@ class _Sent:
     decision: asyncio.Future[Any] | None = None
     """Its answer may come as late as the case's end."""
     may_decide_again: bool = False
-    """Whether a fault held the case up, so that it may rightly have refused the decision."""
+    """Whether a fault may lead the case to refuse the decision, or to fail at it."""
     finish: bool = False
     finish_was_refused: bool = False
     expects_review: bool = False
@@ -154,7 +154,8 @@ class Attendant:
     async def send_decision(self, kit: Harness, run: CaseHandle, approve: bool = True) -> None:
         """Decide a review. The answer, which may need a held step, is awaited as the case ends."""
         sent = self._sent(run)
-        sent.may_decide_again = sent.decision is None and is_recovering(run)
+        may_fail = any(fault.behaviour.ends_case for fault in unfired_faults(kit))
+        sent.may_decide_again = sent.decision is None and (is_recovering(run) or may_fail)
         task = await self.sending(kit, run.decide(approve))
         sent.kit, sent.decision = kit, task
         on_close(kit, lambda: _abandon(task))

@@ -19,6 +19,7 @@ from tenantkit.coverage.transitions import BEGINNINGS, ENDINGS
 from tenantkit.model.fault import Fault
 from tenantkit.model.tenant import Tenant
 from tenantkit.model.trace import Call, Trace
+from tenantkit.runtime.controls.cases import has_ended
 from tenantkit.runtime.controls.hooks import call_as_owner
 from tenantkit.runtime.controls.platform import types_of
 from tenantkit.runtime.controls.records import acting_tenant
@@ -182,6 +183,10 @@ class Walk:
                 reached = await run.reaches(opens_another)
             else:
                 sent = await lab.sending(kit, run.decide(answer in _APPROVALS))
+                if self._path.fails_a_step:
+                    await kit.settle()
+                    if sent.done() and sent.result() and not has_ended(run):
+                        sent = await lab.sending(kit, run.decide(answer in _APPROVALS))
                 if not self._needs_finish:  # A reviewed case gets its `finish` after the decision.
                     await lab.finish(kit, run)
                 reached = await lab.alongside(sent, run.reaches(opens_another))
