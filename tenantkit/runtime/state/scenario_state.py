@@ -104,7 +104,8 @@ class ScenarioState:
 
         def public() -> str:
             calls = [(a.call.name, a.call.task_queue) for a in self.attempts.all]
-            runs = [(r.namespace, r.workflow_id, r.run_id) for r in self.runs.by_id.values()]
+            every = self.runs.by_id.values()
+            runs = [(r.namespace, r.workflow_type, r.workflow_id, r.run_id) for r in every]
             given = [v.data for a in self.attempts.all for v in a.values if v.role == "input"]
             ids = [*self.runs.starters, *self.canaries.of.items()]
             return json.dumps([calls, runs, given, ids], default=str)
