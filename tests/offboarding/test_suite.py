@@ -4,6 +4,7 @@ from contextlib import suppress
 from datetime import timedelta
 
 import pytest
+import redis
 from temporalio import activity
 from temporalio.client import (
     Schedule,
@@ -201,6 +202,27 @@ def test_what_expires_by_itself_is_not_blamed_on_the_deletion():
             self.outside_stores.append(Store("memory://cache", cached))
 
     assert examine(Expiring(), OTHERS).findings == ()
+
+
+@pytest.mark.parametrize(
+    ("hours", "rule", "codes"),
+    [(24, AFTER, set()), (25, AFTER, {"offboarding/data-remains"}), (1, OTHERS, set())],
+)
+def test_a_key_may_be_left_to_expire_within_the_promised_time(hours, rule, codes, redis_url):
+    class Caching(Archive):
+        tenants = Archive.tenants[:1]
+        offboarding = Offboarding(within=timedelta(days=1))
+
+        def world(self, folder):
+            super().world(folder)
+            cache.flushall()
+
+        @activity.defn
+        async def add_file(self, document: dict) -> None:
+            cache.set(f"cache:{document['tenant']}", document["text"], ex=timedelta(hours=hours))
+
+    with redis.from_url(redis_url) as cache:
+        assert {finding.code for finding in examine(Caching(), rule).findings} == codes
 
 
 class Scheduling(Archive):

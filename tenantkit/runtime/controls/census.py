@@ -25,13 +25,13 @@ _JUMPS_FOR_RETRIES = 10
 _JUMPS_FOR_TIMERS = 3
 
 
-async def take_census(kit: Harness) -> Census:
-    """Wait until nothing can run, and count."""
+async def take_census(kit: Harness, lapse: timedelta | None = None) -> Census:
+    """Wait until nothing can run, and count. A store's own clock is taken to have moved `lapse`."""
     scenario = kit._scenario
     recorder = scenario.state.recorder
     runs = await _open_runs(kit)
     order = scenario.state.progress.tick()
-    await take_inventory(kit, moment := f"census {order}")
+    await take_inventory(kit, moment := f"census {order}", lapse)
     async with scenario.watchdog.waiting("describing the schedules"):
         schedules = [await _schedule(scenario, *where) for where in list(recorder.schedules)]
     return Census(

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from datetime import timedelta
 
 from tenantkit.histories.plain import plain
 from tenantkit.model.errors import UsageError
 from tenantkit.model.stored import Entry, Store
 from tenantkit.runtime.harness import Harness
+from tenantkit.runtime.observers.stores.contents import Expiring
 from tenantkit.runtime.observers.stores.inventory import at_most, list_store, stores_used
 from tenantkit.runtime.state.outgoing import Listing, contents_of
 
@@ -19,10 +21,11 @@ def examine_statements(kit: Harness) -> None:
     kit._scenario.state.recorder.outgoing.are_examined = True
 
 
-async def take_inventory(kit: Harness, moment: str = "end") -> None:
+async def take_inventory(kit: Harness, moment: str = "end", lapse: timedelta | None = None) -> None:
     """Add to `trace.inventories` what each store holds now.
 
-    The stores are the adapter's own, and those that activities have called so far.
+    The stores are the adapter's own, and those that activities have called so far. What would
+    expire within `lapse` is left out.
     """
     scenario = kit._scenario
     state, declared = scenario.state, kit.adapter.outside_stores
@@ -34,7 +37,13 @@ async def take_inventory(kit: Harness, moment: str = "end") -> None:
             )
         for store in stores_used(state):
             if store.url not in {one.url for one in declared}:
-                state.recorder.listings.append(await list_store(store, moment, order))
+                listing = await list_store(store, moment, order)
+                kept = [
+                    entry
+                    for entry in listing.entries
+                    if not (lapse and isinstance(entry, Expiring) and entry.left <= lapse)
+                ]
+                state.recorder.listings.append(listing._replace(entries=kept))
 
 
 async def _ask(kit: Harness, store: Store) -> tuple[list[Entry], str]:

@@ -53,7 +53,7 @@ async def delete(
     if isinstance(answer, Exception) and count_fired_faults(kit) > faults:
         answer = await attempt()  # Whoever is told of a crash tries again.
 
-    within = kit.adapter.offboarding and kit.adapter.offboarding.within
+    within = _within(kit)
     if within:
         await kit.advance(within * _SLACK + _LEAST_SLACK)
     is_over = True
@@ -62,7 +62,7 @@ async def delete(
         _remove(in_flight)
         await await_retries(kit, before)
     _remove(in_flight)
-    after = await take_census(kit)
+    after = await take_census(kit, within)
     error = f"{type(answer).__name__}: {answer}" if isinstance(answer, Exception) else ""
     return Deletion(
         tenant=tenant.name,
@@ -75,14 +75,19 @@ async def delete(
 
 async def look_later(kit: Harness) -> Census | None:
     """What there is after the next timers, at which a shared workflow may write data back."""
-    return await take_census(kit) if await pass_next_timers(kit) else None
+    return await take_census(kit, _within(kit)) if await pass_next_timers(kit) else None
 
 
 async def only_wait(kit: Harness, deletion: Deletion) -> Deletion:
     """Let as much time pass as a deletion took, and delete nothing."""
     before = await take_census(kit)
     await kit.advance(deletion.length)
-    return Deletion(tenant=deletion.tenant, before=before, after=await take_census(kit))
+    after = await take_census(kit, _within(kit))
+    return Deletion(tenant=deletion.tenant, before=before, after=after)
+
+
+def _within(kit: Harness) -> timedelta | None:
+    return kit.adapter.offboarding.within if kit.adapter.offboarding else None
 
 
 def _remove(holds: Sequence[Stub]) -> None:

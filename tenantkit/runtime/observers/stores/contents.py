@@ -5,6 +5,8 @@ from __future__ import annotations
 import json
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import dataclass
+from datetime import timedelta
 from typing import Any
 
 from tenantkit.model.ownership import Ownership
@@ -13,6 +15,13 @@ from tenantkit.runtime.state.sent import Sent
 
 MOST_KEPT = 1024 * 1024
 """The size up to which content is held whole, and so can have fields."""
+
+
+@dataclass(frozen=True)
+class Expiring(Entry):
+    """An entry that its store will remove, by a clock that tests cannot move."""
+
+    left: timedelta = timedelta(0)
 
 
 def content_of(sent: Sent) -> Any:

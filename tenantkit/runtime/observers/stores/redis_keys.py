@@ -6,9 +6,11 @@ import functools
 import itertools
 import sys
 from collections.abc import Iterator, Sequence
+from datetime import timedelta
 from typing import Any, NamedTuple
 
 from tenantkit.model.stored import MOST_ITEMS, Entry, Store, Unreadable
+from tenantkit.runtime.observers.stores.contents import Expiring
 from tenantkit.runtime.observers.stores.redis_commands import (
     field_entries,
     key_entry,
@@ -50,7 +52,16 @@ def _list(server: Server) -> list[Entry]:
     limits = {"socket_timeout": _SECONDS, "socket_connect_timeout": _SECONDS}
     with sys.modules["redis"].Redis(**server.settings, **limits, retry=None) as client:
         keys = sorted(set(itertools.islice(client.scan_iter(count=1000), MOST_ITEMS + 1)))
-        entries = (entry for key in keys for entry in _entries(client, key))
+        asking = client.pipeline(transaction=False)
+        for key in keys:
+            asking.pttl(key)
+        entries = (
+            Expiring(one.collection, one.key, one.data, timedelta(milliseconds=left))
+            if left >= 0
+            else one
+            for key, left in zip(keys, asking.execute(), strict=True)
+            for one in _entries(client, key)
+        )
         return list(itertools.islice(entries, MOST_ITEMS + 1))
 
 
