@@ -66,6 +66,14 @@ STORED = {
     "a later time": ("jobs", [row(paid="2030-01-01")], [row(paid="2030-01-02")], set()),
     "attempts counted": ("jobs", [row(attempts=1, version=1)], [row(attempts=2, version=2)], set()),
     "an increment beside them": ("jobs", [row(attempts=1)], [row(attempts=2, amount=9)], {CHANGED}),
+    **{
+        name: ("usage", [row(**{name: 1})], [row(**{name: 2})], expected)
+        for names, expected in (
+            ("tokens_seen seenBytes total_rows_seen", {CHANGED}),
+            ("seen last_seen times_seen event_seen_count was_seen last_seen_millis", set()),
+        )
+        for name in names.split()
+    },
     "an attempt in a text": ("jobs", ["sent on attempt 1"], ["sent on attempt 2"], set()),
     "an audit row twice": ("audit_log", [row()], [row(), row()], set()),
     "what may be a log": ("events", [row()], [row(), row()], {EXTRA}),

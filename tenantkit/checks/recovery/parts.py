@@ -35,8 +35,11 @@ _BOOKKEEPING = _any_word(
 _LOG = _any_word("log|event|history|journal|trail|trace|outbox")
 _A_TRY = _any_word(_TRIES)
 _CHANGES_WITH_A_RETRY = _any_word(
-    f"{_TRIES}|version|revision|error|lease|lock|locked|claimed|fence|replayed|duplicate|seen"
+    f"{_TRIES}|version|revision|error|lease|lock|locked|claimed|fence|replayed|duplicate"
 )
+_SEEN = _any_word("seen")
+_SIGHTING = _any_word("last|first|time|deliveries|repeat|copies|second|sec|milli|micro|nano")
+_PLURAL = re.compile(r"[a-z]{2}[^_su]s(?![a-z])")
 _TRY_OR_TIME_IN_TEXT = re.compile(rf"(?i)(?:{_TRIES})\W{{0,3}}\d+|\b\d{{10,19}}(?:\.\d+)?\b")
 _NUMBER = re.compile(r"-?\d+(\.\d+)?")
 
@@ -86,10 +89,15 @@ def _steady(value: object, name: str, trace: Trace) -> object:
     # A sequence moves on when an insert is refused or a row is replaced.
     is_made = isinstance(value, int) or not NAMES_A_PARTY.search(name)
     is_serial = is_made and NAMES_AN_ID.search(name) and re.search(r"\d", str(value))
-    if is_serial or _CHANGES_WITH_A_RETRY.search(name):
+    if is_serial or _CHANGES_WITH_A_RETRY.search(name) or _is_a_sighting(name):
         return VARIES
     steady = steady_part(value, name, trace)
     return _TRY_OR_TIME_IN_TEXT.sub(VARIES, steady) if isinstance(steady, str) else steady
+
+
+def _is_a_sighting(name: str) -> bool:
+    """`times_seen` is about the record, and a retry moves it. `tokens_seen` is an amount."""
+    return bool(_SEEN.search(name) and (_SIGHTING.search(name) or not _PLURAL.search(name)))
 
 
 def _names(text: str, key: str) -> bool:
