@@ -1,6 +1,8 @@
 """Whose rows a statement reads and changes, through each driver, on real databases."""
 
 import sqlite3
+import subprocess
+import sys
 from contextlib import closing, suppress
 from dataclasses import replace
 from functools import partial
@@ -108,6 +110,19 @@ async def test_sqlite(place, tmp_path, monkeypatch):
         db.execute("INSERT INTO docs VALUES (3, 'south', 'x', 'new')")
         rolled_back(db, "SELECT body FROM docs")()
 
+    def exclusively(statement):
+        return lambda: (db.execute("BEGIN EXCLUSIVE"), rolled_back(db, statement)())
+
+    def generated(*ids):
+        def rows():
+            for number, one in enumerate(ids):
+                assert db.total_changes == before + number  # It is not read ahead.
+                yield [one]
+
+        before = db.total_changes
+        assert db.executemany("UPDATE docs SET body = 1 WHERE id = ?", rows()).rowcount == len(ids)
+        db.rollback()
+
     with closing(sqlite3.connect(place)) as db:
         db.executescript(TABLE + "CREATE TABLE tips (shop); INSERT INTO tips VALUES ('north')")
         statements = {
@@ -131,6 +146,11 @@ async def test_sqlite(place, tmp_path, monkeypatch):
             "INSERT INTO docs (id) VALUES (1) ON CONFLICT DO UPDATE SET body = 1 WHERE 0": set(),
         }
         ways = {text: (rolled_back(db, text), found) for text, found in statements.items()}
+        ways["an exclusive read"] = exclusively("SELECT body FROM docs WHERE id = 1"), {READ}
+        ways["an exclusive change"] = exclusively("DELETE FROM docs WHERE id = 1"), {WRITE}
+        ways["exclusive, its own"] = exclusively("DELETE FROM docs WHERE id = 2"), set()
+        ways["a generator"] = partial(generated, 2, 1), {WRITE}
+        ways["a generator, its own"] = partial(generated, 2, 2), set()
         ways["iterated"] = lambda: list(db.execute(ALL)), {READ, UNSCOPED}
         ways["a script"] = lambda: db.executescript("UPDATE docs SET id = id"), {WRITE, UNSCOPED}
         ways["all after an insert"] = all_after_an_insert, {READ, UNSCOPED}
@@ -145,6 +165,26 @@ async def test_sqlite(place, tmp_path, monkeypatch):
         ("docs", "south"),
         ("tips", "north"),
     ]
+
+
+async def test_examining_leaves_an_exclusive_lock_in_place(tmp_path):
+    """Closing any descriptor of a file can drop the locks that other processes see."""
+
+    def send(order):
+        db.execute("BEGIN EXCLUSIVE")
+        db.execute("DELETE FROM docs WHERE id = 1")
+        read = f"import sqlite3; sqlite3.connect({str(path)!r}, 0).execute({ALL!r})"
+        command = [sys.executable, "-c", read]
+        errors.append(subprocess.run(command, capture_output=True, timeout=60).stderr)
+
+    path, errors = tmp_path / "shop.db", []
+    with closing(sqlite3.connect(path)) as db:
+        db.executescript(TABLE)
+        adapter = Sender(send, tenant_of=["input:0.org", "column:shop"])
+        kit = await run(adapter, "isolation", tenants=["south"])
+
+    assert WRITE in found(kit.verdicts)
+    assert b"database is locked" in errors[0]
 
 
 @pytest.fixture
@@ -261,6 +301,14 @@ async def test_each_driver(dsn, tmp_path):
         "psycopg, no column": (lambda: later.execute(body + "%(id)s", {"id": 1}), {READ}),
         "psycopg, a change": (lambda: later.execute(touch + "= ANY(%s)", [[1]]), {WRITE}),
         "psycopg, many": (lambda: new.cursor().executemany(touch + "= %s", [[2], [1]]), {WRITE}),
+        "psycopg, an iterator": (
+            lambda: new.cursor().executemany(touch + "= %s", iter([[2], [1]])),
+            {WRITE},
+        ),
+        "asyncpg, an iterator": (
+            lambda: pool.executemany(touch + "= $1", iter([[2], [1]])),
+            {WRITE},
+        ),
         "psycopg2": (through(old.cursor, one, [1]), {READ}),
         "psycopg2, dicts": (through(lambda: old.cursor(cursor_factory=as_dicts), one, [1]), {READ}),
         "psycopg2, named": (

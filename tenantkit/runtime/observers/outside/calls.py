@@ -54,6 +54,8 @@ class Call:
     """The first that it sends."""
     answers: Outgoing | None = None
     """That whose answer is in when it returns. A recorder changes it if another function reads."""
+    after_row: list[Callable[[], object]] | None = None
+    """Set if the library takes its sets of parameters one by one. Each is run as it takes one."""
     is_awaited = False
     _fault = ""
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -44,7 +45,7 @@ def follow(call: Call, database: Database, *, in_transaction: bool) -> Execution
     outgoing = call.outgoing
     assert outgoing is not None
     execution = outgoing.source = Execution(database)
-    _examine(outgoing, in_transaction=in_transaction)
+    _examine_when_known(call, outgoing, in_transaction=in_transaction)
     return execution
 
 
@@ -73,8 +74,21 @@ def follow_in(
             then(result)
 
     call.succeeded = succeeded
-    _examine(outgoing, in_transaction=not is_idle())
+    _examine_when_known(call, outgoing, in_transaction=not is_idle())
     return execution
+
+
+def _examine_when_known(call: Call, outgoing: Outgoing, *, in_transaction: bool) -> None:
+    """A generator cannot be read ahead, since it may depend on what its earlier rows did."""
+
+    def examine_row() -> None:
+        with suppress(Exception):  # It runs within the library's own work.
+            _examine(outgoing, in_transaction=in_transaction)
+
+    if call.after_row is None:
+        _examine(outgoing, in_transaction=in_transaction)
+    else:
+        call.after_row.append(examine_row)
 
 
 def _examine(outgoing: Outgoing, *, in_transaction: bool) -> None:

@@ -63,7 +63,11 @@ def note_parameters(call: Call, position: int, name: str, *, many: bool = False)
     given = call.argument(position, name)
     assert call.outgoing is not None
     if many:
-        call.replace(position, name, teed(given, call.outgoing, is_rows=True))
+        call.after_row = []
+        source = teed(given, call.outgoing, is_rows=True, then=call.after_row)
+        call.replace(position, name, source)
+        if source is given:
+            call.after_row = None
     elif given is not None:
         # A driver takes any object that can be indexed.
         is_sequence = hasattr(given, "__getitem__") and hasattr(given, "__len__")

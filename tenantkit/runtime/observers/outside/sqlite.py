@@ -65,7 +65,7 @@ def _begin(call: Call, text: str) -> Outgoing:
 def _database(target: Any, url: str) -> SQLite:
     if url.endswith((":memory:", "(unnamed)")):
         return SQLite(in_memory=_connection_of(target))
-    return SQLite(url.removeprefix("sqlite://"))
+    return SQLite(url.removeprefix("sqlite://"), in_transaction=_is_writing(_connection_of(target)))
 
 
 class _RowFactory:

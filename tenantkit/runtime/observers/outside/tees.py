@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Iterator
+from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import wrapt
@@ -15,11 +15,19 @@ __tracebackhide__ = True
 _END = object()
 
 
-def teed(source: Any, outgoing: Outgoing, *, is_rows: bool = False) -> Any:
+def teed(
+    source: Any,
+    outgoing: Outgoing,
+    *,
+    is_rows: bool = False,
+    then: Sequence[Callable[[], object]] = (),
+) -> Any:
     """What to pass on in place of a file or an iterable. Anything else is recorded at once."""
 
     def note(item: Any) -> None:
         feed(outgoing, item, is_row=is_rows)
+        for follow_up in then:
+            follow_up()
 
     if hasattr(source, "read") and not is_rows:
         return _File(source, note)

@@ -75,8 +75,12 @@ class Examiner:
         return self._tables.get(key)
 
     def examine(self, outgoing: Outgoing, tenant: str, *, in_transaction: bool) -> None:
-        """Fill in the call's `Execution`."""
+        """Fill in the call's `Execution`, for the sets of parameters that are new."""
         execution: Execution = outgoing.source
+        new = (outgoing.parameters or [()])[execution.examined : _MOST_PROBES]
+        if not new:
+            return
+        execution.examined += len(new)
         statements, attempt = statements_of(outgoing), outgoing.origin.attempt
         with self.asking(execution) as query:
             for statement in statements:
@@ -100,7 +104,7 @@ class Examiner:
                     beside = (one for one in uses if one.query is use.query and one.tenant_column)
                     named_by = [use] if use.tenant_column else list(beside)
                     if use.lineage and use.table.policies is None:
-                        sets = self._not_for(tenant, statement, named_by, outgoing)
+                        sets = self._not_for(tenant, statement, named_by, new)
                         _probe(statement, use, sets, execution, query, is_unseen=is_unseen)
                     if isinstance(use.query, parsing.CHANGES):
                         self._written.add(written)
@@ -169,10 +173,10 @@ class Examiner:
                     yield name, None
 
     def _not_for(
-        self, tenant: str, statement: Statement, uses: Sequence[Use], outgoing: Outgoing
+        self, tenant: str, statement: Statement, uses: Sequence[Use], sets: Iterable[Any]
     ) -> Iterator[Any]:
         """The sets of parameters with which the statement does not name this tenant."""
-        for given in outgoing.parameters[:_MOST_PROBES] or [()]:
+        for given in sets:
             asked = (one for u in uses for one in scoping.tenants_asked_for(statement, u, given))
             if tenant not in map(self.ownership.named, asked):
                 yield given

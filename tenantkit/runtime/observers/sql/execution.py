@@ -30,6 +30,8 @@ class Execution:
     """Why it is not known whose rows it touched."""
 
     # The rest is known only where a scenario examines statements.
+    examined: int = 0
+    """How many sets of parameters have been dealt with."""
     columns: list[str] = field(default_factory=list)
     """Those of its tables, each as `table.column`."""
     collections: dict[tuple[str, str], str] = field(default_factory=dict)
@@ -76,9 +78,9 @@ def scoping_of(outgoing: Outgoing, url: str, items: Items) -> Scoping | None:
     kept = (one for one in execution.assigned if execution.session and execution.session.keeps(one))
     left = (Setting(one.name, one.tenant(items.ownership)) for one in kept)
     scoping = Scoping(
-        columns=tuple(execution.columns),
+        columns=tuple(dict.fromkeys(execution.columns)),
         unscoped=items.of(url, [Entry(table) for table in dict.fromkeys(execution.unscoped)]),
-        relies_on=tuple(Setting(*one) for one in execution.relies_on),
+        relies_on=tuple(Setting(*one) for one in dict.fromkeys(execution.relies_on)),
         leaves=tuple(one for one in left if one.tenant),
         gap=execution.gap,
     )

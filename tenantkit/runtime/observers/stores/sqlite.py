@@ -7,7 +7,7 @@ import itertools
 import sys
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -29,6 +29,7 @@ class SQLite(Database):
     dialect = "sqlite"
     path: str = ""
     in_memory: Any = None
+    in_transaction: bool = field(default=False, compare=False)
 
     @contextmanager
     def connected(self, *, waits: bool = True) -> Iterator[Query]:
@@ -42,12 +43,30 @@ class SQLite(Database):
         if self.in_memory is not None:
             yield functools.partial(query, self.in_memory)
             return
+
+        def despite_a_lock(text: str) -> list[tuple[Any, ...]]:
+            try:
+                return query(own, text)
+            except sqlite3.OperationalError as error:
+                is_held = error.sqlite_errorname == "SQLITE_BUSY" and self.in_transaction
+                if waits or not is_held or Path(f"{self.path}-wal").exists():
+                    raise
+            # BEGIN EXCLUSIVE shuts out readers, but the file is still while its holder waits for
+            # us. An immutable connection takes no lock, and ignores a journal or a -wal file.
+            with self._opened("mode=ro&immutable=1", 0) as unlocked:
+                return query(unlocked, text)
+
         # With `mode=ro` it could not remove the -wal and -shm files that opening it creates.
-        address = f"{Path(self.path).as_uri()}?mode=rw"
-        with closing(sqlite3.connect(address, PATIENCE * waits, uri=True)) as own:
+        with self._opened("mode=rw", PATIENCE * waits) as own:
+            yield despite_a_lock
+
+    @contextmanager
+    def _opened(self, options: str, patience: float) -> Iterator[Any]:
+        address = f"{Path(self.path).as_uri()}?{options}"
+        with closing(sys.modules["sqlite3"].connect(address, patience, uri=True)) as own:
             own.text_factory = lambda data: data.decode(errors="replace")
             own.execute("PRAGMA query_only = ON")
-            yield functools.partial(query, own)
+            yield own
 
     def describe(self, query: Query, schema: str, name: str) -> Table | None:
         """Names are in lower case, since SQLite ignores their case."""
