@@ -9,7 +9,7 @@ from temporalio.client import WithStartWorkflowOperation, WorkflowUpdateFailedEr
 from temporalio.common import WorkflowIDConflictPolicy
 
 from tenantkit import ExplorerSuite, Fault, RecoverySuite, Reviews
-from tests.suites.shop import Shop, codes, save, step
+from tests.suites.shop import Shop, codes, save, step, verdicts_of
 
 
 @activity.defn
@@ -89,7 +89,9 @@ class PaysToStart(Shop):
     ],
 )
 def test_a_correct_platform_is_not_blamed(platform, suite, rule):
-    assert codes(suite, platform(Pays, prepare, check), rule) == set()
+    verdicts = verdicts_of(suite, platform(Pays, prepare, check), rule)
+
+    assert {verdict.status for verdict in verdicts} == {"held"}
 
 
 def test_a_refusal_with_no_fault_is_the_adapters_mistake():

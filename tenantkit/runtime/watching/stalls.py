@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import re
 from collections.abc import Iterator
 from datetime import UTC, timedelta
 from typing import Any
@@ -28,7 +29,15 @@ __tracebackhide__ = True
 
 _POLL_SECONDS = 0.5
 _SLIPS_IN_A_ROW = 3
+_ENDS_IN_A_RAISE = re.compile(r"^ +raise .*[\s^~]*\Z", re.MULTILINE)
 _FOR_EVER = timedelta(days=365)
+
+
+def is_slip(error: BaseException, failure: Failure) -> bool:
+    """Whether retries will not help. What code raises itself, as a flaky mock does, may pass."""
+    is_meant = _ENDS_IN_A_RAISE.search(failure.stack_trace)
+    is_bug = is_crash(getattr(error, "type", None) or "") and not is_meant
+    return is_bug or UNDECODED_ARGUMENTS in str(error)
 
 
 class Stalls:
@@ -127,10 +136,7 @@ class Stalls:
         failure.CopyFrom(info.last_failure)
         converter = self._state.converter(run.namespace, run.workflow_id)
         error = await converter.decode_failure(failure)
-        kind, place = (
-            getattr(error, "type", None),
-            Place("found", run.workflow_id, run.run_id, None, name),
-        )
+        place = Place("found", run.workflow_id, run.run_id, None, name)
         queue = next((a.queue for a in run.pending.activities.values() if a.name == name), "")
         if UNREGISTERED_ACTIVITY in str(error):
             steps = {step for w in pool.running() if w.queue == queue for step in w.steps}
@@ -138,8 +144,8 @@ class Stalls:
                 return None
             known = pool.registered(workflows=False)
             return unregistered("activity", name, queue, known, place, run)
-        is_slip = is_crash(kind or "") or UNDECODED_ARGUMENTS in str(error)
-        if info.attempt < (_SLIPS_IN_A_ROW if is_slip else self._scenario.context.max_attempts):
+        most = _SLIPS_IN_A_ROW if is_slip(error, failure) else self._scenario.context.max_attempts
+        if info.attempt < most:
             return None
         at = line_of_step(run, name)
         return endless_retry(place, info.attempt - 1, failure.stack_trace, str(error), at)
