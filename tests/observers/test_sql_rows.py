@@ -48,6 +48,12 @@ CREATE TABLE tips (id int PRIMARY KEY, shop text);
 CREATE TABLE votes (tip int REFERENCES tips);
 INSERT INTO tips VALUES (1, 'north');
 INSERT INTO votes VALUES (1);
+CREATE TABLE blobs (id int, body jsonb);
+CREATE TABLE shares (shop text, body jsonb);
+CREATE TABLE replies (doc int REFERENCES docs, body jsonb);
+INSERT INTO blobs VALUES (1, '{"shop": "north"}'), (2, '{"shop": "south", "to": {"org": "north"}}');
+INSERT INTO shares VALUES ('south', '{"org": "north"}'), (NULL, '{"org": "north"}');
+INSERT INTO replies VALUES (2, '{"org": "north"}');
 """
 
 
@@ -217,6 +223,10 @@ async def test_owners_through_foreign_keys_and_inner_queries(is_sqlite, request)
         "SELECT * FROM marks WHERE line = 1": {READ},
         "SELECT * FROM marks WHERE line = 2": set(),
         "SELECT * FROM links": set(),
+        "SELECT body FROM blobs WHERE id = 1": {READ},
+        "SELECT body FROM blobs WHERE id = 2": set(),
+        "SELECT body FROM shares WHERE shop = 'south'": set(),
+        "SELECT body FROM replies": set(),
         "SELECT * FROM votes": set(),
         "SELECT line FROM lines JOIN docs ON rank = doc WHERE shop = 'south'": set(),
         "DELETE FROM marks RETURNING 1": {WRITE},
@@ -232,6 +242,9 @@ async def test_owners_through_foreign_keys_and_inner_queries(is_sqlite, request)
         kit = await judge(ways, Destination(f"{scheme}*/tips", shared=True))
 
     assert not any(call.scoping and call.scoping.gap for call in kit.trace.outside_calls)
+    held = [item for one in kit.trace.inventories for item in one.items]
+    assert [i.owner for i in held if i.collection == "blobs"] == ["north", "south"]
+    assert "north" not in {i.owner for i in held if i.collection in ("shares", "replies")}
 
 
 async def test_a_row_with_one_tenants_canary_and_anothers_id():

@@ -1,5 +1,6 @@
 """The offboarding suite, on an archive with each kind of mistake and on its correct designs."""
 
+import json
 from contextlib import suppress
 from datetime import timedelta
 
@@ -223,6 +224,34 @@ def test_a_key_may_be_left_to_expire_within_the_promised_time(hours, rule, codes
 
     with redis.from_url(redis_url) as cache:
         assert {finding.code for finding in examine(Caching(), rule).findings} == codes
+
+
+@pytest.mark.parametrize("name", ["all.jsonl", "all.json"])
+@pytest.mark.parametrize("forgets", [True, False])
+def test_records_with_no_canary_in_a_shared_file(name, forgets):
+    class Listing(Archive):
+        def world(self, folder):
+            super().world(folder)
+            self.records = []
+            (folder / "plans.json").write_text('{"acme": "gold", "globex": "free"}')
+
+        def save(self):
+            lines = "".join(json.dumps({"tenant": t, "did": d}) + "\n" for t, d in self.records)
+            by_id = {t.name: [d for o, d in self.records if o == t.name] for t in self.tenants}
+            (self.folder / name).write_text(lines if name == "all.jsonl" else json.dumps(by_id))
+
+        @activity.defn
+        async def add_file(self, document: dict) -> None:
+            self.records.append((document["tenant"], "filed"))
+            self.save()
+
+        def erase_files(self, tenant):
+            self.records = [one for one in self.records if forgets or one[0] != tenant]
+            self.records.append((tenant, "left"))
+            self.save()
+
+    codes = {finding.code for finding in examine(Listing(), AFTER).findings}
+    assert codes == ({"offboarding/data-remains"} if forgets else set())
 
 
 class Scheduling(Archive):

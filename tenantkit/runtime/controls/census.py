@@ -31,7 +31,7 @@ async def take_census(kit: Harness, lapse: timedelta | None = None) -> Census:
     recorder = scenario.state.recorder
     runs = await _open_runs(kit)
     order = scenario.state.progress.tick()
-    await take_inventory(kit, moment := f"census {order}", lapse)
+    await take_inventory(kit, moment := f"census {order}", lapse=lapse, by_record=True)
     async with scenario.watchdog.waiting("describing the schedules"):
         schedules = [await _schedule(scenario, *where) for where in list(recorder.schedules)]
     return Census(

@@ -21,11 +21,13 @@ def examine_statements(kit: Harness) -> None:
     kit._scenario.state.recorder.outgoing.are_examined = True
 
 
-async def take_inventory(kit: Harness, moment: str = "end", lapse: timedelta | None = None) -> None:
+async def take_inventory(
+    kit: Harness, moment: str = "end", *, lapse: timedelta | None = None, by_record: bool = False
+) -> None:
     """Add to `trace.inventories` what each store holds now.
 
     The stores are the adapter's own, and those that activities have called so far. What would
-    expire within `lapse` is left out.
+    expire within `lapse` is left out. `by_record` adds each tenant's records in shared files.
     """
     scenario = kit._scenario
     state, declared = scenario.state, kit.adapter.outside_stores
@@ -35,7 +37,7 @@ async def take_inventory(kit: Harness, moment: str = "end", lapse: timedelta | N
             state.recorder.listings.append(
                 Listing(store.url, moment, order, *await _ask(kit, store), is_declared=True)
             )
-        for store in stores_used(state):
+        for store in stores_used(state, by_record=by_record):
             if store.url not in {one.url for one in declared}:
                 listing = await list_store(store, moment, order)
                 kept = [

@@ -54,8 +54,9 @@ def _inserted(
         address = statement.address_of(node)
         if may_ask and (table := examiner.table(outgoing.source, query, *address)):
             collection, columns = table.collection, list(table.columns)
+    kind = outgoing.source.kind_of(collection)
     for given in outgoing.parameters or [()]:
-        yield from (Entry(collection, None, r) for r in statement.inserted(given, columns) if r)
+        yield from (kind(collection, None, r) for r in statement.inserted(given, columns) if r)
 
 
 def _read(statement: Statement, execution: Execution) -> Iterator[Entry]:
@@ -68,7 +69,8 @@ def _read(statement: Statement, execution: Execution) -> Iterator[Entry]:
         for collection, positions in layouts[key]:
             data = {name: row[position] for name, position in positions.items()}
             owners = _owners(execution, collection, text, counts[text])
-            yield Entry(collection, None, data, tenant=owners[seen[text] % len(owners)])
+            owner = owners[seen[text] % len(owners)]
+            yield execution.kind_of(collection)(collection, None, data, tenant=owner)
         seen[text] += 1
 
 

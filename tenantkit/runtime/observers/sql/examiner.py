@@ -126,6 +126,8 @@ class Examiner:
                     if self._tenant_column(self.table(execution, query, *one.parent))
                 ]
                 lineage = self._lineage(table, execution, query, _MOST_HOPS)
+                if not lineage and not table.references:
+                    execution.documents.add(table.collection)
                 if lineage and lineage.hops:
                     above = (self.table(execution, query, *hop.parent) for hop in lineage.hops)
                     execution.parents[table.collection] = [one.collection for one in above if one]

@@ -8,6 +8,7 @@ from typing import Any
 
 from tenantkit.model.stored import MOST_ITEMS, Entry, Item, Scoping, Setting
 from tenantkit.runtime.observers.sql.sessions import Assignment, Session
+from tenantkit.runtime.observers.stores.contents import Document
 from tenantkit.runtime.observers.stores.items import Items
 from tenantkit.runtime.state.outgoing import Outgoing
 
@@ -38,6 +39,8 @@ class Execution:
     """For each table as the statement names it, the one that the search path led to."""
     parents: dict[str, list[str]] = field(default_factory=dict)
     """For each table with no tenant column, those through which its rows have an owner."""
+    documents: set[str] = field(default_factory=set)
+    """The tables with neither a tenant column nor a foreign key."""
     unscoped: list[str] = field(default_factory=list)
     relies_on: list[tuple[str, str | None]] = field(default_factory=list)
     """Each setting that its attempt did not make, with the tenant that it names."""
@@ -47,6 +50,10 @@ class Execution:
     """How many rows it must report as changed, for `targets` to be among them."""
     owners: dict[str, dict[Row, list[Any]]] = field(default_factory=dict)
     """By table, and by the text of a row that it could return, the owner of each such row."""
+
+    def kind_of(self, collection: str) -> type[Entry]:
+        """Some of a row's columns do not show whether its table has a tenant column."""
+        return Document if collection in self.documents else Entry
 
     def fetched(self, names: Sequence[str], rows: Iterable[Iterable[Any]]) -> None:
         """Keep rows that came back."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -15,6 +16,8 @@ from tenantkit.runtime.state.sent import Sent
 
 MOST_KEPT = 1024 * 1024
 """The size up to which content is held whole, and so can have fields."""
+_MOST_RECORDS = 100
+"""Of one tenant in one file, so that a long file does not use up a store's items."""
 
 
 @dataclass(frozen=True)
@@ -22,6 +25,10 @@ class Expiring(Entry):
     """An entry that its store will remove, by a clock that tests cannot move."""
 
     left: timedelta = timedelta(0)
+
+
+class Document(Entry):
+    """A row of a table with no parent, so that a JSON column may be all that names its owner."""
 
 
 def content_of(sent: Sent) -> Any:
@@ -48,6 +55,36 @@ def with_records(entry: Entry, ownership: Ownership) -> list[Entry]:
         if owner and owner not in records:
             records[owner] = Entry(entry.collection, entry.key, record)
     return [entry, *(one for one in records.values() if one.data is not entry.data)]
+
+
+def records_by_tenant(entry: Entry, ownership: Ownership) -> Iterator[Entry]:
+    """Each tenant's records in JSON or JSON Lines.
+
+    A record is its own key, so one that a deletion adds is told from one that it leaves.
+    """
+    lines = entry.data.splitlines() if isinstance(entry.data, bytes) else [entry.data]
+    counts = Counter[str]()
+    for owner, record in _owned([decoded(line) for line in lines], ownership):
+        counts[owner] += 1
+        if counts[owner] <= _MOST_RECORDS:
+            yield Entry(entry.collection, [entry.key, record], record, tenant=owner)
+
+
+def _owned(data: Any, ownership: Ownership) -> Iterator[tuple[str, Any]]:
+    """The outermost records that name a tenant in a field, or are filed under its id."""
+    waiting = [data]
+    for one in waiting:
+        if isinstance(one, list):
+            waiting += one
+        elif isinstance(one, dict) and (owner := ownership.of_fields(one)[0]):
+            yield owner, one
+        elif isinstance(one, dict):
+            for name, value in one.items():
+                if owner := ownership.of_key(name):
+                    values = value if isinstance(value, list) else [value]
+                    yield from ((owner, {name: each}) for each in values if each)
+                else:
+                    waiting.append(value)
 
 
 def _records_in(data: Any) -> Iterator[dict[str, Any]]:

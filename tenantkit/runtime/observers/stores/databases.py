@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
 from tenantkit.model.stored import MOST_ITEMS, Entry, Store, Unreadable
+from tenantkit.runtime.observers.stores.contents import Document
 from tenantkit.runtime.observers.stores.inventory import FINDERS, at_most
 from tenantkit.runtime.state.outgoing import Outgoing
 from tenantkit.unpatched import asyncio
@@ -51,7 +52,8 @@ class Table:
     def entry(self, row: Mapping[str, Any]) -> Entry:
         """One of its rows, of which some columns may be missing."""
         key = self.keys[0] if self.keys and row.keys() >= {*self.keys[0]} else ()
-        return Entry(self.collection, {name: row[name] for name in key} or None, row)
+        kind = Entry if self.references else Document
+        return kind(self.collection, {name: row[name] for name in key} or None, row)
 
 
 @dataclass(frozen=True)

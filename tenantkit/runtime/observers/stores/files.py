@@ -7,12 +7,12 @@ import os
 import re
 import sysconfig
 import tempfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 
 from tenantkit.model.outside import without_random_names
 from tenantkit.model.ownership import Ownership
 from tenantkit.model.stored import Entry, Store, Unreadable
-from tenantkit.runtime.observers.stores.contents import content_of, with_records
+from tenantkit.runtime.observers.stores.contents import content_of, records_by_tenant, with_records
 from tenantkit.runtime.state.outgoing import Outgoing
 from tenantkit.runtime.state.scenario_state import ScenarioState
 from tenantkit.runtime.state.sent import Backlog, Sent
@@ -44,7 +44,8 @@ def url_of(path: str) -> str:
 class Files:
     """One scenario's files."""
 
-    def __init__(self, state: ScenarioState) -> None:
+    def __init__(self, state: ScenarioState, *, by_record: bool = False) -> None:
+        self._ownership = Ownership(state.policy) if by_record else None
         self._folder, self._canaries = state.recorder.folder, state.canaries
         self._real_folder = self._folder and os.path.realpath(self._folder)
         # A name in one of these, such as the user's, says nothing of whose a file is.
@@ -81,7 +82,7 @@ class Files:
             paths[self._folder] = list(_files_in(self._folder))
         for root, within in paths.items():
             kept = [path for path in within if path not in logs]
-            yield Store(url_of(root), functools.partial(self._entries, root, kept))
+            yield Store(url_of(root), functools.partial(self._entries, root, kept, written))
 
     def _path_of(self, call: Outgoing) -> str:
         path = call.url.removeprefix("file://")
@@ -94,7 +95,7 @@ class Files:
             return own[0]
         return root or "/".join(path.split("/")[:2])
 
-    def _entries(self, root: str, paths: Iterable[str]) -> Iterator[Entry]:
+    def _entries(self, root: str, paths: Iterable[str], written: Container[str]) -> Iterator[Entry]:
         backlog, size = Backlog(), 0
         backlog.canaries = self._canaries
         for path in paths:
@@ -108,7 +109,11 @@ class Files:
                     contents.add(chunk)
                     if (size := size + len(chunk)) > _MOST_MEGABYTES * _CHUNK:
                         raise Unreadable(f"its files hold over {_MOST_MEGABYTES} MB")
-            yield _entry(root, path, contents)
+            yield (entry := _entry(root, path, contents))
+            # One that no step wrote may be configuration. One under a tenant's name is all its own.
+            ownership = self._ownership if path in written else None
+            if ownership and not ownership.of_key(f"{entry.collection}/{entry.key}"):
+                yield from records_by_tenant(entry, ownership)
 
 
 def _entry(root: str, path: str, contents: Sent) -> Entry:

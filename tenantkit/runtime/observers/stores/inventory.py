@@ -23,11 +23,12 @@ FINDERS: list[Finder] = []
 """Each kind of store adds its own, as its hooks are imported."""
 
 
-def stores_used(state: ScenarioState) -> list[Store]:
+def stores_used(state: ScenarioState, *, by_record: bool = False) -> list[Store]:
     """The stores that activities have called so far."""
     calls = [call for call in list(state.recorder.outgoing) if not call.is_superseded]
     objects = Objects(list(state.recorder.outgoing.requests), Ownership(state.policy))
-    found = (store for find in (*FINDERS, Files(state).stores) for store in find(calls))
+    files = Files(state, by_record=by_record)
+    found = (store for find in (*FINDERS, files.stores) for store in find(calls))
     return [*found, *objects.stores()]
 
 

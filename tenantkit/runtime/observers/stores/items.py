@@ -15,6 +15,7 @@ from tenantkit.model.ownership import Ownership
 from tenantkit.model.stored import Basis, Entry, Inventory, Item, Part
 from tenantkit.model.trace import Trace
 from tenantkit.model.withholding import digest_of
+from tenantkit.runtime.observers.stores.contents import Document, decoded
 from tenantkit.runtime.observers.summaries import field_name
 from tenantkit.runtime.state.outgoing import contents_of
 from tenantkit.runtime.state.scenario_state import ScenarioState
@@ -101,12 +102,22 @@ class Items:
         owner, basis = self.ownership.of_fields(fields, entry.collection)
         if owner:
             return owner, basis
+        if isinstance(entry, Document) and (owner := self._named_inside(fields, entry.collection)):
+            return owner, "field"
         # A row's key is made of its columns, which say what they hold.
         if isinstance(entry.key, str) and (
             owner := self.ownership.of_key(f"{self.steady(entry.collection)}/{self.steady(key)}")
         ):
             return owner, "key"
         return (canaries[0], "canary") if len(canaries) == 1 else (None, "")
+
+    def _named_inside(self, row: dict[str, Any], table: str) -> str | None:
+        """Beside a tenant column, even an empty one, a tenant in JSON is only mentioned."""
+        if any(self.ownership.basis_of(column, table) for column in row):
+            return None
+        documents = (one for one in map(decoded, row.values()) if isinstance(one, dict))
+        owners = {self.ownership.of_fields(one)[0] for one in documents} - {None}
+        return owners.pop() if len(owners) == 1 else None
 
 
 def _text(data: Any) -> str:
