@@ -226,10 +226,17 @@ def test_a_key_may_be_left_to_expire_within_the_promised_time(hours, rule, codes
         assert {finding.code for finding in examine(Caching(), rule).findings} == codes
 
 
-@pytest.mark.parametrize("name", ["all.jsonl", "all.json"])
-@pytest.mark.parametrize("forgets", [True, False])
-def test_records_with_no_canary_in_a_shared_file(name, forgets):
+@pytest.mark.parametrize(
+    ("name", "forgets", "keeps"),
+    [
+        *((name, forgets, ()) for name in ("all.jsonl", "all.json") for forgets in (True, False)),
+        ("all.jsonl", True, ("*.jsonl",)),
+    ],
+)
+def test_records_with_no_canary_in_a_shared_file(name, forgets, keeps):
     class Listing(Archive):
+        offboarding = Offboarding(keeps=keeps)
+
         def world(self, folder):
             super().world(folder)
             self.records = []
@@ -251,7 +258,7 @@ def test_records_with_no_canary_in_a_shared_file(name, forgets):
             self.save()
 
     codes = {finding.code for finding in examine(Listing(), AFTER).findings}
-    assert codes == ({"offboarding/data-remains"} if forgets else set())
+    assert codes == ({"offboarding/data-remains"} if forgets and not keeps else set())
 
 
 class Scheduling(Archive):

@@ -16,4 +16,4 @@ class Offboarding:
     workflows that it started do.
     """
     keeps: Sequence[str] = ()
-    """Globs of the tables, buckets, folders, stores' URLs and effects' keys that must be kept."""
+    """Globs of the tables, buckets, folders, files, stores' URLs and effects' keys to keep."""

@@ -6,8 +6,10 @@ import json
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from fnmatch import fnmatchcase
 from typing import Any
 
+from tenantkit.checks.offboarding.part import Offboarding
 from tenantkit.checks.recovery.parts import stored_parts
 from tenantkit.histories.plain import plain
 from tenantkit.model.outside import Destination, OutsideCall, safe_url
@@ -84,7 +86,7 @@ class Items:
             store=store,
             collection=self.steady(entry.collection),
             key=self.digest(key) if key else "",
-            name=key if self._state.show_values else self.ownership.shown(key),
+            name=key if self._state.show_values else self._name(url, entry, key),
             has_case_key=bool(self._case_key.search(self.steady(f"{entry.collection}/{key}"))),
             matched=tuple(one.shown().pattern for one in matched),
             is_shared=any(one.shared for one in matched[:1]),
@@ -93,6 +95,17 @@ class Items:
             fields={field_name(name): self.digest(value) for name, value in fields.items()},
             canaries=tuple(canaries),
         )
+
+    def _name(self, url: str, entry: Entry, key: str) -> str:
+        """What the adapter keeps by name is shown as it wrote that, so that checks can tell."""
+        is_record = url.startswith("file:") and isinstance(entry.key, list)
+        whole = entry.key[0] if is_record else entry.key
+        promise = self._state.policy.part(Offboarding)
+        for glob in promise.keeps if promise and isinstance(whole, str) else ():
+            path = f"/{entry.collection}/{whole}"
+            if fnmatchcase(path, f"*/{glob}") and not fnmatchcase(path, f"*/{glob}/*"):
+                return glob.rpartition("/")[2]
+        return self.ownership.shown(key)
 
     def _owner(
         self, entry: Entry, key: str, fields: dict[str, Any], canaries: Sequence[str]
