@@ -98,8 +98,9 @@ class Items:
 
     def _name(self, url: str, entry: Entry, key: str) -> str:
         """What the adapter keeps by name is shown as it wrote that, so that checks can tell."""
-        is_record = url.startswith("file:") and isinstance(entry.key, list)
-        whole = entry.key[0] if is_record else entry.key
+        whole = entry.key
+        if url.startswith("file:") and isinstance(whole, list):
+            whole = whole[0]  # The file that a record is in.
         promise = self._state.policy.part(Offboarding)
         for glob in promise.keeps if promise and isinstance(whole, str) else ():
             path = f"/{entry.collection}/{whole}"
