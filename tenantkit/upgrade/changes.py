@@ -10,7 +10,14 @@ from pathlib import Path
 from tenantkit.model.verdict import Finding
 from tenantkit.upgrade.lines import Point
 from tenantkit.upgrade.patches import answers_of, removed_patches
-from tenantkit.upgrade.source.definitions import DYNAMIC, Definition, Definitions, successors
+from tenantkit.upgrade.source.data_files import changed_data
+from tenantkit.upgrade.source.definitions import (
+    DYNAMIC,
+    Definition,
+    Definitions,
+    kept_beside_tests,
+    successors,
+)
 from tenantkit.upgrade.source.difference import Change, Difference
 from tenantkit.upgrade.source.reach import Reach, Reader
 from tenantkit.upgrade.source.tree import Symbol
@@ -42,11 +49,14 @@ class Changes:
         self._new = Reader(Definitions(new, like=before), with_drift=with_drift)
         self._changes: list[tuple[str | None, Change]] = []
         """Each with its workflow type, or with None if it is in an interceptor."""
-        self._patches: list[tuple[str | None, Finding]] = []
+        self._others: list[tuple[str | None, Finding]] = []
+        """Those that no replay can settle."""
         self._types: set[str] = set()
         for workflow in before.workflows:
             for successor in successors(workflow, self._new.code.workflows)[:1]:
                 self._compare_workflows(workflow, successor)
+        for pair in kept_beside_tests(before, self._new.code):
+            self._compare_workflows(*pair)
         was, now = (
             _Entries(one, one.code.interceptors, one.intercepting())
             for one in (self._old, self._new)
@@ -77,8 +87,8 @@ class Changes:
             for function, changes in by_function
             for stretch in _stretches(list(changes), lines[function.module.path])
         ]
-        patches = [finding for name, finding in self._patches if name in affected]
-        return list(dict.fromkeys([*unreached, *self._unreadable(), *patches]))
+        others = [finding for name, finding in self._others if name in affected]
+        return list(dict.fromkeys([*unreached, *self._unreadable(), *others]))
 
     def _compare_workflows(self, old: Definition, new: Definition) -> None:
         """No old run has used a new handler, so only those of both revisions are entries."""
@@ -94,9 +104,11 @@ class Changes:
     ) -> None:
         was, now = old.reach({}), new.reach({})
         patches = was.patches(), now.patches()
-        self._patches += [(name, one) for one in removed_patches(name, *patches)]
+        self._others += [(name, one) for one in removed_patches(name, *patches)]
         if answers := answers_of(*patches):
             was, now = old.reach(answers), new.reach(answers)
+        files = changed_data(self._old.code.tree, self._new.code.tree, now)
+        self._others += [(name, _unread(file)) for file in files]
         self._changes += [(name, change) for change in Difference(was, now, pairs).changes()]
 
     def _unreadable(self) -> Iterator[Finding]:
@@ -117,6 +129,17 @@ def _takers(entry: Definition, among: list[Definition]) -> list[Definition]:
     """The other revision's methods that get this one's calls."""
     dynamic = [one for one in among if (one.kind, one.name) == (entry.kind, DYNAMIC)]
     return successors(entry, among) or dynamic
+
+
+def _unread(file: str) -> Finding:
+    return Finding(
+        UNREACHED,
+        f"{file} changed, workflow code may read it, and no history shows which parts it uses",
+        severity="inconclusive",
+        location=f"{file}:1",
+        likely="keep the old data for old runs, behind `workflow.patched()`. If it leaves the "
+        f"steps of every open run as they were, give --accept-unreached {file}",
+    )
 
 
 def _is_reached(change: Change, ran: set[Point]) -> bool:

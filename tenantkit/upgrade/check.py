@@ -21,6 +21,7 @@ from tenantkit.upgrade.revisions import Checkout
 from tenantkit.upgrade.runs import Revision
 from tenantkit.upgrade.signatures import compare_signatures
 from tenantkit.upgrade.source.definitions import defined_workflows
+from tenantkit.upgrade.source.pinning import staying_behind
 
 Take = Callable[[HistoryResult, str], None]
 """Gets each result as it is known, with the name of the test or the file that it comes from."""
@@ -72,7 +73,8 @@ class UpgradeCheck:
             ran, unaffected = deploy.replay(rules, changes.files)
         except UsageError as error:
             # A removed name needs no test to fail, and may be why the tests no longer load.
-            if not (broken := compare_signatures(self.old.copy, self._new.copy)):
+            found = compare_signatures(self.old.copy, self._new.copy)
+            if not (broken := [one for one in found if one.severity == "violation"]):
                 raise
             self._on_progress(str(error))
             for finding in broken:
@@ -83,7 +85,7 @@ class UpgradeCheck:
                 finding = replace(finding, likely=_MEND_FIRST)
             _take_finding(_accepted(finding, accepted), take)
         for finding in compare_signatures(self.old.copy, self._new.copy, unaffected=unaffected):
-            _take_finding(finding, take)
+            _take_finding(_accepted(finding, accepted), take)
         if rollback:
 
             def take_back(result: HistoryResult, source: str) -> None:
@@ -109,6 +111,7 @@ class _Deploy:
         """Gives the traced lines that ran, and the types whose runs never meet the new code."""
         ran: defaultdict[str, set[Point]] = defaultdict(set)
         types: dict[bool, set[str]] = {True: set(), False: set()}
+        staying = staying_behind(self.before.copy, self.after.copy)
         for test in (test for test in self.recording.tests if test.gap):
             gap = Finding(
                 "upgrade/not-recorded",
@@ -118,6 +121,9 @@ class _Deploy:
             _take_finding(gap, self.take, test.test)
 
         def add(answer: Replayed) -> None:
+            if answer.result.workflow_type in staying:
+                unjudged = replace(answer.result, status="inconclusive", findings=())
+                answer = Replayed(unjudged, is_pinned=True)
             types[answer.is_pinned].add(answer.result.workflow_type)
             # A history that fails on both revisions shows nothing about the lines that it ran.
             faults = self.recording.faults_of(answer.result.source)
@@ -131,7 +137,7 @@ class _Deploy:
             self.take(result, self.recording.files[result.source].test)
 
         self.after.replay(self.recording, rules, add, traced)
-        return ran, types[True] - types[False]
+        return ran, (types[True] - types[False]) | staying
 
     def _result_of(self, answer: Replayed) -> HistoryResult:
         result = answer.result

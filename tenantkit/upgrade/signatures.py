@@ -5,19 +5,27 @@ from __future__ import annotations
 import ast
 import re
 from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from tenantkit.model.verdict import Finding
-from tenantkit.upgrade.source.definitions import DYNAMIC, Definition, Definitions, successors
+from tenantkit.upgrade.changes import UNREACHED
+from tenantkit.upgrade.source.definitions import (
+    DYNAMIC,
+    Definition,
+    Definitions,
+    kept_beside_tests,
+    successors,
+)
 from tenantkit.upgrade.source.reach import Reach, Reader
 from tenantkit.upgrade.source.shapes import Hint, is_object, misfit
-from tenantkit.upgrade.source.tree import Function, Symbol
+from tenantkit.upgrade.source.tree import Function, Symbol, symbols_in
 
 _CODE = "upgrade/signature"
 
 
 def compare_signatures(old: Path, new: Path, *, unaffected: Collection[str] = ()) -> list[Finding]:
-    """The violations, given the workflow types whose runs never meet the new code."""
+    """The violations and doubts, given the workflow types whose runs never meet the new code."""
     before = Definitions(old)
     comparison = _Comparison(before, Definitions(new, like=before), unaffected)
     return list(dict.fromkeys(comparison.findings()))
@@ -25,7 +33,7 @@ def compare_signatures(old: Path, new: Path, *, unaffected: Collection[str] = ()
 
 class _Comparison:
     def __init__(self, old: Definitions, new: Definitions, unaffected: Collection[str]) -> None:
-        self._old, self._new = old, new
+        self._old, self._new, self._unaffected = old, new, unaffected
         self._affected = [one for one in old.workflows if one.name not in unaffected]
         self._pinned = [one for one in old.workflows if one.name in unaffected]
         kept = [one for was in self._affected for one in successors(was, new.workflows)]
@@ -34,7 +42,10 @@ class _Comparison:
 
     def findings(self) -> Iterator[Finding]:
         for workflow in self._affected:
-            yield from self._workflow(workflow)
+            yield from self._workflow(workflow, self._new.workflows)
+        for old, new in kept_beside_tests(self._old, self._new):
+            if old.name not in self._unaffected:
+                yield from map(_doubted, self._workflow(old, [new]))
         for activity in self._activities():
             label = f"the activity {activity.name}"
             yield from self._compare(label, activity, self._new.activities)
@@ -52,10 +63,10 @@ class _Comparison:
         steps = (step for one in reaches for f in one.functions.values() for step in f.steps)
         return {token for step in steps for token in step.tokens}
 
-    def _workflow(self, old: Definition) -> Iterator[Finding]:
+    def _workflow(self, old: Definition, among: Sequence[Definition]) -> Iterator[Finding]:
         label = f"the workflow {old.name}"
-        yield from self._compare(label, old, self._new.workflows)
-        for new in successors(old, self._new.workflows)[:1]:
+        yield from self._compare(label, old, among)
+        for new in successors(old, among)[:1]:
             methods = self._new.methods(new)
             bases = self._new.tree.outside_bases(new.symbol)
             may_inherit = bases - self._old.tree.outside_bases(old.symbol) - {"abc.ABC", "object"}
@@ -71,12 +82,24 @@ class _Comparison:
         found = successors(old, among)
         if not found and self._is_gone(old, among):
             yield Finding(_CODE, f"{label} was removed or renamed", location=old.symbol.location)
-        reasons = [next(self._misfits(old.function, new.function), None) for new in found]
-        if reasons and all(reasons):
-            yield Finding(_CODE, f"{label} {reasons[0]}", location=found[0].function.location)
+        elif _may_be_renamed(old, found, among):
+            message = f"{label} has a computed name, which may be gone"
+            yield _doubted(Finding(_CODE, message, location=old.symbol.location))
+        if misfitting := self._misfitting(label, old, found, strict=False):
+            yield misfitting
         elif found and self._is_unregistered(old, found):
             message = f"{label} was removed from the workers that the project builds"
             yield Finding(_CODE, message, location=found[0].symbol.location)
+        elif misfitting := self._misfitting(label, old, found, strict=True):
+            yield _doubted(misfitting)
+
+    def _misfitting(
+        self, label: str, old: Definition, found: Sequence[Definition], *, strict: bool
+    ) -> Finding | None:
+        reasons = [next(self._misfits(old.function, new.function, strict), None) for new in found]
+        if not (reasons and all(reasons)):
+            return None
+        return Finding(_CODE, f"{label} {reasons[0]}", location=found[0].function.location)
 
     def _is_unregistered(self, old: Definition, found: Sequence[Definition]) -> bool:
         """Tests build workers of their own, so no replay shows it."""
@@ -97,14 +120,16 @@ class _Comparison:
         return not self._has_own_decorator(old.symbol)
 
     def _has_own_decorator(self, old: Symbol) -> bool:
-        """Whether it now has a decorator of the project's that may apply Temporal's."""
+        """Whether it now has a decorator of the project's that may apply Temporal's, unread."""
         module = self._new.tree.module(old.module.path)
-        namesakes = (n for n in ast.walk(module.node) if getattr(n, "name", None) == old.name)
+        namesakes = (
+            s.node for s in symbols_in(module) if s.name == old.name and not self._new.of(s)
+        )
         marks = (mark for node in namesakes for mark in getattr(node, "decorator_list", ()))
         found = (self._new.tree.resolve(module, getattr(mark, "func", mark)) for mark in marks)
         return any(isinstance(one, Symbol) and "defn" in ast.unparse(one.node) for one in found)
 
-    def _misfits(self, old: Symbol, new: Symbol) -> Iterator[str]:
+    def _misfits(self, old: Symbol, new: Symbol, strict: bool) -> Iterator[str]:
         if not isinstance(old.node, Function) or not isinstance(new.node, Function):
             return
         was, now = Hint(self._old.tree, old.module, None), Hint(self._new.tree, new.module, None)
@@ -123,7 +148,7 @@ class _Comparison:
         for a, b in zip(sent, taken, strict=False):
             if a.arg != b.arg and a.arg in (one.arg for one in taken):
                 yield f"would get as {b.arg} what the base sends as {a.arg}, by its position"
-            if reason := misfit(was.at(a.annotation), now.at(b.annotation)):
+            if reason := misfit(was.at(a.annotation), now.at(b.annotation), strict=strict):
                 yield f"no longer takes what the base may send as {b.arg}: {reason}"
             is_decoded = is_object(was.at(a.annotation)) and is_object(now.at(b.annotation))
             if len(sent) < len(taken) and is_decoded and _reads_attribute(new.node, b.arg):
@@ -135,8 +160,29 @@ class _Comparison:
         if is_step and not self._awaited.isdisjoint([new, new.owner]):
             # The SDK decodes a result of None whatever the annotation says.
             results = was.at(old.node.returns), now.at(new.node.returns)
-            if reason := misfit(*results, allow_none=True):
+            if reason := misfit(*results, allow_none=True, strict=strict):
                 yield f"has a result type that recorded results no longer fit: {reason}"
+
+
+def _doubted(finding: Finding) -> Finding:
+    return replace(
+        finding,
+        code=UNREACHED,
+        severity="inconclusive",
+        message=f"reading cannot tell whether this breaks a run: {finding.message}",
+        likely="keep taking what the base sends. If no open run can be affected, give "
+        f"--accept-unreached {finding.location}",
+    )
+
+
+def _may_be_renamed(
+    old: Definition, found: Sequence[Definition], among: Sequence[Definition]
+) -> bool:
+    """Whether nothing computes its name in the same way any more."""
+    if old.is_name_known or old.kind not in ("activity", "workflow"):
+        return False
+    is_kept = any(one.spelling == old.spelling for one in found)
+    return not is_kept and all(one.name != DYNAMIC for one in among)
 
 
 def _parameters(function: Function) -> list[ast.arg]:

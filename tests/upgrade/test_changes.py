@@ -21,6 +21,10 @@ LONGER_IN_METHOD = LONGER.replace("    await", "        await")
 LONGER_IN_BRANCH = LONGER.replace("    await", "            await")
 SLEEP = "await workflow.sleep(2) #!"
 CALL = "await workflow.execute_activity('a', "
+AUDIT = "class Audit:\n    def info(self, text):\n        workflow.upsert_memo({'a': text})\n"
+NOTE = "+            audit_log.info('a') #!\n            pass #!"
+BOTH = "            await ask()\n        await ask()\n"
+RULES = "== data/rules.json\n-[1]\n+[2]"
 DRIFT = {
     "a step's options": (
         f"{RARE}-            {CALL}heartbeat_timeout=1)\n"
@@ -45,6 +49,48 @@ def findings(folder, text, **options):
 
 
 UNREACHED = {
+    "an object of the project's with a logger's name": (
+        f"{AUDIT}audit_log = Audit(){RARE}{NOTE}",
+        "audit_log.info('a') #!",
+    ),
+    "a parameter with a logger's name": (
+        AUDIT + RARE.replace("kind)", "kind, audit_log)") + NOTE,
+        None,
+    ),
+    "a new member of a set": (
+        f"-BIG = frozenset({{'a'}})\n+BIG = frozenset({{'a', 'b'}}){ORDER}"
+        f"        if kind in BIG:\n{BOTH}",
+        "if kind in BIG:",
+    ),
+    "a member of a set that a helper tests": (
+        f"def is_big(kind):\n-    return kind in (1, 2)\n+    return kind in (1,){ORDER}"
+        f"        if is_big(kind):\n{BOTH}",
+        "return kind in (1,)",
+    ),
+    "a member of an attribute": (
+        f"{ORDER}        if kind not in self.big:\n{BOTH}    def __init__(self):\n"
+        "-        self.big = [1]\n+        self.big = [2]",
+        "if kind not in self.big:",
+    ),
+    "an entry of an inline dict": (
+        f"{ORDER}-        if {{1: 0, 2: 1}}[kind]:\n+        if {{1: 1, 2: 1}}[kind]:\n{BOTH}",
+        "if {1: 1, 2: 1}[kind]:",
+    ),
+    "a new entry in place of a default": (
+        f"{ORDER}-        steps = {{1: 'a'}}\n+        steps = {{1: 'a', 2: 'b'}}\n"
+        "        step = steps.get(kind, 'a')\n        await workflow.execute_activity(step)",
+        "step = steps.get(kind, 'a')",
+    ),
+    "an entry that a helper gives to a condition": (
+        f"-BIG = {{1: 0}}\n+BIG = {{1: 1}}\ndef is_big(kind):\n    return BIG[kind]{ORDER}"
+        f"        if is_big(kind):\n{BOTH}",
+        "return BIG[kind]",
+    ),
+    "a workflow beside its tests": (
+        f"{ORDER}        pass\n== test_it.py\ndef test_it(): ...{ORDER.replace('Order', 'B')}"
+        + LONGER_IN_METHOD,
+        SLEEP,
+    ),
     "the result of a base class's main method": (
         "class Base:\n    @workflow.run\n    async def run(self, kind):\n-        return 1\n"
         f"+        return 2 #!{ORDER.replace('Order', 'Order(Base)')}        await super().run(1)",
@@ -254,6 +300,22 @@ def test_a_change_that_no_history_reached_is_inconclusive(tmp_path, text, line):
 
 SAFE = {
     **DRIFT,
+    "a logger beside an object that is none": (
+        f"import logging\n{AUDIT}audit_log = logging.getLogger(){RARE}{NOTE}"
+    ),
+    "a logger of the project's": (
+        AUDIT.replace("upsert_memo", "logger.info") + f"audit_log = Audit(){RARE}{NOTE}"
+    ),
+    "a set that is reordered and named": (
+        f"+BIG = {{2, 1}}{ORDER}-        if kind in (1, 2):\n+        if kind in BIG:\n{BOTH}"
+    ),
+    "a set that decides only what is logged": (
+        f"-BIG = [1]\n+BIG = [2]{ORDER}        if kind in BIG:\n            print(kind)"
+    ),
+    "a data file that only an activity reads": (
+        f"RULES = open('data/rules.json').read()\n@activity.defn\ndef a(): return RULES{ORDER}"
+        f"        await workflow.execute_activity(a)\n{RULES}"
+    ),
     "a new handler of errors that used to end the run": (
         f"{ORDER}-        await ask()\n+        try:\n+            await ask()\n"
         f"+        except Exception: #!\n+            {SLEEP}"
@@ -355,6 +417,20 @@ def test_a_change_that_can_only_drift_needs_a_history_if_drift_fails(tmp_path, t
     (found,) = Changes(*copies(tmp_path, text), with_drift=True).findings({})
 
     assert found.code == "upgrade/unreached"
+
+
+@pytest.mark.parametrize(
+    "reading",
+    [
+        "RULES = json.loads((Path(__file__).parent / 'data' / 'rules.json').read_text())",
+        "with open('data/rules.json') as file:\n    RULES = json.load(file)",
+        "def get(name):\n    return json.load(open(f'data/{name}.json'))\nRULES = get('rules')",
+    ],
+)
+def test_a_changed_data_file_that_workflow_code_reads_is_inconclusive(tmp_path, reading):
+    (found,) = findings(tmp_path, f"{reading}{ORDER}        if kind > RULES[0]:\n{BOTH}{RULES}")
+
+    assert (found.severity, found.location) == ("inconclusive", "data/rules.json:1")
 
 
 def test_a_shared_helper_counts_until_all_its_workflows_are_unaffected(tmp_path):

@@ -32,7 +32,39 @@ def registering(old, new):
 
 DATACLASS, MODEL = "@dataclass\nclass Bill:", "class Bill(BaseModel):"
 SIGNAL = "-    @workflow.signal\n-    def hold(self): ...\n"
+TYPES = "from datetime import datetime\nfrom uuid import UUID\n"
+STEP = """== marks.py
+def step(name=None):
+    def apply(f):
+        return activity.defn(name=name or f.__name__)(f)
+    return apply
+def plain(f):
+    return step()(f)
+def prefixed(name):
+    return activity.defn(name='shop.' + name)
+class Registry:
+    def add(self, f):
+        return activity.defn(f)
+registry = Registry()
+== steps.py
+from marks import plain, prefixed, registry, step
+"""
+AB = ORDER.replace("Order", "Trial")
 BROKEN = {
+    "str became Kind": "class Kind(enum.StrEnum):\n    A = 'a'" + charge("(a: str)", "(a: Kind)"),
+    "str became Literal": charge("(a: str)", "(a: Literal['a'])"),
+    "str became UUID": TYPES + charge("(a: str)", "(a: UUID)"),
+    "str became bytes": charge("(a: str)", "(a: bytes)"),
+    "int became datetime": TYPES + charge("(a: int)", "(a: datetime)"),
+    "float became str": charge("(a: tuple[int, float])", "(a: tuple[int, str])"),
+    "bool became str": charge("(a: tuple[str, bool])", "(a: list[str])"),
+    "2 items became one of 1": charge("(a: tuple[int, int])", "(a: tuple[int])"),
+    "mail now requires": f"{ORDER}{STEP}@plain\n-def mail(): ...\n+def mail(to): ...",
+    "activity mail was removed": f"{ORDER}{STEP}-@registry.add\ndef mail(): ...",
+    "activity post was removed": f"{ORDER}{STEP}-@step('post')\n+@step('send')\ndef mail(): ...",
+    "hold of Trial was removed": f"{ORDER}== ab_test.py{AB}{SIGNAL}",
+    "Trial was removed": f"from tests.trial import Trial{ORDER}== tests/trial.py\n"
+    + AB.replace("@workflow.defn", "-@workflow.defn"),
     "requires the argument b": charge("(a)", "(a, b)"),
     "requires the argument a": charge("(a=1)", "(a)"),
     "fewer arguments": charge("(a, b=1)", "(a)"),
@@ -104,7 +136,19 @@ SAFE = {
     "a default": charge("(a)", "(a, b=1)"),
     "a renamed parameter": charge("(a: str)", "(b: str)"),
     "wider types": charge("(a: int, b: str, c: list[int])", "(a: float, b: str | None, c: list)"),
-    "types that reading cannot judge": charge("(a: str, b, c: dict)", "(a: UUID, b: int, c: Bill)"),
+    "types that reading cannot judge": charge("(a: str, b, c: dict)", "(a: Id, b: int, c: Bill)"),
+    "values that are sent as text": TYPES
+    + charge("(a: UUID, b: datetime, c: Literal['a'])", "(a: str, b: str, c: str)"),
+    "a default that is made": record(MODEL, " a: list = Field(default_factory=lambda: [])"),
+    "a wider tuple": charge("(a: tuple[int, int])", "(a: tuple[float, ...])"),
+    "a looser bound": record(MODEL, "-a: int = Field(gt=1)", "+a: int = Field(ge=0, title='A')"),
+    "an alias beside the name": record(
+        MODEL, " model_config = {'populate_by_name': True}", "-a: int", "+a: int = Field(alias='A')"
+    ),
+    "a renamed function behind a decorator": f"{ORDER}{STEP}@step('post')\n"
+    "-def mail(): ...\n+def send(): ...",
+    "a workflow that went with its test": f"{ORDER}== test_it.py\ndef test_it(): ..."
+    + AB.replace("@workflow.defn", "-@workflow.defn"),
     "a result where there was none": charge("() -> None", "() -> str"),
     "a result that is read by name": charge("() -> str", "() -> int").replace("(charge)", "('x')"),
     "optional fields": record(DATACLASS, " a: int", "+b: int = 0", "+c: set = field(default=())"),
@@ -137,6 +181,28 @@ SAFE = {
 @pytest.mark.parametrize("text", SAFE.values(), ids=SAFE)
 def test_a_compatible_signature_passes(tmp_path, text):
     assert compare_signatures(*copies(tmp_path, text)) == []
+
+
+DOUBTED = {
+    "Bill.a now has to satisfy gt=0": record(MODEL, "-a: int", "+a: int = Field(gt=0)"),
+    "max_length=5": "from typing import Annotated\n-MOST = 9\n+MOST = 5\n"
+    "Code = Annotated[str, Field(max_length=MOST)]" + charge("(a: Code)", "(a: Code)"),
+    "PositiveInt": "import pydantic\n" + record(MODEL, "-a: int", "+a: pydantic.PositiveInt"),
+    "Bill.a is now read under another key": record(MODEL, "-a: int", "+a: int = Field(alias='A')"),
+    "Bill.b is now read": record(MODEL, "-a: int", "+b: int = Field(alias='c')"),
+    "alias_generator": record(MODEL, " a: int", "+model_config = dict(alias_generator=camel)"),
+    "a validator": record(MODEL, " a: int", "+@field_validator('a')", "+def check(cls, a): ..."),
+    "computed name": f"{ORDER}{STEP}-@prefixed('a')\n+@prefixed('b')\ndef mail(): ...",
+    "hold of Trial": f"{ORDER}== test_it.py\ndef test_it(): ...{AB}{SIGNAL}",
+}
+
+
+@pytest.mark.parametrize(("said", "text"), DOUBTED.items(), ids=DOUBTED)
+def test_what_reading_cannot_settle_is_inconclusive(tmp_path, said, text):
+    (found,) = compare_signatures(*copies(tmp_path, text))
+
+    assert found.severity == "inconclusive"
+    assert said in found.message
 
 
 def test_what_only_unaffected_workflows_use_may_change(tmp_path):

@@ -10,19 +10,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from tenantkit.model.source import is_test_module
-from tenantkit.upgrade.source.tree import Function, Module, Symbol, Tree, statements_in
+from tenantkit.upgrade.source.decorators import KINDS, OwnDecorators
+from tenantkit.upgrade.source.tree import Function, Module, Symbol, Tree, symbols_in
 
-_DECORATORS = {
-    "temporalio.activity.defn": "activity",
-    "temporalio.workflow.defn": "workflow",
-    "temporalio.workflow.run": "run",
-    "temporalio.workflow.init": "init",
-    "temporalio.workflow.signal": "signal",
-    "temporalio.workflow.update": "update",
-    "temporalio.workflow.query": "query",
-}
 _SETTER = re.compile(r"temporalio\.workflow\.set_(dynamic_)?(signal|update|query)_handler")
 _INTERCEPTOR = re.compile(r"temporalio\..*Workflow(In|Out)boundInterceptor")
+_WORKER = "temporalio.worker.Worker"
 DYNAMIC = "(dynamic)"
 """The name of a definition that takes whatever no other has a name for."""
 
@@ -39,6 +32,8 @@ class Definition:
     """Otherwise the name is computed, and `name` is the Python one."""
     handler: Symbol | None = None
     """The method that a registering call names."""
+    spelling: str = ""
+    """The expression for a computed name."""
 
     @property
     def function(self) -> Symbol:
@@ -50,7 +45,8 @@ class Definition:
 class Definitions:
     """What one revision defines.
 
-    Test files hold mocks and throwaway workflows, so they count only if no other has a workflow.
+    Test files hold mocks and throwaway workflows, so they count only if no other has a workflow,
+    or if they only have a test's name.
     """
 
     def __init__(self, root: Path, *, like: Definitions | None = None) -> None:
@@ -58,11 +54,33 @@ class Definitions:
         self.workflows: list[Definition] = []
         self.activities: list[Definition] = []
         self.interceptors: list[Symbol] = []
+        self._own = OwnDecorators(self.tree)
         tests = set(filter(_is_of_tests, self.tree.files))
         self._read(self.tree.files - tests)
         self.includes_tests: bool = like.includes_tests if like else not self.workflows
-        if self.includes_tests:
-            self._read(tests)
+        self.misnamed: set[str] = self._misnamed_among(tests) | (like.misnamed if like else set())
+        self._read(tests if self.includes_tests else tests & self.misnamed)
+
+    @functools.cached_property
+    def beside_tests(self) -> list[Definition]:
+        """The other workflows of test files outside tests' folders. They may be deployed too."""
+        files = {f for f in self.tree.files if _is_of_tests(f) and not _is_in_tests_folder(f)}
+        real = {one.name for one in self.workflows}
+        found = filter(None, map(self.of, self._symbols_near(self._own.learn(files), files)))
+        return [one for one in found if one.kind == "workflow" and one.name not in real]
+
+    def _misnamed_among(self, tests: set[str]) -> set[str]:
+        """Those that other code imports, or that have workflows and no tests, like `ab_test.py`."""
+        importing = rb"(from|import) .*(\b|_)tests?(\b|_)"
+        importers = self.tree.modules_matching(importing, self.tree.files - tests)
+        found = (self.tree.resolve(m, ast.Name(name)) for m in importers for name in m.imports)
+        modules = (one.module if isinstance(one, Symbol) else one for one in found)
+        return {one.path for one in modules if isinstance(one, Module)} | {
+            path
+            for path in tests
+            if not _is_in_tests_folder(path) and b"workflow.defn" in self.tree.source(path)
+            if not re.search(rb"def test|pytest|unittest", self.tree.source(path))
+        }
 
     def of(self, symbol: Symbol) -> Definition | None:
         """What a decorator makes of a class or a function."""
@@ -88,13 +106,26 @@ class Definitions:
                 continue
             module = self.tree.module(path)
             for call in (node for node in ast.walk(module.node) if isinstance(node, ast.Call)):
-                is_worker = self.tree.resolve(module, call.func) == "temporalio.worker.Worker"
+                is_worker = self.tree.resolve(module, call.func) == _WORKER
                 for option in call.keywords:
                     if option.arg in ("workflows", "activities") or (is_worker and not option.arg):
-                        names += self._listed(module, option.value) if is_worker else [None]
+                        names += self.listed(module, option.value) if is_worker else [None]
         return set(filter(None, names)) if names and all(names) else None
 
-    def _listed(self, module: Module, node: ast.AST) -> Iterator[str | None]:
+    def worker_calls(self) -> Iterator[tuple[Symbol, ast.Call]]:
+        """The calls outside tests that may build a worker, each with the code that it is in."""
+        files = (path for path in self.tree.files if not _is_of_tests(path))
+        for module in self.tree.modules_matching(rb"Worker|\bworkflows\s*=", files):
+            for statement in module.node.body:
+                place = Symbol(module, "", statement)
+                for call in (node for node in ast.walk(statement) if isinstance(node, ast.Call)):
+                    called = self.tree.resolve(module, call.func)
+                    lists = any(one.arg == "workflows" for one in call.keywords)
+                    if called == _WORKER or (lists and called != "temporalio.worker.Replayer"):
+                        yield place, call
+
+    def listed(self, module: Module, node: ast.AST) -> Iterator[str | None]:
+        """The Python names in a worker's list, with None for what reading cannot tell."""
         constant = self.tree.resolve(module, node)
         if isinstance(constant, Symbol) and len(constant.values) == 1:
             module, node = constant.module, constant.values[0]
@@ -116,14 +147,12 @@ class Definitions:
                 yield symbol
 
     def _symbols_near(self, pattern: bytes, files: set[str]) -> Iterator[Symbol]:
-        """Those of the files that match, so that no other file is parsed."""
-        for path in sorted(files):
-            if re.search(pattern, self.tree.source(path)):
-                yield from _symbols(self.tree.module(path))
+        for module in self.tree.modules_matching(pattern, files):
+            yield from symbols_in(module)
 
     def _read(self, files: set[str]) -> None:
         real = {(one.kind, one.name) for one in (*self.workflows, *self.activities)}
-        for symbol in self._symbols_near(b"defn|boundInterceptor", files):
+        for symbol in self._symbols_near(self._own.learn(files) + b"|boundInterceptor", files):
             if any(map(_INTERCEPTOR.fullmatch, self.tree.outside_bases(symbol))):
                 self.interceptors.append(symbol)
             found = self.of(symbol) or self._wrapped(symbol)
@@ -133,12 +162,13 @@ class Definitions:
 
     def _kind(self, module: Module, decorator: ast.expr) -> str | None:
         name = decorator.func if isinstance(decorator, ast.Call) else decorator
-        return _DECORATORS.get(str(self.tree.resolve(module, name)))
+        return KINDS.get(str(self.tree.resolve(module, name)))
 
     def _decorated(self, symbol: Symbol, decorator: ast.expr) -> Definition | None:
         kind = self._kind(symbol.module, decorator)
         if kind is None:
-            return None
+            own = self._own.applied(symbol.module, decorator)
+            return self._named(own[0], symbol, own[1]) if own else None
         options = {one.arg: one.value for one in getattr(decorator, "keywords", ())}
         if "dynamic" in options and self.tree.constant(symbol.module, options["dynamic"]):
             return Definition(kind, DYNAMIC, symbol)
@@ -152,7 +182,8 @@ class Definitions:
         name = self.tree.constant(symbol.module, written) if written else None
         if isinstance(name, str):
             return Definition(kind, name, symbol)
-        return Definition(kind, symbol.name, symbol, is_name_known=name is None)
+        spelling = ast.unparse(written) if written else ""
+        return Definition(kind, symbol.name, symbol, is_name_known=name is None, spelling=spelling)
 
     def _wrapped(self, variable: Symbol) -> Definition | None:
         """A definition made by a call, as in `send = activity.defn(name="send")(deliver)`."""
@@ -193,23 +224,24 @@ def successors(old: Definition, among: Sequence[Definition]) -> list[Definition]
     )
 
 
+def kept_beside_tests(
+    old: Definitions, new: Definitions
+) -> Iterator[tuple[Definition, Definition]]:
+    """Each such workflow in both revisions. One that went is taken to have gone with its test."""
+    after = {(one.symbol.module.path, one.name): one for one in new.beside_tests}
+    for one in old.beside_tests:
+        if successor := after.get((one.symbol.module.path, one.name)):
+            yield one, successor
+
+
 def defined_workflows(copy: Path) -> set[str]:
     """The workflow types in the source, as far as reading it can tell."""
     return {one.name for one in Definitions(copy).workflows if one.is_name_known} - {DYNAMIC}
 
 
 def _is_of_tests(file: str) -> bool:
-    path = Path(file)
-    return is_test_module(path.stem) or not {"test", "tests"}.isdisjoint(path.parent.parts)
+    return is_test_module(Path(file).stem) or _is_in_tests_folder(file)
 
 
-def _symbols(module: Module) -> Iterator[Symbol]:
-    """All of a module's symbols, and the functions inside its functions."""
-    known = list(module.names.values())
-    for symbol in known:
-        known += symbol.members.values()
-    yield from known
-    nodes = {symbol.node for symbol in known}
-    for node in statements_in(module.node):
-        if isinstance(node, Function) and node not in nodes:
-            yield Symbol(module, node.name, node)
+def _is_in_tests_folder(file: str) -> bool:
+    return not {"test", "tests"}.isdisjoint(Path(file).parent.parts)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 
 from tenantkit.upgrade.source.closing import recoveries, sheltered_lines
-from tenantkit.upgrade.source.outline import Name, Step, Token
+from tenantkit.upgrade.source.outline import Lookup, Name, Step, Token
 from tenantkit.upgrade.source.reach import Reach
 from tenantkit.upgrade.source.tree import Symbol
 
@@ -30,7 +30,7 @@ class Change:
     is_lost_branch: bool = False
     """Whether only some runs took those. Passing the place then says nothing of such runs."""
     table: str | None = None
-    """The dict that it reads, if one of its entries changed. No trace shows which were read."""
+    """The collection that it reads, if an entry changed. No trace shows which were read."""
 
 
 class Difference:
@@ -48,6 +48,7 @@ class Difference:
         """The old name for each new one."""
         kept = old.classes_also_in(new) | new.classes_also_in(old)
         self._unique = (_names_in(old) ^ _names_in(new)) - {Name("class", name) for name in kept}
+        self._shared = _names_in(old) & _names_in(new)
         self._altered: set[tuple[Symbol | None, Token]] = set()
         """What a changed statement now computes otherwise, with the function if it is a local."""
         self._redefined: set[Token] = {
@@ -82,12 +83,29 @@ class Difference:
                     yield Change(function, step)
 
     def _changed_tables(self, origin: Symbol, function: Symbol) -> Iterator[Change]:
-        was = self._old.functions[origin].lookups
-        for name, (entries, lines) in self._new.functions[function].lookups.items():
-            shapes = {_unnamed(key): _unnamed(value) for key, value in entries.items()}
-            old = was[name].entries if name in was else {}
-            if any(shapes.get(_unnamed(key)) != _unnamed(value) for key, value in old.items()):
-                yield Change(function, Step((), range(0), lines), table=name)
+        old, new = self._old.functions[origin].lookups, self._new.functions[function].lookups
+        if len(old) == len(new):
+            changed = [b for a, b in zip(old, new, strict=True) if not self._keeps(a, b)]
+        else:
+            lost = [a for a in old if not any(self._keeps(a, b) for b in new)]
+            changed = [b for b in new if lost and not any(self._keeps(a, b) for a in old)]
+        steps = (step for one in self._new.functions.values() for step in one.steps)
+        tested = {t for step in steps if step.is_branch for t in step.tokens} if changed else set()
+        for one in changed:
+            if not one.gives or not tested.isdisjoint(one.gives):
+                yield Change(function, Step((), range(0), one.lines), table=one.name)
+
+    def _keeps(self, old: Lookup, new: Lookup) -> bool:
+        """Whether every key that an open run may have used still gives what it gave."""
+        was, now = (
+            {tuple(t if self._is_fixed(t) else _ANY_NAME for t in entry) for entry in one.entries}
+            for one in (old, new)
+        )
+        is_kept = was <= now if old.may_grow else was == now
+        return is_kept and all(map(self._redefined.isdisjoint, now))
+
+    def _is_fixed(self, token: Token) -> bool:
+        return isinstance(token, str) or token in self._shared
 
     def _unpaired(self) -> list[Symbol]:
         paired = set(self._origins.values())

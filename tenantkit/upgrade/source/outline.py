@@ -12,15 +12,14 @@ from typing import NamedTuple
 from tenantkit.upgrade.source.closing import own_nodes, sheltered_lines
 from tenantkit.upgrade.source.definitions import Definitions
 from tenantkit.upgrade.source.guards import Guards
+from tenantkit.upgrade.source.logs import is_logging
+from tenantkit.upgrade.source.tables import choosers_in, entries_of
 from tenantkit.upgrade.source.tree import BLOCKS, Function, Symbol, Target
 
 _IGNORED = {"annotation", "returns", "type_comment", "type_params", "ctx", "kind"}
 _BRANCHING = ast.If | ast.For | ast.AsyncFor | ast.While | ast.ExceptHandler | ast.match_case
 _DECIDING = ast.If | ast.While | ast.For | ast.AsyncFor | ast.Match | ast.Return
 _JUMPS = ast.Return | ast.Raise | ast.Break | ast.Continue
-_LOGGING = re.compile(
-    r"print|.*log.*\.(debug|info|warn|warning|error|exception|critical|log)", re.IGNORECASE
-)
 _COMMAND = re.compile(r"(start|execute|upsert)_\w+|continue_as_new|create_task|cancel|sleep")
 # Not local activities, whose retries can start timers.
 _TAKES_OPTIONS = re.compile(
@@ -78,15 +77,20 @@ class Outline:
     """Each with its receiver: `self`, `super` or `other`. A computed name is `*`."""
     patches: dict[tuple[str, str], int] = field(default_factory=dict)
     """The line of each call of `patched` and `deprecate_patch`, by that name and the patch id."""
-    lookups: dict[str, Lookup] = field(default_factory=dict)
-    """By name, the constant dicts whose entries choose what it does."""
+    lookups: list[Lookup] = field(default_factory=list)
+    """The constant collections whose entries choose what it does."""
 
 
 class Lookup(NamedTuple):
-    """A dict that is read by a key which only the run knows."""
+    """A collection that is read by a key which only the run knows."""
 
-    entries: dict[tuple[Token, ...], tuple[Token, ...]]
+    name: str
+    entries: set[tuple[Token, ...]]
     lines: range
+    may_grow: bool
+    """Whether a missing key is an error, so that no open run has used a new one."""
+    gives: tuple[Token, ...]
+    """If the entry is only returned, the tokens by which a condition may read it."""
 
 
 class View(NamedTuple):
@@ -120,7 +124,9 @@ class _Outliner:
         definition = code.of(symbol)
         self._view = view
         self._tested = _tested_in((symbol.owner or symbol).node)
-        self._is_deciding = self._is_returning = False
+        self._choosers = choosers_in(symbol.node)
+        self._is_deciding = False
+        self._returned: tuple[Token, ...] = ()
         own = own_nodes(symbol.node) if view.is_main else ()
         self._closing = {node for node in own if isinstance(node, ast.Return)}
         self._sheltered = sheltered_lines(symbol.node) if view.is_main else set()
@@ -180,7 +186,7 @@ class _Outliner:
 
     def _head(self, node: ast.AST) -> tuple[tuple[Token, ...], list[Step]]:
         self._optional, self._is_deciding = [], self._decides(node)
-        self._is_returning = isinstance(node, ast.Return)
+        self._returned = self._gives(node) if isinstance(node, ast.Return) else ()
         return tuple(self._tokens(node)), self._optional
 
     def _decides(self, node: ast.AST) -> bool:
@@ -192,6 +198,7 @@ class _Outliner:
 
     def _compound(self, node: ast.AST, following: Sequence[ast.AST]) -> list[Step]:
         """The head, then each block with its end. An end repeats the head, so it changes too."""
+        lookups = len(self.outline.lookups)
         tokens, steps = self._head(node)
         blocks = {name: block for name in BLOCKS if (block := getattr(node, name, None))}
         inner = [one for block in blocks.values() for one in block]
@@ -217,6 +224,8 @@ class _Outliner:
         is_inert = _only_raises_again(node, steps) or (
             all(step.is_inert for step in steps) and not any(map(self._has_effect, parts))
         )
+        if is_inert:
+            del self.outline.lookups[lookups:]
         acts = any(step.acts for step in steps) or any(map(self._acts, parts))
         acts |= isinstance(node, ast.ExceptHandler) and not isinstance(node.body[-1], ast.Raise)
         head = Step(tokens, _span(node), shown, acts=acts, is_branch=isinstance(node, _BRANCHING))
@@ -229,9 +238,8 @@ class _Outliner:
             case ast.Expr(ast.Constant()) | ast.AnnAssign(value=None):
                 return True
             case ast.Expr(ast.Call(function, arguments, keywords)):
-                names = ast.unparse(function), str(self._resolve(function))
-                is_logging = any(map(_LOGGING.fullmatch, names))
-                return is_logging and not any(map(self._has_effect, [*arguments, *keywords]))
+                logs = is_logging(self._tree, self._symbol, function)
+                return logs and not any(map(self._has_effect, [*arguments, *keywords]))
         return False
 
     def _acts(self, node: ast.AST) -> bool:
@@ -333,7 +341,11 @@ class _Outliner:
         if isinstance(node, ast.Lambda | ast.ListComp | ast.SetComp | ast.GeneratorExp):
             self._deferred.add(node.body if isinstance(node, ast.Lambda) else node.elt)
         match node:
-            case ast.Subscript(table, key) | ast.Call(ast.Attribute(table, "get"), [key, *_]):
+            case (
+                ast.Subscript(table, key)
+                | ast.Call(ast.Attribute(table, "get"), [key, *_])
+                | ast.Compare(key, [ast.In() | ast.NotIn()], [table])
+            ):
                 self._note_lookup(node, table, key)
         yield type(node).__name__
         for name, value in ast.iter_fields(node):
@@ -347,20 +359,20 @@ class _Outliner:
                 yield from self._tokens(value)
 
     def _note_lookup(self, node: ast.expr, table: ast.expr, key: ast.expr) -> None:
-        found = self._resolve(table)
-        if isinstance(table, ast.Attribute) and _receiver(table.value) == "self":
-            owner = self._symbol.owner
-            found = owner and self._tree.members(owner).get(table.attr)
-        chooses = node in self._targets or (self._is_deciding and not self._is_returning)
-        if not chooses or not isinstance(found, Symbol) or len(self._inlining) > 1:
+        is_test = isinstance(node, ast.Compare)
+        chooses = is_test or node in self._targets or node in self._choosers
+        if not (chooses or self._is_deciding) or len(self._inlining) > 1:
             return
-        match found.values:
-            case [ast.Dict(keys, values)] if self._tree.constant(self._module, key) is ...:
-                entries = {
-                    tuple(self._inlined(found, [k])): tuple(self._inlined(found, [v]))
-                    for k, v in zip(keys, values, strict=True)
-                }
-                self.outline.lookups.setdefault(found.name, Lookup(entries, _span(node)))
+        if self._tree.constant(self._module, key) is not ...:
+            return
+        entries = {
+            tuple(self._inlined(place, [name] if is_test else [name, value]))
+            for place, name, value in entries_of(self._tree, self._symbol, table)
+        }
+        name = ast.unparse(table) if isinstance(table, ast.Name | ast.Attribute) else "a collection"
+        may_grow, gives = isinstance(node, ast.Subscript), () if chooses else self._returned
+        if entries or isinstance(self._resolve(table), Symbol):
+            self.outline.lookups.append(Lookup(name, entries, _span(node), may_grow, gives))
 
     def _add_optional(self, node: ast.expr, guard: tuple[Token, ...], doubts: range) -> None:
         tokens = (*guard, *self._tokens(node))
@@ -388,7 +400,8 @@ class _Outliner:
 
     def _inlined(self, constant: Symbol, parts: Sequence[object]) -> list[Token]:
         outer = self._module, self._locals
-        self._module, self._locals = constant.module, {}
+        self._module = constant.module
+        self._locals = self._locals if constant is self._symbol else {}
         self._inlining.append(constant)
         tokens = [token for part in parts for token in self._tokens(part)]
         self._inlining.pop()
@@ -413,8 +426,11 @@ def _local_names(function: Function) -> set[str]:
 
 @functools.lru_cache(maxsize=8)
 def _tested_in(scope: ast.AST) -> set[str]:
-    """The variables and attributes that conditions and loops read."""
-    tests = (getattr(n, key, None) for n in ast.walk(scope) for key in ("test", "iter", "subject"))
+    """The variables and attributes that conditions and loops read, or that say what is started."""
+    tests = [getattr(n, key, None) for n in ast.walk(scope) for key in ("test", "iter", "subject")]
+    for call in (node for node in ast.walk(scope) if isinstance(node, ast.Call)):
+        tests += [call.func] if isinstance(call.func, ast.Name) else []
+        tests += call.args[:1] if _called(call).startswith(("start_", "execute_")) else []
     parts = (part for test in tests if test for part in ast.walk(test))
     return {ast.unparse(part) for part in parts if isinstance(part, ast.Name | ast.Attribute)}
 

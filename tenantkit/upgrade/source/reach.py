@@ -87,16 +87,16 @@ class Reach:
         """The activities, workflows and handlers that the code refers to and does not call."""
         self._classes = dict.fromkeys(classes)
         self._attributes: set[tuple[Symbol | None, str, str]] = set()
-        self._seen: set[Symbol] = set()
+        self.symbols: set[Symbol] = set()
         waiting = [*entries, *self._methods()]
         self.main = next((e for e in entries if (d := reader.code.of(e)) and d.kind == "run"), None)
         """The method with which a run begins and ends. A base class's is only a helper."""
         while waiting:
             for symbol in waiting:
-                if symbol not in self._seen:
-                    self._seen.add(symbol)
+                if symbol not in self.symbols:
+                    self.symbols.add(symbol)
                     waiting += self._enter(symbol)
-            waiting = [one for one in self._methods() if one not in self._seen]
+            waiting = [one for one in self._methods() if one not in self.symbols]
 
     def patches(self) -> dict[tuple[str, str], str]:
         """The location of each call of `patched` and `deprecate_patch`, by that name and its id."""

@@ -6,11 +6,26 @@ import ast
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import product, starmap
 
+from tenantkit.upgrade.source.constraints import (
+    constraints_in,
+    keys_of,
+    model_constraints,
+    tightened,
+)
 from tenantkit.upgrade.source.tree import Module, Symbol, Tree
 
 _SCALARS = {"str", "int", "float", "bool"}
-_WIDER = {("int", "float"), ("bool", "int"), ("bool", "float")}
+_TEXTS = {"uuid.UUID", "datetime.datetime", "datetime.date"}
+"""Sent as strings, and parsed from only some."""
+_WIDER = {
+    ("int", "float"),
+    ("bool", "int"),
+    ("bool", "float"),
+    ("datetime.date", "datetime.datetime"),
+}
+_WIDER |= {(text, "str") for text in _TEXTS}
 _ARRAYS = {"list", "set", "frozenset", "deque", "sequence", "iterable", "collection", "tuple"}
 _WRAPPERS = {"Annotated", "Required", "NotRequired", "ReadOnly", "Final"}
 _STANDARD = re.compile(r"(typing\.|typing_extensions\.|collections\.(abc\.)?|builtins\.)")
@@ -49,7 +64,10 @@ class _Shape:
     """One alternative of a type. Its kind is `unknown` where reading cannot tell."""
 
     kind: str
-    item: Hint | None = None
+    items: tuple[Hint, ...] = ()
+    """The type of every item, or of each position of a tuple."""
+    is_fixed: bool = False
+    """Whether it has no more items than those."""
     record: Symbol | None = None
     values: frozenset[object] = frozenset()
     """The only ones allowed, for a literal or an enum."""
@@ -61,11 +79,15 @@ class _Field:
     is_required: bool
     is_always_sent: bool
     has_alias: bool
+    symbol: Symbol
 
 
-def misfit(old: Hint, new: Hint, *, allow_none: bool = False) -> str | None:
-    """Why some value of the old type is not one of the new type, if that is certain."""
-    return _Fitting(old.tree, new.tree).hints(old, new, allow_none=allow_none)
+def misfit(old: Hint, new: Hint, *, allow_none: bool = False, strict: bool = False) -> str | None:
+    """Why some value of the old type is not one of the new type.
+
+    The reason is certain, unless `strict` asks for pydantic's constraints and aliases too.
+    """
+    return _Fitting(old.tree, new.tree, strict=strict).hints(old, new, allow_none=allow_none)
 
 
 def is_object(hint: Hint) -> bool:
@@ -75,8 +97,8 @@ def is_object(hint: Hint) -> bool:
 
 
 class _Fitting:
-    def __init__(self, old: Tree, new: Tree) -> None:
-        self._old, self._new = old, new
+    def __init__(self, old: Tree, new: Tree, *, strict: bool) -> None:
+        self._old, self._new, self._is_strict = old, new, strict
         self._records: dict[tuple[Symbol, Symbol], str | None] = {}
         self._open: set[tuple[Hint, Hint]] = set()
 
@@ -89,6 +111,9 @@ class _Fitting:
         return reason
 
     def _reasons(self, old: Hint, new: Hint, allow_none: bool) -> Iterator[str]:
+        if self._is_strict:
+            was, now = (constraints_in(one.tree, one.module, one.node) for one in (old, new))
+            yield from (f"it now has to satisfy {one}" for one in tightened(was, now))
         accepted = list(_shapes(new))
         if any(shape.kind == "unknown" for shape in accepted):
             return
@@ -96,7 +121,7 @@ class _Fitting:
             if sent.kind == "unknown" or (sent.kind == "None" and allow_none):
                 continue
             alike = [s for s in accepted if s.kind == sent.kind or (sent.kind, s.kind) in _WIDER]
-            if not alike:
+            if not alike or (not sent.values and all(shape.values for shape in alike)):
                 yield f"{old} became {new}"
             elif all(shape.values for shape in alike):
                 lost = sent.values.difference(*(shape.values for shape in alike))
@@ -105,8 +130,12 @@ class _Fitting:
                 yield from filter(None, reasons)
 
     def _contents(self, old: _Shape, new: _Shape) -> str | None:
-        if old.item and new.item:
-            return self.hints(old.item, new.item)
+        if old.is_fixed and new.is_fixed and len(old.items) > len(new.items):
+            return f"a tuple of {len(old.items)} items became one of {len(new.items)}"
+        if old.items and new.items:
+            pairs = zip(old.items, new.items, strict=False)
+            every = pairs if old.is_fixed and new.is_fixed else product(old.items, new.items)
+            return next(filter(None, starmap(self.hints, every)), None)
         if not old.record or not new.record:
             return None
         pair = old.record, new.record
@@ -116,6 +145,8 @@ class _Fitting:
         return self._records[pair]
 
     def _fields(self, old: Symbol, new: Symbol) -> Iterator[str]:
+        if self._is_strict:
+            yield from self._doubts(old, new)
         source = "".join(ast.unparse(one.node) for one in self._new.lineage(new))
         if _OWN_KEYS.search(source):
             return
@@ -135,6 +166,23 @@ class _Fitting:
         is_closed = re.search(r"extra ?= ?'forbid'|'extra': 'forbid'", source)
         if is_closed and not any(field.has_alias for field in now.values()):
             yield from (f"{new.name} now refuses the field {n}" for n in was if n not in now)
+
+    def _doubts(self, old: Symbol, new: Symbol) -> Iterator[str]:
+        added = tightened(model_constraints(self._old, old), model_constraints(self._new, new))
+        yield from (f"{new.name} now has {one}" for one in added)
+        was = _fields_of(self._old, old)
+        keys = {name: keys_of(self._old, old, field.symbol) for name, field in was.items()}
+        for name, field in _fields_of(self._new, new).items():
+            taken = keys_of(self._new, new, field.symbol)[1]
+            origin = next((one for one in was if keys[one][0] <= taken), None)
+            if origin is None:
+                if name in was or (field.has_alias and field.is_required):
+                    yield f"{new.name}.{name} is now read under another key"
+                continue
+            a, b = was[origin].symbol, field.symbol
+            before = constraints_in(self._old, a.module, a.node)
+            for one in tightened(before, constraints_in(self._new, b.module, b.node)):
+                yield f"{new.name}.{name} now has to satisfy {one}"
 
 
 def _shapes(hint: Hint, depth: int = 20) -> Iterator[_Shape]:
@@ -158,14 +206,14 @@ def _shapes(hint: Hint, depth: int = 20) -> Iterator[_Shape]:
             yield from _literals([hint.tree.constant(hint.module, one) for one in arguments])
         case ast.Call(_, [_, underlying]) if name == "NewType":
             parts = [hint.at(underlying)]
-        case _ if name in _SCALARS:
+        case _ if name in (*_SCALARS, *_TEXTS, "bytes"):
             yield _Shape(name)
-        case _ if name == "uuid.UUID":
-            yield _Shape("str")
+        case _ if name.lower() == "tuple" and arguments and ast.unparse(arguments[-1]) != "...":
+            yield _Shape("array", tuple(map(hint.at, arguments)), is_fixed=True)
         case _ if name.lower() in _ARRAYS:
-            yield _Shape("array", hint.at(arguments[0] if arguments else None))
+            yield _Shape("array", tuple(map(hint.at, arguments[:1])))
         case _ if name.lower() in ("dict", "mapping"):
-            yield _Shape("object", hint.at(arguments[-1] if arguments else None))
+            yield _Shape("object", tuple(map(hint.at, arguments[-1:])))
         case _:
             found = hint.tree.resolve(hint.module, node) if node else None
             if isinstance(found, Symbol) and len(found.values) == 1:
@@ -182,7 +230,7 @@ def _class_shapes(tree: Tree, cls: Symbol) -> Iterator[_Shape]:
     bases = _bases(tree, cls)
     marks = (Hint(tree, cls.module, one).name() for one in getattr(cls.node, "decorator_list", ()))
     is_dataclass = any(mark.endswith("dataclasses.dataclass") for mark in marks)
-    if any(base.startswith("enum.") for base in bases):
+    if any(base.startswith("enum.") for base in bases) and "_missing_" not in tree.members(cls):
         members = (one for one in cls.members.values() if one.values and one.name[0] != "_")
         yield from _literals([_value_of(tree, one, "enum.StrEnum" in bases) for one in members])
     elif bases <= _RECORDS and (bases or is_dataclass):
@@ -225,7 +273,7 @@ def _fields_of(tree: Tree, record: Symbol) -> dict[str, _Field]:
                 hint
             )
         has_alias = "alias=" in ast.unparse(member.node)
-        fields[name] = _Field(hint, is_required, is_required or not is_dict, has_alias)
+        fields[name] = _Field(hint, is_required, is_required or not is_dict, has_alias, member)
     return fields
 
 

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import ast
+import functools
 import os
+import re
 import sys
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 
@@ -64,11 +66,14 @@ class Tree:
 
     def __init__(self, root: Path) -> None:
         self.root = root
-        self.files = set(_python_files(root))
+        every = set(_files(root))
+        self.files = {file for file in every if file.endswith(".py")}
+        self.data = every - self.files
         self.unreadable: dict[str, int] = {}
         """The files that were needed and do not parse, with the line at fault."""
         self._modules: dict[str, Module] = {}
         self._lineages: dict[Symbol, list[Symbol]] = {}
+        self._functions: dict[str, list[Symbol]] = {}
         self._by_name: dict[str, set[PurePosixPath]] = {}
         for file in self.files:
             path = PurePosixPath(file).with_suffix("")
@@ -86,6 +91,32 @@ class Tree:
             _bind(module, module.node.body, None)
             _bind_imports(module)
         return self._modules[path]
+
+    def modules_matching(self, pattern: bytes, files: Iterable[str]) -> Iterator[Module]:
+        """Those of the files that match, so that no other file is parsed."""
+        return (
+            self.module(path) for path in sorted(files) if re.search(pattern, self.source(path))
+        )
+
+    def functions_named(self, name: str) -> list[Symbol]:
+        """In any file, class or function."""
+        if name not in self._functions:
+            modules = self.modules_matching(rb"def %s\b" % name.encode(), self.files)
+            self._functions[name] = [s for m in modules for s in symbols_in(m) if s.name == name]
+        return self._functions[name]
+
+    def assigned(self, user: Symbol, node: ast.AST) -> list[tuple[Symbol, ast.AST]]:
+        """The values that the source gives to a variable or attribute, with where each stands."""
+        match node:
+            case ast.Attribute(ast.Name("self" | "cls"), name) if user.owner:
+                members = [m for cls in self.lineage(user.owner) for m in cls.members.values()]
+                shared = [(m, value) for m in members if m.name == name for value in m.values]
+                key = f"self.{name}"
+                return shared + [(m, v) for m in members for v in _assignments(m.node).get(key, ())]
+            case ast.Name(name) if name in _assignments(user.node):
+                return [(user, value) for value in _assignments(user.node)[name]]
+        found = self.resolve(user.module, node)
+        return [(found, value) for value in found.values] if isinstance(found, Symbol) else []
 
     def resolve(self, module: Module, node: ast.AST, seen: tuple[object, ...] = ()) -> Target:
         """What a name or a chain of attributes refers to, through imports and aliases."""
@@ -216,12 +247,37 @@ def statements_in(scope: ast.AST) -> list[ast.AST]:
     return found
 
 
-def _python_files(root: Path) -> Iterator[str]:
+def symbols_in(module: Module) -> Iterator[Symbol]:
+    """All of a module's symbols, and the functions inside its functions."""
+    known = list(module.names.values())
+    for symbol in known:
+        known += symbol.members.values()
+    yield from known
+    nodes = {symbol.node for symbol in known}
+    for node in statements_in(module.node):
+        if isinstance(node, Function) and node not in nodes:
+            yield Symbol(module, node.name, node)
+
+
+@functools.lru_cache(maxsize=1024)
+def _assignments(function: ast.AST) -> dict[str, list[ast.AST]]:
+    """By the text of their target. A parameter stands for its own value."""
+    found: dict[str, list[ast.AST]] = {}
+    for node in ast.walk(function) if isinstance(function, Function) else ():
+        match node:
+            case ast.Assign([target], value) | ast.AnnAssign(target, _, ast.expr() as value):
+                found.setdefault(ast.unparse(target), []).append(value)
+            case ast.arg(name):
+                found.setdefault(name, []).append(node)
+    return found
+
+
+def _files(root: Path) -> Iterator[str]:
     for folder, folders, names in os.walk(root):
         if "pyvenv.cfg" in names:
             folders.clear()
         folders[:] = [name for name in folders if name[0] != "." and name != "node_modules"]
-        files = (Path(folder, name) for name in names if name.endswith(".py"))
+        files = (Path(folder, name) for name in names)
         yield from (file.relative_to(root).as_posix() for file in files if file.is_file())
 
 
@@ -237,6 +293,11 @@ def _bind(module: Module, body: list[ast.stmt], owner: Symbol | None) -> None:
                     _bind(module, node.body, symbol)
             case ast.Expr(ast.Call(ast.Attribute(ast.Name(name)))) if name in names:
                 names[name].values += [node] if names[name].values else []
+            case ast.With(items):
+                for item in items:
+                    for name in _assigned(item.optional_vars) if item.optional_vars else ():
+                        symbol = names.setdefault(name, Symbol(module, name, node, owner))
+                        symbol.values.append(item.context_expr)
             case ast.Assign() | ast.AnnAssign() | ast.AugAssign():
                 for target in node.targets if isinstance(node, ast.Assign) else [node.target]:
                     is_plain = isinstance(target, ast.Name) and not isinstance(node, ast.AugAssign)
