@@ -62,16 +62,6 @@ async def approve_and_amend(lab: Lab, content: Content) -> None:
             await run.decide(True, request=request)
         await kit.settle()
         await lab.complete(kit, run)
-    async with lab.scenario(judge, when="denied, amended, and approved as it was") as kit:
-        run = await open_review(lab, kit)
-        denying = await lab.sending(kit, run.decide(False))
-        await kit.settle()
-        await lab.alongside(denying, _approve_a_stale_request(lab, kit, run))
-    if lab.skips_time and (deadline := lab.adapter.reviews and lab.adapter.reviews.deadline):
-        async with lab.scenario(judge, when="overdue, amended, and approved as it was") as kit:
-            run = await open_review(lab, kit)
-            await kit.advance(deadline + 2 * tolerance(deadline))
-            await _approve_a_stale_request(lab, kit, run)
     async with lab.scenario(judge, when="amended just after its approval", restartable=True) as kit:
         run = await open_review(lab, kit)
         await kit.stop_workers()
@@ -89,14 +79,27 @@ async def approve_and_amend(lab: Lab, content: Content) -> None:
             await kit.settle()
             hold.remove()
             await lab.alongside(deciding, lab.alongside(amending, _go_on(lab, kit, run)))
+    async with lab.scenario(judge, when="denied, amended, and approved as it was") as kit:
+        run = await open_review(lab, kit)
+        denying = await lab.sending(kit, run.decide(False))
+        await kit.settle()
+        await lab.alongside(denying, _approve_a_stale_request(lab, kit, run))
+    if lab.skips_time and (deadline := lab.adapter.reviews and lab.adapter.reviews.deadline):
+        async with lab.scenario(judge, when="overdue, amended, and approved as it was") as kit:
+            run = await open_review(lab, kit)
+            await kit.advance(deadline + 2 * tolerance(deadline))
+            await _approve_a_stale_request(lab, kit, run)
 
 
 async def _approve_a_stale_request(lab: Lab, kit: Harness, run: CaseHandle) -> None:
     seen = next(iter(run.calls(opens_review(run))), None)
-    amending = await _amend(lab, kit, run)
-    await kit.settle()
-    approving = await lab.sending(kit, run.decide(True, request=seen))
-    await lab.alongside(amending, lab.alongside(approving, _go_on(lab, kit, run)))
+
+    async def approve() -> None:
+        await kit.settle()
+        approving = await lab.sending(kit, run.decide(True, request=seen))
+        await lab.alongside(approving, _go_on(lab, kit, run))
+
+    await lab.alongside(await _amend(lab, kit, run), approve())
 
 
 async def _amend(lab: Lab, kit: Harness, run: CaseHandle) -> asyncio.Future[Any]:
