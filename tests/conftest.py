@@ -25,6 +25,12 @@ def pytest_collection_finish():
     gc.set_threshold(10_000)
 
 
+def pytest_runtest_logstart():
+    # Left to pile up, garbage takes seconds to collect, and the SDK takes that for a deadlock.
+    gc.collect()
+    gc.freeze()
+
+
 @pytest.fixture(autouse=True)
 def _no_real_cluster(monkeypatch):
     forget_real_clusters(monkeypatch)
