@@ -19,16 +19,13 @@ def pytest_collection_modifyitems(items):
 
 
 def pytest_collection_finish():
-    # Or each full collection walks every library that any test imports.
-    gc.collect()
-    gc.freeze()
     gc.set_threshold(10_000)
 
 
 def pytest_runtest_logstart():
     # Left to pile up, garbage takes seconds to collect, and the SDK takes that for a deadlock.
     gc.collect()
-    gc.freeze()
+    gc.freeze()  # Or each full collection walks every library that any test imports.
 
 
 @pytest.fixture(autouse=True)
