@@ -209,7 +209,10 @@ def test_what_expires_by_itself_is_not_blamed_on_the_deletion():
     ("hours", "rule", "codes"),
     [(24, AFTER, set()), (25, AFTER, {"offboarding/data-remains"}), (1, OTHERS, set())],
 )
-def test_a_key_may_be_left_to_expire_within_the_promised_time(hours, rule, codes, redis_url):
+@pytest.mark.parametrize("is_field", [False, True], ids=["a key", "a hash's field"])
+def test_a_key_may_be_left_to_expire_within_the_promised_time(
+    hours, rule, codes, is_field, redis_url
+):
     class Caching(Archive):
         tenants = Archive.tenants[:1]
         offboarding = Offboarding(within=timedelta(days=1))
@@ -220,7 +223,12 @@ def test_a_key_may_be_left_to_expire_within_the_promised_time(hours, rule, codes
 
         @activity.defn
         async def add_file(self, document: dict) -> None:
-            cache.set(f"cache:{document['tenant']}", document["text"], ex=timedelta(hours=hours))
+            key = f"cache:{document['tenant']}"
+            if is_field:
+                cache.hset(key, "text", document["text"])
+                cache.execute_command("HEXPIRE", key, int(hours * 3600), "FIELDS", 1, "text")
+            else:
+                cache.set(key, document["text"], ex=timedelta(hours=hours))
 
     with redis.from_url(redis_url) as cache:
         assert {finding.code for finding in examine(Caching(), rule).findings} == codes

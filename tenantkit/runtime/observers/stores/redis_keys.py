@@ -56,13 +56,29 @@ def _list(server: Server) -> list[Entry]:
         for key in keys:
             asking.pttl(key)
         entries = (
-            Expiring(one.collection, one.key, one.data, timedelta(milliseconds=left))
-            if left >= 0
-            else one
+            _expiring(one, left)
             for key, left in zip(keys, asking.execute(), strict=True)
             for one in _entries(client, key)
         )
         return list(itertools.islice(entries, MOST_ITEMS + 1))
+
+
+def _expiring(entry: Entry, milliseconds: int) -> Entry:
+    """Redis answers with a negative time for what does not expire. The earlier expiry counts."""
+    left = timedelta(milliseconds=milliseconds)
+    if milliseconds < 0 or (isinstance(entry, Expiring) and entry.left <= left):
+        return entry
+    return Expiring(entry.collection, entry.key, entry.data, left)
+
+
+def _fields(client: Any, key: bytes) -> list[Entry]:
+    fields = dict(sorted(client.hgetall(key).items()))
+    entries = field_entries(key, list(fields.items()))
+    try:
+        times = client.execute_command("HPTTL", key, "FIELDS", len(fields), *fields)
+    except sys.modules["redis"].ResponseError:  # Before Redis 7.4, only whole keys expire.
+        return entries
+    return list(map(_expiring, entries, times))
 
 
 def _entries(client: Any, key: bytes) -> list[Entry]:
@@ -70,7 +86,7 @@ def _entries(client: Any, key: bytes) -> list[Entry]:
         case "string":
             return [key_entry(key, client.get(key))]
         case "hash":
-            return field_entries(key, sorted(client.hgetall(key).items()))
+            return _fields(client, key)
         case "set":
             return member_entries(key, sorted(client.smembers(key)))
         case "zset":
