@@ -69,7 +69,7 @@ class UpgradeCheck:
         changes = Changes(self.old.copy, self._new.copy, with_drift=with_drift)
         try:
             self.recording = self.old.record(self._commit, self._given)
-            deploy = _Deploy(self.recording, self.old, self._new, take_rooted)
+            deploy = _Deploy(self.recording, self.old, self._new, take_rooted, accepted)
             ran, unaffected = deploy.replay(rules, changes.files)
         except UsageError as error:
             # A removed name needs no test to fail, and may be why the tests no longer load.
@@ -84,14 +84,14 @@ class UpgradeCheck:
             if deploy.has_broken and finding.code == UNREACHED:
                 finding = replace(finding, likely=_MEND_FIRST)
             _take_finding(_accepted(finding, accepted), take)
-        for finding in compare_signatures(self.old.copy, self._new.copy, unaffected=unaffected):
+        for finding in deploy.signatures(unaffected):
             _take_finding(_accepted(finding, accepted), take)
         if rollback:
 
             def take_back(result: HistoryResult, source: str) -> None:
                 take_rooted(result, f"rollback: {source}")
 
-            _Deploy(self._new.record(), self._new, self.old, take_back).replay(rules)
+            _Deploy(self._new.record(), self._new, self.old, take_back, accepted).replay(rules)
 
 
 @dataclass
@@ -102,8 +102,15 @@ class _Deploy:
     before: Revision
     after: Revision
     take: Take
+    accepted: Sequence[str]
     has_broken: bool = False
     """Whether a history failed to replay."""
+
+    def __post_init__(self) -> None:
+        pinned = staying_behind(self.before.copy, self.after.copy)
+        self._doubts = {n: at for n, at in pinned.items() if at and not _matches(at, self.accepted)}
+        """The pinned types whose worker has a computed build id, with its location."""
+        self._staying = pinned.keys() - self._doubts.keys()
 
     def replay(
         self, rules: ReplayRules, traced: Iterable[str] = ()
@@ -111,7 +118,6 @@ class _Deploy:
         """Gives the traced lines that ran, and the types whose runs never meet the new code."""
         ran: defaultdict[str, set[Point]] = defaultdict(set)
         types: dict[bool, set[str]] = {True: set(), False: set()}
-        staying = staying_behind(self.before.copy, self.after.copy)
         for test in (test for test in self.recording.tests if test.gap):
             gap = Finding(
                 "upgrade/not-recorded",
@@ -121,7 +127,7 @@ class _Deploy:
             _take_finding(gap, self.take, test.test)
 
         def add(answer: Replayed) -> None:
-            if answer.result.workflow_type in staying:
+            if answer.result.workflow_type in self._staying:
                 unjudged = replace(answer.result, status="inconclusive", findings=())
                 answer = Replayed(unjudged, is_pinned=True)
             types[answer.is_pinned].add(answer.result.workflow_type)
@@ -134,10 +140,23 @@ class _Deploy:
                 ran[Path(file).relative_to(self.after.copy).as_posix()].add(line)
             result = self._result_of(answer)
             self.has_broken |= result.status == "nondeterministic"
+            if result.exit_status == 1 and (at := self._doubts.get(result.workflow_type)):
+                findings = tuple(_unless_new_build(one, at) for one in result.findings)
+                result = replace(result, status="inconclusive", findings=findings)
             self.take(result, self.recording.files[result.source].test)
 
         self.after.replay(self.recording, rules, add, traced)
-        return ran, (types[True] - types[False]) | staying
+        return ran, (types[True] - types[False]) | self._staying
+
+    def signatures(self, unaffected: set[str]) -> list[Finding]:
+        """The changed signatures, given the types whose runs never meet the new code."""
+        compare = functools.partial(compare_signatures, self.before.copy, self.after.copy)
+        found = compare(unaffected=unaffected)
+        if not (found and self._doubts):
+            return found
+        certain = compare(unaffected=unaffected | self._doubts.keys())
+        at = min(self._doubts.values())
+        return [one if one in certain else _unless_new_build(one, at) for one in found]
 
     def _result_of(self, answer: Replayed) -> HistoryResult:
         result = answer.result
@@ -196,11 +215,24 @@ def _pinned(result: HistoryResult) -> Finding:
     )
 
 
-def _accepted(finding: Finding, globs: Sequence[str]) -> Finding:
-    location = finding.location or ""
+def _unless_new_build(finding: Finding, worker: str) -> Finding:
+    if finding.severity != "violation":
+        return finding
+    return replace(
+        finding,
+        severity="inconclusive",
+        message=f"unless the computed build id of the worker at {worker} is new: {finding.message}",
+        likely=f"if every deploy gets a new build id, give --accept-unreached {worker}",
+    )
+
+
+def _matches(location: str, globs: Sequence[str]) -> bool:
     places = (location, location.rpartition(":")[0])
-    is_accepted = any(fnmatchcase(place, glob) for place in places for glob in globs)
-    if finding.severity != "inconclusive" or not is_accepted:
+    return any(fnmatchcase(place, glob) for place in places for glob in globs)
+
+
+def _accepted(finding: Finding, globs: Sequence[str]) -> Finding:
+    if finding.severity != "inconclusive" or not _matches(finding.location or "", globs):
         return finding
     return replace(finding, severity="warning", message=f"accepted: {finding.message}")
 

@@ -247,6 +247,29 @@ def test_a_pinned_workflow_may_change_under_a_new_build_id_only(shop):
     assert (same.returncode, new.returncode, "replay/pinned" in new.stdout) == (1, 0, True)
 
 
+def test_a_computed_build_id_is_inconclusive_until_it_is_accepted(shop):
+    pinned = "versioning_behavior=common.VersioningBehavior.PINNED"
+    shop.edit(FILE, "(sandboxed=False)", f"(sandboxed=False, {pinned})")
+    shop.edit(FILE, "activity, workflow", "activity, common, workflow")
+    shop.edit("test_shop.py", '"q", **code', '"q", deployment_config=DEPLOYMENT, **code')
+    shop.edit("test_shop.py", "class Reversing", f"{DEPLOYMENT}\nclass Reversing")
+    (shop.root / "main.py").write_text(
+        "from temporalio import common, worker\n"
+        "def build(client, everything, commit):\n"
+        "    version = common.WorkerDeploymentVersion('shop', commit)\n"
+        "    config = worker.WorkerDeploymentConfig(version, True)\n"
+        "    return worker.Worker(client, workflows=everything, deployment_config=config)\n"
+    )
+    shop.commit()
+    shop.edit(FILE, FIRST, "")
+
+    doubted = shop.upgrade_check()
+    accepted = shop.upgrade_check("--accept-unreached", "main.py")
+
+    assert (doubted.returncode, "--accept-unreached main.py:5" in doubted.stdout) == (2, True)
+    assert (accepted.returncode, "replay/pinned" in accepted.stdout) == (0, True)
+
+
 def test_a_rollback_is_checked_when_asked(shop):
     shop.edit(FILE, FIRST, f'{FIRST}        if workflow.patched("more"): await step("more")\n')
 

@@ -3,7 +3,7 @@
 import pytest
 
 from tenantkit.upgrade.source.pinning import staying_behind
-from tests.upgrade.copies import copies
+from tests.upgrade.copies import copies, line_at
 
 PROJECT = """
 from temporalio.common import VersioningBehavior
@@ -37,4 +37,12 @@ EDITS = {
 def test_a_type_stays_behind_only_if_every_worker_says_so(tmp_path, was, now, staying):
     old, new = copies(tmp_path, PROJECT.replace(was, now))
 
-    assert staying_behind(old, new) == staying
+    assert {name for name, doubt in staying_behind(old, new).items() if not doubt} == staying
+
+
+def test_a_computed_build_id_leaves_a_doubt_at_its_worker(tmp_path):
+    old, new = copies(tmp_path, PROJECT.replace("=BUILD", "=os.environ['BUILD']"))
+
+    ((name, doubt),) = staying_behind(old, new).items()
+
+    assert (name, line_at(new, doubt)[:14]) == ("Order", "worker.Worker(")

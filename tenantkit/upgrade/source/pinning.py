@@ -13,33 +13,42 @@ from tenantkit.upgrade.source.tree import Function, Symbol, Tree
 _PINNED = "temporalio.common.VersioningBehavior.PINNED"
 
 
-def staying_behind(old_copy: Path, new_copy: Path) -> set[str]:
-    """Those that every old worker pins, to versions that no new worker has."""
+def staying_behind(old_copy: Path, new_copy: Path) -> dict[str, str | None]:
+    """Those that every old worker pins, to versions that no new worker is known to have.
+
+    Each has None, or the location of a new worker if a computed build id leaves that in doubt.
+    """
     tree = Tree(old_copy)
     if not any(b"deployment_config" in tree.source(path) for path in tree.files):
-        return set()
+        return {}
     old = Definitions(old_copy)
     new = Definitions(new_copy, like=old)
     before, after = list(_workers(old)), list(_workers(new))
-    staying: set[str] = set()
+    staying: dict[str, str | None] = {}
     meeting: set[str] = set()
     for workflow in old.workflows:
         was = [one for one in before if one.may_host(workflow)]
         heirs = successors(workflow, new.workflows)
-        now = {one.version for one in after if any(map(one.may_host, heirs))}
+        now = [one for one in after if any(map(one.may_host, heirs))]
         is_pinned = was and all(one.pins(old, workflow) for one in was)
-        is_left = now and now.isdisjoint([None, *(one.version for one in was)])
-        (staying if is_pinned and is_left else meeting).add(workflow.name)
-    return staying - meeting
+        taken = {None, *(one.version for one in was)} - {...}
+        if is_pinned and now and taken.isdisjoint(one.version for one in now):
+            is_known = all(one.version is not ... for one in (*was, *now))
+            doubt = None if is_known else now[0].location
+            staying[workflow.name] = staying.get(workflow.name) or doubt
+        else:
+            meeting.add(workflow.name)
+    return {name: doubt for name, doubt in staying.items() if name not in meeting}
 
 
 @dataclass(frozen=True)
 class _Worker:
     workflows: list[str | None]
     """Their Python names. None stands for any."""
-    version: str | None
-    """Its build id. None if it has none, or if reading cannot tell."""
+    version: object
+    """Its build id, or `...` if that is computed. None unless it is seen to use versioning."""
     pins_by_default: bool
+    location: str
 
     def may_host(self, workflow: Definition) -> bool:
         return None in self.workflows or workflow.symbol.name in self.workflows
@@ -92,6 +101,7 @@ def _workers(code: Definitions) -> Iterator[_Worker]:
         lists = [one.value for one in call.keywords if one.arg in ("workflows", None)]
         yield _Worker(
             [name for one in lists for name in code.listed(place.module, one)],
-            build if is_on and isinstance(build, str) else None,
+            build if is_on else None,
             code.tree.resolve(default.place.module, default.node) == _PINNED,
+            f"{place.module.path}:{call.lineno}",
         )
