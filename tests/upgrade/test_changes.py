@@ -150,6 +150,11 @@ UNREACHED = {
         f"@step\nasync def rare():\n{LONGER}{ORDER}        await STEPS[kind]()",
         SLEEP,
     ),
+    "a wrapper that a class's decorator adds": (
+        f"def paced(cls):\n    async def pause(self):\n{LONGER_IN_METHOD}    cls.pause = pause\n"
+        f"    return cls\n@paced{ORDER}        await self.pause()",
+        SLEEP,
+    ),
     "a removed override": (
         "class Base:\n    async def pause(self):\n        await workflow.sleep(2) #!"
         + ORDER.replace("Order", "Order(Base)")
@@ -320,6 +325,13 @@ SAFE = {
         f"{ORDER}-        await ask()\n+        try:\n+            await ask()\n"
         f"+        except Exception: #!\n+            {SLEEP}"
     ),
+    "a library's decorator on a class": (
+        f"-@dataclass\n+@dataclass(frozen=True)\nclass Plan:\n    async def follow(self):\n"
+        f"        {SLEEP}{RARE}            await Plan().follow() #!"
+    ),
+    "a file beside code that parses text and opens nothing": (
+        f"{ORDER}        if json.loads(kind)['data']:\n{BOTH}{RULES}"
+    ),
     "a line that ran": RARE + LONGER_IN_BRANCH.replace(" #!", ""),
     "a new entry of a table of steps": (
         f"-STEPS = {{'a': 'x'}}\n+STEPS = {{'a': 'x', 'b': 'y'}}{ORDER}"
@@ -425,6 +437,8 @@ def test_a_change_that_can_only_drift_needs_a_history_if_drift_fails(tmp_path, t
         "RULES = json.loads((Path(__file__).parent / 'data' / 'rules.json').read_text())",
         "with open('data/rules.json') as file:\n    RULES = json.load(file)",
         "def get(name):\n    return json.load(open(f'data/{name}.json'))\nRULES = get('rules')",
+        "RULES = [json.loads(one.read_text()) for one in Path('data').iterdir()]",
+        "RULES = json.load(open(os.path.join('data', os.environ['RULES'])))",
     ],
 )
 def test_a_changed_data_file_that_workflow_code_reads_is_inconclusive(tmp_path, reading):

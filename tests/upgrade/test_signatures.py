@@ -54,6 +54,10 @@ BROKEN = {
     "str became Kind": "class Kind(enum.StrEnum):\n    A = 'a'" + charge("(a: str)", "(a: Kind)"),
     "str became Literal": charge("(a: str)", "(a: Literal['a'])"),
     "str became UUID": TYPES + charge("(a: str)", "(a: UUID)"),
+    "in its keys, str became int": charge("(a: dict[str, int])", "(a: dict[int, int])"),
+    "in its keys, Literal['a'] no longer": charge(
+        "(a: dict[Literal['a', 'b'], int])", "(a: dict[Literal['a'], int])"
+    ),
     "str became bytes": charge("(a: str)", "(a: bytes)"),
     "int became datetime": TYPES + charge("(a: int)", "(a: datetime)"),
     "float became str": charge("(a: tuple[int, float])", "(a: tuple[int, str])"),
@@ -140,6 +144,7 @@ SAFE = {
     "values that are sent as text": TYPES
     + charge("(a: UUID, b: datetime, c: Literal['a'])", "(a: str, b: str, c: str)"),
     "a default that is made": record(MODEL, " a: list = Field(default_factory=lambda: [])"),
+    "keys that are read as text": charge("(a: dict[int, int])", "(a: dict[str, int])"),
     "a wider tuple": charge("(a: tuple[int, int])", "(a: tuple[float, ...])"),
     "a looser bound": record(MODEL, "-a: int = Field(gt=1)", "+a: int = Field(ge=0, title='A')"),
     "an alias beside the name": record(

@@ -12,6 +12,7 @@ from tenantkit.upgrade.source.reach import Reach
 from tenantkit.upgrade.source.tree import Tree
 
 _READS = re.compile(r"(\b|_)(open|read|load|get_data)")
+_OPENS = re.compile(r"(.*\.)?(open|read_text|read_bytes)")
 
 
 def changed_data(old: Tree, new: Tree, reach: Reach) -> list[str]:
@@ -27,12 +28,13 @@ def changed_data(old: Tree, new: Tree, reach: Reach) -> list[str]:
     patterns = [f"*{part}" for part in parts if re.fullmatch(r".*\*.*|[._-][\w.-]*\w", part)]
     folders = {PurePosixPath(one.module.path).parent for one in reach.symbols}
 
-    def is_named(path: PurePosixPath) -> bool:
-        is_near = path.parent in folders or (path.parent.name or None) in parts
-        return path.name in parts or (is_near and any(fnmatchcase(path.name, p) for p in patterns))
-
-    named = (file for file in old.data | new.data if is_named(PurePosixPath(file)))
-    return sorted(file for file in named if _content(old, file) != _content(new, file))
+    paths = list(map(PurePosixPath, old.data | new.data))
+    near = [one for one in paths if one.parent in folders or (one.parent.name or None) in parts]
+    named = {one for one in paths if one.name in parts}
+    named |= {one for one in near if any(fnmatchcase(one.name, p) for p in patterns)}
+    if not named and any(map(_OPENS.fullmatch, tokens - literals)):
+        named = set(near)  # The whole name is computed.
+    return sorted(file for file in map(str, named) if _content(old, file) != _content(new, file))
 
 
 def _content(tree: Tree, file: str) -> bytes | str | None:

@@ -139,6 +139,9 @@ class _Outliner:
 
     def _function(self, node: Function, *, by_position: bool) -> list[Step]:
         own = [one for one in node.decorator_list if not self._code.is_temporals(self._module, one)]
+        # A decorator of the project's on the class may wrap any of its methods.
+        marks = getattr(self._symbol.owner and self._symbol.owner.node, "decorator_list", ())
+        own += [m for m in marks if isinstance(self._resolve(getattr(m, "func", m)), Symbol)]
         head = tuple(self._tokens(own))
         positional = [*node.args.posonlyargs, *node.args.args]
         defaults = [

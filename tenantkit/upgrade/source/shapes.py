@@ -68,6 +68,8 @@ class _Shape:
     """The type of every item, or of each position of a tuple."""
     is_fixed: bool = False
     """Whether it has no more items than those."""
+    key: Hint | None = None
+    """The type of a mapping's keys."""
     record: Symbol | None = None
     values: frozenset[object] = frozenset()
     """The only ones allowed, for a literal or an enum."""
@@ -132,6 +134,8 @@ class _Fitting:
     def _contents(self, old: _Shape, new: _Shape) -> str | None:
         if old.is_fixed and new.is_fixed and len(old.items) > len(new.items):
             return f"a tuple of {len(old.items)} items became one of {len(new.items)}"
+        if old.key and new.key and _parses_keys(new.key) and (why := self.hints(old.key, new.key)):
+            return f"in its keys, {why}"
         if old.items and new.items:
             pairs = zip(old.items, new.items, strict=False)
             every = pairs if old.is_fixed and new.is_fixed else product(old.items, new.items)
@@ -185,6 +189,11 @@ class _Fitting:
                 yield f"{new.name}.{name} now has to satisfy {one}"
 
 
+def _parses_keys(key: Hint) -> bool:
+    """Keys of every type are sent as text, so a plain `str` takes them all."""
+    return all(shape.kind != "str" or shape.values for shape in _shapes(key))
+
+
 def _shapes(hint: Hint, depth: int = 20) -> Iterator[_Shape]:
     name, node = hint.name(), hint.node
     given = node.slice if isinstance(node, ast.Subscript) else None
@@ -213,7 +222,8 @@ def _shapes(hint: Hint, depth: int = 20) -> Iterator[_Shape]:
         case _ if name.lower() in _ARRAYS:
             yield _Shape("array", tuple(map(hint.at, arguments[:1])))
         case _ if name.lower() in ("dict", "mapping"):
-            yield _Shape("object", tuple(map(hint.at, arguments[-1:])))
+            key = hint.at(arguments[0]) if arguments else None
+            yield _Shape("object", tuple(map(hint.at, arguments[-1:])), key=key)
         case _:
             found = hint.tree.resolve(hint.module, node) if node else None
             if isinstance(found, Symbol) and len(found.values) == 1:
