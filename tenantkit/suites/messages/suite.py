@@ -15,6 +15,7 @@ from tenantkit.model.verdict import Verdict
 from tenantkit.runtime.controls.disturbances import disarm_faults
 from tenantkit.runtime.controls.records import unfired_faults
 from tenantkit.suites.engine.conclusion import FAULTS
+from tenantkit.suites.engine.fault_names import as_code
 from tenantkit.suites.engine.grouping import Suspect, sweep_in_groups
 from tenantkit.suites.engine.holdable import holdable_steps
 from tenantkit.suites.engine.lab import Lab, NotChecked, RuleEnded
@@ -23,7 +24,6 @@ from tenantkit.suites.engine.suite import Suite, rule
 from tenantkit.suites.engine.sweep import Unit
 from tenantkit.suites.messages.closing import closing_steps, send_while_closing
 from tenantkit.suites.messages.conversation import Conversation
-from tenantkit.suites.recovery.trial import as_code
 
 T = TypeVar("T")
 _Upset = Callable[[Sequence[T], Conversation], Awaitable[Sequence[T]]]

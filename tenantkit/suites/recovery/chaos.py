@@ -18,6 +18,7 @@ from tenantkit.model.verdict import Finding, Verdict
 from tenantkit.suites.engine.agenda import grouped_by
 from tenantkit.suites.engine.clean_runs import Baseline
 from tenantkit.suites.engine.conclusion import FAULTS, Survey
+from tenantkit.suites.engine.fault_names import as_code
 from tenantkit.suites.engine.grouping import sweep_in_groups
 from tenantkit.suites.engine.lab import Lab, RuleEnded
 from tenantkit.suites.engine.suite import SweepSuite, rule
@@ -25,7 +26,7 @@ from tenantkit.suites.engine.sweep import Outcome, Unit, gather, run_apart
 from tenantkit.suites.recovery.outside_calls import spots_among
 from tenantkit.suites.recovery.suite import fail_at_each_step
 from tenantkit.suites.recovery.transient import faults_at_each_use, may_repeats_cancel_out
-from tenantkit.suites.recovery.trial import COMPARED, as_code, crashes_workers, trial
+from tenantkit.suites.recovery.trial import COMPARED, crashes_workers, trial
 
 # Repeats make the cheap faults, and those with the worst record, the likeliest.
 _COMMON: Sequence[FaultKind] = ("fail", "lose-ack")

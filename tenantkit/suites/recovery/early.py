@@ -14,12 +14,12 @@ from tenantkit.runtime.controls.cases import has_had_a_task
 from tenantkit.runtime.controls.disturbances import disarm_faults
 from tenantkit.runtime.controls.records import heeded_messages, messages_sent, unfired_faults
 from tenantkit.runtime.controls.waits import advance_until
+from tenantkit.suites.engine.fault_names import as_code, name_of
 from tenantkit.suites.engine.holdable import holdable_steps
 from tenantkit.suites.engine.lab import Lab, NotChecked
 from tenantkit.suites.engine.references import judge_against_alone
 from tenantkit.suites.engine.sweep import Unit, sweep
 from tenantkit.suites.recovery.repeats import NO_MESSAGES
-from tenantkit.suites.recovery.trial import as_code, name_of
 
 __tracebackhide__ = True
 

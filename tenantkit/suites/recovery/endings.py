@@ -15,12 +15,13 @@ from tenantkit.model.trace import CaseRecord, Trace
 from tenantkit.runtime.controls.disturbances import stretch_attempts
 from tenantkit.runtime.harness import Harness
 from tenantkit.suites.engine.agenda import grouped_by
+from tenantkit.suites.engine.fault_names import as_code, name_of
 from tenantkit.suites.engine.grouping import sweep_in_groups
 from tenantkit.suites.engine.lab import Lab
 from tenantkit.suites.engine.sweep import Unit, is_out_of_time, sweep
 from tenantkit.suites.recovery.release_checks import ledgers_judged_after
 from tenantkit.suites.recovery.series import Earlier
-from tenantkit.suites.recovery.trial import as_code, crashes_workers, name_of, trial
+from tenantkit.suites.recovery.trial import crashes_workers, trial
 
 __tracebackhide__ = True
 

@@ -9,12 +9,13 @@ from functools import partial
 from tenantkit.checks.recovery.survival import survived
 from tenantkit.model.fault import Fault
 from tenantkit.model.verdict import Verdict
+from tenantkit.suites.engine.fault_names import as_code, name_of
 from tenantkit.suites.engine.grouping import sweep_in_groups
 from tenantkit.suites.engine.lab import Lab
 from tenantkit.suites.engine.ledger import Keep
 from tenantkit.suites.engine.sweep import Unit
 from tenantkit.suites.recovery.transient import faults_at_each_use
-from tenantkit.suites.recovery.trial import as_code, name_of, run_together, trial
+from tenantkit.suites.recovery.trial import run_together, trial
 
 __tracebackhide__ = True
 

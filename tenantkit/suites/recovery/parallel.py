@@ -14,11 +14,11 @@ from tenantkit.model.fault import Fault
 from tenantkit.model.trace import Trace
 from tenantkit.model.verdict import Verdict
 from tenantkit.suites.engine.agenda import grouped_by
+from tenantkit.suites.engine.fault_names import as_code
 from tenantkit.suites.engine.grouping import sweep_in_groups
 from tenantkit.suites.engine.lab import Lab, NotChecked
 from tenantkit.suites.engine.references import judge_against
 from tenantkit.suites.engine.sweep import Unit
-from tenantkit.suites.recovery.trial import as_code
 
 __tracebackhide__ = True
 

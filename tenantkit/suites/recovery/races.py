@@ -13,8 +13,8 @@ from tenantkit.model.fault import HARMLESS, Fault
 from tenantkit.model.trace import Trace
 from tenantkit.model.verdict import Verdict
 from tenantkit.runtime.controls.stores import take_inventory
+from tenantkit.suites.engine.fault_names import as_code
 from tenantkit.suites.engine.lab import Lab, NotChecked
-from tenantkit.suites.recovery.trial import as_code
 
 __tracebackhide__ = True
 

@@ -12,12 +12,13 @@ from tenantkit.checks.steps import at_case, ending
 from tenantkit.model.fault import Fault
 from tenantkit.model.trace import Trace
 from tenantkit.model.verdict import Finding, Verdict
+from tenantkit.suites.engine.fault_names import as_code, name_of
 from tenantkit.suites.engine.grouping import sweep_in_groups
 from tenantkit.suites.engine.holdable import holdable_steps
 from tenantkit.suites.engine.lab import Lab, NotChecked, RuleEnded
 from tenantkit.suites.engine.ledger import Keep
 from tenantkit.suites.engine.sweep import Unit, sweep
-from tenantkit.suites.recovery.trial import as_code, name_of, trial
+from tenantkit.suites.recovery.trial import trial
 
 __tracebackhide__ = True
 

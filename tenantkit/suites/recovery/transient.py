@@ -15,11 +15,12 @@ from tenantkit.model.tenant import Tenant
 from tenantkit.model.trace import Trace
 from tenantkit.suites.engine.agenda import grouped_by
 from tenantkit.suites.engine.clean_runs import Baseline
+from tenantkit.suites.engine.fault_names import as_code, name_of
 from tenantkit.suites.engine.grouping import run_group, sweep_in_groups
 from tenantkit.suites.engine.lab import Lab, NotChecked
 from tenantkit.suites.engine.sweep import Unit
 from tenantkit.suites.recovery.footprints import footprints_of
-from tenantkit.suites.recovery.trial import as_code, crashes_workers, name_of, run_together, trial
+from tenantkit.suites.recovery.trial import crashes_workers, run_together, trial
 
 __tracebackhide__ = True
 

@@ -167,25 +167,10 @@ async def run_together(
     await lab.complete_all(kit, runs)
 
 
-def name_of(faults: Sequence[Fault]) -> str:
-    """As the line of progress, and the list of what was not tried, name them."""
-    return " and ".join(
-        f"{f.kind} {f.step}"
-        + (f" #{f.nth}" if f.nth != 1 else "")
-        + (f", call {f.call}" if f.behaviour.at_call else "")
-        for f in faults
-    )
-
-
 def crashes_workers(faults: Sequence[Fault], baseline: Baseline) -> bool:
     """Whether the faults need a crash, as a local activity's lost acknowledgement does."""
     local = {call.name for call in baseline.uses if call.kind == "local-activity"}
     return any(f.behaviour.crashes_at(is_local=f.step in local) for f in faults)
-
-
-def as_code(faults: Sequence[Fault]) -> str:
-    """The line that injects these faults, to paste into a test."""
-    return f"kit.inject({', '.join(map(repr, faults))})"
 
 
 def _stays_in_region(trace: Trace, policy: Policy) -> Verdict:

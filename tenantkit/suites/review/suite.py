@@ -21,10 +21,10 @@ from tenantkit.runtime.controls.hooks import call_as_owner
 from tenantkit.runtime.handle import CaseHandle
 from tenantkit.runtime.harness import Harness
 from tenantkit.suites.engine.conclusion import Survey
+from tenantkit.suites.engine.fault_names import as_code
 from tenantkit.suites.engine.lab import Lab, NotChecked
 from tenantkit.suites.engine.sizes import SIZES, values_of, violations_at
 from tenantkit.suites.engine.suite import Suite, rule
-from tenantkit.suites.recovery.trial import as_code
 from tenantkit.suites.review import amendments, timing
 from tenantkit.suites.review.holds import Hold
 from tenantkit.suites.review.opening import open_review
