@@ -40,3 +40,8 @@ class Tenant:
     def __post_init__(self) -> None:
         if isinstance(self.ids, list):
             object.__setattr__(self, "ids", tuple(self.ids))
+
+
+def cap_of(tenant: Tenant) -> str:
+    """The name of the concurrency cap that it has, alone or with others."""
+    return tenant.cap_group or tenant.name

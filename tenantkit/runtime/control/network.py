@@ -6,10 +6,11 @@ import os
 import re
 from collections.abc import Callable, Sequence
 
+from tenantkit.checks.steps import at_call
 from tenantkit.model.fault import INJECTED
 from tenantkit.model.outside import Destination, address_of
 from tenantkit.model.trace import Call
-from tenantkit.model.verdict import Finding, Place
+from tenantkit.model.verdict import Finding
 from tenantkit.runtime.observers.outside.records import destination_of
 from tenantkit.runtime.state.outgoing import BACKGROUND, Outgoing
 from tenantkit.runtime.state.scenario_state import ScenarioState
@@ -46,7 +47,7 @@ class Network:
                 finding = Finding(
                     "outside/undeclared-host",
                     message,
-                    places=(Place("found", call.workflow_id, call.run_id, None, call.name),),
+                    places=(at_call("found", call),),
                     step=call.name,
                     tenant=call.tenant,
                 )

@@ -17,6 +17,7 @@ from temporalio.worker import (
     ExecuteActivityInput,
 )
 
+from tenantkit.checks.steps import at_call
 from tenantkit.contracts.validate import result_problem
 from tenantkit.model.durations import format_duration
 from tenantkit.model.verdict import Finding, Place
@@ -226,5 +227,4 @@ class StubDispatcher:
         return ApplicationError("tenantkit ended the scenario", non_retryable=True)
 
     def _place(self) -> Place:
-        call = self._attempt.call
-        return Place("found", call.workflow_id, call.run_id, None, call.name)
+        return at_call("found", self._attempt.call)

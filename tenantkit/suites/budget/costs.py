@@ -70,13 +70,9 @@ async def bill_of(lab: Lab, tenant: Tenant) -> Bill:
         raise RuleEnded
     bill = Bill(lab, tenant, paid)
     if bill.is_metered:
-        own, least = await lab.run_once(
-            ("least", tenant.name), functools.partial(_least_limit, bill)
-        )
-        if least is None:
-            lab.absorb(own)
-            raise RuleEnded
-        bill.headroom = least  # One case's cost more than it needs, since costs vary.
+        # One case's cost more than it needs, since costs vary.
+        find = functools.partial(_least_limit, bill)
+        bill.headroom = await lab.require(("least", tenant.name), find)
     return bill
 
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from datetime import timedelta
 
 from tenantkit.checks.concurrency.part import Concurrency
-from tenantkit.model.tenant import Tenant
+from tenantkit.model.tenant import Tenant, cap_of
 from tenantkit.runtime.controls.cases import has_ended
 from tenantkit.runtime.controls.records import mark
 from tenantkit.runtime.handle import CaseHandle
@@ -29,7 +29,7 @@ def cap_groups(lab: Lab) -> list[list[Tenant]]:
     groups: dict[str, list[Tenant]] = {}
     for tenant in lab.tenants:
         if tenant.max_concurrent:
-            groups.setdefault(tenant.cap_group or tenant.name, []).append(tenant)
+            groups.setdefault(cap_of(tenant), []).append(tenant)
     return sorted(groups.values(), key=len, reverse=True)
 
 

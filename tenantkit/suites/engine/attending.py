@@ -12,7 +12,7 @@ from temporalio.service import RPCError, RPCStatusCode
 
 from tenantkit.adapter import Adapter, StepRef, provides
 from tenantkit.model.errors import PROGRAMMING_ERRORS, TenantkitError
-from tenantkit.model.tenant import Tenant
+from tenantkit.model.tenant import Tenant, cap_of
 from tenantkit.runtime.controls.cases import (
     has_ended,
     has_lost_a_task,
@@ -75,6 +75,11 @@ class Attendant:
     def can_review(self) -> bool:
         """Whether the adapter can take a case through a review."""
         return self.adapter.reviews is not None and provides(self.adapter, "decide")
+
+    @property
+    def review_choices(self) -> tuple[bool, ...]:
+        """The values of `review` that the adapter can start a case with, the ordinary one first."""
+        return (False, True) if self.can_review else (False,)
 
     def is_reviewed(self, run: CaseHandle) -> bool:
         """Whether the case was started so as to need a review, or is expected to get one."""
@@ -258,5 +263,4 @@ async def _abandon(task: asyncio.Future[Any]) -> None:
 def _is_queued(one: CaseHandle, ahead: CaseHandle, capped: StepRef) -> bool:
     """Whether a case may still be waiting for a permit that the other has."""
     own, other = one.case.tenant, ahead.case.tenant
-    shares_cap = (own.cap_group or own.name) == (other.cap_group or other.name)
-    return shares_cap and bool(own.max_concurrent) and not has_begun(one, capped)
+    return cap_of(own) == cap_of(other) and bool(own.max_concurrent) and not has_begun(one, capped)

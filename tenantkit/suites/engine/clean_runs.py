@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
@@ -10,6 +11,7 @@ from tenantkit.checks.registry import endings
 from tenantkit.checks.steps import at_case, ending
 from tenantkit.checks.undisturbed import end_of
 from tenantkit.histories.history import History
+from tenantkit.model.fault import KINDS, Fault, FaultKind
 from tenantkit.model.trace import Call, Trace
 from tenantkit.model.verdict import Finding
 
@@ -53,6 +55,27 @@ class Baseline:
         """Those that get a second attempt, and get it in virtual time at each use."""
         local = {call.name for call in self.uses if call.kind != "activity"}
         return [s for s in self.steps if s not in local and self.attempts_allowed.get(s) != 1]
+
+    def faults(self, kind: FaultKind) -> dict[Fault, Call]:
+        """A fault of this kind for each use that can take one, in order, with that use."""
+        tenant, behaviour = self.trace.cases[0].tenant, KINDS[kind]
+        # No message reaches a workflow while its local activity runs.
+        uses = (call for call in self.uses if call.kind == "activity" or not behaviour.moves)
+        # A step that is left for asynchronous completion has no result to lose or to hold back.
+        needs_result = behaviour.repeats_work or behaviour.moves
+        return {
+            Fault(kind, call.name, tenant=tenant, nth=nth): call
+            for call, nth in numbered(uses)
+            if not (needs_result and call.status == "handed-off")
+        }
+
+
+def numbered(uses: Iterable[Call]) -> Iterator[tuple[Call, int]]:
+    """Each with which use of its step it is, as a fault's `nth` counts them."""
+    counts: Counter[str] = Counter()
+    for call in uses:
+        counts[call.name] += 1
+        yield call, counts[call.name]
 
 
 def baseline_of(trace: Trace, histories: Sequence[History]) -> Baseline:

@@ -12,6 +12,7 @@ from tenantkit.model.fault import HARMLESS, SUGGESTIONS
 from tenantkit.model.trace import CaseRecord, Trace
 from tenantkit.model.verdict import Verdict, worst_status
 from tenantkit.suites.engine.lab import Lab
+from tenantkit.suites.engine.probes import went_through
 
 __tracebackhide__ = True
 
@@ -79,10 +80,7 @@ def _to_the_end(survey: Survey) -> Callable[[Lab], Awaitable[bool]]:
 
 def _counts(lab: Lab) -> dict[str, int]:
     groups = [scenario.trace.cases for scenario in lab.scenarios]
-    served = (
-        {case.tenant for case in cases if case.status != "running" and not has_failed(case)}
-        for cases in groups
-    )
+    served = ({case.tenant for case in cases if went_through(case)} for cases in groups)
     return {
         "cases started": sum(map(len, groups)),
         "tenants served": max(map(len, served), default=0),

@@ -11,15 +11,10 @@ from temporalio.service import RPCError, RPCStatusCode
 from tenantkit.adapter import StepRef
 from tenantkit.model.fault import Fault
 from tenantkit.model.tenant import Tenant
-from tenantkit.runtime.controls.cases import (
-    has_ended,
-)
+from tenantkit.runtime.controls.cases import has_ended
 from tenantkit.runtime.controls.disturbances import lengthen_timeouts
 from tenantkit.runtime.controls.hooks import call_reconciler, call_with_client
-from tenantkit.runtime.controls.waits import (
-    advance_until,
-    resume_stalled_cases,
-)
+from tenantkit.runtime.controls.waits import advance_until, resume_stalled_cases
 from tenantkit.runtime.handle import CaseHandle
 from tenantkit.runtime.harness import Harness
 from tenantkit.runtime.workers.stubs import Stub

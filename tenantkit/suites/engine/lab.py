@@ -311,6 +311,14 @@ class Lab(Ledger, CaseDriver):
         self.absorb(own, Keep.RECORDS)
         return own, result
 
+    async def require(self, key: Hashable, work: Callable[[Lab], Awaitable[T]]) -> T:
+        """The result of `run_once`. Work that ends early ends the rule, with its findings."""
+        own, result = await self.run_once(key, work)
+        if result is None:
+            self.absorb(own)
+            raise RuleEnded
+        return result
+
     async def baseline(self, tenant: Tenant, *, review: bool = False) -> Baseline:
         """The tenant's case run alone. If that is not clean, the rule ends."""
         when = f"running {tenant.name} alone{', with a review' if review else ''}"

@@ -9,7 +9,7 @@ from datetime import timedelta
 from tenantkit.adapter import StepRef, as_step
 from tenantkit.checks.concurrency.part import Concurrency
 from tenantkit.checks.steps import is_step
-from tenantkit.model.tenant import Tenant
+from tenantkit.model.tenant import Tenant, cap_of
 from tenantkit.model.trace import Trace
 from tenantkit.model.verdict import Finding, Place
 from tenantkit.runtime.controls.cases import StartedCase, first_run_id, started_cases
@@ -80,7 +80,7 @@ def watching_for_leaks(
     is_watched = is_ending_waits(kit)
     if not (cap and cap.admit_within and tenant.max_concurrent) or may_wait_for_rate or is_watched:
         return contextlib.nullcontext()
-    group = [s for s in started_cases(kit) if s.run and _cap_of(s.case.tenant) == _cap_of(tenant)]
+    group = [s for s in started_cases(kit) if s.run and cap_of(s.case.tenant) == cap_of(tenant)]
     polls = _Polls(kit, cap.admit_within)
     enough = cap.reclaim_after + _PERIODS * cap.admit_within
     lengths = [baseline.length for baseline in clean]
@@ -101,10 +101,6 @@ def watching_for_leaks(
         return False
 
     return ending_waits(kit, check)
-
-
-def _cap_of(tenant: Tenant) -> str:
-    return tenant.cap_group or tenant.name
 
 
 def _wait_of(kit: Harness, started: StartedCase, step: StepRef) -> timedelta | None:

@@ -40,10 +40,7 @@ async def values_of(lab: Lab, size: Size, topic: str) -> list[int]:
             modules = _platform_modules(kit)
         return {number for module in modules for number in _numbers_in(module)}
 
-    own, found = await lab.run_once("constants", read)
-    if found is None:
-        lab.absorb(own)
-        raise RuleEnded
+    found = await lab.require("constants", read)
     constants = sorted((number for number in found if 1 < number <= size.up_to), reverse=True)
     left_out = constants[_MOST_CONSTANTS:]
     smaller = (other.up_to for other in lab.adapter.sizes if other.option == size.option)

@@ -25,6 +25,7 @@ from tenantkit.runtime.controls.platform import types_of
 from tenantkit.runtime.controls.records import acting_tenant
 from tenantkit.runtime.handle import CaseHandle
 from tenantkit.runtime.harness import Harness
+from tenantkit.suites.engine.clean_runs import numbered
 from tenantkit.suites.engine.lab import Lab
 from tenantkit.suites.explorer.choices import Choice, Fork, Path
 
@@ -125,17 +126,16 @@ class Walk:
         uses = {call.use: call for call in trace.calls_of(case)}
         sources = _sources(trace)
         reviews = [call.use for call in self._reviews]
-        forks, counts = [], dict[str, int]()
+        forks = []
         if self._needs_finish:
             silence = Choice(kind="wait", step=FINISH, value=SILENCE)
             forks.append(Fork(FINISH, 1, frozenset(), [silence]))
-        for use, call in uses.items():
-            nth = counts[call.name] = counts.get(call.name, 0) + 1
+        for call, nth in numbered(uses.values()):
             choices = [*self._results(call, nth), Choice(kind="failure", step=call.name, nth=nth)]
-            after = sources.get(use, frozenset())
+            after = sources.get(call.use, frozenset())
             forks.append(Fork(call.name, nth, after, choices))
-            if use in reviews:
-                nth = reviews.index(use) + 1
+            if call.use in reviews:
+                nth = reviews.index(call.use) + 1
                 answers = [
                     Choice(kind="wait", step=REVIEW, nth=nth, value=a) for a in self._answers
                 ]

@@ -27,7 +27,7 @@ __tracebackhide__ = True
 async def try_entry_points(lab: Lab) -> None:
     """Two tenants try each other's cases, and then an owner its own."""
     # Now, since a scenario with a virtual clock cannot begin inside another.
-    for review in {False, lab.can_review}:
+    for review in lab.review_choices:
         await lab.baseline(lab.tenants[0], review=review)
     plain = await _run_cases(lab, actions=(), is_held=False)
     intruded = await _run_cases(lab)

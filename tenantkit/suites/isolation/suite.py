@@ -113,7 +113,7 @@ class IsolationSuite(Suite):
         faults = [Fault("fail", step, tenant=name) for name in steps for step in steps[name]]
 
         async def retry(faults: Sequence[Fault], kit: Harness) -> None:
-            for review, tenant in itertools.product({False, lab.can_review}, lab.tenants[:2]):
+            for review, tenant in itertools.product(lab.review_choices, lab.tenants[:2]):
                 kit.inject(*(fault for fault in faults if fault.tenant == tenant.name))
                 await lab.run_case(kit, tenant, review=review)
 

@@ -17,7 +17,6 @@ from tenantkit.runtime.controls.records import unfired_faults
 from tenantkit.suites.engine.conclusion import FAULTS
 from tenantkit.suites.engine.fault_names import as_code
 from tenantkit.suites.engine.grouping import Suspect, sweep_in_groups
-from tenantkit.suites.engine.holdable import holdable_steps
 from tenantkit.suites.engine.lab import Lab, NotChecked, RuleEnded
 from tenantkit.suites.engine.ledger import Keep
 from tenantkit.suites.engine.suite import Suite, rule
@@ -145,8 +144,7 @@ class MessageSuite(Suite):
 
         A failure means that the run method sets up, or loads, the inbox. Make it in `__init__`.
         """
-        tenant = lab.tenants[0]
-        steps = [fault for fault, _ in holdable_steps(await lab.baseline(tenant), tenant)]
+        steps = [*(await lab.baseline(lab.tenants[0])).faults("message-during")]
         for fault in (Fault("early-message"), *steps[:1]):
             async with self._conversation(
                 lab, f"{as_code([fault])}, and a message", early=fault
@@ -284,11 +282,7 @@ class MessageSuite(Suite):
             return turns, list(dict.fromkeys(call.name for call in calls))
 
         await lab.baseline(lab.tenants[0])
-        own, seen = await lab.run_once(("turns", rolls, self.ordered, self.rollover_within), watch)
-        if seen is None:
-            lab.absorb(own)
-            raise RuleEnded
-        return seen
+        return await lab.require(("turns", rolls, self.ordered, self.rollover_within), watch)
 
 
 async def _burst(talk: Conversation, count: int) -> list[str]:

@@ -25,7 +25,7 @@ from tenantkit.suites.engine.suite import SweepSuite, rule
 from tenantkit.suites.engine.sweep import Outcome, Unit, gather, run_apart
 from tenantkit.suites.recovery.outside_calls import spots_among
 from tenantkit.suites.recovery.suite import fail_at_each_step
-from tenantkit.suites.recovery.transient import faults_at_each_use, may_repeats_cancel_out
+from tenantkit.suites.recovery.transient import may_repeats_cancel_out
 from tenantkit.suites.recovery.trial import COMPARED, crashes_workers, trial
 
 # Repeats make the cheap faults, and those with the worst record, the likeliest.
@@ -104,7 +104,7 @@ class ChaosSuite(SweepSuite):
         for tenant in lab.tenants:
             clean = await lab.baseline(tenant)
             # Sorted, since parallel steps begin in either order.
-            spots = sorted(faults_at_each_use(clean, "fail", tenant), key=repr)
+            spots = sorted(clean.faults("fail"), key=repr)
             packs.append((clean, [spot for spot in spots if spot.step not in lab.plan.leave_out]))
         per_round = max(min(len(pack) for _, pack in packs) // max(each, 1), 1)
         plans = []

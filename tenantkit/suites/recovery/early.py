@@ -15,7 +15,6 @@ from tenantkit.runtime.controls.disturbances import disarm_faults
 from tenantkit.runtime.controls.records import heeded_messages, messages_sent, unfired_faults
 from tenantkit.runtime.controls.waits import advance_until
 from tenantkit.suites.engine.fault_names import as_code, name_of
-from tenantkit.suites.engine.holdable import holdable_steps
 from tenantkit.suites.engine.lab import Lab, NotChecked
 from tenantkit.suites.engine.references import judge_against_alone
 from tenantkit.suites.engine.sweep import Unit, sweep
@@ -33,7 +32,7 @@ async def sweep_early_messages(lab: Lab) -> None:
     lab.topics.add("recovery")
     # Unlike `start`, `finish` acts for no tenant.
     due = next((message for message in messages if message.tenant is None), messages[-1])
-    before = (f for f, call in holdable_steps(clean, tenant) if call.start_order < due.order)
+    before = (f for f, c in clean.faults("message-during").items() if c.start_order < due.order)
     steps = list(before) if lab.has("finish") else []
     workflow = next(clean.trace.runs_of(clean.trace.cases[0])).workflow_type
     faults = [Fault("early-message", workflow, tenant=tenant.name), *steps[:1], *steps[1:][-1:]]

@@ -13,6 +13,7 @@ from tenantkit.model.trace import Call, Effect
 from tenantkit.runtime.controls.hooks import effects_now
 from tenantkit.runtime.controls.stores import take_inventory
 from tenantkit.runtime.harness import Harness
+from tenantkit.suites.engine.clean_runs import numbered
 from tenantkit.suites.engine.lab import Lab
 
 __tracebackhide__ = True
@@ -92,10 +93,7 @@ async def _stops(lab: Lab, kit: Harness, steps: Sequence[str]) -> AsyncIterator[
 
 
 def _uses(calls: Sequence[Call]) -> Iterator[Use]:
-    counts: Counter[str] = Counter()
-    for name in {call.use: call.name for call in calls}.values():
-        counts[name] += 1
-        yield name, counts[name]
+    return ((call.name, nth) for call, nth in numbered({c.use: c for c in calls}.values()))
 
 
 def _amounts(effects: Sequence[Effect]) -> Counter[Hashable]:

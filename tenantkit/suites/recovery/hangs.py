@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 from datetime import timedelta
 
 from tenantkit.checks.steps import is_step
-from tenantkit.model.fault import Fault
 from tenantkit.model.policy import Step
 from tenantkit.suites.engine.clean_runs import Baseline
 from tenantkit.suites.engine.lab import Lab
@@ -22,7 +20,7 @@ _MOST_ATTEMPTS = 10
 async def hanging_steps(lab: Lab) -> list[Ending]:
     """With nothing to undo, a case that times out is as good as one that fails."""
     endings: dict[tuple[str, str], Ending] = {}
-    for review in sorted({False, lab.can_review}):
+    for review in lab.review_choices:
         clean = await lab.baseline(lab.tenants[0], review=review)
         if any(effect.reversible for effect in clean.trace.effects):
             for ending in _hangs(clean, review, lab.policy.commit_step):
@@ -38,14 +36,11 @@ def _hangs(clean: Baseline, review: bool, commit: Step | None) -> Iterator[Endin
     step also does its work on each attempt, and the workflow never hears so.
     """
     options = {(one.run_id, one.step): one for one in clean.trace.step_options}
-    tenant = clean.trace.cases[0].tenant
-    uses: Counter[str] = Counter()
     bounded = []
-    for call in clean.uses:
-        uses[call.name] += 1
+    for first, call in clean.faults("hang").items():
         if call.kind != "activity" or not (asked := options.get((call.run_id, call.name))):
             continue
-        fault = Fault("hang", call.name, tenant=tenant, nth=uses[call.name], attempt=None)
+        fault = replace(first, attempt=None)
         deadline, longest = clean.deadlines.get(call.run_id), asked.longest
         left = deadline - call.started if deadline else timedelta.max
         is_brief = 0 < asked.attempts <= _MOST_ATTEMPTS

@@ -14,7 +14,6 @@ from tenantkit.suites.engine.grouping import sweep_in_groups
 from tenantkit.suites.engine.lab import Lab
 from tenantkit.suites.engine.ledger import Keep
 from tenantkit.suites.engine.sweep import Unit
-from tenantkit.suites.recovery.transient import faults_at_each_use
 from tenantkit.suites.recovery.trial import run_together, trial
 
 __tracebackhide__ = True
@@ -30,12 +29,11 @@ async def sweep_late_attempts(lab: Lab) -> None:
     """Few platforms guard every write against so long a stall, so a change only warns."""
     if lab.is_violated or not lab.has("effects"):
         return
-    tenant = lab.tenants[0]
-    clean = await lab.baseline(tenant)
+    clean = await lab.baseline(lab.tenants[0])
     closed = {run.workflow for run in clean.trace.runs if run.status == "completed"}
     lasting = {call.name for call in clean.uses if call.workflow not in closed}
     steps = {*clean.retried_steps} - lasting
-    faults = [f for f in faults_at_each_use(clean, "land-late", tenant) if f.step in steps]
+    faults = [f for f in clean.faults("land-late") if f.step in steps]
     with lab.off_the_graph():
         await sweep_in_groups(lab, [faults], _alone, _together)
 

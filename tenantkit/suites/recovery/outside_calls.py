@@ -57,7 +57,7 @@ async def sweep_outside_calls(lab: Lab) -> None:
     tried: set[tuple[object, ...]] = set()
     for fault, review in await at_each_step(lab, "fail"):
         clean = await lab.baseline(lab.tenants[0], review=review)
-        use = [call for call in clean.uses if call.name == fault.step][(fault.nth or 1) - 1]
+        use = clean.faults("fail")[fault]
         calls = [c for c in clean.trace.outside_calls if c.use == use.use and c.attempt == 1]
         if (path := (fault.step, *map(shape_of, calls))) in tried:
             continue

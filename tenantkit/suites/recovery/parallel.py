@@ -43,7 +43,7 @@ async def sweep_orders(lab: Lab) -> None:
     """A clean run's order is a matter of chance, so the reference is the order of their starts."""
     lab.topics.add("recovery")
     sets: dict[str, _Set] = {}
-    for review in (False, True) if lab.can_review else (False,):
+    for review in lab.review_choices:
         trace = await lab.clean_run(lab.tenants[0], review=review)
         for steps in parallel_steps(trace, trace.runs_of(trace.cases[0])):
             kept = [step for step in steps if step.name not in lab.plan.leave_out][:_MOST_HELD]

@@ -14,7 +14,6 @@ from tenantkit.model.trace import Trace
 from tenantkit.model.verdict import Finding, Verdict
 from tenantkit.suites.engine.fault_names import as_code, name_of
 from tenantkit.suites.engine.grouping import sweep_in_groups
-from tenantkit.suites.engine.holdable import holdable_steps
 from tenantkit.suites.engine.lab import Lab, NotChecked, RuleEnded
 from tenantkit.suites.engine.ledger import Keep
 from tenantkit.suites.engine.sweep import Unit, sweep
@@ -36,12 +35,13 @@ async def sweep_repeats(lab: Lab) -> None:
     tenant = lab.tenants[0]
     clean = await lab.baseline(tenant)
     sent = {m.name: m for m in reversed(messages_to_case(clean.trace)) if m.error is None}
+    holdable = clean.faults("message-during")
     for name, message in reversed(sent.items()):
         repeat = Fault("repeat-message", name, tenant=tenant.name)
         for calm in await sweep(lab, [Unit(name_of([repeat]), partial(_when_idle, repeat))]):
             if calm.result is None:
                 continue
-            steps = [f for f, c in holdable_steps(clean, tenant) if c.start_order > message.order]
+            steps = [fault for fault, call in holdable.items() if call.start_order > message.order]
             during = partial(_during, repeat, calm.result)
             await sweep_in_groups(lab, [steps], partial(_alone, during), during)
     if not any(scenario.trace.faults for scenario in lab.scenarios) and not lab.plan.untried:

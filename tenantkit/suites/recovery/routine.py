@@ -40,7 +40,7 @@ async def sweep_suggestions(lab: Lab) -> None:
     """At every workflow task, and then at single ones among those in which the code asks."""
     victim = lab.tenants[0]
     placed: dict[Fault, bool] = {}
-    for review in sorted({False, lab.can_review}):
+    for review in lab.review_choices:
         clean = await lab.baseline(victim, review=review)
         for every, tasks in zip(suggestions_in(clean), clean.asks.values(), strict=True):
             # No server suggests it in a run's first task, and one spot alone is as good as all.

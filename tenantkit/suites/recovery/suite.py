@@ -132,7 +132,7 @@ class RecoverySuite(SweepSuite):
         goes on and completes has caught the cancellation, perhaps as an ActivityError.
         """
         victim = lab.tenants[0]
-        clean = [await lab.clean_run(victim, review=one) for one in sorted({False, lab.can_review})]
+        clean = [await lab.clean_run(victim, review=one) for one in lab.review_choices]
         if lab.has("effects"):
             await _cancel_at_each_step(lab)
         else:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
@@ -11,10 +11,8 @@ from typing import NamedTuple
 from tenantkit.checks.budget.check import check_reservations
 from tenantkit.checks.recovery.survival import survived
 from tenantkit.model.fault import KINDS, Fault, FaultKind
-from tenantkit.model.tenant import Tenant
 from tenantkit.model.trace import Trace
 from tenantkit.suites.engine.agenda import grouped_by
-from tenantkit.suites.engine.clean_runs import Baseline
 from tenantkit.suites.engine.fault_names import as_code, name_of
 from tenantkit.suites.engine.grouping import run_group, sweep_in_groups
 from tenantkit.suites.engine.lab import Lab, NotChecked
@@ -34,23 +32,13 @@ class Placed(NamedTuple):
     review: bool = False
 
 
-def faults_at_each_use(baseline: Baseline, kind: FaultKind, tenant: Tenant) -> Iterator[Fault]:
-    """One fault of a kind for each step that a clean run took."""
-    uses: Counter[str] = Counter()
-    for call in baseline.uses:
-        uses[call.name] += 1
-        # A step that is left for asynchronous completion has no acknowledgement to lose.
-        if call.status != "handed-off" or not KINDS[kind].repeats_work:
-            yield Fault(kind, call.name, tenant=tenant.name, nth=uses[call.name])
-
-
 async def at_each_step(lab: Lab, kind: FaultKind) -> list[Placed]:
     """A fault for each use of each step, and for the steps that only a review adds."""
     victim = lab.tenants[0]
     ordinary = await lab.baseline(victim)
-    placed = [Placed(fault) for fault in faults_at_each_use(ordinary, kind, victim)]
+    placed = [Placed(fault) for fault in ordinary.faults(kind)]
     if lab.can_review:
-        faults = faults_at_each_use(await lab.baseline(victim, review=True), kind, victim)
+        faults = (await lab.baseline(victim, review=True)).faults(kind)
         placed += (Placed(fault, True) for fault in faults if fault.step not in ordinary.steps)
     if lab.plan.seconds is not None:
         writers = (await footprints_of(lab)).writers
@@ -84,7 +72,7 @@ async def may_repeats_cancel_out(lab: Lab) -> bool:
     clean = await lab.baseline(lab.tenants[0])
     placed = [
         Placed(fault)
-        for fault in faults_at_each_use(clean, "lose-ack", lab.tenants[0])
+        for fault in clean.faults("lose-ack")
         if fault.step not in lab.plan.leave_out and clean.attempts_allowed.get(str(fault.step)) != 1
     ]
     # Two that cancel out are in different groups, so one group need not be tried.

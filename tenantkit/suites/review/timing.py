@@ -10,7 +10,6 @@ from tenantkit.runtime.controls.cases import has_ended
 from tenantkit.runtime.controls.disturbances import disarm_faults
 from tenantkit.runtime.handle import CaseHandle
 from tenantkit.runtime.harness import Harness
-from tenantkit.suites.engine.holdable import holdable_steps
 from tenantkit.suites.engine.lab import Lab
 from tenantkit.suites.review.holds import Hold
 
@@ -30,7 +29,8 @@ async def early_moments(lab: Lab) -> list[Fault]:
     if rules is None or not await is_decided_by_message(lab):
         return []
     clean = await lab.baseline(tenant, review=True)
-    openings = [f for f, call in holdable_steps(clean, tenant) if is_step(call, rules.opened)]
+    during = clean.faults("message-during")
+    openings = [fault for fault, call in during.items() if is_step(call, rules.opened)]
     return [Fault("early-message", tenant=tenant.name), *openings[:1]]
 
 
