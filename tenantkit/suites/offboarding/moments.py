@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import timedelta
@@ -17,9 +16,9 @@ from tenantkit.runtime.controls.cases import has_ended
 from tenantkit.runtime.harness import Harness
 from tenantkit.runtime.workers.stubs import Stub
 from tenantkit.suites.engine.clean_runs import Baseline
+from tenantkit.suites.engine.grouping import sweep_in_groups
 from tenantkit.suites.engine.lab import Lab
-from tenantkit.suites.engine.ledger import Keep
-from tenantkit.suites.engine.sweep import Unit, sweep
+from tenantkit.suites.engine.sweep import Unit
 from tenantkit.suites.offboarding.trial import Trial
 
 __tracebackhide__ = True
@@ -46,13 +45,16 @@ class _Moment:
 async def delete_at_each_moment(lab: Lab, usual: Usual) -> None:
     """One deletion meets a case at each moment. Any that it does not clear is then tried alone."""
     clean = await lab.baseline(lab.tenants[0])
-    moments = [m for m in _moments_of(lab, clean) if m.step not in lab.plan.leave_out]
+    moments = _moments_of(lab, clean)
     # A timer would outlast the holds on other cases, and a workflow's turns wait for each other.
-    if lab.skips_time and "TimerStarted" not in _events(clean) and not clean.trace.cases[0].is_turn:
-        cleared = await _try_together(lab, moments, usual)
-        moments = [moment for moment in moments if moment not in cleared]
-    trials = {m: Trial(f"deleted {m.when}", partial(_lead, [m], []), usual) for m in moments}
-    await sweep(lab, [Unit(trial.when, trial.run, step=m.step) for m, trial in trials.items()])
+    is_waiting = "TimerStarted" in _events(clean) or clean.trace.cases[0].is_turn
+    groups = [[moment] for moment in moments] if is_waiting or not lab.skips_time else [moments]
+
+    def alone(moment: _Moment) -> Unit[None]:
+        trial = Trial(f"deleted {moment.when}", partial(_lead, [moment], []), usual)
+        return Unit(trial.when, trial.run, step=moment.step)
+
+    await sweep_in_groups(lab, groups, alone, partial(_together, usual))
 
 
 def _events(clean: Baseline) -> set[str]:
@@ -76,21 +78,15 @@ def _moments_of(lab: Lab, clean: Baseline) -> list[_Moment]:
     return moments
 
 
-async def _try_together(lab: Lab, moments: Sequence[_Moment], usual: Usual) -> list[_Moment]:
-    """The moments that were reached, if nothing at all was found."""
+async def _together(usual: Usual, moments: Sequence[_Moment], lab: Lab) -> dict[_Moment, None]:
+    """Gives the moments that were reached."""
     reached: list[_Moment] = []
+    cap = len(moments) or 1
+    lab.tenants = [replace(t, max_concurrent=t.max_concurrent and cap) for t in lab.tenants]
     # The case that goes furthest starts first, so that no hold stops one that is to pass it.
-    trial = Trial("deleted with a case at each step", partial(_lead, moments[::-1], reached), usual)
-    with lab.apart(Keep.NOTHING) as own, contextlib.suppress(Exception):
-        own.tenants = [
-            replace(tenant, max_concurrent=tenant.max_concurrent and len(moments))
-            for tenant in lab.tenants
-        ]
-        await trial.run(own)
-        if not any(verdict.findings for verdict in own.verdicts):
-            lab.absorb(own)
-            return reached
-    return []
+    lead = partial(_lead, moments[::-1], reached)
+    await Trial("deleted with a case at each step", lead, usual).run(lab)
+    return dict.fromkeys(reached)
 
 
 async def _lead(
