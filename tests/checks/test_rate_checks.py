@@ -1,5 +1,6 @@
-"""A bystander's delay, judged on traces built by hand."""
+"""Rate limits and a bystander's delay, judged on traces built by hand."""
 
+import random
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -63,3 +64,42 @@ def test_a_retry_counts_unless_it_is_free(counts, is_exceeded):
     verdict = check_rate_limits(Trace(calls=calls), policy)
 
     assert any(finding.code == "rate/exceeded" for finding in verdict.findings) is is_exceeded
+
+
+def exceeded(calls, limit):
+    """`calls` has each one's step, and the seconds at which it starts and ends."""
+    made = tuple(
+        Call(
+            name=name,
+            tenant="acme",
+            step_id=str(number),
+            status="completed",
+            started=NOW + timedelta(seconds=start),
+            ended=NOW + timedelta(seconds=end),
+        )
+        for number, (name, start, end) in enumerate(calls)
+    )
+    rules = RateLimit(steps=["send", "fetch"], per=timedelta(seconds=70))
+    policy = Policy(tenants=[Tenant("acme", rate_limit=limit)], parts=[rules])
+    findings = check_rate_limits(Trace(calls=made), policy).findings
+    return [finding for finding in findings if finding.code == "rate/exceeded"]
+
+
+@pytest.mark.parametrize("last_two", [("send", "fetch"), ("fetch", "send")])
+def test_the_step_that_is_named_does_not_depend_on_which_of_two_comes_first(last_two):
+    names = ("send", *last_two)
+
+    [finding] = exceeded([(name, at, at) for at, name in enumerate(names)], limit=2)
+
+    assert finding.step == "send"
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_the_limit_is_compared_with_the_fullest_window(seed):
+    chance = random.Random(seed)
+    starts = [chance.randrange(0, 200, 10) for _ in range(15)]
+    calls = [("send", start, start + chance.choice((0, 10, 60, 90))) for start in starts]
+    most = max(sum(at <= start and end < at + 60 for _, start, end in calls) for at in starts)
+
+    assert exceeded(calls, limit=most - 1)
+    assert not exceeded(calls, limit=most)

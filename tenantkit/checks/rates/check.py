@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+from bisect import bisect_right
+from collections import Counter
 from collections.abc import Sequence
 from datetime import datetime, timedelta
+from itertools import accumulate
 
 from tenantkit.checks.evidence import Evidence, require
 from tenantkit.checks.locating import locating
@@ -65,7 +68,7 @@ def check_rate_limits(trace: Trace, policy: Policy) -> Verdict:
                     places=(at_call("first", peak[0]), at_call("over", peak[allowed])),
                     likely="a retry or a parallel branch that bypasses the limiter, or a window "
                     f"that continue-as-new resets{hint}",
-                    step=peak[allowed].name,
+                    step=_commonest_step(peak),
                     tenant=tenant.name,
                 )
             )
@@ -108,11 +111,20 @@ def _end(call: Call) -> datetime:
 def _busiest(calls: Sequence[Call], window: timedelta) -> list[Call]:
     """The fullest window. Calls must lie wholly in it, as an activity may wait for a slot."""
     calls = sorted(calls, key=lambda call: call.started)
-    windows = (
-        [call for call in calls[position:] if _end(call) < first.started + window]
-        for position, first in enumerate(calls)
-    )
-    return max(windows, key=len, default=[])
+    starts = [call.started for call in calls]
+    # Each call lies in a range of the windows that begin at a call, so only its ends are noted.
+    changes = [0] * (len(calls) + 1)
+    for position, call in enumerate(calls):
+        changes[bisect_right(starts, _end(call) - window, hi=position + 1)] += 1
+        changes[position + 1] -= 1
+    counts = list(accumulate(changes))
+    first = counts.index(max(counts))
+    return [call for call in calls[first:] if _end(call) < starts[first] + window]
+
+
+def _commonest_step(calls: Sequence[Call]) -> str:
+    """Which call goes over the limit is chance, where steps or cases run in parallel."""
+    return Counter(sorted(call.name for call in calls)).most_common(1)[0][0]
 
 
 def _time_taken(trace: Trace, case: CaseRecord, rules: RateLimit) -> timedelta:

@@ -23,7 +23,7 @@ _SUGGESTED_RUNS = 10
 @dataclass(eq=False)
 class _Armed:
     fault: Fault
-    uses: list[StepUse] = field(default_factory=list)
+    uses: dict[StepUse, int] = field(default_factory=dict)
     fired_at: set[tuple[object, ...]] = field(default_factory=set)
 
 
@@ -75,13 +75,12 @@ class Faults:
         self._arrived.add((*use, call.attempt))
         matching = self._matching(call.name, call.tenant, on_task=False)
         for armed in matching:
-            if use not in armed.uses:
-                armed.uses.append(use)
+            armed.uses.setdefault(use, len(armed.uses) + 1)
         for armed in matching:
             fault = armed.fault
             # After a crash a local activity starts again from attempt 1.
             spot = (*use, fault.attempt or call.attempt)
-            is_nth = fault.nth in (None, armed.uses.index(use) + 1)
+            is_nth = fault.nth in (None, armed.uses[use])
             # An attempt that another crash swallowed passes its fault on to the next.
             is_due = spot[2] == call.attempt or (
                 spot[2] < call.attempt and spot not in self._arrived
