@@ -84,8 +84,8 @@ def _at(
     if event and event.kind.endswith(("Scheduled", "Initiated")):
         roles = _ASKS_FOR_IT
     names = {line.name for line in lines if line.role in roles}
-    words = (word for word in re.split(r",? ", place.what) if word in names)
-    name = next((n for n in (step, event and event.name, *words) if n and n in names), None)
+    given = (step, event and event.name, place.step or place.what)
+    name = next((name for name in given if name and name in names), None)
     yield from _named(lines, roles, name)
 
 

@@ -24,6 +24,8 @@ class Place:
     what: str = ""
     subject: str = field(default="", kw_only=True, compare=False)
     """If `what` names a part of something, such as a request's body, the whole."""
+    step: str = field(default="", kw_only=True, compare=False)
+    """The name of the step or handler that it is in, if `what` is more than that name."""
     lines: tuple[str, ...] = field(default=(), kw_only=True, compare=False)
     """The user's `file:line` at which it happened, and then those that called it."""
 

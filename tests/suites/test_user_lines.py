@@ -144,8 +144,11 @@ async def test_a_statement_has_its_own_line_also_in_a_saved_trace(tenant_harness
         return located([Verdict("house", (finding,))], [trace])[0].findings[0]
 
     run = trace.runs[0]
-    signal = Place("found", run.workflow_id, run.run_id, None, "signal void")
-    assert lines_of(at(Finding("house/a", "", places=(signal,)))) == [line("handler")]
+    signal = Place("found", run.workflow_id, run.run_id, None, "signal void", step="void")
+    for place in (signal, replace(signal, what="void", step="")):
+        assert lines_of(at(Finding("house/a", "", places=(place,)))) == [line("handler")]
+    outcome = replace(signal, what="failed: the order is void", step="")
+    assert line("handler") not in lines_of(at(Finding("house/a", "", places=(outcome,))))
     assert lines_of(at(Finding("house/a", "", step="file_note")))[0] == line("activity")
     swallowed = Finding("recovery/outcome-changed", "", step="file_note")
     assert lines_of(at(swallowed))[0] == line("step")

@@ -68,7 +68,8 @@ def _handed_over(attempt: Message, trace: Trace) -> Iterator[Finding]:
             and same_run
             and any(v.role == "result" and v.data in given for v in query.values)
         ):
-            where = Place("found", query.workflow_id, query.run_id, None, f"query {query.name}")
+            what = f"query {query.name}"
+            where = Place("found", query.workflow_id, query.run_id, None, what, step=query.name)
             yield _foreign(attempt, "read another tenant's run", where)
             return
 

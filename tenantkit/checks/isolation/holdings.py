@@ -45,6 +45,7 @@ class Holding(NamedTuple):
             self.event_id,
             what,
             subject=self.subject,
+            step=self.step,
             lines=self.lines,
         )
 

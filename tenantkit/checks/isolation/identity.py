@@ -75,7 +75,7 @@ def identity_findings(trace: Trace, policy: Policy, owners: Owners) -> Iterator[
             strangers = (n for one in ids if (n := _named(*one, policy)) and _is_foreign(n, owner))
             if named := next(strangers, None):
                 step = f"local activity {call.name}"
-                where = Place("found", call.workflow_id, call.run_id, None, step)
+                where = Place("found", call.workflow_id, call.run_id, None, step, step=call.name)
                 yield _foreign(step, call.name, call.tenant, named, where)
     if policy.locators:
         yield from _LostIdentities(trace, policy, owners).findings()

@@ -189,4 +189,6 @@ def _records(data: Any) -> Iterator[dict[str, Any]]:
 def _place(call: Call) -> Place:
     subject = f"attempt {call.attempt} of {call.kind} {call.name}"
     what = f"{subject}, result"
-    return Place("found", call.workflow_id, call.run_id, None, what, subject=subject)
+    return Place(
+        "found", call.workflow_id, call.run_id, None, what, subject=subject, step=call.name
+    )

@@ -216,7 +216,7 @@ def _handled_apart(trace: Trace, policy: Policy, owners: Owners) -> Iterator[_Ha
         return
     for call in trace.calls:
         if policy.is_anywhere(call.task_queue):
-            where = Place("found", call.workflow_id, call.run_id, None, call.name)
+            where = Place("found", call.workflow_id, call.run_id, None, call.name, step=call.name)
             yield call.kind, call.name, call.namespace, call.task_queue, call.values, where
     for run in trace.runs:
         if owners.is_shared(run) or policy.is_anywhere(run.task_queue):
