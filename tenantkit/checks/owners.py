@@ -105,7 +105,7 @@ class Owners:
 
     def unknown(self, family: str, run: Run) -> Finding:
         """The finding for a run that is not shared and has no known tenant."""
-        labels = [label for label, _ in self._policy.identify(start_envelope(run))]
+        labels = [one.label for one, _ in self._policy.identify(start_envelope(run))]
         why = (
             f"{labels[0]} holds an unknown tenant id" if labels else "no locator finds a tenant id"
         )

@@ -43,6 +43,10 @@ class Locator:
 
     label: str
     find: Callable[[Envelope], object]
+    role: str = ""
+    """That of the payloads that it reads, if it is written as one of those."""
+    names_a_field: bool = False
+    """A named field holds a tenant id or nothing. A bare argument or an id may hold anything."""
 
     @staticmethod
     def parse(spec: str | Callable[[Envelope], object]) -> Locator:
@@ -62,7 +66,8 @@ class Locator:
                 "as in input:0.tenant_id"
             )
         if kind in PAYLOAD_ROLES and rest:
-            return Locator(spec, _in_payload(kind, rest))
+            names_a_field = kind != "input" or "." in rest
+            return Locator(spec, _in_payload(kind, rest), kind, names_a_field)
         raise UsageError(f"tenant locator {spec!r} is not recognised; use one of {_FORMS}")
 
 

@@ -86,12 +86,12 @@ class Policy:
         known = self.tenant(name) or self.organisation(name)
         return {name, *(parent.name for parent in (known.ancestors if known else ()))}
 
-    def identify(self, envelope: Envelope) -> Iterator[tuple[str, str]]:
+    def identify(self, envelope: Envelope) -> Iterator[tuple[Locator, str]]:
         """Each locator that finds an id in the envelope, with that id."""
         for locator in self.locators:
             found = locator.find(envelope)
             if found is not None:
-                yield locator.label, str(found)
+                yield locator, str(found)
 
     def named_by(self, envelope: Envelope) -> Tenant | None:
         """The first known tenant that the envelope names."""

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Collection, Iterator, Sequence
 
 from tenantkit.checks.owners import (
@@ -16,15 +15,12 @@ from tenantkit.checks.owners import (
     step_envelope,
 )
 from tenantkit.model.history import BEGINS_A_STEP, Event, Run, Value
-from tenantkit.model.locator import Envelope
+from tenantkit.model.locator import Envelope, Locator
 from tenantkit.model.policy import Policy
 from tenantkit.model.refs import WorkflowRef
 from tenantkit.model.tenant import Tenant
 from tenantkit.model.trace import Message, Trace
 from tenantkit.model.verdict import Finding, Place
-
-# A named field holds a tenant id or nothing. A bare argument or an id may hold anything.
-_NAMES_A_FIELD = re.compile(r"(header|memo|search-attribute):|input:[^.]+\.")
 
 
 def probed(trace: Trace) -> set[tuple[str, int]]:
@@ -115,13 +111,13 @@ def _foreign_steps(
         if (run.run_id, event.id) in probes:
             continue
         step = f"{STEPS[event.kind]} {event.name}".rstrip()
-        for label, found in policy.identify(envelope):
-            named = _named(label, found, policy)
-            where = place("found", run, event, f"{step}, {label}")
+        for locator, found in policy.identify(envelope):
+            named = _named(locator, found, policy)
+            where = place("found", run, event, f"{step}, {locator.label}")
             if named is not None and _is_foreign(named, owner):
                 yield _foreign(step, event.name, owner.name, named, where)
                 break
-            if named is None and _NAMES_A_FIELD.match(label):
+            if named is None and locator.names_a_field:
                 yield _unknown(f"{step} in {owner.name}'s run", event.name, owner.name, where)
                 break
 
@@ -132,10 +128,10 @@ def _shared_steps(run: Run, policy: Policy) -> Iterator[Finding]:
         if event.kind not in BEGINS_A_STEP:
             continue
         step = f"{STEPS[event.kind]} {event.name} of the shared {run.workflow_type}"
-        named = {label: _named(label, found, policy) for label, found in policy.identify(envelope)}
+        named = {one: _named(one, found, policy) for one, found in policy.identify(envelope)}
         parents = {parent.name for t in named.values() if t for parent in t.ancestors}
         known = sorted({tenant.name for tenant in named.values() if tenant} - parents)
-        unknown = [label for label in named if not named[label] and _NAMES_A_FIELD.match(label)]
+        unknown = [one.label for one in named if not named[one] and one.names_a_field]
         if unknown:
             where = place("found", run, event, f"{event.name}, {unknown[0]}")
             yield _unknown(step, event.name, None, where)
@@ -149,9 +145,9 @@ def _shared_steps(run: Run, policy: Policy) -> Iterator[Finding]:
             )
 
 
-def _named(label: str, any_id: str, policy: Policy) -> Tenant | None:
+def _named(locator: Locator, any_id: str, policy: Policy) -> Tenant | None:
     """The tenant for an id. Outside a named field, only a listed id counts."""
-    if not policy.lists(any_id) and not _NAMES_A_FIELD.match(label):
+    if not policy.lists(any_id) and not locator.names_a_field:
         return None
     return policy.tenant(any_id) or policy.organisation(any_id)
 
@@ -182,6 +178,10 @@ def _unknown(step: str, name: str, owner: str | None, where: Place) -> Finding:
     )
 
 
+def _is_unreadable(envelope: Envelope) -> bool:
+    return any(value.unreadable for value in envelope.values)
+
+
 class _LostIdentities:
     def __init__(self, trace: Trace, policy: Policy, owners: Owners) -> None:
         self._trace, self._policy, self._owners = trace, policy, owners
@@ -192,29 +192,29 @@ class _LostIdentities:
         yield from self._in_activities()
         yield from self._in_updates()
 
-    def _labels(self, envelope: Envelope) -> list[str]:
-        if any(value.unreadable for value in envelope.values):
-            return ["unreadable"]  # Reported separately; not proof of a lost id.
-        return [label for label, _ in self._policy.identify(envelope)]
+    def _may_have_id(self, envelope: Envelope) -> bool:
+        # What is unreadable is reported separately, and is no proof of a lost id.
+        return _is_unreadable(envelope) or any(self._policy.identify(envelope))
 
     def _by_header(self, envelope: Envelope) -> bool:
         # Arguments differ from step to step, but a propagated header belongs on all of them.
-        return any(label.startswith("header:") for label in self._labels(envelope))
+        found = () if _is_unreadable(envelope) else self._policy.identify(envelope)
+        return any(locator.role == "header" for locator, _ in found)
 
     def _at_starts(self) -> Iterator[Finding]:
         # The time-skipping server drops a signal-with-start's headers, so the sender counts too.
         starts = (message for message in self._trace.messages if message.kind == "start")
-        named = (message for message in starts if self._labels(message_envelope(message)))
+        named = (message for message in starts if self._may_have_id(message_envelope(message)))
         sent_named = {message.workflow for message in named}
         cases = {case.run_id for case in self._trace.cases}
         for run in self._owned:
             origin = self._owners.origin(run)
-            if self._labels(start_envelope(run)):
+            if self._may_have_id(start_envelope(run)):
                 continue
             if origin is None:
                 if run.run_id in cases and run.workflow not in sent_named:
                     yield self._lost("at the start", run, run.events[0], run.workflow_type)
-            elif run.previous_run_id and self._labels(start_envelope(origin)):
+            elif run.previous_run_id and self._may_have_id(start_envelope(origin)):
                 yield self._lost("at continue-as-new", run, run.events[0], run.workflow_type)
             elif self._by_header(start_envelope(origin)):
                 yield self._lost("in a child", run, run.events[0], run.workflow_type)
@@ -227,7 +227,7 @@ class _LostIdentities:
         activities = self._activities()
         with_header = {event.name for _, event, sent in activities if self._by_header(sent)}
         for run, event, sent in activities:
-            if event.name in with_header and not self._labels(sent):
+            if event.name in with_header and not self._may_have_id(sent):
                 yield self._lost("in an activity", run, event, event.name)
 
     def _in_updates(self) -> Iterator[Finding]:
@@ -243,7 +243,7 @@ class _LostIdentities:
         }
         for message in updates:
             run = runs.get(message.workflow)
-            if run is None or message.probe or self._labels(message_envelope(message)):
+            if run is None or message.probe or self._may_have_id(message_envelope(message)):
                 continue
             if (
                 message.with_start
@@ -258,7 +258,7 @@ class _LostIdentities:
         ends = (e for e in run.events if e.kind == "WorkflowExecutionUpdateCompleted")
         spans = [range(end.begun_by, end.id) for end in ends if end.name == update and end.begun_by]
         return any(self._by_header(sent) for _, sent in activities) and any(
-            event.id in span and not self._labels(sent)
+            event.id in span and not self._may_have_id(sent)
             for event, sent in activities
             for span in spans
         )
