@@ -55,7 +55,7 @@ class _Judge:
     def in_calls(self) -> Iterator[Finding]:
         for call in self._trace.outside_calls:
             if call.step not in self._policy.filters_in_code:
-                yield from self._touched(call, "read", call.read)
+                yield from self._touched(call, "read", call.read, is_read=True)
             yield from self._touched(call, "changed", call.changed)
             yield from self._touched(call, "deleted", call.deleted)
             # Only a declared column proves that a new record was filed under another tenant.
@@ -85,8 +85,9 @@ class _Judge:
                 return owner, item
         return None
 
-    def _touched(self, call: OutsideCall, did: str, items: tuple[Item, ...]) -> Iterator[Finding]:
-        is_read = did == "read"
+    def _touched(
+        self, call: OutsideCall, did: str, items: tuple[Item, ...], *, is_read: bool = False
+    ) -> Iterator[Finding]:
         if found := self.first_foreign(call, items, is_read=is_read):
             owner, item = found
             yield finding_at(

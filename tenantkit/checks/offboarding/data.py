@@ -22,7 +22,6 @@ from tenantkit.model.trace import Call, Effect, Trace
 from tenantkit.model.verdict import Finding, Verdict
 
 STORED = "items to delete"
-_EFFECTS = "effects()"
 _AUDIT = re.compile(r"(?i)(?<![a-z])audit")
 
 
@@ -33,6 +32,7 @@ class _Left(NamedTuple):
     name: str
     writers: Sequence[Call]
     """The steps that may have written it once the deletion had begun."""
+    is_effect: bool = False
 
 
 class DataCheck:
@@ -120,7 +120,7 @@ class DataCheck:
         for effect in self._effects(census):
             writers = self._writes.since_deletion(None, is_new=effect.key not in before)
             if writers or effect.key in before:
-                yield _Left(_EFFECTS, effect.key, writers)
+                yield _Left("effects()", effect.key, writers, is_effect=True)
 
     def _is_late(self, left: _Left) -> bool:
         return bool(left.writers) and {call.use for call in left.writers} <= self._writes.in_flight
@@ -129,7 +129,7 @@ class DataCheck:
         first, tenant = group[0], self._tenant
         writer = first.writers[-1] if first.writers else None
         # Where stores show the data, an effect that remains may be a message that was sent.
-        is_certain = first.place != _EFFECTS or not self._usual.has_items
+        is_certain = not (first.is_effect and self._usual.has_items)
         code, message = "offboarding/data-remains", f"{tenant}'s data remains in {first.place}"
         if writer and self._is_late(first):
             code = "offboarding/late-write"
