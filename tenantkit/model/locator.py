@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from tenantkit.model.answers import SHAPE_ERRORS
 from tenantkit.model.errors import UsageError
 from tenantkit.model.history import Value
 
@@ -83,7 +84,7 @@ def _tolerant(find: Callable[[Envelope], object]) -> Callable[[Envelope], object
     def tolerant(envelope: Envelope) -> object:
         try:
             return find(envelope)
-        except (LookupError, TypeError):
+        except SHAPE_ERRORS:
             return None
 
     return tolerant

@@ -1,10 +1,14 @@
+from datetime import UTC, datetime
+
 import pytest
 
+from tenantkit.checks.declarations import always_raising
 from tenantkit.model.errors import UsageError
 from tenantkit.model.history import Value
 from tenantkit.model.locator import Envelope
 from tenantkit.model.policy import Policy
 from tenantkit.model.tenant import Tenant
+from tenantkit.model.trace import Message, Trace
 
 TENANTS = [Tenant("acme", ids=[7], namespace="ns-acme"), Tenant("acme-eu", ids=[1])]
 
@@ -35,6 +39,24 @@ def test_a_locator_finds_the_tenant_only_where_it_is(locator, value):
 def test_workflow_ids_and_namespaces_name_tenants():
     assert named_by("workflow-id:^([^/]+)/", workflow_id="acme-eu/loan-1") == "acme-eu"
     assert named_by("namespace", namespace="ns-acme") == "acme"
+
+
+def test_a_function_finds_nothing_in_an_argument_of_another_type():
+    def org(envelope):
+        return envelope.args[0].get("org")
+
+    assert named_by(org, values=[Value("input", "0", {"org": 7})]) == "acme"
+    assert named_by(org, values=[Value("input", "0", "a note")]) is None
+
+
+def test_a_function_that_fits_no_argument_is_named():
+    start = Value("input", "0", {"org": 7})
+    trace = Trace(messages=(Message(kind="start", time=datetime.now(UTC), values=(start,)),))
+    policy = Policy(tenants=TENANTS, tenant_of=[lambda envelope: envelope.args[0].org])
+
+    [problem] = always_raising([trace], policy, "isolation")
+
+    assert "raised on every call, for example AttributeError" in problem
 
 
 def test_true_is_not_tenant_one():
