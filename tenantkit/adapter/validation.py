@@ -69,7 +69,7 @@ def _tenant_problems(adapter: Adapter) -> Iterator[str]:
             yield f"{tenant.name}'s `parent` must be a Tenant, such as Tenant({tenant.parent!r})"
             return
     everyone = [*tenants, *{parent for tenant in tenants for parent in tenant.ancestors}]
-    ids = Counter(i for tenant in everyone for i in {str(i) for i in (tenant.name, *tenant.ids)})
+    ids = Counter(i for tenant in everyone for i in set(tenant.all_ids))
     yield from (f"{i!r} identifies {count} tenants" for i, count in ids.items() if count > 1)
 
 

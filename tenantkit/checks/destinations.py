@@ -72,7 +72,7 @@ def _placed(call: OutsideCall, declared: Sequence[Destination], policy: Policy) 
     regions = {one.region for one in (*paths, *regional) if one.region or not one.tenant}
     is_owned = closest and all(one.tenant is not None for one in paths)
     ids = {str(one.tenant) for one in (*closest, *paths) if is_owned and one.tenant is not None}
-    owners = (policy.tenant(one) or policy.organisation(one) for one in ids)
+    owners = map(policy.tenant_or_organisation, ids)
     return Flow(
         call,
         [one.shown() for one in declared],

@@ -130,7 +130,7 @@ def involves_tenants(trace: Trace, policy: Policy) -> bool:
     """Whether any run belongs to a tenant, or holds a tenant id that the locators miss."""
     if any(run.tenant for run in trace.runs):
         return True
-    ids = [re.escape(str(i)) for tenant in policy.tenants for i in (tenant.name, *tenant.ids)]
+    ids = [re.escape(i) for tenant in policy.tenants for i in tenant.all_ids]
     any_id = re.compile(rf"(?<![^\W_])({'|'.join(ids)})(?![^\W_])")
     starts = (start_envelope(run) for run in trace.runs if run.workflow_type not in policy.shared)
     if policy.unlisted and not ids:

@@ -84,7 +84,7 @@ def read_policy(file: str | os.PathLike[str]) -> Policy:
                 f"{where}: {tenant.name}'s region {tenant.region!r} is not under [regions]: "
                 + (f"add it, or use one of {', '.join(regions)}" if regions else "add that table")
             )
-        for any_id in map(str, (tenant.name, *tenant.ids)):
+        for any_id in tenant.all_ids:
             if (owner := owners.setdefault(any_id, tenant.name)) != tenant.name:
                 raise UsageError(f"{where}: {owner} and {tenant.name} both have the id {any_id!r}")
     destinations = [

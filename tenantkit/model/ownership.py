@@ -26,9 +26,8 @@ class Ownership:
         specs = (spec for spec in policy.tenant_of if isinstance(spec, str))
         self._fields = {*_OBVIOUS, *map(_field_of, specs)} - {*_GENERIC}
         everyone = (one for t in policy.tenants for one in (t, *t.ancestors))
-        ids = sorted({str(i) for t in everyone for i in (t.name, *t.ids)}, key=lambda i: -len(i))
-        # A number, or a very short word, is in many a key by chance.
-        short = [i for i in ids if i.isdecimal() or len(i) < 3]
+        ids = sorted({i for t in everyone for i in t.all_ids}, key=lambda i: -len(i))
+        short = [i for i in ids if not is_telling(i)]
         self._in_key = re.compile(
             rf"(?<![^\W_])(?:({_any_of(i for i in ids if i not in short)})"
             rf"|(?i:{_BEFORE_A_SHORT_ID})({_any_of(short)}))(?![^\W_])"
@@ -38,7 +37,7 @@ class Ownership:
         """The name of the tenant, or the organisation, that has this id."""
         if any_id is None or isinstance(any_id, bool | float | list | dict):
             return None
-        found = self._policy.tenant(any_id) or self._policy.organisation(any_id)
+        found = self._policy.tenant_or_organisation(any_id)
         return found.name if found else None
 
     def basis_of(self, field: str, collection: str = "") -> Basis:
@@ -70,13 +69,14 @@ class Ownership:
         parts = enumerate(self._in_key.split(key))
         return "".join(part if at % 3 else HIDDEN for at, part in parts if part)
 
-    def is_foreign(self, owner: str | None, tenant: str) -> bool:
-        """Whether the owner is neither this tenant nor an organisation above it."""
-        return owner is not None and owner not in self._policy.lineage(tenant)
-
     def _lowest(self, names: Iterable[str | None]) -> str | None:
         named = set(filter(None, names))
         return next((name for name in named if named <= self._policy.lineage(name)), None)
+
+
+def is_telling(any_id: str) -> bool:
+    """A number, or a very short word, is in many a key or text by chance."""
+    return len(any_id) >= 3 and not any_id.isdecimal()
 
 
 def _any_of(ids: Iterable[str]) -> str:

@@ -81,10 +81,18 @@ class Policy:
         """The parent organisation, at any level, that has this name or id."""
         return self._organisations_by_id.get(str(any_id))
 
+    def tenant_or_organisation(self, any_id: object) -> Tenant | None:
+        """Whichever has this name or id."""
+        return self.tenant(any_id) or self.organisation(any_id)
+
     def lineage(self, name: str) -> set[str]:
         """This name, and those of the organisations above it."""
-        known = self.tenant(name) or self.organisation(name)
+        known = self.tenant_or_organisation(name)
         return {name, *(parent.name for parent in (known.ancestors if known else ()))}
+
+    def are_unrelated(self, name: str, other: str) -> bool:
+        """Whether they differ, and neither is an organisation above the other."""
+        return name not in self.lineage(other) and other not in self.lineage(name)
 
     def identify(self, envelope: Envelope) -> Iterator[tuple[Locator, str]]:
         """Each locator that finds an id in the envelope, with that id."""
@@ -153,7 +161,7 @@ class Policy:
     @cached_property
     def _organisations_by_id(self) -> dict[str, Tenant]:
         parents = (parent for tenant in self.tenants for parent in tenant.ancestors)
-        return {str(i): parent for parent in parents for i in (*parent.ids, parent.name)}
+        return {i: parent for parent in parents for i in parent.all_ids}
 
     @cached_property
     def _tenants_by_id(self) -> dict[str, Tenant]:
@@ -162,7 +170,7 @@ class Policy:
             for t in self.tenants
             if t.namespace and len(self.hosted_in(t.namespace)) == 1
         }
-        return by_id | {str(i): t for t in self.tenants for i in (*t.ids, t.name)}
+        return by_id | {i: t for t in self.tenants for i in t.all_ids}
 
 
 def is_narrower(glob: str, other: str) -> bool:

@@ -33,6 +33,11 @@ class Tenant:
     """The most calls that it may make in one `RateLimit.per` period."""
 
     @property
+    def all_ids(self) -> list[str]:
+        """Its name and its other ids, as text."""
+        return [str(one) for one in (self.name, *self.ids)]
+
+    @property
     def ancestors(self) -> list[Tenant]:
         """Its parent, that one's parent, and so on."""
         return [self.parent, *self.parent.ancestors] if self.parent else []

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from tenantkit.checks.evidence import Evidence, require
+from tenantkit.model.ownership import is_telling
 from tenantkit.model.policy import Policy
 from tenantkit.model.tenant import Tenant
 from tenantkit.model.trace import Message, Trace
@@ -19,8 +20,6 @@ REQUESTS = Evidence(
     "no entry point was tried",
     "return at least one entry point from the adapter's act_as()",
 )
-# A shorter name, or a number, could appear in any text by chance.
-_TELLING_LENGTH = 3
 
 
 def check_access(trace: Trace, policy: Policy) -> Verdict:
@@ -92,8 +91,7 @@ def _owner_shown(attempt: Message, trace: Trace, policy: Policy) -> Iterator[Fin
 def _names(text: str, owner: Tenant, policy: Policy, *, is_id: bool) -> bool:
     if is_id and policy.tenant(text) is owner:
         return True
-    ids = [str(i) for i in (owner.name, *owner.ids)]
-    telling = [re.escape(i) for i in ids if len(i) >= _TELLING_LENGTH and not i.isdecimal()]
+    telling = [re.escape(i) for i in owner.all_ids if is_telling(i)]
     return any(re.search(rf"(?<![\w-]){i}(?![\w-])", text) for i in telling)
 
 

@@ -11,7 +11,6 @@ from dataclasses import dataclass, field
 
 from tenantkit.checks.destinations import finding_at
 from tenantkit.model.outside import OutsideCall
-from tenantkit.model.ownership import Ownership
 from tenantkit.model.policy import Policy
 from tenantkit.model.refs import StepUse
 from tenantkit.model.stored import Item
@@ -44,7 +43,6 @@ def collisions_in(trace: Trace, policy: Policy) -> list[Finding]:
 
 
 def _meetings(trace: Trace, policy: Policy) -> Iterator[Finding]:
-    ownership = Ownership(policy)
     histories: dict[object, _History] = {}
 
     def followed(items: tuple[Item, ...]) -> Iterator[tuple[Item, _History]]:
@@ -58,7 +56,7 @@ def _meetings(trace: Trace, policy: Policy) -> Iterator[Finding]:
             if call.step not in policy.filters_in_code:
                 yield from _read(call, item, history)
         for item, history in followed(call.written):
-            yield from _misplaced(call, item, ownership)
+            yield from _misplaced(call, item, policy)
             is_everyones = item.basis == "key" and policy.tenant(item.owner) is None
             if writer := None if is_everyones else _writer_of(call, item):
                 yield from _written(call, item, writer, history)
@@ -106,12 +104,12 @@ def _deleted(call: OutsideCall, item: Item, history: _History) -> Iterator[Findi
         yield _finding(call, "isolation/foreign-write", message, call.tenant)
 
 
-def _misplaced(call: OutsideCall, item: Item, ownership: Ownership) -> Iterator[Finding]:
+def _misplaced(call: OutsideCall, item: Item, policy: Policy) -> Iterator[Finding]:
     """One tenant's data under another's name, whoever put it there."""
     if item.basis != "key" or item.owner is None:
         return
     for tenant in [call.tenant] if call.tenant else item.canaries:
-        if ownership.is_foreign(item.owner, tenant) and ownership.is_foreign(tenant, item.owner):
+        if policy.are_unrelated(item.owner, tenant):
             message = f"{tenant}'s data was written to {_name(call, item)}, which is {item.owner}'s"
             likely = "a name or a folder that is cached, or chosen, without the tenant"
             yield finding_at(call, "isolation/foreign-write", message, likely, "violation", tenant)

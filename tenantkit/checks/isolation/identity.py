@@ -149,7 +149,7 @@ def _named(locator: Locator, any_id: str, policy: Policy) -> Tenant | None:
     """The tenant for an id. Outside a named field, only a listed id counts."""
     if not policy.lists(any_id) and not locator.names_a_field:
         return None
-    return policy.tenant(any_id) or policy.organisation(any_id)
+    return policy.tenant_or_organisation(any_id)
 
 
 def _is_foreign(named: Tenant, owner: Tenant | None) -> bool:

@@ -9,6 +9,7 @@ from tenantkit.checks.evidence import Evidence, require
 from tenantkit.checks.isolation.holdings import Holding
 from tenantkit.model.answers import SHAPE_ERRORS
 from tenantkit.model.history import Value
+from tenantkit.model.ownership import is_telling
 from tenantkit.model.policy import Policy
 from tenantkit.model.tenant import Tenant
 from tenantkit.model.verdict import Finding, Severity, Verdict
@@ -20,8 +21,6 @@ _SEALED = Evidence(
 _MUST_BE_SEALED = ("input", "result", "memo")
 _WORD = re.compile(r"[^\W_]+")
 _HOLDS_AN_ID = re.compile("tenant|org|workspace|account|customer|owner", re.IGNORECASE)
-# A shorter name, or a number, could appear in a key id by chance.
-_TELLING_LENGTH = 3
 _LONGEST_ID = 200
 
 _Problem = tuple[str, Severity, str, str]
@@ -118,12 +117,9 @@ def _named_in(metadata: Mapping[str, str], policy: Policy) -> Iterator[str]:
         for number, first in enumerate(words):
             for last in reversed(words[number:]) if first.start() >= taken else ():
                 any_id = text[first.start() : last.end()]
-                is_telling = len(any_id) >= _TELLING_LENGTH and not any_id.isdecimal()
                 is_whole_id = any_id == text and _HOLDS_AN_ID.search(field)
-                tenant = policy.lists(any_id) and (
-                    policy.tenant(any_id) or policy.organisation(any_id)
-                )
-                if tenant and (is_telling or is_whole_id):
+                tenant = policy.lists(any_id) and policy.tenant_or_organisation(any_id)
+                if tenant and (is_telling(any_id) or is_whole_id):
                     taken = last.end()
                     yield tenant.name
                     break

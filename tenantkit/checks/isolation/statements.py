@@ -8,7 +8,6 @@ from collections.abc import Iterator, Sequence
 from tenantkit.checks.declared import CLOSE, Declaration
 from tenantkit.checks.destinations import finding_at
 from tenantkit.model.outside import OutsideCall
-from tenantkit.model.ownership import Ownership
 from tenantkit.model.policy import Policy
 from tenantkit.model.stored import Scoping
 from tenantkit.model.trace import Trace
@@ -41,7 +40,6 @@ def _unscoped(examined: _Examined, policy: Policy) -> Iterator[Finding]:
 
 
 def _settings(examined: _Examined, policy: Policy) -> Iterator[Finding]:
-    ownership = Ownership(policy)
     left = {(c.destination, one.name): c for c, scoping in examined for one in scoping.leaves}
     # Policies that call a function may read any of them.
     left |= {(store, ""): call for (store, name), call in left.items() if "." in name}
@@ -49,7 +47,7 @@ def _settings(examined: _Examined, policy: Policy) -> Iterator[Finding]:
     for call, scoping in examined:
         for one in scoping.relies_on:
             what = one.name or "its tenant"
-            if ownership.is_foreign(one.tenant, str(call.tenant)):
+            if one.tenant is not None and one.tenant not in policy.lineage(str(call.tenant)):
                 message = f"{call.tenant}'s {call.step} ran with {what} still set to {one.tenant}"
             elif one.tenant is None and (setter := left.get((call.destination, one.name))):
                 message = (

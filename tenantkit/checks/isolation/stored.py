@@ -104,8 +104,7 @@ class _Judge:
 
     def _is_other(self, owner: str | None, tenant: str, use: StepUse | None) -> bool:
         """A step that was told to work for the owner is judged as a foreign identity."""
-        is_foreign = self._ownership.is_foreign
-        if owner is None or not is_foreign(owner, tenant) or not is_foreign(tenant, owner):
+        if owner is None or not self._policy.are_unrelated(owner, tenant):
             return False
         call = self._attempts.get(use) if use else None
         ids = self._policy.identify(Envelope(name=call.name, values=call.values)) if call else ()

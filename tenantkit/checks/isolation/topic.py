@@ -30,7 +30,7 @@ def _declarations(policy: Policy) -> Iterator[Declaration]:
 
 def _unknown_tenants(traces: Sequence[Trace], policy: Policy) -> Iterator[Finding]:
     listed = dict.fromkeys(str(effect.tenant) for trace in traces for effect in trace.effects)
-    known = [str(i) for tenant in policy.tenants for i in (tenant.name, *tenant.ids)]
+    known = [i for tenant in policy.tenants for i in tenant.all_ids]
     for unknown in (i for i in listed if policy.tenant(i) is None):
         advice = f"Add it to that tenant's `ids`.{did_you_mean(unknown, known)}"
         yield unmatched(f"effects() names {unknown!r}, which is not a known tenant id. {advice}")
