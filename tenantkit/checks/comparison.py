@@ -11,11 +11,12 @@ from typing import Any
 from tenantkit.checks.effect_data import UsualData
 from tenantkit.checks.evidence import Evidence, require
 from tenantkit.checks.steps import at_case, ending, severity_of_ending
+from tenantkit.model.census import Census
 from tenantkit.model.policy import Policy
 from tenantkit.model.trace import CaseRecord, Effect, Trace
 from tenantkit.model.verdict import Finding, Verdict
 
-_PATHS_NAMED = 5
+_MOST_NAMED = 5
 OUTCOMES = Evidence(
     "outcomes",
     "suite/no-clean-run",
@@ -24,9 +25,9 @@ OUTCOMES = Evidence(
 )
 
 
-def effects_of(trace: Trace, policy: Policy, tenant: str) -> list[Effect]:
+def effects_of(record: Trace | Census, policy: Policy, tenant: str) -> list[Effect]:
     """The tenant's effects, by whichever id the adapter listed them."""
-    return [e for e in trace.effects if policy.tenant(e.tenant) is policy.tenant(tenant)]
+    return [e for e in record.effects if policy.tenant(e.tenant) is policy.tenant(tenant)]
 
 
 class Usual:
@@ -95,10 +96,10 @@ class Usual:
         return [] if is_within else list(surplus.elements())
 
 
-def some_of(paths: Sequence[str]) -> str:
-    """The first few fields' paths, for a message."""
-    more = len(paths) - _PATHS_NAMED
-    return ", ".join(paths[:_PATHS_NAMED]) + (f" and {more} more" if more > 0 else "")
+def some_of(names: Sequence[str]) -> str:
+    """The first few, for a message."""
+    more = len(names) - _MOST_NAMED
+    return ", ".join(names[:_MOST_NAMED]) + (f" and {more} more" if more > 0 else "")
 
 
 def _agrees(now: Any, seen: Sequence[Any]) -> bool:

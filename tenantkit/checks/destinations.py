@@ -5,14 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
+from tenantkit.checks.comparison import some_of
 from tenantkit.checks.isolation.canaries import Canaries
 from tenantkit.model.outside import Destination, OutsideCall, address_of, matching
 from tenantkit.model.policy import Policy
 from tenantkit.model.trace import Trace
 from tenantkit.model.verdict import Finding, Place, Severity, Verdict
 from tenantkit.model.withholding import HIDDEN
-
-_NAMED = 5
 
 
 @dataclass(frozen=True)
@@ -178,8 +177,7 @@ def _notes(trace: Trace) -> tuple[str, ...]:
     if not trace.is_exported and not trace.is_outside_observed:
         return ("requests, statements and files were not observed: `observe` is off",)
     unread = sorted({call.destination for call in trace.outside_calls if not call.is_read})
-    more = f" and {len(unread) - _NAMED} more" if len(unread) > _NAMED else ""
-    return (f"seen and not read: {', '.join(unread[:_NAMED])}{more}",) if unread else ()
+    return (f"seen and not read: {some_of(unread)}",) if unread else ()
 
 
 def subject_of(call: OutsideCall) -> str:

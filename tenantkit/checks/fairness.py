@@ -9,6 +9,7 @@ from fnmatch import fnmatchcase
 
 from tenantkit.checks.evidence import Evidence, require
 from tenantkit.checks.locating import locating
+from tenantkit.checks.owners import place
 from tenantkit.checks.steps import at_call
 from tenantkit.model.history import Event, Run
 from tenantkit.model.policy import Policy
@@ -36,7 +37,7 @@ class _Task:
     event: Event
 
     def at(self, label: str) -> Place:
-        return Place(label, self.run.workflow_id, self.run.run_id, self.event.id, self.event.name)
+        return place(label, self.run, self.event, self.event.name)
 
     def finding(self, code: str, message: str, likely: str, *others: Place) -> Finding:
         places, step = (*others, self.at("found")), self.event.name

@@ -10,7 +10,7 @@ from tenantkit.model.locator import Envelope
 from tenantkit.model.policy import Policy
 from tenantkit.model.refs import WorkflowRef
 from tenantkit.model.tenant import Tenant
-from tenantkit.model.trace import Message, Trace
+from tenantkit.model.trace import Call, Message, Trace
 from tenantkit.model.verdict import Finding, Place
 
 INCOMING = {
@@ -57,6 +57,11 @@ def message_envelope(message: Message) -> Envelope:
         workflow_id=message.workflow_id,
         namespace=message.namespace,
     )
+
+
+def call_envelope(call: Call) -> Envelope:
+    """What an attempt was given."""
+    return Envelope(name=call.name, values=call.values)
 
 
 def addressed_steps(run: Run) -> Iterator[tuple[Event, Envelope]]:

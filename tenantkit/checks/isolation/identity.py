@@ -9,6 +9,7 @@ from tenantkit.checks.owners import (
     STEPS,
     Owners,
     addressed_steps,
+    call_envelope,
     message_envelope,
     place,
     start_envelope,
@@ -66,7 +67,7 @@ def identity_findings(trace: Trace, policy: Policy, owners: Owners) -> Iterator[
             yield from _shared_steps(run, policy)
     for call in trace.calls:
         if call.kind == "local-activity" and call.tenant and call.attempt == 1:
-            ids = policy.identify(Envelope(name=call.name, values=call.values))
+            ids = policy.identify(call_envelope(call))
             owner = policy.tenant(call.tenant)
             strangers = (n for one in ids if (n := _named(*one, policy)) and _is_foreign(n, owner))
             if named := next(strangers, None):

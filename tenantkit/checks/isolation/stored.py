@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from tenantkit.checks.destinations import finding_at
-from tenantkit.model.locator import Envelope
+from tenantkit.checks.owners import call_envelope
 from tenantkit.model.outside import OutsideCall
 from tenantkit.model.ownership import Ownership
 from tenantkit.model.policy import Policy
@@ -107,7 +107,7 @@ class _Judge:
         if owner is None or not self._policy.are_unrelated(owner, tenant):
             return False
         call = self._attempts.get(use) if use else None
-        ids = self._policy.identify(Envelope(name=call.name, values=call.values)) if call else ()
+        ids = self._policy.identify(call_envelope(call)) if call else ()
         return all(self._ownership.named(one) != owner for _, one in ids)
 
     def in_results(self) -> Iterator[Finding]:

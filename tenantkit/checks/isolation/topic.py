@@ -10,7 +10,7 @@ from typing import Any
 from tenantkit.checks.declared import CLOSE, Declaration, declared_step, name_of, unmatched
 from tenantkit.checks.isolation.check import check_isolation
 from tenantkit.checks.isolation.statements import declared_column
-from tenantkit.checks.owners import addressed_steps, message_envelope
+from tenantkit.checks.owners import addressed_steps, call_envelope, message_envelope
 from tenantkit.checks.topic import Need, Topic
 from tenantkit.model.answers import SHAPE_ERRORS
 from tenantkit.model.errors import did_you_mean
@@ -39,7 +39,7 @@ def _unknown_tenants(traces: Sequence[Trace], policy: Policy) -> Iterator[Findin
 def _envelopes(trace: Trace) -> Iterator[Envelope]:
     yield from (envelope for run in trace.runs for _, envelope in addressed_steps(run))
     yield from (message_envelope(message) for message in trace.messages if message.kind != "log")
-    yield from (Envelope(name=call.name, values=call.values) for call in trace.calls)
+    yield from map(call_envelope, trace.calls)
 
 
 def _locator(spec: str | Callable[[Envelope], object], policy: Policy) -> Declaration:

@@ -8,9 +8,9 @@ from collections.abc import Iterator, Sequence
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
-from tenantkit.checks.comparison import some_of
+from tenantkit.checks.comparison import effects_of, some_of
 from tenantkit.checks.isolation.canaries import Canaries
-from tenantkit.checks.offboarding.deletion import Deletion, effects_at, items_at, version_of
+from tenantkit.checks.offboarding.deletion import Deletion, items_at, version_of
 from tenantkit.checks.offboarding.part import Offboarding
 from tenantkit.checks.offboarding.usual import Usual
 from tenantkit.checks.offboarding.writes import Writes
@@ -105,7 +105,7 @@ class DataCheck:
 
     def _effects(self, census: Census) -> list[Effect]:
         """Those that stand for stored data. A payment, say, can never be deleted."""
-        effects = effects_at(census, self._policy, self._tenant)
+        effects = effects_of(census, self._policy, self._tenant)
         effects = [effect for effect in effects if not self._is_kept(effect.key)]
         if self._usual.deletes_effects:
             return effects

@@ -11,7 +11,7 @@ from tenantkit.model.census import Census
 from tenantkit.model.history import Run
 from tenantkit.model.policy import Policy
 from tenantkit.model.stored import Item
-from tenantkit.model.trace import Effect, Trace
+from tenantkit.model.trace import Trace
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,11 +45,6 @@ def items_at(trace: Trace, census: Census) -> Iterator[Item]:
 def version_of(item: Item) -> object:
     """Equal for an item that has not changed."""
     return item.store, item.collection, item.key, frozenset(item.fields.items())
-
-
-def effects_at(census: Census, policy: Policy, tenant: str) -> list[Effect]:
-    """The tenant's effects, by whichever id the adapter listed them."""
-    return [one for one in census.effects if policy.tenant(one.tenant) is policy.tenant(tenant)]
 
 
 def runs_at(trace: Trace, policy: Policy, census: Census, tenant: str) -> list[Run]:

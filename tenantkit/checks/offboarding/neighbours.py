@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Collection, Iterator
 
+from tenantkit.checks.comparison import effects_of
 from tenantkit.checks.evidence import Evidence
 from tenantkit.checks.offboarding.deletion import (
     Deletion,
-    effects_at,
     items_at,
     runs_at,
     version_of,
@@ -40,7 +40,7 @@ def _belongings(
             yield _kind_of(item), version_of(item)
         elif tenant in item.canaries:  # The deletion may rightly rewrite what several are in.
             yield _kind_of(item), item.store
-    for effect in effects_at(census, policy, tenant):
+    for effect in effects_of(census, policy, tenant):
         yield "effects", effect.key
     for run in runs_at(trace, policy, census, tenant):
         yield f"open runs of {run.workflow_type}", run.workflow

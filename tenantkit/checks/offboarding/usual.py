@@ -6,7 +6,8 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from tenantkit.checks.offboarding.deletion import Deletion, effects_at, items_at
+from tenantkit.checks.comparison import effects_of
+from tenantkit.checks.offboarding.deletion import Deletion, items_at
 from tenantkit.model.policy import Policy
 from tenantkit.model.trace import Trace
 
@@ -51,8 +52,8 @@ def usual_in(trace: Trace, policy: Policy, deletions: Sequence[Deletion]) -> Usu
         has_items=any(item.owner for item in items),
         unobserved=frozenset(i.collection for i in items if i.owner and i.store not in observed),
         deletes_effects=any(
-            {effect.key for effect in effects_at(one.before, policy, one.tenant)}
-            - {effect.key for effect in effects_at(one.after, policy, one.tenant)}
+            {effect.key for effect in effects_of(one.before, policy, one.tenant)}
+            - {effect.key for effect in effects_of(one.after, policy, one.tenant)}
             for one in deletions
         ),
     )

@@ -12,6 +12,7 @@ from tenantkit.checks.comparison import Usual, effects_of, some_of
 from tenantkit.checks.isolation.canaries import Canaries
 from tenantkit.checks.recovery.routine import failures_by_routine
 from tenantkit.checks.recovery.writes import (
+    IF_INTENDED,
     Shape,
     missing_writes,
     repeated_writes,
@@ -141,7 +142,7 @@ class _Case:
                     "recovery/doubled-effect",
                     f"{key} happened {count} times",
                     "an idempotency key that is missing, or holds the attempt number or a fresh "
-                    "UUID; if this is intended, list the step in `recovery.at_least_once`",
+                    "UUID" + IF_INTENDED,
                 )
         undoing = [effect for effect in self.effects if effect.undoes]
         for undone, count in Counter(str(effect.undoes) for effect in undoing).items():

@@ -20,13 +20,11 @@ from tenantkit.checks.recovery.contents import (
 )
 from tenantkit.checks.recovery.parts import is_number
 from tenantkit.checks.recovery.survival import has_succeeded, survived
-from tenantkit.checks.recovery.writes import Shape, shape_of
+from tenantkit.checks.recovery.writes import IF_INTENDED, Shape, shape_of
 from tenantkit.checks.steps import at_case
 from tenantkit.model.policy import Policy
 from tenantkit.model.trace import Trace
 from tenantkit.model.verdict import Finding, Severity, Verdict
-
-_IF_INTENDED = "; if this is intended, list the step in `recovery.at_least_once`"
 
 
 class Compared(NamedTuple):
@@ -121,16 +119,16 @@ def _differences(
         if is_repeat and not extra.part.may_be_log:
             likely = "an insert or append with no unique key, or with a new one in each attempt"
             says = f"was stored again: {counts}"
-            yield finding(extra, "doubled-effect", says, likely + _IF_INTENDED, "violation")
+            yield finding(extra, "doubled-effect", says, likely + IF_INTENDED, "violation")
         else:
             likely = "harmless in a log of attempts. Otherwise give the record a unique key"
             says = f"is not in a clean run: {counts}"
-            yield finding(extra, "unexpected-effect", says, likely + _IF_INTENDED, "warning")
+            yield finding(extra, "unexpected-effect", says, likely + IF_INTENDED, "warning")
     if lost and len(after) >= len(before):
         paths = {path: None for r in before for v, path in r.part.fields.items() if v in lost}
         likely = "a retry that repeats an increment, or works from what the first attempt changed"
         says = f"differs from a clean run's in {some_of([*paths])}"
-        yield finding(lacking_most(), "unexpected-effect", says, likely + _IF_INTENDED, "violation")
+        yield finding(lacking_most(), "unexpected-effect", says, likely + IF_INTENDED, "violation")
 
 
 def _copy_among(usual: Sequence[Contents], now: Contents, shelf: Shelf) -> Record | None:

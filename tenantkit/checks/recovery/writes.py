@@ -13,6 +13,7 @@ from tenantkit.model.trace import CaseRecord, Trace
 from tenantkit.model.verdict import Finding
 
 Shape = tuple[str, str, str]
+IF_INTENDED = "; if this is intended, list the step in `recovery.at_least_once`"
 
 
 def writes_of(trace: Trace, case: CaseRecord) -> list[OutsideCall]:
@@ -35,15 +36,16 @@ def repeated_writes(
         again = _repeat_among(writes, most.get(shape, 0))
         if again is None or again.step in policy.at_least_once:
             continue
-        remedy = "; if this is intended, list the step in `recovery.at_least_once`"
         if again.key and all(write.key for write in writes):
             message = f"{subject_of(again)} was repeated under a new idempotency key"
-            likely = "a key that holds the attempt number or a fresh UUID" + remedy
+            likely = "a key that holds the attempt number or a fresh UUID" + IF_INTENDED
             yield finding_at(again, "recovery/doubled-effect", message, likely, "violation")
         elif again.write == "adds" and (all_kinds or again.kind == "http"):
             message = f"{subject_of(again)} was repeated with no idempotency key"
             likely = "harmless if the call only reads. Otherwise send the same key on every attempt"
-            yield finding_at(again, "recovery/unkeyed-write", message, likely + remedy, "warning")
+            yield finding_at(
+                again, "recovery/unkeyed-write", message, likely + IF_INTENDED, "warning"
+            )
 
 
 def missing_writes(

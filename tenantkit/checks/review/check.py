@@ -35,6 +35,11 @@ def tolerance(deadline: timedelta) -> timedelta:
     return min(_LATENESS, deadline / 4)
 
 
+def ended_plainly(case: CaseRecord) -> bool:
+    """Whether it completed, with no label about how."""
+    return case.status == "completed" and not case.labels - {"pool-seen"}
+
+
 @locating
 def check_reviews(trace: Trace, policy: Policy, *, clean: Trace | None = None) -> Verdict:
     """Check the pool, gate, deadline and outcome of each review against the decisions sent.
@@ -81,6 +86,7 @@ class _Review:
         self.pool = tenant.pool if tenant else None
         self.opened = uses_of(calls, rules.opened)
         self.gated = [uses_of(calls, step) for step in rules.gated]
+        self.acts = [uses[0] for uses in self.gated if uses]
         self.refusals = [use for step in rules.refused for use in uses_of(calls, step)]
         self.escalations = uses_of(calls, rules.escalation) if rules.escalation else []
         # A decision is recorded when it is answered, and a later one may be answered first.
@@ -127,7 +133,7 @@ class _Review:
             )
 
     def _gate(self) -> Iterator[Finding]:
-        acts = [(uses[0], True) for uses in self.gated if uses]
+        acts = [(use, True) for use in self.acts]
         acts += [(use, False) for use in self.refusals[:1]]
         for act, approving in acts:
             before = [
@@ -166,31 +172,30 @@ class _Review:
 
     def _denial(self) -> Iterator[Finding]:
         approvals = [decision for decision in self.rightful if decision.approve]
-        acts = [uses[0] for uses in self.gated if uses]
-        if not approvals or not acts or self.refusals:
+        if not approvals or not self.acts or self.refusals:
             return  # Any problem here is reported as a skipped gate or as two outcomes.
         # If two decisions were in flight at once, either may have arrived first.
         first_approval = min(decision.order for decision in approvals)
         if any(not d.approve and (d.answer_order or inf) < first_approval for d in self.rightful):
+            act = self.acts[0]
             yield Finding(
                 "review/denial-overturned",
-                f"{acts[0].name} ran for {self.case.tenant}, whose review had been denied first",
-                places=(at_call("opened", self.opened[0]), at_call("found", acts[0])),
+                f"{act.name} ran for {self.case.tenant}, whose review had been denied first",
+                places=(at_call("opened", self.opened[0]), at_call("found", act)),
             )
 
     def _outcomes(self) -> Iterator[Finding]:
-        approved = [uses[0] for uses in self.gated if uses]
         may_act_again = len(self.decisions) > 1 or bool(self.escalations)
         repeated = [
             uses
             for step in self.rules.gated
             if (uses := repeats(step, self.case, self.calls, self.clean, provoked=may_act_again))
         ]
-        if approved and self.refusals:
+        if self.acts and self.refusals:
             yield Finding(
                 "review/two-outcomes",
-                f"one review ended in both {approved[0].name} and {self.refusals[0].name}",
-                places=(at_call("found", approved[0]), at_call("and", self.refusals[0])),
+                f"one review ended in both {self.acts[0].name} and {self.refusals[0].name}",
+                places=(at_call("found", self.acts[0]), at_call("and", self.refusals[0])),
                 likely="state that is not checked again after an await, or a second decision",
             )
         for uses in repeated[:1]:
@@ -200,9 +205,8 @@ class _Review:
                 places=tuple(at_call("found", use) for use in uses[:2]),
                 step=uses[0].name,
             )
-        has_no_outcome = self.rules.refused and not approved and not self.refusals
-        is_plain_end = self.case.status == "completed" and not self.case.labels - {"pool-seen"}
-        if has_no_outcome and is_plain_end and not self.steps_failed:
+        has_no_outcome = self.rules.refused and not self.acts and not self.refusals
+        if has_no_outcome and ended_plainly(self.case) and not self.steps_failed:
             yield Finding(
                 "review/no-outcome",
                 f"{self.case.tenant}'s case completed, and its review has no outcome",
@@ -230,7 +234,7 @@ class _Review:
             return
         escalated = any(use.start_order > timely[0].order for use in self.escalations)
         ignored = (
-            not approved if timely[0].approve else bool(self.rules.refused) and not self.refusals
+            not self.acts if timely[0].approve else bool(self.rules.refused) and not self.refusals
         )
         ignored |= timely[0].approve and "stalled" in self.case.labels and not all(self.gated)
         if (ignored or escalated) and self._had_its_chance():
@@ -326,20 +330,21 @@ class _Review:
         began = self.opened_by or opened.started
         latest = began + expiry + _LATENESS + self._latency(began, self.refusals)
         decided = any(decision.time <= latest for decision in self.rightful)
-        acts = [uses[0] for uses in self.gated if uses]
         ended_at = self.refusals[0].started if self.refusals else self.watched_until
         places = (at_call("opened", opened),)
-        if acts and self.rightful and not decided:
+        if self.acts and self.rightful and not decided:
             yield Finding(
                 "review/approved-after-expiry",
-                f"{acts[0].name} ran on an approval that came "
+                f"{self.acts[0].name} ran on an approval that came "
                 f"{in_seconds(self.rightful[0].time - opened.started)} after the review opened, "
                 f"though it expires after {format_duration(expiry)}",
-                places=(*places, at_call("found", acts[0])),
+                places=(*places, at_call("found", self.acts[0])),
                 likely="an escalation that waits forever, or restarts the expiry timer",
-                step=acts[0].name,
+                step=self.acts[0].name,
             )
-        elif not decided and not acts and self.rules.refused and ended_at and ended_at > latest:
+        elif (
+            not decided and not self.acts and self.rules.refused and ended_at and ended_at > latest
+        ):
             yield Finding(
                 "review/missed-expiry",
                 f"the review was still open after {in_seconds(ended_at - opened.started)}, "

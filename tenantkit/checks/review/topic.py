@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from tenantkit.checks.declared import Declaration, declared_step
-from tenantkit.checks.review.check import check_reviews
+from tenantkit.checks.review.check import check_reviews, ended_plainly
 from tenantkit.checks.review.part import Reviews
 from tenantkit.checks.shapes import is_list, length_problems
 from tenantkit.checks.topic import Part, Topic
@@ -34,11 +34,8 @@ def _declarations(policy: Policy) -> Iterator[Declaration]:
 def _approval(trace: Trace) -> str | None:
     """An undisturbed case that completed on its own tenant's approval has passed the gate."""
     for case in () if trace.faults else trace.cases:
-        own = [d for d in trace.decisions if d.concerns(case)]
-        is_plain = case.status == "completed" and not case.labels - {"pool-seen"}
-        if is_plain and [(d.tenant, d.approve, d.error) for d in own] == [
-            (case.tenant, True, None)
-        ]:
+        own = [(d.tenant, d.approve, d.error) for d in trace.decisions if d.concerns(case)]
+        if ended_plainly(case) and own == [(case.tenant, True, None)]:
             return "A case was approved and completed."
     return None
 
