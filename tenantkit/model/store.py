@@ -56,12 +56,7 @@ def trace_from(text: str | bytes, path: str) -> Trace:
         trace: Trace = from_plain(Trace, document)
     except (TypeError, ValueError, AttributeError) as error:
         raise UsageError(f"{path} is a damaged trace: {error}") from None
-    return with_arguments(trace)
-
-
-def with_arguments(trace: Trace) -> Trace:
-    """The trace with its calls' arguments and results rebuilt from their plain data."""
-    return dataclasses.replace(trace, calls=tuple(map(_with_arguments, trace.calls)))
+    return dataclasses.replace(trace, calls=tuple(map(as_loaded, trace.calls)))
 
 
 class _Record(dict[str, Any]):
@@ -78,7 +73,8 @@ def as_object(data: Any) -> Any:
     return [as_object(item) for item in data] if isinstance(data, list) else data
 
 
-def _with_arguments(call: Call) -> Call:
+def as_loaded(call: Call) -> Call:
+    """The call with its arguments and result rebuilt from their plain data."""
     args, results = (
         [as_object(value.data) for value in call.values if value.role == role]
         for role in ("input", "result")

@@ -17,7 +17,7 @@ from tenantkit.model.answers import SHAPE_ERRORS, answers_of
 from tenantkit.model.errors import UsageError
 from tenantkit.model.history import Run
 from tenantkit.model.policy import Policy
-from tenantkit.model.store import with_arguments
+from tenantkit.model.store import as_loaded
 from tenantkit.model.trace import Call, CaseRecord, Effect, FaultRecord, Queue, Trace
 from tenantkit.runtime.cases import Cases, StartedCase
 from tenantkit.runtime.observers.withholding import with_observations
@@ -105,8 +105,7 @@ def _answers(call: Call, predicates: Sequence[Any], policy: Policy) -> tuple[tup
     asked = [*predicates, policy.costs.get(call.name) if call.status == "completed" else None]
     if not (functions := list(filter(callable, asked))):
         return ()
-    [loaded] = with_arguments(Trace(calls=(call,))).calls
-    return tuple(answers_of(functions, call, loaded).items())
+    return tuple(answers_of(functions, call, as_loaded(call)).items())
 
 
 async def read_effects(scenario: Scenario) -> tuple[Effect, ...]:

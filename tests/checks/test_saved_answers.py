@@ -11,7 +11,7 @@ import tenantkit
 from tenantkit import Call, Policy, Tenant, Trace, UsageError
 from tenantkit.checks import Value, check_budget
 from tenantkit.model.answers import answers_of, ask
-from tenantkit.model.store import with_arguments
+from tenantkit.model.store import as_loaded
 
 RATES = {"page": 1}
 
@@ -54,7 +54,7 @@ def recorded(price, folder):
         args=(Job(3),),
         values=(Value("input", "0", {"pages": 3}),),
     )
-    answers = answers_of([price], call, *with_arguments(Trace(calls=(call,))).calls)
+    answers = answers_of([price], call, as_loaded(call))
     trace = Trace(calls=(dataclasses.replace(call, answers=tuple(answers.items())),))
     tenantkit.save_trace(trace, folder / "trace.json")
     return trace, tenantkit.load_trace(folder / "trace.json")

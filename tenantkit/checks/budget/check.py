@@ -120,7 +120,7 @@ def check_reservations(trace: Trace, policy: Policy) -> Verdict:
                         "budget/overcharged",
                         f"{tenant}'s counter says {counted:g}, but the steps that it began cost "
                         f"{sum(known):g}",
-                        places=_troubled_steps(replace(trace, calls=tuple(calls)), policy, tenant),
+                        places=_troubled_steps(calls, policy, tenant),
                         likely="a reservation that is kept when the case fails or is cancelled, "
                         "or is repeated when its response is lost",
                         tenant=tenant,
@@ -266,7 +266,7 @@ def _miscounts(
                 likely = (
                     "a retry that is charged again, or a failed step that keeps its reservation"
                 )
-                places = _troubled_steps(trace, policy, tenant)
+                places = _troubled_steps(trace.calls, policy, tenant)
                 yield Finding(
                     "budget/overcharged", message, places=places, likely=likely, tenant=tenant
                 )
@@ -289,11 +289,11 @@ def _is_shared(tenant: str, counted: Mapping[str, float], real: Mapping[str, flo
     )
 
 
-def _troubled_steps(trace: Trace, policy: Policy, tenant: str) -> tuple[Place, ...]:
+def _troubled_steps(calls: Sequence[Call], policy: Policy, tenant: str) -> tuple[Place, ...]:
     """The first few attempts that did not complete, those at paid steps first."""
-    calls = [c for c in trace.calls if c.tenant == tenant and c.status != "completed"]
-    calls.sort(key=lambda call: call.name not in policy.costs)
-    return tuple(at_call(call.status, call) for call in calls[:3])
+    troubled = [c for c in calls if c.tenant == tenant and c.status != "completed"]
+    troubled.sort(key=lambda call: call.name not in policy.costs)
+    return tuple(at_call(call.status, call) for call in troubled[:3])
 
 
 def check_refills(
