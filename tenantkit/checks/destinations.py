@@ -94,15 +94,17 @@ def destination_isolation(trace: Trace, policy: Policy, flows: Sequence[Flow]) -
     """The part of the isolation check that is about whose endpoints and databases were called."""
     findings: dict[object, Finding] = {}
     for flow in flows:
-        for tenant, did in _senders(flow):
+        for tenant, did in senders_of(flow):
             if is_foreign(flow, tenant, policy):
                 owner = " and ".join(sorted(flow.owners))
                 message = f"{tenant}'s {did} {flow.call.destination}, which belongs to {owner}"
                 likely = "a URL, client or connection that is cached, or chosen, without the tenant"
-                finding = _finding("isolation/foreign-destination", flow, tenant, message, likely)
+                finding = finding_for(
+                    "isolation/foreign-destination", flow, tenant, message, likely
+                )
                 findings.setdefault((tenant, owner, flow.call.step), finding)
     return Verdict(
-        "isolation", (*findings.values(), *_gaps(trace, policy, flows)), {}, _notes(trace)
+        "isolation", (*findings.values(), *gaps_in(trace, policy, flows)), {}, outside_notes(trace)
     )
 
 
@@ -111,7 +113,7 @@ def destination_residency(trace: Trace, policy: Policy) -> Verdict:
     flows = list(flows_of(trace, policy))
     if not declared_destinations(trace, policy):
         notes = ("only task queues were judged: no outside destinations are declared",)
-        gaps = tuple(_gaps(trace, policy, flows))
+        gaps = tuple(gaps_in(trace, policy, flows))
         return Verdict("residency", gaps, notes=() if trace.is_exported else notes)
     if trace.is_exported:
         return Verdict(
@@ -131,11 +133,11 @@ def destination_residency(trace: Trace, policy: Policy) -> Verdict:
         "outside calls": len(flows),
         "calls to a region": sum(flow.region is not None for flow in flows),
     }
-    found = (*findings.values(), *_gaps(trace, policy, flows))
-    return Verdict("residency", found, examined, _notes(trace))
+    found = (*findings.values(), *gaps_in(trace, policy, flows))
+    return Verdict("residency", found, examined, outside_notes(trace))
 
 
-def _gaps(trace: Trace, policy: Policy, flows: Sequence[Flow]) -> Iterator[Finding]:
+def gaps_in(trace: Trace, policy: Policy, flows: Sequence[Flow]) -> Iterator[Finding]:
     """Calls that could have carried anything, to a place that nobody has vouched for."""
     for_tenants = {call.use for call in trace.calls if call.tenant}
     unread = {
@@ -173,7 +175,8 @@ def _needs_declaring(call: OutsideCall) -> bool:
     return not call.is_read and (call.kind != "file" or bool(call.unread_because))
 
 
-def _notes(trace: Trace) -> tuple[str, ...]:
+def outside_notes(trace: Trace) -> tuple[str, ...]:
+    """What was not observed, or not read."""
     if not trace.is_exported and not trace.is_outside_observed:
         return ("requests, statements and files were not observed: `observe` is off",)
     unread = sorted({call.destination for call in trace.outside_calls if not call.is_read})
@@ -218,7 +221,7 @@ def finding_at(
     )
 
 
-def _senders(flow: Flow) -> Iterator[tuple[str, str]]:
+def senders_of(flow: Flow) -> Iterator[tuple[str, str]]:
     """Many platforms keep personal data out of payloads, so a call counts without a canary too."""
     for tenant in flow.data:
         yield tenant, "data was sent to"
@@ -228,7 +231,7 @@ def _senders(flow: Flow) -> Iterator[tuple[str, str]]:
 
 def _out_of_region(flow: Flow, policy: Policy) -> Iterator[Finding]:
     call = flow.call
-    for name, did in _senders(flow):
+    for name, did in senders_of(flow):
         tenant = policy.tenant(name)
         if tenant is None or tenant.region is None:
             continue
@@ -237,7 +240,7 @@ def _out_of_region(flow: Flow, policy: Policy) -> Iterator[Finding]:
             likely = (
                 "declare it as a Destination with its region, or with no region if any is allowed"
             )
-            yield _finding(
+            yield finding_for(
                 "residency/unknown-destination", flow, name, message, likely, "inconclusive"
             )
         elif flow.leaves(tenant.region):
@@ -249,10 +252,11 @@ def _out_of_region(flow: Flow, policy: Policy) -> Iterator[Finding]:
                 "a fixed, default or fallback endpoint: choose it by the tenant's region. "
                 "If any tenant may call it, declare it with no region"
             )
-            yield _finding("residency/destination", flow, name, message, likely)
+            yield finding_for("residency/destination", flow, name, message, likely)
 
 
-def _finding(
+def finding_for(
     code: str, flow: Flow, tenant: str, message: str, likely: str, severity: Severity = "violation"
 ) -> Finding:
+    """A finding that points at where a call held this tenant's data."""
     return finding_at(flow.call, code, message, likely, severity, tenant, flow.data.get(tenant, ""))
