@@ -1,4 +1,4 @@
-"""What activities send outside Temporal stays in its region, and reaches no other tenant."""
+"""Where each outside call went and whose data it held, for the checks and the reports."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from tenantkit.checks.isolation.canaries import Canaries
 from tenantkit.model.outside import Destination, OutsideCall, address_of, matching
 from tenantkit.model.policy import Policy
 from tenantkit.model.trace import Trace
-from tenantkit.model.verdict import Finding, Place, Severity, Verdict
+from tenantkit.model.verdict import Finding, Place, Severity
 from tenantkit.model.withholding import HIDDEN
 
 
@@ -88,53 +88,6 @@ def _is_pathless(call: OutsideCall) -> bool:
 def is_foreign(flow: Flow, tenant: str, policy: Policy) -> bool:
     """Whether the destination is some tenant's, and neither this one's nor its organisation's."""
     return bool(flow.owners) and not flow.owners & policy.lineage(tenant)
-
-
-def destination_isolation(trace: Trace, policy: Policy, flows: Sequence[Flow]) -> Verdict:
-    """The part of the isolation check that is about whose endpoints and databases were called."""
-    findings: dict[object, Finding] = {}
-    for flow in flows:
-        for tenant, did in senders_of(flow):
-            if is_foreign(flow, tenant, policy):
-                owner = " and ".join(sorted(flow.owners))
-                message = f"{tenant}'s {did} {flow.call.destination}, which belongs to {owner}"
-                likely = "a URL, client or connection that is cached, or chosen, without the tenant"
-                finding = finding_for(
-                    "isolation/foreign-destination", flow, tenant, message, likely
-                )
-                findings.setdefault((tenant, owner, flow.call.step), finding)
-    return Verdict(
-        "isolation", (*findings.values(), *gaps_in(trace, policy, flows)), {}, outside_notes(trace)
-    )
-
-
-def destination_residency(trace: Trace, policy: Policy) -> Verdict:
-    """The part of the residency check that is about endpoints and databases."""
-    flows = list(flows_of(trace, policy))
-    if not declared_destinations(trace, policy):
-        notes = ("only task queues were judged: no outside destinations are declared",)
-        gaps = tuple(gaps_in(trace, policy, flows))
-        return Verdict("residency", gaps, notes=() if trace.is_exported else notes)
-    if trace.is_exported:
-        return Verdict(
-            "residency",
-            notes=("only task queues were judged: a history does not record outside calls",),
-        )
-    if not trace.is_outside_observed:
-        message = "outside destinations are declared, but outside calls were not observed"
-        likely = "leave `observe` on"
-        unseen = Finding("outside/not-observed", message, severity="inconclusive", likely=likely)
-        return Verdict("residency", (unseen,))
-    findings: dict[object, Finding] = {}
-    for flow in flows:
-        for finding in _out_of_region(flow, policy):
-            findings.setdefault((finding.code, finding.tenant, finding.step, flow.region), finding)
-    examined = {
-        "outside calls": len(flows),
-        "calls to a region": sum(flow.region is not None for flow in flows),
-    }
-    found = (*findings.values(), *gaps_in(trace, policy, flows))
-    return Verdict("residency", found, examined, outside_notes(trace))
 
 
 def gaps_in(trace: Trace, policy: Policy, flows: Sequence[Flow]) -> Iterator[Finding]:
@@ -227,32 +180,6 @@ def senders_of(flow: Flow) -> Iterator[tuple[str, str]]:
         yield tenant, "data was sent to"
     if flow.call.tenant and flow.call.tenant not in flow.data:
         yield flow.call.tenant, f"{flow.call.step} called"
-
-
-def _out_of_region(flow: Flow, policy: Policy) -> Iterator[Finding]:
-    call = flow.call
-    for name, did in senders_of(flow):
-        tenant = policy.tenant(name)
-        if tenant is None or tenant.region is None:
-            continue
-        if flow.is_unplaced and name in flow.data:
-            message = f"{name}'s {did} {call.destination}, which is in no known region"
-            likely = (
-                "declare it as a Destination with its region, or with no region if any is allowed"
-            )
-            yield finding_for(
-                "residency/unknown-destination", flow, name, message, likely, "inconclusive"
-            )
-        elif flow.leaves(tenant.region):
-            message = f"{name} belongs in {tenant.region}, but its {did} {call.destination}"
-            message += f" in {flow.region}"
-            if call.attempt > 1:
-                message += f", on attempt {call.attempt}"
-            likely = (
-                "a fixed, default or fallback endpoint: choose it by the tenant's region. "
-                "If any tenant may call it, declare it with no region"
-            )
-            yield finding_for("residency/destination", flow, name, message, likely)
 
 
 def finding_for(

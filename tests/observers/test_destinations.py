@@ -6,9 +6,11 @@ import pytest
 
 from tenantkit import Call, Destination, Policy, Tenant, Trace
 from tenantkit.checks import OutsideCall, Value
-from tenantkit.checks.destinations import destination_isolation, destination_residency, flows_of
+from tenantkit.checks.destinations import flows_of
+from tenantkit.checks.isolation.destinations import destination_isolation
 from tenantkit.checks.isolation.holdings import Holding
 from tenantkit.checks.isolation.leaks import find_leaks
+from tenantkit.checks.residency.destinations import destination_residency
 from tests.observers.sender import found
 
 NOW = datetime(2030, 1, 1, tzinfo=UTC)

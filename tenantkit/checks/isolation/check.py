@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Sequence
 
-from tenantkit.checks.destinations import destination_isolation, flows_of
+from tenantkit.checks.destinations import flows_of
 from tenantkit.checks.evidence import Evidence, require
 from tenantkit.checks.isolation.collisions import collisions_in
+from tenantkit.checks.isolation.destinations import destination_isolation
 from tenantkit.checks.isolation.holdings import Holding, holdings_of
 from tenantkit.checks.isolation.identity import identity_findings
 from tenantkit.checks.isolation.keys import check_keys

@@ -8,11 +8,11 @@ from dataclasses import replace
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
-from tenantkit.checks.destinations import destination_residency
 from tenantkit.checks.evidence import Evidence, require
 from tenantkit.checks.isolation.canaries import Canaries
 from tenantkit.checks.locating import locating
 from tenantkit.checks.owners import Owners, notes_on, place, step_envelope
+from tenantkit.checks.residency.destinations import destination_residency
 from tenantkit.model.history import Event, Run, Value
 from tenantkit.model.policy import Policy, is_narrower
 from tenantkit.model.tenant import Tenant
