@@ -30,8 +30,15 @@ _KIND_OF_WORK = {
     "StartChildWorkflowExecutionInitiated": "child",
     "WorkflowExecutionContinuedAsNew": "continue-as-new",
 }
-_Handled = tuple[str, str, str, str, Sequence[Value], Place]
-"""The kind of work, its step, namespace and queue, what it held, and where."""
+
+
+class _Handled(NamedTuple):
+    kind: str
+    step: str
+    namespace: str
+    queue: str
+    values: Sequence[Value]
+    where: Place
 
 
 class _Work(NamedTuple):
@@ -165,12 +172,12 @@ def _data_out_of_region(trace: Trace, policy: Policy, owners: Owners) -> Iterato
     handled = [
         (one, tenant, path)
         for one in _handled_apart(trace, policy, owners)
-        for name, path in canaries.within(one[4])
+        for name, path in canaries.within(one.values)
         if (tenant := policy.tenant(name)) and tenant.region
     ]
     regions_on = defaultdict[tuple[str, str], set[str | None]](set)
-    for (_, _, namespace, queue, *_), tenant, _ in handled:
-        regions_on[namespace, queue].add(tenant.region)
+    for one, tenant, _ in handled:
+        regions_on[one.namespace, one.queue].add(tenant.region)
     for (kind, step, namespace, queue, _, where), tenant, path in handled:
         anywhere, region = policy.is_anywhere(queue), policy.region(namespace, queue)
         key = (kind, tenant.name, where.run_id, step)
@@ -203,21 +210,17 @@ def _handled_apart(trace: Trace, policy: Policy, owners: Owners) -> Iterator[_Ha
     def of_event(run: Run, event: Event) -> _Handled:
         where = place("found", run, event, f"{event.kind} {event.name}".rstrip())
         kind = "local-activity" if event.local else "workflow"
-        return (
-            kind,
-            event.name or run.workflow_type,
-            run.namespace,
-            run.task_queue,
-            event.values,
-            where,
-        )
+        step = event.name or run.workflow_type
+        return _Handled(kind, step, run.namespace, run.task_queue, event.values, where)
 
     if not trace.canaries:
         return
     for call in trace.calls:
         if policy.is_anywhere(call.task_queue):
             where = Place("found", call.workflow_id, call.run_id, None, call.name, step=call.name)
-            yield call.kind, call.name, call.namespace, call.task_queue, call.values, where
+            yield _Handled(
+                call.kind, call.name, call.namespace, call.task_queue, call.values, where
+            )
     for run in trace.runs:
         if owners.is_shared(run) or policy.is_anywhere(run.task_queue):
             yield from (of_event(run, event) for event in run.events if event.values)
