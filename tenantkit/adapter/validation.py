@@ -58,12 +58,13 @@ def _tenant_problems(adapter: Adapter) -> Iterator[str]:
     if not is_list(tenants) or not all(isinstance(t, Tenant) for t in tenants):
         yield "`tenants` must be a list of Tenant, such as [Tenant('acme'), Tenant('globex')]"
         return
+    regions = adapter.regions if isinstance(adapter.regions, Mapping) else {}
     for tenant in tenants:
         if not is_list(tenant.ids):
             yield f"{tenant.name}'s `ids` must be a list, such as [{tenant.ids!r}]"
             return
-        known = tenant.region in adapter.regions or provides(adapter, "region_of")
-        if tenant.region and adapter.regions and not known and tenant.region != UNSERVED_REGION:
+        known = tenant.region in regions or provides(adapter, "region_of")
+        if tenant.region and regions and not known and tenant.region != UNSERVED_REGION:
             yield f"{tenant.name}'s region {tenant.region!r} is not a key of `regions`"
         if not isinstance(tenant.parent, Tenant | None):
             yield f"{tenant.name}'s `parent` must be a Tenant, such as Tenant({tenant.parent!r})"

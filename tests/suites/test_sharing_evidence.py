@@ -161,6 +161,8 @@ def test_a_review_whose_content_is_never_found():
         ({"sizes": tenantkit.Size("amount", up_to=5)}, "`sizes` must be a list"),
         ({"sizes": ["S", "M"]}, "`sizes` must be a list of Size"),
         ({"sizes": [tenantkit.Size("amount", up_to="5")]}, "`up_to` in `sizes`"),
+        ({"regions": None}, "`regions` must map"),
+        ({"regions": "eu"}, "`regions` must map"),
         ({"rate_limit": 100}, "`rate_limit` must be a tenantkit.RateLimit"),
         ({"suspension": "coil"}, "`suspension` must be a tenantkit.Suspension"),
         *(
