@@ -15,6 +15,7 @@ import click
 
 from tenantkit.config.pyproject import load_config
 from tenantkit.draft.code import CONFIRM, TODO
+from tenantkit.draft.policy import draft_policy
 from tenantkit.draft.project import draft_adapter
 from tenantkit.histories.decoding import decode_in_time, decoder_named
 from tenantkit.histories.payloads import Decoder
@@ -23,7 +24,6 @@ from tenantkit.histories.reader import read_histories
 from tenantkit.model.errors import UsageError
 from tenantkit.model.files import write_file
 from tenantkit.model.trace import Trace
-from tenantkit.report.policy_draft import draft_policy
 from tenantkit.report.results_text import format_unreadable
 from tenantkit.report.text import printable
 from tenantkit.upgrade.pytest_process import Tests

@@ -1,1 +1,1 @@
-"""Drafting an adapter from what a watched test did."""
+"""Drafting a policy from traces, and an adapter from what a watched test did."""

@@ -36,9 +36,9 @@ from tenantkit.draft.code import (
     unknown,
 )
 from tenantkit.draft.fixtures import Fixtures
+from tenantkit.draft.policy_fit import has_fields
 from tenantkit.draft.stand_ins import Scope, StandIns
 from tenantkit.draft.vocabulary import is_project_module
-from tenantkit.report.policy_fit import has_fields
 from tenantkit.sdk.sandbox import restrictions_as_code
 from tenantkit.sdk.source_lines import project_modules
 

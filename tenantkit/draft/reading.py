@@ -28,13 +28,13 @@ from tenantkit.draft.code import (
 )
 from tenantkit.draft.expressions import CLIENT, Expressions, fields_of, for_each_tenant
 from tenantkit.draft.fixtures import Fixtures
+from tenantkit.draft.policy import as_glob
 from tenantkit.draft.stand_ins import KEY, TENANT, Scope, StandIns
 from tenantkit.draft.tenancy import is_remote, tenancy_of
 from tenantkit.draft.vocabulary import is_spelt_out, listed_with, vocabulary
 from tenantkit.model.history import Run
 from tenantkit.model.trace import Trace
 from tenantkit.model.withholding import texts_in
-from tenantkit.report.policy_draft import as_glob
 from tenantkit.runtime.observers.plugin import is_users
 from tenantkit.sdk.definitions import step_name
 from tenantkit.sdk.private import workflow_definition

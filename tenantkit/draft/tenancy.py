@@ -8,13 +8,13 @@ from dataclasses import dataclass
 
 from tenantkit.checks.owners import addressed_steps, start_envelope
 from tenantkit.draft.code import Code, called, comment, fill, indented, joined, listing, literal
+from tenantkit.draft.policy_fit import Candidates, looks_like_an_id
 from tenantkit.draft.stand_ins import TENANT, UUID
 from tenantkit.model.history import Run
 from tenantkit.model.locator import Locator
 from tenantkit.model.outside import OutsideCall, address_of
 from tenantkit.model.trace import Trace
 from tenantkit.model.withholding import digest_of
-from tenantkit.report.policy_fit import Candidates, looks_like_an_id
 
 _LOOPBACK = re.compile(r"(localhost|127(\.\d+){3}|\[::1\])(:\d+)?")
 

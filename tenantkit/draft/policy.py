@@ -8,10 +8,10 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
 from tenantkit.checks.owners import addressed_steps
+from tenantkit.draft.policy_fit import LONGEST_ID, Candidates, Fit
 from tenantkit.model.history import Run
 from tenantkit.model.trace import Trace
 from tenantkit.model.withholding import texts_in
-from tenantkit.report.policy_fit import LONGEST_ID, Candidates, Fit
 from tenantkit.report.text import printable
 
 _MOST_LISTED = 50

@@ -9,8 +9,8 @@ import pytest
 from tenantkit import Trace
 from tenantkit.checks.isolation.check import check_isolation
 from tenantkit.config.policy_file import read_policy
+from tenantkit.draft.policy import draft_policy
 from tenantkit.model.history import Event, Run, Value
-from tenantkit.report.policy_draft import draft_policy
 
 NOW = datetime(2030, 1, 1, tzinfo=UTC)
 TENANT = "input:0.tenant_id"
