@@ -10,7 +10,7 @@ from tenantkit.histories.runs import kind_of, step_name
 from tenantkit.model.trace import Trace
 from tenantkit.model.verdict import Finding, Place, Verdict
 from tenantkit.report.text import cause_of
-from tenantkit.runtime.oversights import oversights
+from tenantkit.runtime.oversights import lost_messages, oversights
 from tenantkit.runtime.state.runs import LiveRun, line_of_step
 from tenantkit.runtime.state.scenario_state import ScenarioState
 from tenantkit.sdk.source_lines import format_line
@@ -124,33 +124,3 @@ def _peaks(kinds: Sequence[str]) -> dict[str, tuple[int, int]]:
 def _line(run: LiveRun, step: str) -> str | None:
     handler = run.handlers.line("update", step) if run.handlers else None
     return line_of_step(run, step) or format_line(handler) or line_of_step(run, "")
-
-
-def lost_messages(run: LiveRun) -> Iterator[Finding]:
-    """The signals that a run dropped, and the handlers that its end cut off."""
-    handlers = run.handlers
-    if handlers is None:
-        return
-    for name in handlers.dropped:
-        line = handlers.line("signal", name)
-        # An open run may yet set a handler, which then gets the signals that were kept for it.
-        if line or handlers.ending:
-            why = "its arguments do not fit the handler's" if line else "no handler has that name"
-            yield Finding(
-                "message/dropped-signal",
-                f"{run.workflow_type} dropped the signal {name}: {why}",
-                severity="warning",
-                places=(Place("found", run.workflow_id, run.run_id, None, name),),
-                location=format_line(line) or line_of_step(run, ""),
-                likely="a sender and a handler that disagree; the sender is never told",
-                step=name,
-            )
-    for kind, name in handlers.cut_off:
-        yield Finding(
-            "message/handler-cut-off",
-            f"{run.workflow_type} {handlers.ending} while its {kind} handler {name} was running",
-            severity="warning",
-            places=(Place("found", run.workflow_id, run.run_id, None, name),),
-            location=format_line(handlers.line(kind, name)),
-            step=name,
-        )

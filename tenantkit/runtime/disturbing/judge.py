@@ -26,7 +26,7 @@ from tenantkit.runtime.disturbing.set_order import replay_in_any_order
 from tenantkit.runtime.disturbing.source import is_clean_up, is_guarded
 from tenantkit.runtime.disturbing.values import is_same, leaves_of, text_of
 from tenantkit.runtime.hangs.explanations import unreached
-from tenantkit.runtime.production import lost_messages
+from tenantkit.runtime.oversights import lost_messages
 from tenantkit.runtime.rerun.recording import Recording, Turn
 from tenantkit.runtime.scenario import Scenario
 from tenantkit.runtime.state.runs import CONTINUING, LiveRun, line_of_step
