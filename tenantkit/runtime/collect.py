@@ -87,7 +87,7 @@ async def collect_trace(scenario: Scenario, cases: Cases, *, ask: bool) -> Trace
 
 def _with_activities(scenario: Scenario, queue: Queue) -> Queue:
     place = queue.namespace, queue.name
-    workers = [w for w in scenario.pool.workers.values() if w.place == place and not w.is_helper]
+    workers = [worker for worker in scenario.own_workers() if worker.place == place]
     names = {name for worker in workers for name in worker.steps}
     return dataclasses.replace(
         queue,

@@ -12,7 +12,6 @@ from tenantkit.model.trace import Trace
 from tenantkit.model.verdict import Finding, Verdict
 from tenantkit.runtime.production import production_verdicts
 from tenantkit.runtime.scenario import Scenario
-from tenantkit.runtime.workers.worker import WorkerState
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -83,11 +82,6 @@ class ScenarioOwner:
             was_interrupted=state.alarm.problem is not None,
         )
         return self.record
-
-
-def workers_in(owner: ScenarioOwner) -> list[WorkerState]:
-    """Those built so far, even if the scenario never began or is still open."""
-    return list(owner._opened.pool.workers.values()) if owner._opened else []
 
 
 def without_sent_values(owner: ScenarioOwner, text: str) -> str:

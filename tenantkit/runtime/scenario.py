@@ -51,6 +51,7 @@ from tenantkit.runtime.workers.order_faults import OrderFaults
 from tenantkit.runtime.workers.pool import WorkerPool
 from tenantkit.runtime.workers.stubs import Stubs
 from tenantkit.runtime.workers.untimely_messages import UntimelyMessages
+from tenantkit.runtime.workers.worker import WorkerState
 from tenantkit.unpatched import asyncio
 
 __tracebackhide__ = True
@@ -167,8 +168,8 @@ class Scenario:
             await pool.start()
         stack.enter_context(self.observing_logs())
         if self.settings.observe:
-            own = (worker for worker in pool.workers.values() if not worker.is_helper)
-            stack.enter_context(noting_changes(s for w in own for s in w.config["activities"]))
+            steps = (step for one in self.own_workers() for step in one.config["activities"])
+            stack.enter_context(noting_changes(steps))
         self.driver.ignore_running_libraries()
 
     def close(self) -> None:
@@ -194,11 +195,15 @@ class Scenario:
         )
         return clients.get(namespace) or next(iter(clients.values()))
 
+    def own_workers(self) -> list[WorkerState]:
+        """Those built so far, without the harness's helpers."""
+        return [worker for worker in list(self.pool.workers.values()) if not worker.is_helper]
+
     async def queues(
         self, used: Iterable[tuple[str, str]] = (), *, ask: bool = True
     ) -> tuple[Queue, ...]:
         """The workers' queues and these others, with the regions that an async adapter gives."""
-        polled = (worker.place for worker in self.pool.workers.values() if not worker.is_helper)
+        polled = (worker.place for worker in self.own_workers())
         region_of = self.adapter.region_of
         ask = ask and inspect.iscoroutinefunction(region_of)
         queues = []
@@ -228,8 +233,7 @@ class Scenario:
     @property
     def has_other_steps(self) -> bool:
         """Whether workers in another process, or dynamic ones, may have steps of any name."""
-        own = (worker for worker in list(self.pool.workers.values()) if not worker.is_helper)
-        is_dynamic = any(None in (*worker.steps, *worker.workflows) for worker in own)
+        is_dynamic = any(None in (*one.steps, *one.workflows) for one in self.own_workers())
         return is_dynamic or bool(self.adapter.external_queues)
 
     @contextmanager

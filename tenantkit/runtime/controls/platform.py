@@ -21,7 +21,7 @@ __tracebackhide__ = True
 
 def definitions(kit: Harness) -> tuple[list[type], list[Callable[..., Any]]]:
     """The workflows and the activities of the platform's own workers."""
-    configs = [w.config for w in kit._scenario.pool.workers.values() if not w.is_helper]
+    configs = [worker.config for worker in kit._scenario.own_workers()]
     workflows = [flow for config in configs for flow in config["workflows"]]
     return workflows, [step for config in configs for step in config["activities"]]
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Iterable
 from typing import Any
 
 from temporalio.client import Client
@@ -14,8 +13,6 @@ from tenantkit.config.settings import Settings
 from tenantkit.model.errors import UsageError
 from tenantkit.runtime.control.replay_options import replay_options
 from tenantkit.runtime.harness import Harness
-from tenantkit.runtime.record import workers_in
-from tenantkit.runtime.workers.worker import WorkerState
 
 
 async def workers_of(
@@ -30,7 +27,8 @@ async def workers_of(
     adapter = found if isinstance(found, Adapter) else _Factory(found, converter)
     try:
         async with Harness(adapter, checks=[], settings=settings) as kit:
-            workers = options_of(workers_in(kit))
+            own = kit._scenario.own_workers()
+            workers = [replay_options(one) for one in own if one.sdk and not one.is_stand_in]
     except UsageError:
         raise
     except Exception as error:
@@ -38,11 +36,6 @@ async def workers_of(
     if not any(worker["workflows"] for worker in workers):
         raise UsageError(f"{source} builds no worker that has a workflow")
     return workers
-
-
-def options_of(workers: Iterable[WorkerState]) -> list[dict[str, Any]]:
-    """For the platform's own workers, of those that have run."""
-    return [replay_options(w) for w in workers if w.sdk and not (w.is_helper or w.is_stand_in)]
 
 
 class _Factory(Adapter):
