@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextvars
 import inspect
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from types import CodeType
 from typing import Any
@@ -56,8 +56,8 @@ class Watched:
     """Its own, and its fixtures'."""
     earlier: Sequence[Made]
     """Those of the fixtures that it shares with earlier tests."""
-    fixtures: Mapping[str, Any] = field(default_factory=dict)
-    fixture_values: Mapping[str, Any] = field(default_factory=dict)
+    fixtures: Mapping[str, Any]
+    fixture_values: Mapping[str, Any]
 
     def with_role(self, *roles: str) -> list[Made]:
         """The SDK's calls of these kinds that did not fail."""

@@ -16,13 +16,13 @@ _SMALL = 100_000
 
 
 def is_project_module(name: str) -> bool:
-    """Whether it is one of those."""
+    """Whether the module of this name is loaded from one of the project's files."""
     file = getattr(sys.modules.get(name), "__dict__", {}).get("__file__")
     return isinstance(file, str) and is_projects(file)
 
 
 def vocabulary() -> frozenset[object]:
-    """What any of those modules compares with, or looks up."""
+    """What any of the project's modules compares with, or looks up."""
     return frozenset(word for group in _groups() for word in group)
 
 

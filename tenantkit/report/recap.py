@@ -8,6 +8,7 @@ from tenantkit.model.durations import format_duration
 from tenantkit.model.trace import Trace
 from tenantkit.report.text import printable
 
+_LINES = 25
 _MILESTONES = {
     "WorkflowExecutionStarted": "start",
     "WorkflowExecutionSignaled": "signal",
@@ -19,7 +20,7 @@ _MILESTONES = {
 }
 
 
-def format_recap(trace: Trace, *, lines: int = 25) -> str:
+def format_recap(trace: Trace) -> str:
     """The last steps, messages and faults, in virtual time since the start."""
     moments: list[tuple[datetime, str, str]] = []
     for run in trace.runs:
@@ -41,9 +42,9 @@ def format_recap(trace: Trace, *, lines: int = 25) -> str:
     if not moments:
         return "no workflow ran"
     moments.sort(key=lambda moment: moment[0])
-    start, shown = moments[0][0], moments[-lines:]
+    start, shown = moments[0][0], moments[-_LINES:]
     width = max(len(workflow_id) for _, workflow_id, _ in shown)
-    rows = [f"… {len(moments) - lines} earlier"] if len(moments) > lines else []
+    rows = [f"… {len(moments) - _LINES} earlier"] if len(moments) > _LINES else []
     rows += [
         f"{'+' + format_duration(at - start):>18}  {who:<{width}}  {what[:120]}".rstrip()
         for at, who, what in shown

@@ -34,7 +34,6 @@ class ScenarioRecord:
     unfetched: int
     """How many runs have no history here, since the server could no longer be asked."""
     dropped_signals: frozenset[str]
-    was_interrupted: bool
     is_in_coverage: bool = True
 
 
@@ -79,7 +78,6 @@ class ScenarioOwner:
             queries=frozenset(scenario.handlers("query")),
             unfetched=sum(not run.events and not run.stubbed for run in runs),
             dropped_signals=frozenset(n for r in runs if r.handlers for n in r.handlers.dropped),
-            was_interrupted=state.alarm.problem is not None,
         )
         return self.record
 

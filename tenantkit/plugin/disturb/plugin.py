@@ -180,7 +180,7 @@ def _explained(
     except UsageError as error:
         test = f"# no test can repeat it: {error}"
     root = watch.state.runs.by_id.get(subject.recording.root.run_id)
-    message = f"{finding.message.rstrip('.')}"
+    message = finding.message.rstrip(".")
     return replace(
         finding,
         message=f"when {disturbance.sentence(subject.recording)}, {message}",
