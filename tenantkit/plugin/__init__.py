@@ -10,6 +10,7 @@ import pytest
 
 from tenantkit import unpatched  # noqa: F401  It must be imported before any test runs.
 from tenantkit.config.project import pyprojects, table_of
+from tenantkit.model.errors import UsageError
 from tenantkit.model.warnings import Warnings
 from tenantkit.plugin.collection import plan_sweeps, pytest_collectstart, pytest_generate_tests
 from tenantkit.plugin.fixtures import (
@@ -98,8 +99,6 @@ def _may_watch(config: pytest.Config) -> bool:
 
 
 def _watch(config: pytest.Config) -> None:
-    from tenantkit.model.errors import UsageError
-
     try:
         disturbs = config.getoption("--tenantkit-disturb") or table_of(config).get("disturb")
         mode = table_of(config).get("watch", "off")

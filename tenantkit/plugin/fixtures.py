@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import asyncio
+import inspect
 import sys
 from collections.abc import Callable, Generator
 from typing import TYPE_CHECKING, Any
@@ -9,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 from tenantkit import NOT_CHECKED
+from tenantkit.model.errors import NeedsTimeSkipping
 from tenantkit.plugin.options import settings_for
 from tenantkit.stash import SCENARIOS
 
@@ -47,14 +50,10 @@ def tenant_harness(
 @pytest.hookimpl(tryfirst=True)
 def pytest_pyfunc_call(pyfuncitem: pytest.Function) -> bool | None:
     """Run an async test that uses the harness, if no other plugin has claimed it."""
-    import inspect
-
     claimed = pyfuncitem.get_closest_marker("asyncio") or "anyio_backend" in pyfuncitem.funcargs
     test = pyfuncitem.obj
     if SCENARIOS not in pyfuncitem.stash or claimed or not inspect.iscoroutinefunction(test):
         return None
-    import asyncio
-
     wanted = inspect.signature(test).parameters
     asyncio.run(test(**{name: v for name, v in pyfuncitem.funcargs.items() if name in wanted}))
     return True
@@ -68,7 +67,6 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
         return (yield)
     except BaseException as error:
         if SCENARIOS in item.stash:
-            from tenantkit.model.errors import NeedsTimeSkipping
             from tenantkit.plugin.failures import raise_cause_of_interruption
 
             raise_cause_of_interruption(item, error)

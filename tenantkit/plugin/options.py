@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import shlex
 from typing import TYPE_CHECKING, Any
 
 import pytest
@@ -123,8 +124,6 @@ def pytest_configure_node(node: Any) -> None:
 
 def settings_for(config: pytest.Config, test: pytest.Item | None = None) -> Settings:
     """The settings of one test, or of the run."""
-    import shlex
-
     from tenantkit.config.settings import Settings, server_limits_in
 
     seed, server = config.stash[SEED], config.getoption("--tenantkit-server")

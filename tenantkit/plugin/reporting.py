@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Generator
 from typing import TYPE_CHECKING, Any
 
 import pytest
 
 from tenantkit import NOT_CHECKED
+from tenantkit.model.errors import TenantkitError
 from tenantkit.model.warnings import Warnings
 from tenantkit.plugin.collection import is_suite
 from tenantkit.plugin.options import is_shard, wants_digests
@@ -55,8 +55,7 @@ def _attach_causes(
 ) -> None:
     """The failure of a test that we have no part in stays as pytest made it."""
     has_harness = "tenant_harness" in getattr(item, "fixturenames", ())
-    errors = sys.modules.get("tenantkit.model.errors")
-    if not (is_rule or has_harness or (errors and isinstance(error, errors.TenantkitError))):
+    if not (is_rule or has_harness or isinstance(error, TenantkitError)):
         return
     from tenantkit.plugin.causes import annotations_of, causes_of
     from tenantkit.plugin.tracebacks import trim_traceback
