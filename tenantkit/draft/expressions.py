@@ -37,7 +37,7 @@ from tenantkit.draft.code import (
 )
 from tenantkit.draft.fixtures import Fixtures
 from tenantkit.draft.policy_fit import has_fields
-from tenantkit.draft.stand_ins import Scope, StandIns
+from tenantkit.draft.stand_ins import Scope, StandIns, snake_case
 from tenantkit.draft.vocabulary import is_project_module
 from tenantkit.sdk.sandbox import restrictions_as_code
 from tenantkit.sdk.source_lines import project_modules
@@ -207,7 +207,7 @@ class Expressions:
             return self._names.imported(value.__name__) if can_import(value.__name__) else None
         if inspect.ismethod(value):
             owner = value.__self__
-            wish = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", type(owner).__name__).lower()
+            wish = snake_case(type(owner).__name__)
             return attribute(self.of(owner, wish, Scope.WORLD, on_worker=True), value.__name__)
         return self._names.defined(value) if callable(value) else None
 

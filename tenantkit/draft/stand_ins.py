@@ -52,14 +52,15 @@ class StandIns:
             return self.tenant
         if scope in (Scope.SEED, Scope.CASE) and value in self._given:
             return self._given[value]
-        made = self._text(value, _snake(name), scope)
+        made = self._text(value, snake_case(name), scope)
         if scope is Scope.CASE:
             self._given[value] = made
         return made
 
     def number(self, value: float, name: str, scope: Scope) -> Code:
         """Rounded to one digit, so that it mostly stays on its side of a threshold."""
-        name, is_id = _snake(name), isinstance(value, int) and _ID.search(_snake(name))
+        name = snake_case(name)
+        is_id = isinstance(value, int) and _ID.search(name)
         if str(value) == self.tenant_id and (is_id or name in ("", *_OWNERS)):
             return Code("tenant.ids[0]", TENANT.needs)
         if scope is Scope.CASE and is_id:
@@ -126,5 +127,6 @@ _CANARIES = {
 }
 
 
-def _snake(name: str) -> str:
+def snake_case(name: str) -> str:
+    """Such as `order_id` for `orderId`."""
     return re.sub(r"\W+", "_", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name), flags=re.ASCII).lower()

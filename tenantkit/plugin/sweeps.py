@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import functools
 import sys
-import time
 import zlib
 from collections.abc import Generator
 
@@ -13,10 +12,11 @@ import pytest
 
 from tenantkit.config.reading import parse_shard
 from tenantkit.model.errors import UsageError
+from tenantkit.plugin.collection import is_suite
 from tenantkit.report.text import printable
 from tenantkit.suites.engine.pytest_outcomes import PLAN
-from tenantkit.suites.engine.suite import Suite
 from tenantkit.suites.engine.sweep_plan import SweepPlan
+from tenantkit.unpatched import time
 
 # Some CI services end a job that prints nothing for ten minutes.
 QUIET_SECONDS = 30.0
@@ -36,10 +36,9 @@ class Sweeps:
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_setup(self, item: pytest.Item) -> None:
         """A rule goes to a shard by its name alone, so that no seed or parameter can lose it."""
-        suite = getattr(item, "cls", None)
-        if isinstance(item, pytest.Function) and suite and issubclass(suite, Suite):
+        if isinstance(item, pytest.Function) and is_suite(item.cls):
             number, count = self._shard
-            name = f"{suite.__qualname__}.{item.originalname}"
+            name = f"{item.cls.__qualname__}.{item.originalname}"
             if zlib.crc32(name.encode()) % count != number - 1:
                 pytest.skip("it belongs to another shard")
 

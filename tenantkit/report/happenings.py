@@ -15,6 +15,7 @@ from tenantkit.model.history import Event, Run, Value
 from tenantkit.model.trace import Call, FaultRecord
 from tenantkit.model.withholding import HIDDEN
 
+ENDED_BADLY = ("failed", "terminated", "timed-out")
 _VALUE_WIDTH = 400
 _VALUES_SHOWN = 6
 _ATTEMPTS_SHOWN = 10
@@ -140,7 +141,7 @@ def _begin(run: Run, event: Event) -> Happening | None:
         ended=ended,
         namespace=event.namespace or run.namespace,
         task_queue=event.task_queue if kind == "step" else "",
-        failed=is_end and run.status in ("failed", "terminated", "timed-out"),
+        failed=is_end and run.status in ENDED_BADLY,
         is_sent=event.kind == _SENDS,
         completed=event.local and all(value.role != "failure" for value in event.values),
         step_id=event.step_id,

@@ -19,10 +19,9 @@ from tenantkit.model.history import Run, Value
 from tenantkit.model.outside import address_of
 from tenantkit.model.policy import Policy
 from tenantkit.model.trace import Call, FaultRecord, Trace
-from tenantkit.report.happenings import Happening, happenings_of
+from tenantkit.report.happenings import ENDED_BADLY, Happening, happenings_of
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-_ENDED_BADLY = ("failed", "terminated", "timed-out")
 
 
 def record_spans(trace: Trace, policy: Policy, tracer: Tracer, *, show_values: bool) -> None:
@@ -69,7 +68,7 @@ class _Recorder:
             origin[0] if origin else None,
             {**handed_down, "tenantkit.status": run.status},
             (*first.values, *(last.values if last is not first else ())),
-            failed=run.status in _ENDED_BADLY,
+            failed=run.status in ENDED_BADLY,
         )
         if run.run_id:
             self._spans[run.run_id,] = span, handed_down
@@ -133,7 +132,7 @@ class _Recorder:
                 "tenantkit.error": self._show_values and call.error,
             }
             what = ("attempt", f"{step.label} attempt", call.started, call.ended or end)
-            own = self._span(what, span, attributes, failed=call.status in _ENDED_BADLY)
+            own = self._span(what, span, attributes, failed=call.status in ENDED_BADLY)
             self._spans[call.run_id, call.step_id, call.attempt] = own, handed_down
 
     def _span(
