@@ -122,7 +122,7 @@ class Sweep:
             agenda.postpone(group)
 
     async def _try_alone(self, disturbance: Disturbance, calm: Outcome) -> None:
-        swept, flow = self._swept, self._recording.root.workflow_type
+        swept = self._swept
         self._claims.take(*self._gist(disturbance))
         outcome, record = await self._try(disturbance)
         outcome.findings = _new_in(outcome, calm)
@@ -131,8 +131,8 @@ class Sweep:
         if outcome.gap and not outcome.findings:
             swept.cut_short.append(outcome.gap)
         self._keep(outcome, disturbance, record)
-        if any(map(_spins, outcome.findings)):
-            self._claims.take("spins", flow, self._message(disturbance))
+        if disturbance.kind in _OF_MESSAGES and any(map(_spins, outcome.findings)):
+            self._claims.take(*self._spin(disturbance))
 
     async def _try(self, disturbance: Disturbance) -> tuple[Outcome, ScenarioRecord | None]:
         subject, outcome = self._subject, Outcome()
@@ -170,14 +170,14 @@ class Sweep:
 
     def _would_spin(self, disturbance: Disturbance) -> bool:
         """A spin takes seconds to prove, and the same messages would only prove it again."""
-        flow, name = self._recording.root.workflow_type, self._message(disturbance)
-        return disturbance.kind in _OF_MESSAGES and self._claims.is_taken("spins", flow, name)
+        return disturbance.kind in _OF_MESSAGES and self._claims.is_taken(*self._spin(disturbance))
 
-    def _message(self, disturbance: Disturbance) -> str:
-        at, is_placed = disturbance.at, disturbance.kind in _OF_MESSAGES
-        if disturbance.message or at is None or not is_placed:
-            return disturbance.message if is_placed else "(none)"
-        return self._recording.turns[at].name
+    def _spin(self, disturbance: Disturbance) -> tuple[str, ...]:
+        """The claim that the disturbance's message makes this workflow spin."""
+        name = disturbance.message
+        if not name and disturbance.at is not None:
+            name = self._recording.turns[disturbance.at].name
+        return "spins", self._recording.root.workflow_type, name
 
     def _gist(self, disturbance: Disturbance) -> tuple[str, ...]:
         """Equal for disturbances of different paths that most likely meet the same code."""
