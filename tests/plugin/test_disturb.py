@@ -118,6 +118,23 @@ def test_what_the_time_budget_leaves_out_is_listed(run):
 
 
 @pytest.mark.slow
+def test_the_limit_that_pytest_timeout_sets_is_heeded_wherever_it_came_from(run, pytester):
+    pytester.makepyfile(
+        timer="""
+        from types import SimpleNamespace
+
+        def pytest_runtest_setup(item):
+            settings = SimpleNamespace(timeout=0.000001)
+            assert not item.ihook.pytest_timeout_set_timer(item=item, settings=settings)
+        """
+    )
+    result = run("test_shop.py::test_swallowed", "--tenantkit-disturb", AMPLE, "-p", "timer")
+
+    result.assert_outcomes(passed=1)
+    result.stdout.fnmatch_lines(["*the time budget left out 4,*"])
+
+
+@pytest.mark.slow
 def test_the_loan_example_gives_the_readmes_warning_and_no_other(run, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(ROOT))
     shutil.copy(ROOT / "tests/loan/happy_path.py", "test_loan.py")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import hashlib
+import math
 import os
 import re
 import tempfile
@@ -44,6 +45,7 @@ class _Results:
 
 
 _RESULTS = pytest.StashKey[_Results]()
+_PATIENCE = pytest.StashKey[float]()
 
 
 class Disturber:
@@ -65,6 +67,11 @@ class Disturber:
         """Let xdist's workers tell each other which paths they have taken on."""
         node.workerinput["tenantkit_claims"] = self._folder
 
+    @pytest.hookimpl(optionalhook=True, tryfirst=True)
+    def pytest_timeout_set_timer(self, item: pytest.Item, settings: Any) -> None:
+        """pytest-timeout counts our time as the test's. It still sets the timer itself."""
+        item.stash[_PATIENCE] = settings.timeout / 3
+
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_call(self, item: pytest.Item) -> Generator[None, None, None]:
         """Only a test that has passed, and in which watch mode found nothing, is a sound start."""
@@ -75,7 +82,7 @@ class Disturber:
             return
         results = item.stash[_RESULTS] = _Results()
         began = time.monotonic()
-        share = min(self._budget.share(_tests_left(item)), _patience_with(item))
+        share = min(self._budget.share(_tests_left(item)), item.stash.get(_PATIENCE, math.inf))
         try:
             self._disturb(item, watches, began + share, results)
         finally:
@@ -218,13 +225,3 @@ def _tests_left(item: pytest.Item) -> int:
 @functools.cache
 def _may_run_workflows(file: Path) -> bool:
     return file.is_file() and bool(_MAY_RUN_WORKFLOWS.search(file.read_bytes()))
-
-
-def _patience_with(item: pytest.Item) -> float:
-    """pytest-timeout counts our time as the test's."""
-    if not item.config.pluginmanager.hasplugin("timeout"):
-        return float("inf")
-    marker = item.get_closest_marker("timeout")
-    marked = [*marker.args[:1], marker.kwargs.get("timeout")] if marker else []
-    limits = [*marked, item.config.getoption("timeout"), item.config.getini("timeout")]
-    return float(next(filter(None, limits), "inf")) / 3
