@@ -11,6 +11,7 @@ from typing import Any
 HIDDEN = "…"
 # The key is never saved, so a hash cannot be used to try passwords.
 _KEY = secrets.token_bytes(32)
+_STAND_IN = re.compile(r"(WITHHELD[0-9a-f]{12})")
 _ADDRESS = re.compile(r"(?<=://)(?:[^/?#\s]*@)?([^/?#\s'\"<>]*)([/?#][^\s'\"<>]+)?")
 
 
@@ -24,6 +25,24 @@ def digest_of(text: str) -> str:
     digest = keyed_hash()
     digest.update(text.encode(errors="surrogatepass"))
     return digest.hexdigest()
+
+
+def stand_in_for(credential: str) -> str:
+    """What a saved history has in its place. It is valid in a URL, in JSON and as base64."""
+    return f"WITHHELD{digest_of(credential)}"
+
+
+def stands_for(saved: object, text: object) -> bool:
+    """Whether a saved text is this one, but for the credentials that were withheld from it."""
+    if not (isinstance(saved, str) and isinstance(text, str) and _STAND_IN.search(saved)):
+        return False
+    # One stand-in in place of another is a change, since each credential has its own.
+    credential = rf"(?:(?!{_STAND_IN.pattern}).)+"
+    parts = (
+        f"(?:{part}|{credential})" if _STAND_IN.fullmatch(part) else re.escape(part)
+        for part in _STAND_IN.split(saved)
+    )
+    return re.fullmatch("".join(parts), text) is not None
 
 
 def with_urls_cut(text: str) -> str:

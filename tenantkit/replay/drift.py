@@ -13,6 +13,7 @@ from temporalio.converter import WorkflowSerializationContext
 from tenantkit.histories.history import History
 from tenantkit.histories.payloads import Decoder
 from tenantkit.model.history import Role
+from tenantkit.model.withholding import stands_for
 from tenantkit.replay import options
 from tenantkit.replay.options import Change
 from tenantkit.replay.pairing import Step
@@ -48,9 +49,9 @@ class Drift:
     values: str = ""
     """The payload values before and after."""
     accepted: AcceptedDrift | None = None
+    """The `accept-drift` entry that covers the changed field, if any."""
     gist: str = ""
     """`what` without the values, if they are each run's own."""
-    """The `accept-drift` entry that covers the changed field, if any."""
 
 
 class DriftFinder:
@@ -107,16 +108,15 @@ class DriftFinder:
         """They are plain text, whose names the server puts in lower case."""
         before, after = ({k.lower(): v for k, v in side.items()} for side in (was, now))
         for name in sorted({*before, *after}):
-            if before.get(name) != after.get(name) and not self._rules.ignores_header(name):
-                hidden = (
-                    ("one value", "another") if name in before and name in after else ("set",) * 2
-                )
-                shown = (before.get(name), after.get(name)) if self._rules.show_values else hidden
-                old, new = (
-                    str(t) if name in s else "none"
-                    for t, s in zip(shown, (before, after), strict=True)
-                )
-                yield f"header {name}", old, new
+            old, new = before.get(name), after.get(name)
+            if old == new or stands_for(old, new) or self._rules.ignores_header(name):
+                continue
+            if self._rules.show_values:
+                yield f"header {name}", before.get(name, "none"), after.get(name, "none")
+            elif old is None or new is None:
+                yield (f"header {name}", *(("none", "set") if old is None else ("set", "none")))
+            else:
+                yield f"header {name}", "one value", "another"
 
     async def _activity(self, was: Any, now: Any) -> None:
         self._queue(was, now)
@@ -246,12 +246,15 @@ class DriftFinder:
                 continue
             # Other SDKs write no payload where Python writes None.
             nothing = None if kind == "result" else ABSENT
-            spots += differences(
+            found = differences(
                 before.data if before else nothing,
                 after.data if after else nothing,
                 "result" if kind == "result" else f"{role} {key}",
                 lossy=self._history.lossy,
             )
+            # What a codec encoded still has the credential whose stand-in the code now hands on.
+            is_sealed = before and before.sealed
+            spots += (one for one in found if not (is_sealed and stands_for(one.now, one.was)))
         step, left = self._pair[0], []
         for spot in spots:
             accepted = self._rules.accepted(

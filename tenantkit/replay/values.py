@@ -8,6 +8,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from tenantkit.model.withholding import stands_for
+
 
 class _Absent:
     def __repr__(self) -> str:
@@ -61,7 +63,9 @@ def differences(was: Any, now: Any, *parts: str | int, lossy: bool) -> Iterator[
 def _same(was: Any, now: Any, lossy: bool) -> bool:
     if isinstance(was, bool) != isinstance(now, bool):
         return False
-    if was == now or all(isinstance(x, float) and math.isnan(x) for x in (was, now)):
+    if was == now or stands_for(was, now):
+        return True
+    if all(isinstance(x, float) and math.isnan(x) for x in (was, now)):
         return True
     # A readable export has been through JavaScript, where every number is a double. The code may
     # have written such a number into a text.

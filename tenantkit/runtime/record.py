@@ -10,6 +10,7 @@ from tenantkit.histories.history import History
 from tenantkit.model.policy import Policy
 from tenantkit.model.trace import Trace
 from tenantkit.model.verdict import Finding, Verdict
+from tenantkit.runtime.observers.saved_histories import without_credentials
 from tenantkit.runtime.production import production_verdicts
 from tenantkit.runtime.scenario import Scenario
 
@@ -34,7 +35,14 @@ class ScenarioRecord:
     unfetched: int
     """How many runs have no history here, since the server could no longer be asked."""
     dropped_signals: frozenset[str]
+    show_values: bool
     is_in_coverage: bool = True
+
+    def histories_to_save(self) -> Sequence[History]:
+        """Without their credentials, unless values were asked for."""
+        if self.show_values:
+            return self.histories
+        return without_credentials(self.histories, self.trace)
 
 
 class ScenarioOwner:
@@ -78,6 +86,7 @@ class ScenarioOwner:
             queries=frozenset(scenario.handlers("query")),
             unfetched=sum(not run.events and not run.stubbed for run in runs),
             dropped_signals=frozenset(n for r in runs if r.handlers for n in r.handlers.dropped),
+            show_values=state.show_values,
         )
         return self.record
 

@@ -76,19 +76,24 @@ def _sent_credentials(state: ScenarioState) -> Iterator[tuple[str, str, str]]:
             yield call.origin.attempt.call.name, where, secret
 
 
+def names_a_credential(name: str) -> bool:
+    """Whether a header or a query's parameter of this name holds one."""
+    return bool(_IN_ENVELOPE.search(name)) and not _NO_CREDENTIAL.search(name)
+
+
 def credentials_of(request: Outgoing) -> Iterator[tuple[str, str]]:
     """Each credential of an HTTP request, after the part that it is in."""
     if login := _LOGIN.match(request.url):
         yield "URL", unquote(_password_of(login[1]))
     for name, value in parse_qsl(request.url.partition("?")[2]):
         is_long_key = name == "key" and _API_KEY.fullmatch(value)
-        if is_long_key or (_IN_ENVELOPE.search(name) and not _NO_CREDENTIAL.search(name)):
+        if is_long_key or names_a_credential(name):
             yield "URL", value
     for name, header in request.headers:
         if name.lower() == "cookie":
             cookies = (cookie.strip().partition("=") for cookie in str(header).split(";"))
             yield from (("cookie", value) for key, _, value in cookies if _IN_COOKIE.search(key))
-        elif _IN_ENVELOPE.search(name) and not _NO_CREDENTIAL.search(name):
+        elif names_a_credential(name):
             yield f"{name.lower()} header", _without_scheme(str(header))
     body = request.sent.head
     for name, value in _JSON_FIELD.findall(body) or parse_qsl(body):
