@@ -72,7 +72,11 @@ class ReplayGate:
                 history = _from_sdk(history)
             except ReadError as error:
                 return Unreadable.because(error, history.workflow_id).as_result()
-        history = replace(history, workflow_id=history.workflow_id or self.rules.workflow_id)
+        history = replace(
+            history,
+            workflow_id=history.workflow_id or self.rules.workflow_id,
+            namespace=history.namespace or self.rules.namespace or _implied_namespace(history),
+        )
         if reason := why_set_aside(history, self.rules):
             return _unchecked(history, *reason, severity="warning")
         result = await self._replay(history, is_failing(history) or has_unseen_signal(history))
@@ -101,10 +105,8 @@ class ReplayGate:
 
     async def _replay_once(self, history: History, runs_next_task: bool) -> HistoryResult:
         rules = self.rules
-        known = {
-            "workflow_id": history.workflow_id,
-            "namespace": history.namespace or rules.namespace or _implied_namespace(history),
-        }
+        workflow_id = history.workflow_id or STAND_INS["workflow_id"]
+        namespace = history.namespace or STAND_INS["namespace"]
         recorded = replayable(history.events)
         events = with_next_task(history.events) if runs_next_task else recorded
         if misplaced := broken_task(events):
@@ -114,7 +116,7 @@ class ReplayGate:
                 f"event {misplaced} breaks the order of a workflow task's events",
                 "export it again; no server writes this, so the file was edited",
             )
-        session = await self._session_for(history, known["namespace"] or STAND_INS["namespace"])
+        session = await self._session_for(history, namespace)
         if not session.types & {history.workflow_type, None}:
             return _unchecked(
                 history,
@@ -129,10 +131,10 @@ class ReplayGate:
                 history,
                 events=events,
                 whole=history.whole or len(recorded) < len(history.events),
-                workflow_id=known["workflow_id"] or STAND_INS["workflow_id"],
-                namespace=known["namespace"] or STAND_INS["namespace"],
+                workflow_id=workflow_id,
+                namespace=namespace,
             ),
-            [Guess(field) for field, value in known.items() if not value],
+            [Guess(field) for field in STAND_INS if not getattr(history, field)],
             hides_ending(history.events),
             next_task=len(events) if runs_next_task else None,
             is_failing=is_failing(history),

@@ -23,6 +23,7 @@ from tenantkit.histories import read_histories
 from tenantkit.histories.store import history_json
 from tenantkit.replay import AcceptedDrift, ReplayGate, ReplayRules, drift
 from tenantkit.sdk.private import Command
+from tests.replay.wiring import Encrypting
 from tests.tools import require_tool
 
 HOUR = timedelta(hours=1)
@@ -141,6 +142,22 @@ async def test_a_pending_step_that_no_longer_takes_its_arguments(tenant_harness)
     assert found(await replay(kit.histories[0], Invoice, activities=[find_plan])) == []
     after = await replay(kit.histories[0], Invoice, activities=[signed])
     assert found(after) == [("pending-step", "violation")]
+
+
+async def test_a_pending_step_is_decoded_in_the_namespace_that_was_given(tenant_harness):
+    @activity.defn(name="find_plan")
+    async def signed(hold: SignedHold) -> str: ...
+
+    codec = {"data_converter": converter.DataConverter(payload_codec=Encrypting("key"))}
+    kit = tenant_harness(workflows=[Invoice], activities=[find_plan], client_options=codec)
+    async with kit:
+        kit.stub(find_plan).holds()
+        await (await kit.start_workflow(Invoice)).reaches(find_plan)
+    export, given = dataclasses.replace(kit.histories[0], namespace=""), {"namespace": "default"}
+
+    result = await replay(export, Invoice, rules=given, activities=[signed], **codec)
+
+    assert found(result) == [("pending-step", "violation")]
 
 
 @workflow.defn(sandboxed=False)
