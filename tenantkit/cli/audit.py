@@ -7,13 +7,13 @@ from typing import Any
 
 import click
 
-from tenantkit.cli._results import (
-    Output,
+from tenantkit.cli._options import (
     history_options,
     identity_options,
     report_option,
     settings_from,
 )
+from tenantkit.cli._output import Output
 from tenantkit.config.imports import load_converter
 from tenantkit.histories import HistoryResult, read_policy
 from tenantkit.model.errors import UsageError

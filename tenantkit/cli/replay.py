@@ -8,13 +8,13 @@ from typing import Any, TypeVar
 
 import click
 
-from tenantkit.cli._results import (
-    Output,
+from tenantkit.cli._options import (
     history_options,
     identity_options,
     report_option,
     settings_from,
 )
+from tenantkit.cli._output import Output
 from tenantkit.config.reading import parse_shard
 from tenantkit.model.errors import UsageError
 from tenantkit.replay import replay_histories

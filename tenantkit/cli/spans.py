@@ -9,7 +9,9 @@ from typing import Any
 
 import click
 
-from tenantkit.cli._results import settings_from
+from tenantkit.cli._options import (
+    settings_from,
+)
 from tenantkit.histories import Unreadable, read_policy
 from tenantkit.histories.decoding import decode_in_time, decoder_named
 from tenantkit.histories.history import History
