@@ -14,6 +14,13 @@ from tenantkit.model.errors import UsageError
 
 _Command = TypeVar("_Command", bound=Callable[..., Any])
 
+paths_argument = click.argument("histories", nargs=-1, metavar="PATH...")
+converter_option = click.option(
+    "--data-converter", metavar="MODULE:NAME", help="Your DataConverter or PayloadCodec."
+)
+policy_option = click.option(
+    "--policy", metavar="FILE", help="A TOML file of tenants, their regions and ids."
+)
 report_option = click.option(
     "--report",
     metavar="FILE.html",
@@ -23,15 +30,7 @@ report_option = click.option(
 
 def history_options(command: _Command) -> _Command:
     """Add the paths, and the options for decoding and output."""
-    for add in (
-        output_options,
-        click.option(
-            "--data-converter", metavar="MODULE:NAME", help="Your DataConverter or PayloadCodec."
-        ),
-        click.argument("histories", nargs=-1, metavar="PATH..."),
-    ):
-        command = add(command)
-    return command
+    return paths_argument(converter_option(output_options(command)))
 
 
 def output_options(command: _Command) -> _Command:

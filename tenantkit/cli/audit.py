@@ -10,6 +10,7 @@ import click
 from tenantkit.cli._options import (
     history_options,
     identity_options,
+    policy_option,
     report_option,
     settings_from,
 )
@@ -22,7 +23,7 @@ from tenantkit.report.html.histories import HistoriesReport
 
 
 @click.command()
-@click.option("--policy", metavar="FILE", help="A TOML file of tenants, their regions and ids.")
+@policy_option
 @history_options
 @report_option
 @identity_options

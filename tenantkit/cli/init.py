@@ -102,11 +102,7 @@ def init(
     exported = asyncio.run(_exported(policy_from, decoder)) if policy_from else []
     watched, others = Tests(folder).traces() if policy_from_tests else ([], [])
     draft = draft_policy([*exported, *watched], hints=others, list_tenants=list_tenants)
-    try:
-        write_file(file, draft.text, overwrite=False)
-    except OSError as error:
-        raise UsageError(f"cannot write {file}: {error.strerror}") from None
-    click.echo(printable(str(file)))
+    _write_draft(file, draft.text)
     for caution in draft.cautions:
         click.echo(printable(f"warning: {caution}"), err=True)
     click.echo(f'Review the draft, then set policy = "{_POLICY}" under [tool.tenantkit].', err=True)
@@ -125,11 +121,7 @@ async def _exported(paths: Sequence[str], decoder: Decoder) -> list[Trace]:
 def _write_adapter(folder: Path, workflow: str | None, keep_values: bool) -> None:
     draft = draft_adapter(folder, workflow, keeps_values=keep_values)
     file = os.path.relpath(draft.file)
-    try:
-        write_file(draft.file, draft.text, overwrite=False)
-    except OSError as error:
-        raise UsageError(f"cannot write {file}: {error.strerror}") from None
-    click.echo(printable(file))
+    _write_draft(Path(file), draft.text)
     lines = [
         f"Drafted for {draft.workflow}. Lines marked CONFIRM: {draft.text.count(CONFIRM)}, "
         f"and TODO: {draft.text.count(TODO)}. Go through them, then run: pytest {file}",
@@ -137,6 +129,14 @@ def _write_adapter(folder: Path, workflow: str | None, keep_values: bool) -> Non
     ]
     for line in lines:
         click.echo(printable(line), err=True)
+
+
+def _write_draft(file: Path, text: str) -> None:
+    try:
+        write_file(file, text, overwrite=False)
+    except OSError as error:
+        raise UsageError(f"cannot write {file}: {error.strerror}") from None
+    click.echo(printable(str(file)))
 
 
 def _write_starter(folder: Path) -> None:

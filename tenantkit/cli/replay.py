@@ -8,12 +8,7 @@ from typing import Any, TypeVar
 
 import click
 
-from tenantkit.cli._options import (
-    history_options,
-    identity_options,
-    report_option,
-    settings_from,
-)
+from tenantkit.cli._options import history_options, identity_options, report_option, settings_from
 from tenantkit.cli._output import Output
 from tenantkit.config.reading import parse_shard
 from tenantkit.model.errors import UsageError

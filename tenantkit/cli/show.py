@@ -7,10 +7,7 @@ from typing import Any
 
 import click
 
-from tenantkit.cli._options import (
-    history_options,
-    settings_from,
-)
+from tenantkit.cli._options import history_options, settings_from
 from tenantkit.cli._output import Output
 from tenantkit.histories import HistoryResult, Unreadable
 from tenantkit.histories.decoding import decode_in_time, decoder_named

@@ -9,9 +9,7 @@ from typing import Any
 
 import click
 
-from tenantkit.cli._options import (
-    settings_from,
-)
+from tenantkit.cli._options import converter_option, paths_argument, policy_option, settings_from
 from tenantkit.histories import Unreadable, read_policy
 from tenantkit.histories.decoding import decode_in_time, decoder_named
 from tenantkit.histories.history import History
@@ -27,9 +25,9 @@ _RUNS_AT_ONCE = 500
 
 
 @click.command()
-@click.argument("histories", nargs=-1, metavar="PATH...")
-@click.option("--policy", metavar="FILE", help="A TOML file of tenants, their regions and ids.")
-@click.option("--data-converter", metavar="MODULE:NAME", help="Your DataConverter or PayloadCodec.")
+@paths_argument
+@policy_option
+@converter_option
 @click.option("--show-values", is_flag=True, help="Also send payloads, errors and full URLs.")
 def spans(**options: Any) -> None:
     """Send saved traces or exported histories as OpenTelemetry spans.

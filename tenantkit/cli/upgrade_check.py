@@ -11,11 +11,7 @@ from typing import Any
 
 import click
 
-from tenantkit.cli._options import (
-    output_options,
-    report_option,
-    settings_from,
-)
+from tenantkit.cli._options import output_options, report_option, settings_from
 from tenantkit.cli._output import Output
 from tenantkit.cli.replay import judging_options
 from tenantkit.coverage.targets import read_graph
