@@ -61,7 +61,7 @@ _WITHDRAWS = {
     "cancel_signal_workflow": "signal",
     "request_cancel_nexus_operation": "nexus operation",
 }
-_ABORTS_TASK = (
+ABORTS_TASK = (
     EventType.EVENT_TYPE_WORKFLOW_TASK_FAILED,
     EventType.EVENT_TYPE_WORKFLOW_TASK_TIMED_OUT,
 )
@@ -122,7 +122,7 @@ def broken_task(events: Sequence[HistoryEvent]) -> int | None:
     for before, event in pairwise(events):
         started = before.event_type == EventType.EVENT_TYPE_WORKFLOW_TASK_STARTED
         completes = event.event_type == EventType.EVENT_TYPE_WORKFLOW_TASK_COMPLETED
-        if started != completes and not (started and event.event_type in _ABORTS_TASK):
+        if started != completes and not (started and event.event_type in ABORTS_TASK):
             return event.event_id
     return None
 

@@ -13,13 +13,12 @@ from tenantkit.histories.history import History
 from tenantkit.histories.reader import read_histories
 from tenantkit.histories.runs import status_of
 from tenantkit.histories.sources import Paths
-from tenantkit.replay.pairing import replayable
+from tenantkit.replay.pairing import ABORTS_TASK, replayable
 from tenantkit.replay.rules import ReplayRules
 
 _PINNED = VersioningBehavior.VERSIONING_BEHAVIOR_PINNED
 _STARTED = EventType.EVENT_TYPE_WORKFLOW_TASK_STARTED
 _SCHEDULED = EventType.EVENT_TYPE_WORKFLOW_TASK_SCHEDULED
-_FAILED = (EventType.EVENT_TYPE_WORKFLOW_TASK_FAILED, EventType.EVENT_TYPE_WORKFLOW_TASK_TIMED_OUT)
 
 
 def why_set_aside(history: History, rules: ReplayRules) -> tuple[str, str, str] | None:
@@ -49,7 +48,8 @@ def any_replayable(paths: Paths, rules: ReplayRules) -> bool:
 def is_failing(history: History) -> bool:
     """Whether the run is open, and its newest workflow task has failed."""
     return any(
-        event.event_type in _FAILED and not event.workflow_task_failed_event_attributes.new_run_id
+        event.event_type in ABORTS_TASK
+        and not event.workflow_task_failed_event_attributes.new_run_id
         for event in _unseen(history)
     )
 
@@ -62,7 +62,7 @@ def has_unseen_signal(history: History) -> bool:
 def with_next_task(events: Sequence[HistoryEvent]) -> list[HistoryEvent]:
     """An open run's events, up to the start of the task that a worker would get next."""
     events = list(events)
-    tasks = [event for event in events if event.event_type in (_SCHEDULED, _STARTED, *_FAILED)]
+    tasks = [event for event in events if event.event_type in (_SCHEDULED, _STARTED, *ABORTS_TASK)]
     if events[-1].event_type == _STARTED:
         return events
     if not tasks or tasks[-1].event_type != _SCHEDULED:
