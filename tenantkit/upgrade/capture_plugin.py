@@ -19,8 +19,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 
 def pytest_configure(config: pytest.Config) -> None:
-    """A test that fails, or does not load, is a gap, and must not stop the others."""
-    config.option.maxfail = 0
+    """A file that does not load is a gap, and must not stop the others."""
     config.option.continue_on_collection_errors = True
     config.pluginmanager.register(_Capture(config))
 

@@ -75,12 +75,10 @@ class Tests:
             return HUNG, f"{tail}\npytest made no progress for {deadline.seconds:g} s. {ADVICE}"
         return status, tail
 
-    def capture(
-        self, into: Path, *options: str, on_poll: Callable[[], object] = lambda: None
-    ) -> tuple[int, str]:
+    def capture(self, into: Path, *options: str) -> tuple[int, str]:
         """Run them watched, and save each passing test's histories in a folder of its own."""
         ours = "--tenantkit-report-only", f"--tenantkit-capture={into}"
-        return self.run("capture", *ours, *options, on_poll=on_poll)
+        return self.run("capture", *ours, *options)
 
     def traces(self) -> tuple[list[Trace], list[Trace]]:
         """Run them watched. Return the passing ones' traces: watch mode's, and harnesses'."""

@@ -33,8 +33,7 @@ def pytest_load_initial_conftests(early_config: pytest.Config, args: list[str]) 
 
 
 def pytest_configure(config: pytest.Config) -> None:
-    """The tests' own outcomes do not matter here, so a failure must not stop them."""
-    config.option.maxfail = 0
+    """A file that does not load must not stop the others."""
     config.option.continue_on_collection_errors = True
     config.pluginmanager.register(_Replayer(config))
 

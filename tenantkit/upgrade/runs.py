@@ -119,5 +119,5 @@ def _add_files(path: Path, copy: Path, folder: Path) -> None:
         name = one.source.removeprefix(f"{copy}/")
         test = tests.setdefault(name, Recorded(name))
         if not isinstance(one, History):
-            test.gap = f"cannot be read: {one.as_result().findings[0].message}"
+            test.gap = f"cannot be read: {one.message}"
         test.save(folder, [one] if isinstance(one, History) else [])

@@ -237,8 +237,4 @@ def _names_in(reach: Reach) -> set[Name]:
 
 
 def _shape(step: Step) -> tuple[Token, ...]:
-    return _unnamed(step.tokens)
-
-
-def _unnamed(tokens: tuple[Token, ...]) -> tuple[Token, ...]:
-    return tuple(_ANY_NAME if isinstance(token, Name) else token for token in tokens)
+    return tuple(_ANY_NAME if isinstance(token, Name) else token for token in step.tokens)

@@ -29,11 +29,7 @@ class Guards:
             match node:
                 case ast.If(test, body, orelse) if (answer := self._answer(test)) is not None:
                     taken += self.taken(body if answer else orelse)
-                case ast.Expr(value) if (self._patch(self._function, value) or "_")[
-                    0
-                ] == DEPRECATED:
-                    pass
-                case ast.Expr(value) if self._answer(value) is not None:
+                case ast.Expr(value) if self._is_only_a_guard(value):
                     pass
                 case ast.Assign([flag]) | ast.AnnAssign(flag) if self._is_flag(flag):
                     pass
@@ -94,6 +90,10 @@ class Guards:
                     caller, node = called, call
         patch = self._patch(caller, node)
         return self._answers.get(patch[1]) if patch and patch[0] == PATCHED else None
+
+    def _is_only_a_guard(self, node: ast.expr) -> bool:
+        patch = self._patch(self._function, node)
+        return bool(patch and patch[0] == DEPRECATED) or self._answer(node) is not None
 
     def _is_flag(self, node: ast.expr) -> bool:
         return bool(self._flags) and ast.unparse(node) in self._flags
