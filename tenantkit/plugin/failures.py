@@ -56,7 +56,7 @@ def _record(records: Sequence[ScenarioRecord], folder: Path) -> None:
     for record in records:
         # A scenario with faults or failed checks is not a baseline for the next deploy.
         if not record.trace.faults and record.verdicts and worst_status(record.verdicts) == "held":
-            for history in record.histories_to_save():
+            for history in record.fit_to_commit(record.histories):
                 record_history(history, folder)
 
 

@@ -38,11 +38,9 @@ class ScenarioRecord:
     show_values: bool
     is_in_coverage: bool = True
 
-    def histories_to_save(self) -> Sequence[History]:
-        """Without their credentials, unless values were asked for."""
-        if self.show_values:
-            return self.histories
-        return without_credentials(self.histories, self.trace)
+    def fit_to_commit(self, histories: Sequence[History]) -> Sequence[History]:
+        """Some of its histories without their credentials, unless values were asked for."""
+        return histories if self.show_values else without_credentials(histories, self.trace)
 
 
 class ScenarioOwner:

@@ -66,7 +66,7 @@ class Tests:
                     with contextlib.suppress(subprocess.TimeoutExpired):
                         process.wait(_POLL_SECONDS)
                 status = process.poll()
-            tail = _read_output(output)
+            tail = _last_lines(output)
             if status == guard.CANNOT_RUN:
                 raise UsageError(tail)
             self._take_reports(exchange)
@@ -116,6 +116,8 @@ class Tests:
     def _take_reports(self, exchange: Path) -> None:
         for report in exchange.glob("*.inputs"):
             self.inputs.add(json.loads(report.read_bytes()))
+        for report in exchange.glob("*.exposed"):
+            keep_warnings([Finding(EXPOSED, report.read_text("utf-8"), severity="warning")])
         for report in exchange.glob("*.misplaced"):
             raise UsageError(
                 f"the tests imported {os.fsdecode(report.read_bytes())} instead of that revision's "
@@ -124,14 +126,10 @@ class Tests:
             )
 
 
-def _read_output(file: Path) -> str:
-    """Pass on its warnings, and return its last lines."""
+def _last_lines(file: Path) -> str:
     tail = deque[str](maxlen=_LINES_QUOTED)
     with file.open(encoding="utf-8", errors="replace") as stream:
         for line in iter(functools.partial(stream.readline, _LONGEST_LINE), ""):
-            if line.startswith(f"{EXPOSED}  "):
-                message = line.removeprefix(EXPOSED).strip()
-                keep_warnings([Finding(EXPOSED, message, severity="warning")])
             if not line.startswith("::"):  # GitHub would take a quoted annotation for ours.
                 tail.append(line)
     return "".join(tail).rstrip("\n")

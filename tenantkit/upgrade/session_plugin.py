@@ -2,10 +2,15 @@
 
 from __future__ import annotations
 
+import json
+import os
 from collections.abc import Generator
 from pathlib import Path
 
 import pytest
+
+from tenantkit.model.files import write_file
+from tenantkit.model.warnings import EXPOSED
 
 # These stop early, leave tests out or wait for a person.
 _OVERRIDES = {
@@ -25,6 +30,19 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     parser.addoption("--tenantkit-exchange", type=Path, help="for tenantkit's own commands")
     # The command sets it, also in a project that has turned pytest's cache off.
     parser.addini("cache_dir", "the folder of pytest's cache")
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_runtest_makereport(
+    item: pytest.Item,
+) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+    """Pass on a warning about the machine, since the command does not show pytest's summary."""
+    report = yield
+    for warning in map(json.loads, getattr(report, "tenantkit_warnings", ())):
+        if warning["code"] == EXPOSED:
+            file = item.config.getoption("--tenantkit-exchange") / f"{os.getpid()}.exposed"
+            write_file(file, warning["message"])
+    return report
 
 
 @pytest.hookimpl(wrapper=True)

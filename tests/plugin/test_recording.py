@@ -74,7 +74,7 @@ async def run_and_save(harness, folder, *, client_options=None, **options):
         **options,
     ) as kit:
         await kit.execute_workflow(flows.Sync, "postgres")
-    [history] = kit.record.histories_to_save()
+    [history] = kit.record.fit_to_commit(kit.histories)
     return record_history(history, folder)
 
 

@@ -104,8 +104,24 @@ def test_a_command_says_once_that_the_system_refuses(monkeypatch):
     assert "Operation not permitted" in result.output
 
 
+REFUSED = """
+from tenantkit.runtime.servers import loopback
+
+def refuse(*_):
+    raise OSError(1, "Operation not permitted")
+
+loopback._syscall = refuse
+
+async def test_anything(tenant_harness):
+    async with tenant_harness(checks=[]):
+        pass
+"""
+
+
 def test_a_command_passes_on_what_the_projects_tests_said(tmp_path):
-    command = [sys.executable, "-c", "print('server/exposed  it listens everywhere')"]
+    (tmp_path / "test_refused.py").write_text(REFUSED)
     with Warnings() as warnings:
-        _pytest.Tests(tmp_path, command=command).run("capture")
-    assert [warning.message for warning in warnings.take()] == ["it listens everywhere"]
+        _pytest.Tests(tmp_path).capture(tmp_path / "histories")
+    [warning] = warnings.take()
+    assert warning.code == "server/exposed"
+    assert "Operation not permitted" in warning.message

@@ -178,7 +178,7 @@ def _explained(
     """With the disturbance in a sentence, and the test that repeats it."""
     finding, disturbance = found.finding, found.disturbance
     try:
-        folder = _save(item.config, subject)
+        folder = _save(item.config, watch, subject)
         with subject.conditions.restored(subject.since):
             patched = [*subject.conditions.patched(subject.since), *_monkeypatched(item)]
             test = pasted_test(
@@ -197,13 +197,14 @@ def _explained(
     )
 
 
-def _save(config: pytest.Config, subject: Subject) -> str:
+def _save(config: pytest.Config, watch: Watch, subject: Subject) -> str:
     """Gives the folder of the histories, as the pasted test will name it."""
     root = subject.recording.root
     name = f"{safe_name(root.workflow_type)}-{hashlib.sha256(root.run_id.encode()).hexdigest()[:8]}"
     traces: Path = root_of(config) / config.getoption("--tenantkit-traces")
     folder = traces.parent / "disturb" / name
-    for number, history in enumerate(subject.recording.histories, 1):
+    assert watch.record is not None
+    for number, history in enumerate(watch.record.fit_to_commit(subject.recording.histories), 1):
         write_history(history, folder / f"{number}.json", overwrite=True)
     current = config.invocation_params.dir
     return (folder.relative_to(current) if folder.is_relative_to(current) else folder).as_posix()
