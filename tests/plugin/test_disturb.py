@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from tenantkit.histories import read_histories
 from tenantkit.plugin.disturb.budget import Budget, share_of_a_path
 from tenantkit.runtime.disturbing.definitions import count_problem
 from tenantkit.runtime.disturbing.source import ignores_result, is_clean_up
@@ -59,6 +60,10 @@ def test_what_is_wrong_anywhere_fails_its_test_once_and_the_pasted_tests_repeat_
     ]
     assert findings_in(result) == sorted(expected)
     assert "when charge fails permanently" in (pytester.path / "out.html").read_text()
+    saved = read_histories(pytester.path / ".tenantkit" / "disturb")
+    events = b"".join(event.SerializeToString() for one in saved for event in one.events)
+    assert b"Bearer WITHHELD" in events
+    assert b"s3cret-t0ken" not in events
 
     pasted = re.findall(r"^ +async def test_.*?kit\.disturb\(.*?$", str(result.stdout), re.M | re.S)
     pytester.makepyfile(test_pasted="\n\n".join(map(textwrap.dedent, pasted)))

@@ -48,6 +48,20 @@ class Auditing(worker.Interceptor):
         return next
 
 
+class Login(client.Interceptor, client.OutboundInterceptor):
+    def __init__(self):
+        pass
+
+    def intercept_client(self, next):
+        self.next = next
+        return self
+
+    async def start_workflow(self, input):
+        token = pydantic_data_converter.payload_converter.to_payloads(["Bearer s3cret-t0ken"])
+        input.headers = {"authorization": token[0]}
+        return await self.next.start_workflow(input)
+
+
 @pytest.fixture(autouse=True)
 def nothing_runs_again():
     CALLS.clear()
@@ -58,7 +72,9 @@ def nothing_runs_again():
 @contextlib.asynccontextmanager
 async def running(*workflows, activities=(reserve, charge, pack)):
     converter = pydantic_data_converter
-    async with await WorkflowEnvironment.start_time_skipping(data_converter=converter) as env:
+    async with await WorkflowEnvironment.start_time_skipping(
+        data_converter=converter, interceptors=[Login()]
+    ) as env:
         with ThreadPoolExecutor(4) as threads:
             async with worker.Worker(
                 env.client,
