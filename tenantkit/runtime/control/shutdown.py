@@ -7,7 +7,7 @@ import functools
 import inspect
 import sys
 import textwrap
-from collections.abc import Callable, Coroutine, Generator
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from types import CodeType, FrameType
@@ -15,6 +15,7 @@ from typing import Any
 
 from temporalio.worker import ExecuteActivityInput
 
+from tenantkit.runtime.workers.stepping import Step, Stepped
 from tenantkit.sdk.private import announce_shutdown, cancel_for_shutdown
 
 _CATCH_A_CANCELLATION = {"CancelledError", "BaseException"}
@@ -58,7 +59,13 @@ class Shutdown:
         async def run(*args: Any) -> Any:
             announce_shutdown()
             work = real(*args)
-            return await _Watched(work, lambda: self._cancel_if(is_due(_line_in(work, code))))
+
+            def take(step: Step) -> Any:
+                awaited = step()
+                self._cancel_if(is_due(_line_in(work, code)))
+                return awaited
+
+            return await Stepped(work, take)
 
         return run
 
@@ -80,25 +87,6 @@ class Shutdown:
                 sys.settrace(tracer)
 
         return run
-
-
-class _Watched(Generator[Any, Any, Any]):
-    """Awaits a coroutine, and makes a call each time that it begins to wait."""
-
-    def __init__(self, work: Coroutine[Any, Any, Any], at_wait: Callable[[], None]) -> None:
-        self.cr_await = work
-        self._at_wait = at_wait
-
-    def __await__(self) -> Generator[Any, Any, Any]:
-        return self
-
-    def send(self, value: Any) -> Any:
-        awaited = self.cr_await.send(value)
-        self._at_wait()
-        return awaited
-
-    def throw(self, *error: Any) -> Any:
-        return self.cr_await.throw(*error)
 
 
 def _line_in(work: Any, code: CodeType | None) -> int | None:

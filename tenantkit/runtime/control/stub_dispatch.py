@@ -26,7 +26,7 @@ from tenantkit.runtime.state.diagnostics import unregistered
 from tenantkit.runtime.state.runs import line_of_step
 from tenantkit.runtime.workers.catch_all import any_activity
 from tenantkit.runtime.workers.context import ScenarioContext
-from tenantkit.runtime.workers.holds import Abandoned, Freezable, last_safe_moment, park
+from tenantkit.runtime.workers.holds import Abandoned, freezable, last_safe_moment, park
 from tenantkit.runtime.workers.stubs import Answer, StubState
 from tenantkit.runtime.workers.worker import current_worker
 from tenantkit.sdk.definitions import Signature
@@ -78,7 +78,7 @@ class StubDispatcher:
         self._attempt.call = dataclasses.replace(call, stubbed=answer.kind != "real")
         try:
             work = self._next.execute_activity(input)
-            result = await Freezable(work, self._worker, self._context.pool.frozen_work)
+            result = await freezable(work, self._worker, self._context.pool.frozen_work)
         except AssertionError as error:
             if answer.kind == "runs":  # The test's own assertion, which a retry would hide.
                 raise self.give_up(error) from None

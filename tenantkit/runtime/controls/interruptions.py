@@ -11,12 +11,13 @@ import sys
 import traceback
 import warnings
 from collections import Counter
-from collections.abc import Callable, Generator
+from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
 from tenantkit.model.tenant import Tenant
 from tenantkit.runtime.harness import Harness
+from tenantkit.runtime.workers.stepping import Stepped
 from tenantkit.sdk.source_lines import is_projects, is_users
 
 __tracebackhide__ = True
@@ -64,9 +65,7 @@ class Crashes:
 
     def _begin(self, method: Callable[..., Any], *args: Any) -> Any:
         result = self._watched(method, *args)
-        return (
-            _Stepped(result.__await__(), self._watched) if inspect.isawaitable(result) else result
-        )
+        return Stepped(result.__await__(), self._watched) if inspect.isawaitable(result) else result
 
     def _watched(self, function: Callable[..., Any], *args: Any) -> Any:
         if not self._is_armed:
@@ -116,19 +115,3 @@ def _stack_in_hook(frame: FrameType | None) -> tuple[object, ...]:
         stack.append((frame.f_code, frame.f_lasti))
         frame = frame.f_back
     return tuple(stack) if frame and frame.f_code is Crashes._watched.__code__ else ()
-
-
-class _Stepped(Generator[Any, Any, Any]):
-    """Awaits a coroutine with each of its steps wrapped, so that other tasks are left alone."""
-
-    def __init__(self, steps: Generator[Any, Any, Any], around: Callable[..., Any]) -> None:
-        self._steps, self._around = steps, around
-
-    def __await__(self) -> Generator[Any, Any, Any]:
-        return self
-
-    def send(self, value: Any) -> Any:
-        return self._around(self._steps.send, value)
-
-    def throw(self, *error: Any) -> Any:
-        return self._around(self._steps.throw, *error)

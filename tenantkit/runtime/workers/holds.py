@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Coroutine, Generator
+from collections.abc import Callable, Coroutine
 from datetime import datetime, timedelta
 from typing import Any, Protocol
 
@@ -19,6 +19,7 @@ from tenantkit.runtime.state.attempts import Attempt, AttemptState, deadline_of
 from tenantkit.runtime.state.clock import after, earliest
 from tenantkit.runtime.state.runs import LiveRun
 from tenantkit.runtime.state.scenario_state import ScenarioState
+from tenantkit.runtime.workers.stepping import Step, Stepped
 from tenantkit.runtime.workers.worker import WorkerState
 from tenantkit.unpatched import asyncio
 
@@ -116,32 +117,15 @@ async def heartbeat(info: activity.Info, client: Client, timeout: timedelta) -> 
         raise Abandoned from None
 
 
-class Freezable(Generator[Any, Any, Any]):
-    """Awaits a coroutine, but never resumes it after a crash: no `except` or `finally` runs."""
+def freezable(
+    work: Coroutine[Any, Any, Any], worker: WorkerState, keep: list[Coroutine[Any, Any, Any]]
+) -> Stepped:
+    """The work, which is never resumed after a crash: no `except` or `finally` runs."""
 
-    def __init__(
-        self,
-        work: Coroutine[Any, Any, Any],
-        worker: WorkerState,
-        keep: list[Coroutine[Any, Any, Any]],
-    ) -> None:
-        self.cr_await = work
-        """Named as on a coroutine, so that a stack can be followed through it."""
-        self._worker = worker
-        self._keep = keep
-
-    def __await__(self) -> Generator[Any, Any, Any]:
-        return self
-
-    def send(self, value: Any) -> Any:
-        self._stop_if_frozen()
-        return self.cr_await.send(value)
-
-    def throw(self, *error: Any) -> Any:
-        self._stop_if_frozen()
-        return self.cr_await.throw(*error)
-
-    def _stop_if_frozen(self) -> None:
-        if self._worker.frozen:
-            self._keep.append(self.cr_await)
+    def take(step: Step) -> Any:
+        if worker.frozen:
+            keep.append(work)
             raise Abandoned
+        return step()
+
+    return Stepped(work, take)
