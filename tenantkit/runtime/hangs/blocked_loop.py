@@ -2,25 +2,22 @@
 
 from __future__ import annotations
 
-import signal
 import threading
 import traceback
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from collections.abc import Iterator
+from contextlib import contextmanager
 from types import FrameType
 from typing import Any
 
 from tenantkit.model.verdict import Finding, Place
+from tenantkit.runtime.hangs.interrupting import interruptible
 from tenantkit.runtime.hangs.spinning import stop_spinning
 from tenantkit.runtime.state.scenario_state import ScenarioState
-from tenantkit.runtime.state.shared import shared
 from tenantkit.runtime.state.threads import thread_stacks
 from tenantkit.sdk.source_lines import users_frames
 from tenantkit.unpatched import asyncio
 
 _LIKELY = "blocking work in an async activity or test: await it, or use a thread"
-Interruption = Callable[[FrameType | None], None]
-_interruptions: list[Interruption] = []
 
 
 @contextmanager
@@ -70,24 +67,6 @@ def interrupting_blocked_loop(state: ScenarioState, likely: str = _LIKELY) -> It
             thread.join()
 
 
-@contextmanager
-def interruptible() -> Iterator[Callable[[Interruption], None]]:
-    """Gives a way for another thread to run a function in this one, wherever this one waits.
-
-    Only a signal can do that, so outside the main thread it does nothing.
-    """
-    own = threading.get_ident()
-    can_interrupt = own == threading.main_thread().ident and hasattr(signal, "pthread_kill")
-
-    def run_there(interruption: Interruption) -> None:
-        if can_interrupt:
-            _interruptions[:] = [interruption]
-            signal.pthread_kill(own, signal.SIGUSR2)
-
-    with _handling_the_signal() if can_interrupt else nullcontext():
-        yield run_there
-
-
 def _warn_if_activity(state: ScenarioState, task: asyncio.Task[Any], thread: int) -> None:
     stack = traceback.StackSummary.extract(reversed(thread_stacks().get(thread, [])))
     if asyncio.current_task(state.alarm.loop) is not task:
@@ -103,16 +82,3 @@ def _warn_if_activity(state: ScenarioState, task: asyncio.Task[Any], thread: int
             step=call.name,
         )
         state.recorder.warnings.append(finding)
-
-
-@shared
-def _handling_the_signal() -> Iterator[None]:
-    def handle(_: int, frame: FrameType | None) -> None:
-        if _interruptions:
-            _interruptions.pop()(frame)
-
-    previous = signal.signal(signal.SIGUSR2, handle)
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGUSR2, previous or signal.SIG_DFL)

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from types import FrameType
 
-from tenantkit.runtime.hangs.blocked_loop import Interruption, interruptible
+from tenantkit.runtime.hangs.interrupting import Interruption, interruptible
 from tenantkit.unpatched import time
 
 

@@ -6,13 +6,15 @@ import contextlib
 import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 from urllib.parse import parse_qsl
 
 from tenantkit.model.outside import Destination, OutsideCall, Write
+from tenantkit.model.stored import Entry, Item, Scoping, Setting
 from tenantkit.model.withholding import digest_of
 from tenantkit.runtime.observers.outside.credentials import credential_digests
-from tenantkit.runtime.observers.sql.execution import CONTROL, items_of, scoping_of
+from tenantkit.runtime.observers.sql.execution import CONTROL, Execution
 from tenantkit.runtime.observers.stores.items import Items
 from tenantkit.runtime.observers.summaries import Summaries
 from tenantkit.runtime.state.outgoing import BACKGROUND, Outgoing
@@ -181,9 +183,39 @@ def _record(
         key=digest_of(key) if key else "",
         digest=digest_of(" ".join(content).replace(key, "")) if meaning.write else "",
         credentials=credentials,
-        read=items_of(outgoing, store, outgoing.read, items),
+        read=_items_of(outgoing, store, outgoing.read, items),
         written=items.of(store, outgoing.written),
-        changed=items_of(outgoing, store, outgoing.changed, items),
-        deleted=items_of(outgoing, store, outgoing.deleted, items),
-        scoping=scoping_of(outgoing, url, items),
+        changed=_items_of(outgoing, store, outgoing.changed, items),
+        deleted=_items_of(outgoing, store, outgoing.deleted, items),
+        scoping=_scoping_of(outgoing, url, items),
     )
+
+
+def _items_of(
+    outgoing: Outgoing, url: str, entries: Sequence[Entry], items: Items
+) -> tuple[Item, ...]:
+    """The items for some of a call's entries. A row is shared if its parent is."""
+    parents = outgoing.source.parents if isinstance(outgoing.source, Execution) else {}
+    shared = {
+        table
+        for table, above in parents.items()
+        if any(one.is_shared for one in items.of(url, [Entry(name) for name in above]))
+    }
+    found = items.of(url, entries)
+    return tuple(replace(one, is_shared=True) if one.collection in shared else one for one in found)
+
+
+def _scoping_of(outgoing: Outgoing, url: str, items: Items) -> Scoping | None:
+    """What a trace keeps of how a statement chose its rows, if there is anything to say."""
+    if not isinstance(execution := outgoing.source, Execution):
+        return None
+    kept = (one for one in execution.assigned if execution.session and execution.session.keeps(one))
+    left = (Setting(one.name, one.tenant(items.ownership)) for one in kept)
+    scoping = Scoping(
+        columns=tuple(dict.fromkeys(execution.columns)),
+        unscoped=items.of(url, [Entry(table) for table in dict.fromkeys(execution.unscoped)]),
+        relies_on=tuple(Setting(*one) for one in dict.fromkeys(execution.relies_on)),
+        leaves=tuple(one for one in left if one.tenant),
+        gap=execution.gap,
+    )
+    return None if scoping == Scoping() else scoping

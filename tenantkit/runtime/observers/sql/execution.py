@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
-from tenantkit.model.stored import MOST_ITEMS, Entry, Item, Scoping, Setting
+from tenantkit.model.stored import MOST_ITEMS, Entry
 from tenantkit.runtime.observers.sql.sessions import Assignment, Session
 from tenantkit.runtime.observers.stores.contents import Document
-from tenantkit.runtime.observers.stores.items import Items
-from tenantkit.runtime.state.outgoing import Outgoing
 
 Row = tuple[Any, ...]
 
@@ -62,33 +60,3 @@ class Execution:
                 self.gap = f"only the first {MOST_ITEMS:,} rows that came back were searched"
                 return
             self.results.append((names, tuple(row)))
-
-
-def items_of(
-    outgoing: Outgoing, url: str, entries: Sequence[Entry], items: Items
-) -> tuple[Item, ...]:
-    """The items for some of a call's entries. A row is shared if its parent is."""
-    parents = outgoing.source.parents if isinstance(outgoing.source, Execution) else {}
-    shared = {
-        table
-        for table, above in parents.items()
-        if any(one.is_shared for one in items.of(url, [Entry(name) for name in above]))
-    }
-    found = items.of(url, entries)
-    return tuple(replace(one, is_shared=True) if one.collection in shared else one for one in found)
-
-
-def scoping_of(outgoing: Outgoing, url: str, items: Items) -> Scoping | None:
-    """What a trace keeps of how a statement chose its rows, if there is anything to say."""
-    if not isinstance(execution := outgoing.source, Execution):
-        return None
-    kept = (one for one in execution.assigned if execution.session and execution.session.keeps(one))
-    left = (Setting(one.name, one.tenant(items.ownership)) for one in kept)
-    scoping = Scoping(
-        columns=tuple(dict.fromkeys(execution.columns)),
-        unscoped=items.of(url, [Entry(table) for table in dict.fromkeys(execution.unscoped)]),
-        relies_on=tuple(Setting(*one) for one in dict.fromkeys(execution.relies_on)),
-        leaves=tuple(one for one in left if one.tenant),
-        gap=execution.gap,
-    )
-    return None if scoping == Scoping() else scoping
