@@ -9,8 +9,8 @@ from tenantkit.histories.plain import plain
 from tenantkit.model.errors import UsageError
 from tenantkit.model.stored import Entry, Store
 from tenantkit.runtime.harness import Harness
-from tenantkit.runtime.observers.stores.contents import Expiring
-from tenantkit.runtime.observers.stores.inventory import at_most, list_store, stores_used
+from tenantkit.runtime.observers.stores.contents import Expiring, at_most
+from tenantkit.runtime.observers.stores.inventory import list_store, stores_used
 from tenantkit.runtime.state.outgoing import Listing, contents_of
 
 __tracebackhide__ = True

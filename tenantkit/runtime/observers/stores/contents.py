@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
+import itertools
 import json
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any
 
 from tenantkit.model.ownership import Ownership
-from tenantkit.model.stored import Entry
+from tenantkit.model.stored import MOST_ITEMS, Entry, Unreadable
 from tenantkit.runtime.state.sent import Sent
 
 MOST_KEPT = 1024 * 1024
@@ -95,3 +96,15 @@ def _records_in(data: Any) -> Iterator[dict[str, Any]]:
             waiting += one.values()
         elif isinstance(one, list):
             waiting += one
+
+
+def at_most(entries: Iterable[Entry]) -> tuple[list[Entry], str]:
+    """The entries up to the limit or an `Unreadable`, and why they are not all."""
+    listed: list[Entry] = []
+    try:
+        for entry in itertools.islice(entries, MOST_ITEMS + 1):
+            listed.append(entry)
+    except Unreadable as error:
+        return listed, str(error)
+    is_cut = len(listed) > MOST_ITEMS
+    return listed[:MOST_ITEMS], f"it holds over {MOST_ITEMS:,} items" if is_cut else ""

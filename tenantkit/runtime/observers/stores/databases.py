@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
 from tenantkit.model.stored import MOST_ITEMS, Entry, Store, Unreadable
-from tenantkit.runtime.observers.stores.contents import Document
-from tenantkit.runtime.observers.stores.inventory import FINDERS, at_most
+from tenantkit.runtime.observers.stores.contents import Document, at_most
+from tenantkit.runtime.observers.stores.inventory import FINDERS
 from tenantkit.runtime.state.outgoing import Outgoing
 from tenantkit.unpatched import asyncio
 

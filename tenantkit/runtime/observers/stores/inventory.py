@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import contextvars
 import inspect
-import itertools
 from collections.abc import Callable, Iterable, Sequence
 
 from tenantkit.model.ownership import Ownership
-from tenantkit.model.stored import MOST_ITEMS, Entry, Store, Unreadable
+from tenantkit.model.stored import Entry, Store, Unreadable
 from tenantkit.runtime.observers.origins import unobserved
+from tenantkit.runtime.observers.stores.contents import at_most
 from tenantkit.runtime.observers.stores.files import Files
 from tenantkit.runtime.observers.stores.objects import Objects
 from tenantkit.runtime.state.outgoing import Listing, Outgoing
@@ -30,18 +30,6 @@ def stores_used(state: ScenarioState, *, by_record: bool = False) -> list[Store]
     files = Files(state, by_record=by_record)
     found = (store for find in (*FINDERS, files.stores) for store in find(calls))
     return [*found, *objects.stores()]
-
-
-def at_most(entries: Iterable[Entry]) -> tuple[list[Entry], str]:
-    """The entries up to the limit or an `Unreadable`, and why they are not all."""
-    listed: list[Entry] = []
-    try:
-        for entry in itertools.islice(entries, MOST_ITEMS + 1):
-            listed.append(entry)
-    except Unreadable as error:
-        return listed, str(error)
-    is_cut = len(listed) > MOST_ITEMS
-    return listed[:MOST_ITEMS], f"it holds over {MOST_ITEMS:,} items" if is_cut else ""
 
 
 async def list_store(store: Store, moment: str, order: int) -> Listing:
