@@ -16,8 +16,7 @@ from typing import Any, NamedTuple
 
 from tenantkit.runtime.observers.outside.calls import Call, hook, host_and_port
 from tenantkit.runtime.observers.stores import redis_commands
-from tenantkit.runtime.observers.stores.inventory import FINDERS
-from tenantkit.runtime.observers.stores.redis_keys import Server, redis_stores
+from tenantkit.runtime.observers.stores.redis_keys import Server
 from tenantkit.runtime.state.outgoing import Outgoing
 
 __tracebackhide__ = True
@@ -146,4 +145,3 @@ _RECORDERS = {
 }
 hook("redis.connection", _RECORDERS)
 hook("redis.asyncio.connection", awaited=_RECORDERS)
-FINDERS.append(redis_stores)

@@ -10,7 +10,6 @@ from typing import Any, ClassVar, NamedTuple
 
 from tenantkit.model.stored import MOST_ITEMS, Entry, Store, Unreadable
 from tenantkit.runtime.observers.stores.contents import Document, at_most
-from tenantkit.runtime.observers.stores.inventory import FINDERS
 from tenantkit.runtime.state.outgoing import Outgoing
 from tenantkit.unpatched import asyncio
 
@@ -105,12 +104,12 @@ def _entries_of(ways: Sequence[Database]) -> Iterator[Entry]:
     seen: set[str] = set()
     hidden: set[str] = set()
     for way in ways:
-        entries = at_most(way.entries())
-        hidden |= {entry.collection for entry in entries[0] if entry.data is None}
-        yield from (e for e in entries[0] if e.data is not None and repr(e) not in seen)
-        seen.update(map(repr, entries[0] if len(ways) > 1 else ()))
-        if entries[1]:
-            raise Unreadable(entries[1])
+        entries, why = at_most(way.entries())
+        hidden |= {entry.collection for entry in entries if entry.data is None}
+        yield from (e for e in entries if e.data is not None and repr(e) not in seen)
+        seen.update(map(repr, entries if len(ways) > 1 else ()))
+        if why:
+            raise Unreadable(why)
     if hidden and not any(getattr(way, "settings", ()) for way in ways):
         raise Unreadable(f"row-level security hides the rows of {', '.join(sorted(hidden))}")
 
@@ -129,7 +128,8 @@ async def _listed(ways: Sequence[Database]) -> Iterator[Entry]:
     return replayed()
 
 
-def _databases(calls: Sequence[Outgoing]) -> Iterator[Store]:
+def database_stores(calls: Sequence[Outgoing]) -> Iterator[Store]:
+    """Each database that was sent a statement."""
     ways: dict[str, dict[Database, None]] = {}
     for call in calls:
         if call.kind == "sql" and call.operation != "CONNECT":
@@ -138,6 +138,3 @@ def _databases(calls: Sequence[Outgoing]) -> Iterator[Store]:
                 known[call.source.database] = None
     for url, known in ways.items():
         yield Store(url, functools.partial(_listed, list(known)))
-
-
-FINDERS.append(_databases)

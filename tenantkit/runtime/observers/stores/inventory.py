@@ -4,23 +4,18 @@ from __future__ import annotations
 
 import contextvars
 import inspect
-from collections.abc import Callable, Iterable, Sequence
 
 from tenantkit.model.ownership import Ownership
 from tenantkit.model.stored import Entry, Store, Unreadable
 from tenantkit.runtime.observers.origins import unobserved
 from tenantkit.runtime.observers.stores.contents import at_most
+from tenantkit.runtime.observers.stores.databases import database_stores
 from tenantkit.runtime.observers.stores.files import Files
 from tenantkit.runtime.observers.stores.objects import Objects
-from tenantkit.runtime.state.outgoing import Listing, Outgoing
+from tenantkit.runtime.observers.stores.redis_keys import redis_stores
+from tenantkit.runtime.state.outgoing import Listing
 from tenantkit.runtime.state.scenario_state import ScenarioState
 from tenantkit.unpatched import asyncio
-
-Finder = Callable[[Sequence[Outgoing]], Iterable[Store]]
-"""Given a scenario's calls so far, the stores of one kind that they went to."""
-
-FINDERS: list[Finder] = []
-"""Each kind of store adds its own, as its hooks are imported."""
 
 
 def stores_used(state: ScenarioState, *, by_record: bool = False) -> list[Store]:
@@ -28,8 +23,7 @@ def stores_used(state: ScenarioState, *, by_record: bool = False) -> list[Store]
     calls = [call for call in list(state.recorder.outgoing) if not call.is_superseded]
     objects = Objects(list(state.recorder.outgoing.requests), Ownership(state.policy))
     files = Files(state, by_record=by_record)
-    found = (store for find in (*FINDERS, files.stores) for store in find(calls))
-    return [*found, *objects.stores()]
+    return [*database_stores(calls), *redis_stores(calls), *files.stores(calls), *objects.stores()]
 
 
 async def list_store(store: Store, moment: str, order: int) -> Listing:
