@@ -144,8 +144,7 @@ class Player:
             await self._send_early(first)
         elif first:
             await self._play(first)
-        root_run = self.root
-        await self._scenario.driver.run_until(lambda: bool(root_run.tasks), root_run)
+        await self._scenario.driver.run_until(lambda: bool(self.root.tasks), self.root)
 
     async def _until_idle(self) -> None:
         while True:

@@ -13,8 +13,8 @@ from tenantkit.histories.runs import kind_of
 from tenantkit.runtime.state.clock import after, earliest
 
 FIRST_TASK = "first task"
-RUN_TIMEOUT = "run timeout"
 """The timer of a run whose start is delayed."""
+RUN_TIMEOUT = "run timeout"
 
 _ENDS = ("Completed", "Failed", "TimedOut", "Canceled", "Terminated")
 _ENDS_TASK = {f"WorkflowTask{end}" for end in _ENDS}

@@ -6,7 +6,7 @@ import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, NamedTuple
 
 from tenantkit.model.stored import MOST_ITEMS, Entry, Store, Unreadable
 from tenantkit.runtime.observers.stores.contents import Document, at_most
@@ -58,8 +58,6 @@ class Table:
 @dataclass(frozen=True)
 class Database:
     """The way to a database that a statement went to."""
-
-    dialect: ClassVar[str]
 
     def connected(self, *, waits: bool = True) -> AbstractContextManager[Query]:
         """A read-only connection. One that runs within the platform's call must not wait."""

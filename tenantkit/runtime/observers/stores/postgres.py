@@ -55,7 +55,6 @@ ORDER BY 1, 2
 class Postgres(Database):
     """It is reached with the platform's own driver, login and settings."""
 
-    dialect = "postgres"
     driver: str
     login: tuple[tuple[str, Any], ...] = field(repr=False)
     settings: tuple[tuple[str, str], ...] = ()

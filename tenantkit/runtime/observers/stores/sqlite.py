@@ -26,7 +26,6 @@ from tenantkit.runtime.observers.stores.databases import (
 class SQLite(Database):
     """A database in memory can only be read through the platform's own connection."""
 
-    dialect = "sqlite"
     path: str = ""
     in_memory: Any = None
     in_transaction: bool = field(default=False, compare=False)
@@ -99,9 +98,8 @@ class SQLite(Database):
         rows = query(
             "SELECT name, sql LIKE 'CREATE VIRTUAL%' FROM sqlite_master WHERE type='table'"
         )
-        hidden = ("sqlite_", *(f"{name}_" for name, is_virtual in rows if is_virtual))
         shadows = ("data", "idx", "content", "docsize", "config", "segments", "segdir", "stat")
-        shadowed = {prefix + end for prefix in hidden for end in shadows}
+        shadowed = {f"{name}_{end}" for name, is_virtual in rows if is_virtual for end in shadows}
         return [
             ("main", name)
             for name, _ in rows
