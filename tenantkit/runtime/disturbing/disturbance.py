@@ -132,7 +132,7 @@ def _ranked(
     spots = _spots(turns)
     messages = {n: rank for n, rank in spots.items() if turns[n].is_message}
     pauses = {n: rank for n, rank in spots.items() if _is_a_pause(recording, n)}
-    if recording.status not in ("completed", "failed", "cancelled"):
+    if recording.is_open_ended:
         pauses[len(turns)] = 0
     steps = [n for n in pauses if n < len(turns) and turns[n].is_step]
     names = dict.fromkeys(turns[n].name for n in messages)

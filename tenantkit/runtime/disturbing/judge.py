@@ -29,6 +29,7 @@ from tenantkit.runtime.hangs.explanations import unreached
 from tenantkit.runtime.oversights import lost_messages
 from tenantkit.runtime.rerun.recording import Recording, Turn
 from tenantkit.runtime.scenario import Scenario
+from tenantkit.runtime.state.pending import attributes_of
 from tenantkit.runtime.state.runs import CONTINUING, LiveRun, line_of_step
 from tenantkit.runtime.timing.driver import Unreached
 from tenantkit.sdk.source_lines import Line, format_line
@@ -37,7 +38,6 @@ from tenantkit.unpatched import asyncio
 __tracebackhide__ = True
 
 _PROVEN = ("hang/unregistered-activity", "contract/arguments", "limit/")
-_OWN_ENDINGS = ("completed", "failed", "cancelled")
 _COMPARED = ("none", "suggest-continue", "early-message")
 _SHOWN = 120
 _SCENARIO_SECONDS = 30
@@ -152,7 +152,7 @@ class _Judge:
         left = [
             t for t in due if t not in self._answers.played and not self._answers.runs_for_real(t)
         ]
-        ended = recording.status if recording.status in _OWN_ENDINGS else "running"
+        ended = "running" if recording.is_open_ended else recording.status
         outcome.follows = self._status == ended and not left and not self._answers.gap
         if not outcome.follows and not self._player.was_disturbed and not self._answers.gap:
             what = f"it never came to {left[0].name or left[0].kind}" if left else ""
@@ -304,7 +304,7 @@ class _Judge:
             return []
         traces = [use.text for use in answers.uses.values()]
         for event in (event for one in self._runs for event in one.events):
-            body = getattr(event, event.WhichOneof("attributes") or "event_time")
+            body = attributes_of(event)
             if not event.HasField("workflow_execution_signaled_event_attributes"):
                 details = getattr(body, "failure", None)
                 parts = [getattr(body, "input", None), getattr(body, "result", None)]

@@ -330,8 +330,7 @@ class Player:
         is_as_left = not self.was_disturbed and self.recording.status != "completed"
         if is_as_left or self.root.latest.closed or not self._may_reach(self.timers[:1]):
             return False
-        is_open_ended = self.recording.status not in ("completed", "failed", "cancelled")
-        if self.disturbance.kind == "suggest-continue" and is_open_ended:
+        if self.disturbance.kind == "suggest-continue" and self.recording.is_open_ended:
             return False  # Its answers are compared with those that it gave at this point.
         self._extra_timers += 1
         if self.disturbance.kind == "early-message" and self.idle_wait is None:

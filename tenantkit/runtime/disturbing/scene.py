@@ -17,7 +17,7 @@ from temporalio.worker import Worker
 
 from tenantkit.runtime.rerun.recording import Recording, start_of
 from tenantkit.runtime.scenario import Scenario
-from tenantkit.runtime.state.pending import time_of
+from tenantkit.runtime.state.pending import attributes_of, time_of
 from tenantkit.runtime.workers.catch_all import any_activity
 from tenantkit.runtime.workers.stubs import StubState
 
@@ -62,7 +62,7 @@ def _worker(options: dict[str, Any], client: Client) -> Worker:
 def _search_attributes(recording: Recording) -> Iterator[tuple[str, Any]]:
     """The new server must know those that the test's did."""
     for event in (event for history in recording.histories for event in history.events):
-        body = getattr(event, event.WhichOneof("attributes") or "event_time")
+        body = attributes_of(event)
         if attributes := getattr(body, "search_attributes", None):
             for pair in decode_typed_search_attributes(attributes):
                 if not pair.key.name.startswith(("Temporal", "BuildIds")):

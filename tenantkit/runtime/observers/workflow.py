@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import dataclasses
 import functools
 import threading
@@ -110,7 +111,8 @@ class ObservedInstance:
         for kind, command in variants(completion.successful.commands):
             if kind in ("schedule_activity", "schedule_local_activity"):
                 self._activity_ids[command.seq] = command.activity_id
-                run.retry_policies[command.activity_id] = _copy(command.retry_policy)
+                # A reference would keep the whole completion in memory.
+                run.retry_policies[command.activity_id] = copy.deepcopy(command.retry_policy)
             run.cancels_others |= kind in _CANCEL_A_RUN
         for kind, job in variants(activation.jobs):
             if kind == "resolve_activity" and job.seq in self._activity_ids:
@@ -156,8 +158,3 @@ class ObservedInstance:
         )
         named = policy.named_by(envelope)
         run.tenant = named.name if named else None
-
-
-def _copy(message: Any) -> Any:
-    """Copy a message, since a reference would keep its whole completion in memory."""
-    return type(message).FromString(message.SerializeToString())

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from temporalio.api.common.v1 import Payload
-from temporalio.api.failure.v1 import Failure
 from temporalio.common import RawValue
 from temporalio.converter import DataConverter, WorkflowSerializationContext
 from temporalio.exceptions import ApplicationError
@@ -87,8 +87,7 @@ class Playback:
         """Give a step's result, or raise what ended it after whatever retries it had."""
         if step.failure is None:
             return next(iter(await self.values(step.result, step)), None)
-        copy = Failure.FromString(step.failure.SerializeToString())
-        error = await self.converter(step).decode_failure(copy)
+        error = await self.converter(step).decode_failure(copy.deepcopy(step.failure))
         raise ApplicationError(
             getattr(error, "message", str(error)),
             *getattr(error, "details", ()),

@@ -18,7 +18,7 @@ from tenantkit.histories.reader import read_histories
 from tenantkit.histories.runs import kind_of, marker_data, status_of
 from tenantkit.model.errors import UsageError
 from tenantkit.model.history import RunStatus
-from tenantkit.runtime.state.pending import time_of
+from tenantkit.runtime.state.pending import attributes_of, time_of
 
 TurnKind = Literal[
     "activity", "local", "child", "operation", "signal", "update", "cancellation", "timer"
@@ -97,6 +97,11 @@ class Recording:
         return status_of(self.last)
 
     @property
+    def is_open_ended(self) -> bool:
+        """Whether the workflow's own code had not ended it."""
+        return self.status not in ("completed", "failed", "cancelled")
+
+    @property
     def path(self) -> list[str]:
         """Equal for recordings that differ only in values, or in how often a loop went round."""
         seen: Counter[tuple[str, str]] = Counter()
@@ -122,7 +127,7 @@ class Recording:
             # A buffered event keeps the time at which it came, and equal times would lose order.
             now = max(time_of(event), now + timedelta(microseconds=1))
             kind = kind_of(event.event_type)
-            body = getattr(event, event.WhichOneof("attributes") or "event_time")
+            body = attributes_of(event)
             common: dict[str, Any] = {"run": history, "began": now, "time": now}
             common["event_id"] = event.event_id
             tasks += kind == "WorkflowTaskStarted"
@@ -188,8 +193,7 @@ def start_of(history: History) -> Any:
 
 
 def _next_run_of(history: History) -> str:
-    last = history.events[-1]
-    return getattr(getattr(last, str(last.WhichOneof("attributes"))), "new_execution_run_id", "")
+    return getattr(attributes_of(history.events[-1]), "new_execution_run_id", "")
 
 
 def _signals_sent(history: History) -> Iterator[tuple[str, str]]:

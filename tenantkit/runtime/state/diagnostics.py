@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
+import copy
 import inspect
 import traceback
 from collections.abc import Collection, Sequence
-from pathlib import Path
 from typing import Any, NamedTuple
 
-import temporalio
 from temporalio.api.enums.v1 import WorkflowTaskFailedCause
-from temporalio.api.failure.v1 import Failure
 from temporalio.api.history.v1 import HistoryEvent
 from temporalio.converter import DataConverter
 
@@ -25,13 +23,13 @@ from tenantkit.sdk.source_lines import (
     Line,
     format_line,
     is_projects,
+    is_sdks,
     is_users,
     line_in_trace,
     users_frames,
 )
 from tenantkit.unpatched import asyncio
 
-_SDK = str(Path(temporalio.__file__).parent)
 # The server fails a task for these reasons in the normal course of things, and retries it.
 _ROUTINE = ("UNHANDLED_COMMAND", "RESET_", "FORCE_CLOSE", "FAILOVER")
 
@@ -53,8 +51,8 @@ def stack_of(task: asyncio.Task[Any]) -> str:
 def stacks_of_activity_threads() -> str:
     """Where the threads that the SDK has lent to the user's code are now."""
     summaries = (traceback.StackSummary.extract(reversed(s)) for s in thread_stacks().values())
-    stacks = ("".join(summary.format()) for summary in summaries)
-    return "".join(stack for stack in stacks if _SDK in stack)
+    lent = (one for one in summaries if any(is_sdks(frame.filename) for frame in one))
+    return "".join(text for summary in lent for text in summary.format())
 
 
 class FailedTask(NamedTuple):
@@ -72,9 +70,7 @@ async def failed_task(
     cause = WorkflowTaskFailedCause.Name(attributes.cause)
     if attributes.failure.source == INJECTED or any(routine in cause for routine in _ROUTINE):
         return None
-    failure = Failure()
-    failure.CopyFrom(attributes.failure)
-    error = await converter.decode_failure(failure)
+    error = await converter.decode_failure(copy.deepcopy(attributes.failure))
     finding = task_failure(run, error, event.event_id, cause, faults)
     return FailedTask(finding, is_deadlock=DEADLOCK in str(error))
 

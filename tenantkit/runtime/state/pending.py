@@ -136,7 +136,7 @@ class Pending:
         """Take in the events that follow those already read."""
         for event in events:
             kind = kind_of(event.event_type)
-            attributes = getattr(event, event.WhichOneof("attributes") or "event_time")
+            attributes = attributes_of(event)
             if kind.startswith("WorkflowTask"):
                 self._read_task(kind, event, attributes)
             elif kind.startswith("ActivityTask"):
@@ -255,3 +255,8 @@ def never_gives_up(maximum_attempts: int, timeout: timedelta | None, patience: t
 def time_of(event: HistoryEvent) -> datetime:
     """When an event happened."""
     return event.event_time.ToDatetime(UTC)
+
+
+def attributes_of(event: HistoryEvent) -> Any:
+    """Its attributes. For a kind that this SDK does not know, a message with none of theirs."""
+    return getattr(event, event.WhichOneof("attributes") or "event_time")

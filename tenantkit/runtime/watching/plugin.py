@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Awaitable, Callable
 from typing import Any, Protocol
 
 from temporalio import client, worker
 from temporalio.api.enums.v1 import EventType, HistoryEventFilterType
-from temporalio.api.failure.v1 import Failure
 from temporalio.service import ServiceClient
 
 from tenantkit.model.refs import WorkflowRef
@@ -184,7 +184,7 @@ class _WatchedInstance:
         if is_live(activation) and not eviction_in(activation):
             self._run.replay_on = self._worker
             if completion.HasField("failed"):
-                failure = Failure.FromString(completion.failed.failure.SerializeToString())
+                failure = copy.deepcopy(completion.failed.failure)
                 payloads = self._converter.payload_converter
                 error = self._converter.failure_converter.from_failure(failure, payloads)
                 self._state.alarm.fail(task_failure(self._run, error))

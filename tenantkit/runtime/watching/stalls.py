@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import re
 from collections.abc import Iterator
 from datetime import UTC, timedelta
@@ -132,8 +133,8 @@ class Stalls:
         return info.attempt > 1 and never_gives_up(info.maximum_attempts, left, _FOR_EVER)
 
     async def _endless(self, run: LiveRun, info: PendingActivityInfo) -> Finding | None:
-        failure, name, pool = Failure(), info.activity_type.name, self._scenario.pool
-        failure.CopyFrom(info.last_failure)
+        name, pool = info.activity_type.name, self._scenario.pool
+        failure = copy.deepcopy(info.last_failure)
         converter = self._state.converter(run.namespace, run.workflow_id)
         error = await converter.decode_failure(failure)
         place = Place("found", run.workflow_id, run.run_id, None, name)

@@ -22,7 +22,7 @@ from tenantkit.runtime.observers.outside.calls import HOOKS, Call, Recorder, aro
 from tenantkit.runtime.observers.outside.sockets import sending_on_descriptor
 from tenantkit.runtime.observers.outside.tees import as_buffer
 from tenantkit.runtime.observers.patches import Wrapped, caller, package_of
-from tenantkit.runtime.observers.stores.files import url_of
+from tenantkit.runtime.observers.stores.files import UNNAMED, url_of
 from tenantkit.runtime.state.outgoing import Origin, Outgoing
 
 if sys.platform != "win32":
@@ -87,9 +87,9 @@ def path_of(descriptor: int, name: Any = None) -> str:
     try:
         path = os.readlink(f"/proc/self/fd/{descriptor}")
     except OSError:
-        return "(unnamed)"
+        return UNNAMED
     is_deleted = os.fstat(descriptor).st_nlink == 0
-    return os.path.join(os.path.dirname(path), "(unnamed)") if is_deleted else path
+    return os.path.join(os.path.dirname(path), UNNAMED) if is_deleted else path
 
 
 def _flags(descriptor: int) -> int:

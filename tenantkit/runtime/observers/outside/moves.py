@@ -34,6 +34,7 @@ from tenantkit.runtime.observers.outside.files import (
     read_whole,
 )
 from tenantkit.runtime.observers.patches import caller, package_of
+from tenantkit.runtime.observers.stores.files import UNNAMED
 
 
 def _absolute(path: Any, folder: int = -1) -> str:
@@ -80,7 +81,7 @@ def _mapped(call: Call) -> None:
     descriptor, _, access, _ = call.args
     if descriptor >= 0 and access in (mmap.ACCESS_DEFAULT, mmap.ACCESS_WRITE):
         path = path_of(descriptor)
-        is_memory = path.startswith("/dev/") or path.endswith("(unnamed)")
+        is_memory = path.startswith("/dev/") or path.endswith(UNNAMED)
         if is_writable(descriptor) and not is_memory:
             mark_unread(begin_file(call, path), "it is written through mmap")
 

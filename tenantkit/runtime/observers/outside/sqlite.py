@@ -20,6 +20,7 @@ from tenantkit.runtime.observers.outside.files import add_contents
 from tenantkit.runtime.observers.outside.sql import begin_statement, database_url, note_parameters
 from tenantkit.runtime.observers.patches import Wrapped
 from tenantkit.runtime.observers.sql.execution import Execution
+from tenantkit.runtime.observers.stores.files import UNNAMED
 from tenantkit.runtime.observers.stores.sqlite import SQLite
 from tenantkit.runtime.state.outgoing import Outgoing
 
@@ -58,12 +59,12 @@ def _begin(call: Call, text: str) -> Outgoing:
     except sys.modules["sqlite3"].DatabaseError as error:
         if getattr(error, "sqlite_errorname", "") != "SQLITE_AUTH":
             raise
-        url = "sqlite:///(unnamed)"  # The platform's authorizer allows no PRAGMA.
+        url = f"sqlite:///{UNNAMED}"  # The platform's authorizer allows no PRAGMA.
     return begin_statement(call, url, text)
 
 
 def _database(target: Any, url: str) -> SQLite:
-    if url.endswith((":memory:", "(unnamed)")):
+    if url.endswith((":memory:", UNNAMED)):
         return SQLite(in_memory=_connection_of(target))
     return SQLite(url.removeprefix("sqlite://"), in_transaction=_is_writing(_connection_of(target)))
 
@@ -206,7 +207,7 @@ def _hand_to_thread(call: Call) -> None:
     call.replace(0, "", job)
 
 
-_aiosqlite_if_moved = if_moved("sql", lambda _: "sqlite:///(unnamed)")
+_aiosqlite_if_moved = if_moved("sql", lambda _: f"sqlite:///{UNNAMED}")
 hook(
     "aiosqlite",
     {

@@ -17,6 +17,8 @@ from tenantkit.runtime.state.outgoing import Outgoing
 from tenantkit.runtime.state.scenario_state import ScenarioState
 from tenantkit.runtime.state.sent import Backlog, Sent
 
+UNNAMED = "(unnamed)"
+"""Stands for the name of a file that has none, or whose name cannot be read."""
 _MOST_MEGABYTES = 256
 _CHUNK = 1024 * 1024
 _TESTS_FOLDER = re.compile(r".*/pytest-of-[^/]+/pytest-\d+(?:/popen-gw\d+)?/[^/]+(?=/)")
@@ -55,7 +57,7 @@ class Files:
     def describe(self, call: Outgoing, ownership: Ownership) -> None:
         """Say which file a call read, wrote or deleted."""
         path = self._path_of(call)
-        if call.operation in ("log", "run") or path.endswith("(unnamed)") or is_a_librarys(path):
+        if call.operation in ("log", "run") or path.endswith(UNNAMED) or is_a_librarys(path):
             return
         root = self._root_of(path)
         call.store = url_of(root)
