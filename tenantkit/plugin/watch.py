@@ -141,7 +141,7 @@ class Watcher:
         keep_warnings(one for watch in watches if watch.record for one in watch.record.warnings)
         for gap in (gap for watch in watches for gap in watch.gaps[:1]):
             item.user_properties.append((NOT_CHECKED, f"only partly watched: {gap}"))
-        for dead_end in filter(None, (watch.stalls.dead_end for watch in watches)):
+        for dead_end in filter(None, (watch.waits.dead_end for watch in watches)):
             if error is not None:
                 error.add_note(f"\nThis may explain it:\n\n{format_finding(dead_end)}")
         was_interrupted = any(watch.state.alarm.problem for watch in watches)

@@ -141,10 +141,10 @@ class WatchingPlugin(ObservingPlugin):
         if run is None:
             return await call()
         async with watch.watchdog.waiting(f"the result of {run.workflow_id}", is_poll=True):
-            with watch.stalls.awaiting(run):
+            with watch.waits.awaiting(run):
                 response = await call()
             if any(e.event_type == _TIMED_OUT for e in response.history.events):
-                await watch.stalls.explain_timeout(run)
+                await watch.waits.explain_timeout(run)
             return response
 
     def _adopt(self, watch: Watch, namespace: str, workflow_id: str) -> None:

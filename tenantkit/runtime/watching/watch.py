@@ -24,7 +24,7 @@ from tenantkit.runtime.scenario import Scenario
 from tenantkit.runtime.state.background import runs_a_test
 from tenantkit.runtime.state.familiar import FamiliarRuns
 from tenantkit.runtime.watching.server import WatchedServer
-from tenantkit.runtime.watching.stalls import Stalls
+from tenantkit.runtime.watching.waits import WatchedWaits
 from tenantkit.unpatched import asyncio
 
 __tracebackhide__ = True
@@ -48,7 +48,7 @@ class Watch(ScenarioOwner):
         self._scenario = self._opened = scenario
         self.watchdog = scenario.watchdog
         self.state = state = scenario.state
-        self.stalls = Stalls(scenario, is_private=server.is_private)
+        self.waits = WatchedWaits(scenario, is_private=server.is_private)
         self.verdicts: list[Verdict] = []
         self.gaps: list[str] = []
         """Why some of the test went unobserved."""
@@ -67,7 +67,7 @@ class Watch(ScenarioOwner):
         scenario.start_timing()
         scenario.surveyor.reports_unpolled = False
         scenario.watchdog.minds_test = lambda: bool(state.runs.open())
-        scenario.watchdog.next_due = self.stalls.next_due
+        scenario.watchdog.next_due = self.waits.next_due
         scenario.watchdog.insists = True
         # The watchdog's tasks must not inherit the context of an activity that came first.
         contextvars.Context().run(self._start)
@@ -132,7 +132,7 @@ class Watch(ScenarioOwner):
 
     def _start(self) -> None:
         self._scenario.watchdog.start()
-        self._scenario.watchdog.start_surveys(self._scenario.surveyor, self.stalls.watch)
+        self._scenario.watchdog.start_surveys(self._scenario.surveyor, self.waits.watch)
 
     def _lets_pass(self, problem: BaseException | Finding) -> bool:
         """The watcher's own troubles, such as a run that the test deleted, fail no test."""

@@ -41,7 +41,7 @@ def is_slip(error: BaseException, failure: Failure) -> bool:
     return is_bug or UNDECODED_ARGUMENTS in str(error)
 
 
-class Stalls:
+class WatchedWaits:
     """Looks only at waits that have lasted a while, so a test that runs smoothly costs nothing."""
 
     def __init__(self, scenario: Scenario, *, is_private: bool) -> None:

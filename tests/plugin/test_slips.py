@@ -6,7 +6,7 @@ import pytest
 from temporalio.api.failure.v1 import Failure
 from temporalio.converter import default
 
-from tenantkit.runtime.watching.stalls import is_slip
+from tenantkit.runtime.watching.waits import is_slip
 
 
 def looks_up():
