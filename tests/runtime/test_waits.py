@@ -95,6 +95,16 @@ class Starved:
         return "fine"
 
 
+@workflow.defn(sandboxed=False)
+class Slow:
+    """Creeps on, as code does on a starved machine, or else blocks."""
+
+    @workflow.run
+    async def run(self, pause: float) -> None:
+        for _ in range(round(5 / pause)):
+            time.sleep(pause)  # noqa: ASYNC251
+
+
 @pytest.fixture
 def harness(tenant_harness):
     def build(**options):
@@ -401,6 +411,31 @@ async def test_one_stalled_workflow_task_is_retried(on_each_server):
         assert await kit.execute_workflow(Starved) == "done"
 
     assert "WorkflowTaskFailed" in [event.kind for event in kit.trace.runs[0].events]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("pause", "code", "severity"),
+    [(0.02, "hang/deadline", "inconclusive"), (2.5, "hang/workflow-task-failed", "violation")],
+    ids=["starved", "blocked"],
+)
+async def test_stalls_in_a_row_accuse_only_code_that_is_seen_to_cause_them(
+    on_each_server, pause, code, severity
+):
+    async with on_each_server(workflows=[Slow]) as kit:
+        finding = await stuck_finding(code, kit.execute_workflow(Slow, pause))
+
+    assert finding.severity == severity
+    assert "test_waits.py" in finding.location
+
+
+@pytest.mark.slow
+async def test_workflow_code_that_stays_blocked_is_reported(harness):
+    stalls[:] = [11]
+    async with harness(timeout=8) as kit:
+        finding = await stuck_finding("hang/workflow-task-failed", kit.execute_workflow(Starved))
+
+    assert "test_waits.py" in finding.location
 
 
 @pytest.mark.parametrize("pauses", [[2.5], [2.5, 0]], ids=["in its replay", "in its handler"])

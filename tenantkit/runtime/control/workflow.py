@@ -21,7 +21,7 @@ from tenantkit.runtime.control.arguments import argument_problem
 from tenantkit.runtime.control.heeding import Heeding
 from tenantkit.runtime.observers.runners import Create
 from tenantkit.runtime.servers.base import DroppedTask, TaskCheck
-from tenantkit.runtime.state.diagnostics import stalled_task, unregistered
+from tenantkit.runtime.state.diagnostics import repeated_stalls, unregistered
 from tenantkit.runtime.workers.catch_all import CHILD_QUEUE, any_workflow, is_catch_all
 from tenantkit.runtime.workers.context import ScenarioContext
 from tenantkit.runtime.workers.external_workflows import OutsideWorkflow
@@ -31,7 +31,6 @@ from tenantkit.sdk.private import (
     DEADLOCK_SECONDS,
     FAILED_TASK_EVICTIONS,
     REFUSED_TASK,
-    STALLS_IN_A_ROW,
     Activation,
     Completion,
     empty_completion,
@@ -291,8 +290,8 @@ class ControlledInstance:
             mark = f"[{DEADLOCK}] " if self._stalled else ""
             failure = Failure(message=mark + eviction.message)
             run.stalls += self._stalled
-            if run.stalls >= STALLS_IN_A_ROW:
-                self._state.alarm.fail(run.stall or stalled_task(run))
+            if finding := repeated_stalls(run):
+                self._state.alarm.fail(finding)
         if failure is not None or REFUSED_TASK in eviction.message:
             task = DroppedTask(event_id=self._task, failure=failure, commands=self._commands)
             self._state.alarm.soon(lambda: self._context.pool.in_background(self._dropped(task)))

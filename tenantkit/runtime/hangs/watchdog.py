@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tenantkit.runtime.hangs.explanations import overdue
-from tenantkit.runtime.hangs.spinning import Spins
+from tenantkit.runtime.hangs.spinning import proven_stall
 from tenantkit.runtime.servers.base import is_unanswered
 from tenantkit.runtime.state.attempts import current_attempt
 from tenantkit.runtime.state.background import runs_a_test
@@ -59,7 +59,6 @@ class Watchdog:
         self._state = context.state
         self._alarm = context.state.alarm
         self._surveyor: Surveyor | None = None
-        self._spins = Spins(context.state)
         self._waits: list[_Wait] = []
         self._last_poll: tuple[_Wait, float] | None = None
         """The last long poll that brought nothing, and when it ended."""
@@ -222,7 +221,7 @@ class Watchdog:
         if state.progress.steps != self._last_step[0]:
             self._last_step = (state.progress.steps, now)
             PULSE.beat()
-        if stall := self._spins.proven(now):
+        if stall := proven_stall(state, now):
             self._alarm.fail(stall)
             return
         for wait in self._waits:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import copy
 import dataclasses
 import functools
-import threading
 from datetime import UTC
 from typing import Any
 
@@ -16,6 +15,7 @@ from tenantkit.model.locator import Envelope
 from tenantkit.runtime.observers.protocol import activating
 from tenantkit.runtime.observers.runners import Create
 from tenantkit.runtime.observers.source_lines import Locating
+from tenantkit.runtime.state.activating import Activating
 from tenantkit.runtime.state.attempts import AttemptState
 from tenantkit.runtime.state.scenario_state import ScenarioState
 from tenantkit.sdk.handlers import Handlers
@@ -30,7 +30,6 @@ from tenantkit.sdk.private import (
     start_in,
     variants,
 )
-from tenantkit.unpatched import time
 
 _CANCEL_A_RUN = ("cancel_child_workflow_execution", "request_cancel_external_workflow_execution")
 
@@ -70,8 +69,7 @@ class ObservedInstance:
                 run.touch()
                 state.alarm.suspect()
             return self._evict(activation)
-        run.thread, cpu = threading.get_ident(), time.thread_time()
-        state.runs.activating[run.run_id] = began = state.stopwatch.read()
+        state.runs.activating[run.run_id] = current = Activating(state.stopwatch.read())
         try:
             if start := start_in(activation):
                 self._find_tenant(start)
@@ -85,25 +83,29 @@ class ObservedInstance:
             return completion
         finally:
             activating.run = None
-            # A task that was only starved has had next to no CPU time.
-            is_busy = time.thread_time() - cpu > DEADLOCK_SECONDS / 10
-            if is_busy and state.stopwatch.since(began) > DEADLOCK_SECONDS * 0.75:
-                run.spins += 1
-            elif is_live(activation):
-                run.spins = 0
-                state.runs.spinning.discard(run.run_id)
-            if run.spins >= STALLS_IN_A_ROW:
-                state.runs.spinning.add(run.run_id)
+            self._count_stall(current, activation)
             state.progress.tick()
             state.runs.activating.pop(run.run_id, None)
+
+    def _count_stall(self, ended: Activating, activation: Activation) -> None:
+        runs, run, cpu = self._state.runs, self._run, ended.own_cpu()
+        # The stopwatch misses the time in which native code keeps every other thread waiting.
+        if max(self._state.stopwatch.since(ended.began), cpu) > DEADLOCK_SECONDS * 0.75:
+            # A task that was only starved has had next to no CPU time.
+            run.proven_stalls += cpu > DEADLOCK_SECONDS / 10 or ended.blocked > DEADLOCK_SECONDS / 2
+        elif is_live(activation):
+            run.proven_stalls = 0
+            runs.unyielding.discard(run.run_id)
+        if run.proven_stalls >= STALLS_IN_A_ROW:
+            runs.unyielding.add(run.run_id)
 
     def _evict(self, activation: Activation) -> Any:
         """The SDK's interruption of a spin can break the instance, and then no retry ever runs."""
         try:
             return self._inner.activate(activation)
         except Exception:
-            if self._run.spins:
-                self._state.runs.spinning.add(self._run.run_id)
+            if self._run.proven_stalls:
+                self._state.runs.unyielding.add(self._run.run_id)
             raise
 
     def _note(self, activation: Activation, completion: Completion) -> None:

@@ -18,7 +18,7 @@ from tenantkit.model.trace import FaultRecord
 from tenantkit.model.verdict import Finding, Place
 from tenantkit.runtime.state.runs import LiveRun, line_of_step
 from tenantkit.runtime.state.threads import thread_stacks
-from tenantkit.sdk.private import DEADLOCK, NONDETERMINISM, awaited_frames
+from tenantkit.sdk.private import DEADLOCK, NONDETERMINISM, STALLS_IN_A_ROW, awaited_frames
 from tenantkit.sdk.source_lines import (
     Line,
     format_line,
@@ -110,13 +110,27 @@ def task_failure(
     )
 
 
-def stalled_task(run: LiveRun) -> Finding:
-    """The finding for workflow code that does not yield, where the history says no more."""
-    return Finding(
+def repeated_stalls(run: LiveRun) -> Finding | None:
+    """The finding for a workflow task that the SDK keeps taking for a deadlock, once it is due."""
+    finding = run.stall or Finding(
         "hang/workflow-task-failed",
         f"{run.workflow_type} cannot go on: the SDK takes its workflow task for a deadlock",
         places=(Place("found", run.workflow_id, run.run_id, None, "workflow task"),),
         likely="a loop that never awaits, or a blocking call that belongs in an activity",
+    )
+    if min(run.stalls, run.proven_stalls) >= STALLS_IN_A_ROW:
+        return finding
+    if run.stalls - run.proven_stalls < STALLS_IN_A_ROW:
+        return None
+    return Finding(
+        "hang/deadline",
+        f"{run.workflow_type}'s workflow task did not finish: gave up after the SDK had taken it "
+        f"for a deadlock {run.stalls} times in a row",
+        severity="inconclusive",
+        places=finding.places,
+        location=finding.location,
+        likely="an overloaded machine, or workflow code that sleeps or does I/O in a loop",
+        detail=finding.detail,
     )
 
 

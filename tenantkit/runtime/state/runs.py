@@ -12,6 +12,7 @@ from tenantkit.histories.history import History
 from tenantkit.model.policy import Policy
 from tenantkit.model.refs import OfWorkflow, WorkflowRef
 from tenantkit.model.verdict import Finding
+from tenantkit.runtime.state.activating import Activating
 from tenantkit.runtime.state.pending import Pending
 from tenantkit.runtime.state.progress import log
 from tenantkit.runtime.state.unread import Unread
@@ -60,10 +61,8 @@ class LiveRun(OfWorkflow):
     """How to report the last workflow task that the SDK took for deadlocked."""
     stalls: int = 0
     """How often in a row that has happened."""
-    spins: int = 0
-    """The activations in a row that were too long for the SDK, and used the CPU."""
-    thread: int = 0
-    """The thread that last ran its code."""
+    proven_stalls: int = 0
+    """Since its last quick activation, the long ones in which its code spun or blocked."""
     lines: dict[str, Line | None] = field(default_factory=dict)
     """By step name, the user's line that last began it. The empty name is the run method's."""
     handlers: Handlers | None = None
@@ -128,10 +127,10 @@ class Runs:
         """And the user's `file:line` that asked."""
         self.stand_ins: dict[WorkflowRef, LiveRun] = {}
         """For each workflow that answers a stubbed Nexus operation, the run that called it."""
-        self.spinning: set[str] = set()
-        """Those whose workflow task has spun on each retry, or so that no retry can run."""
-        self.activating: dict[str, float] = {}
-        """The runs whose workflow code is executing, with the stopwatch's reading as it began."""
+        self.unyielding: set[str] = set()
+        """Those whose code has spun or blocked on each retry, or so that no retry can run."""
+        self.activating: dict[str, Activating] = {}
+        """The runs whose workflow code is executing."""
         self.chains_ended = 0
         self._open: dict[str, LiveRun] = {}
         self._policy = policy

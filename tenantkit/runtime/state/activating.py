@@ -1,0 +1,59 @@
+"""Telling workflow code that spins or blocks from code that a starved machine holds up.
+
+The SDK takes both for a deadlock. But a spin uses its thread's CPU time, and blocked code uses none
+while the rest of the process runs. Starved code creeps on, or stands still with all the rest.
+"""
+
+from __future__ import annotations
+
+import threading
+
+from tenantkit.runtime.state.threads import thread_stacks
+from tenantkit.sdk.source_lines import Line, line_in_stack
+from tenantkit.unpatched import time
+
+# Between looks that are further apart, the whole process may have stood still.
+_LONGEST_GAP_SECONDS = 0.2
+_HAS_THREAD_CLOCKS = hasattr(time, "pthread_getcpuclockid")
+
+
+class Activating:
+    """One activation, while it runs. Make it on the activation's thread."""
+
+    def __init__(self, began: float) -> None:
+        self.began = began
+        """The stopwatch's reading."""
+        self.thread = threading.get_ident()
+        self.blocked = 0.0
+        """The most seconds on end that it was seen to stand still in the user's code."""
+        self._clock = time.pthread_getcpuclockid(self.thread) if _HAS_THREAD_CLOCKS else None
+        self._own_cpu_at_first = time.thread_time()
+        self._cpu = self._cpu_at_first = self._read_cpu()
+        self._looked, self._still = began, 0.0
+
+    def own_cpu(self) -> float:
+        """The CPU time that it has used. Only its own thread may ask."""
+        return time.thread_time() - self._own_cpu_at_first
+
+    @property
+    def cpu_seen(self) -> float:
+        """The same as of the last look. Where threads have no clocks, it is the process's."""
+        return self._cpu - self._cpu_at_first
+
+    def look(self, now: float) -> None:
+        """Call it several times a second, from another thread."""
+        cpu = self._read_cpu()
+        is_still = cpu == self._cpu and self.line() is not None
+        self._still = self._still + min(now - self._looked, _LONGEST_GAP_SECONDS) if is_still else 0
+        self._cpu, self._looked, self.blocked = cpu, now, max(self.blocked, self._still)
+
+    def line(self) -> Line | None:
+        """Where in the user's code it is now."""
+        stack = thread_stacks().get(self.thread)
+        return line_in_stack(stack[0][0]) if stack else None
+
+    def _read_cpu(self) -> float:
+        try:
+            return time.process_time() if self._clock is None else time.clock_gettime(self._clock)
+        except OSError:  # Its thread has just ended.
+            return self._cpu
