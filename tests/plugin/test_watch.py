@@ -105,6 +105,13 @@ def test_a_spin_ends_with_its_line(run):
     assert "test_orders.py:" in failure
 
 
+def test_a_spin_that_is_only_reported_still_has_a_deadline(run):
+    options = "--tenantkit-watch", "--tenantkit-report-only", "--tenantkit-timeout=8"
+    result = run(*options, "-k", "stuck_spinning")
+
+    assert "hang/deadline" in result.failures["test_stuck_spinning"]
+
+
 def test_a_thread_that_never_ends_holds_up_neither_the_next_test_nor_the_exit(run):
     result = run(
         "--tenantkit-watch", "--tenantkit-timeout=3", "-k", "is_blocked or without_temporal"

@@ -223,7 +223,8 @@ class Watchdog:
             PULSE.beat()
         if stall := proven_stall(state, now):
             self._alarm.fail(stall)
-            return
+            if self._alarm.problem:  # A watched test may let it pass, and still needs its limits.
+                return
         for wait in self._waits:
             if limit := self._exceeded(wait, now):
                 await self._give_up(wait.what, limit, wait.task)
