@@ -36,6 +36,7 @@ from tenantkit.plugin.reporting import (
     pytest_runtest_makereport,
     pytest_terminal_summary,
 )
+from tenantkit.plugin.stuck_threads import pytest_runtest_protocol, pytest_sessionfinish
 
 # pytest finds its hooks and fixtures here by name.
 __all__ = [
@@ -50,6 +51,8 @@ __all__ = [
     "pytest_runtest_call",
     "pytest_runtest_logfinish",
     "pytest_runtest_makereport",
+    "pytest_runtest_protocol",
+    "pytest_sessionfinish",
     "pytest_terminal_summary",
     "tenant_harness",
     "tenantkit_settings",

@@ -115,7 +115,7 @@ class Watcher:
         """Fail a session that watched no workflow, so that it does not look like a pass."""
         if self._saw_nothing(session.config) and session.exitstatus == pytest.ExitCode.OK:
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
-        self._overstaying.at_exit(int(session.exitstatus))
+        self._overstaying.at_exit(lambda: int(session.exitstatus))
 
     def pytest_terminal_summary(self, terminalreporter: Any, config: pytest.Config) -> None:
         """Say how much was watched, and what would have failed."""

@@ -1,4 +1,4 @@
-"""What a failed test leaves stuck, such as a blocked thread, must not hold up pytest."""
+"""What a test leaves stuck, such as a blocked thread, must not hold up pytest."""
 
 from __future__ import annotations
 
@@ -11,7 +11,11 @@ from contextlib import contextmanager
 from types import FrameType
 
 from tenantkit.runtime.hangs.interrupting import Interruption, interruptible
+from tenantkit.runtime.state.diagnostics import stacks_of_activity_threads
+from tenantkit.runtime.state.threads import thread_stacks
 from tenantkit.unpatched import time
+
+_JOIN = threading.Thread.join.__code__
 
 
 class Overstayed(Exception):
@@ -19,7 +23,7 @@ class Overstayed(Exception):
 
 
 class Overstaying:
-    """Does nothing until `begin` says that a test has been given up on."""
+    """Does nothing until `begin` or `mind_joins` says which waits to end."""
 
     def __init__(self, seconds: float) -> None:
         self._seconds = seconds
@@ -42,15 +46,32 @@ class Overstaying:
 
     def begin(self) -> None:
         """From now on, interrupt each wait of the test's that goes on. Any thread may call."""
-        self._was_needed, ended = True, self._test_ended
+        self._was_needed = True
+        self._insist(lambda: True)
+
+    def mind_joins(self) -> None:
+        """Interrupt only a long wait for threads that are still in a step's or workflow's code."""
+        own, seen = threading.get_ident(), None
+
+        def is_overdue() -> bool:
+            nonlocal seen
+            frames = (frame for frame, _ in thread_stacks().get(own, ()))
+            before, seen = seen, next((f for f in frames if f.f_code is _JOIN), None)
+            return seen is not None and seen is before and bool(stacks_of_activity_threads())
+
+        self._insist(is_overdue)
+
+    def _insist(self, is_due: Callable[[], bool]) -> None:
+        ended = self._test_ended
 
         def give_up(frame: FrameType | None) -> None:
             if frame and not ended.is_set() and _waits_for_leftovers(frame):
-                raise Overstayed("the failed test's workers or threads do not stop: left behind")
+                raise Overstayed("the test's workers or threads do not stop: left behind")
 
         def insist() -> None:
             while not ended.wait(self._seconds):
-                self._interrupt(give_up)
+                if is_due():
+                    self._interrupt(give_up)
 
         if self._thread is None:
             self._thread = threading.Thread(
@@ -58,7 +79,7 @@ class Overstaying:
             )
             self._thread.start()
 
-    def at_exit(self, status: int) -> None:
+    def at_exit(self, status: Callable[[], int]) -> None:
         """Python joins every thread as it exits, also one that is stuck for good."""
         exiting = threading.Event()
 
@@ -66,9 +87,9 @@ class Overstaying:
             exiting.wait()
             time.sleep(self._seconds)
             sys.stdout.flush()
-            os._exit(status)
+            os._exit(status())
 
-        if self._was_needed:
+        if self._was_needed or stacks_of_activity_threads():
             threading.Thread(target=leave, name="tenantkit-exit", daemon=True).start()
             # Unlike `atexit`'s functions, these run before the threads are joined.
             threading._register_atexit(exiting.set)  # type: ignore[attr-defined]
