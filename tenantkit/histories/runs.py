@@ -44,6 +44,11 @@ _PAYLOAD_MAPS: Mapping[str, tuple[Role, str]] = {
 }
 
 
+def attributes_of(event: HistoryEvent) -> Any:
+    """Its attributes. For a kind that this SDK does not know, a message with none of theirs."""
+    return getattr(event, event.WhichOneof("attributes") or "event_time")
+
+
 @cache
 def kind_of(event_type: int) -> str:
     """An event type in Pascal case, such as `TimerFired`."""

@@ -14,7 +14,7 @@ import pytest
 
 from tenantkit.runtime.state import stopwatch
 from tenantkit.runtime.state.limits import Limits
-from tenantkit.runtime.state.threads import thread_stacks
+from tenantkit.sdk.threads import thread_stacks
 from tests.runtime.flows import RunSteps, Step
 from tests.runtime.support import EVERYTHING
 

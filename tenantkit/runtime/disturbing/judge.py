@@ -14,7 +14,7 @@ from temporalio.client import WorkflowQueryFailedError
 from temporalio.service import RPCError
 
 from tenantkit.histories.history import History
-from tenantkit.histories.runs import status_of
+from tenantkit.histories.runs import attributes_of, status_of
 from tenantkit.model.errors import CheckFailed, UsageError
 from tenantkit.model.verdict import Finding, Place, Verdict
 from tenantkit.report.text import raise_unless_held
@@ -29,7 +29,6 @@ from tenantkit.runtime.hangs.explanations import unreached
 from tenantkit.runtime.oversights import lost_messages
 from tenantkit.runtime.rerun.recording import Recording, Turn
 from tenantkit.runtime.scenario import Scenario
-from tenantkit.runtime.state.pending import attributes_of
 from tenantkit.runtime.state.runs import CONTINUING, LiveRun, line_of_step
 from tenantkit.runtime.timing.driver import Unreached
 from tenantkit.sdk.source_lines import Line, format_line

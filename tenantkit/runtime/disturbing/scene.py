@@ -15,9 +15,10 @@ from temporalio.converter import decode_typed_search_attributes
 from temporalio.service import RPCError
 from temporalio.worker import Worker
 
+from tenantkit.histories.runs import attributes_of
 from tenantkit.runtime.rerun.recording import Recording, start_of
 from tenantkit.runtime.scenario import Scenario
-from tenantkit.runtime.state.pending import attributes_of, time_of
+from tenantkit.runtime.state.pending import time_of
 from tenantkit.runtime.workers.catch_all import any_activity
 from tenantkit.runtime.workers.stubs import StubState
 

@@ -13,8 +13,8 @@ from tenantkit.model.verdict import Finding, Place
 from tenantkit.runtime.hangs.interrupting import interruptible
 from tenantkit.runtime.hangs.spinning import stop_spinning
 from tenantkit.runtime.state.scenario_state import ScenarioState
-from tenantkit.runtime.state.threads import thread_stacks
 from tenantkit.sdk.source_lines import users_frames
+from tenantkit.sdk.threads import thread_stacks
 from tenantkit.unpatched import asyncio
 
 _LIKELY = "blocking work in an async activity or test: await it, or use a thread"

@@ -12,7 +12,7 @@ from types import FrameType
 
 from tenantkit.runtime.hangs.interrupting import Interruption, interruptible
 from tenantkit.runtime.state.diagnostics import stacks_of_activity_threads
-from tenantkit.runtime.state.threads import thread_stacks
+from tenantkit.sdk.threads import thread_stacks
 from tenantkit.unpatched import time
 
 _JOIN = threading.Thread.join.__code__

@@ -15,9 +15,9 @@ from tenantkit.model.locator import Envelope
 from tenantkit.runtime.observers.protocol import activating
 from tenantkit.runtime.observers.runners import Create
 from tenantkit.runtime.observers.source_lines import Locating
-from tenantkit.runtime.state.activating import Activating
 from tenantkit.runtime.state.attempts import AttemptState
 from tenantkit.runtime.state.scenario_state import ScenarioState
+from tenantkit.sdk.activating import Activating
 from tenantkit.sdk.handlers import Handlers
 from tenantkit.sdk.private import (
     DEADLOCK_SECONDS,

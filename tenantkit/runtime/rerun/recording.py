@@ -15,10 +15,10 @@ from temporalio.api.failure.v1 import Failure
 
 from tenantkit.histories.history import History
 from tenantkit.histories.reader import read_histories
-from tenantkit.histories.runs import kind_of, marker_data, status_of
+from tenantkit.histories.runs import attributes_of, kind_of, marker_data, status_of
 from tenantkit.model.errors import UsageError
 from tenantkit.model.history import RunStatus
-from tenantkit.runtime.state.pending import attributes_of, time_of
+from tenantkit.runtime.state.pending import time_of
 
 TurnKind = Literal[
     "activity", "local", "child", "operation", "signal", "update", "cancellation", "timer"

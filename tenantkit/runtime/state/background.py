@@ -10,9 +10,9 @@ from collections.abc import Sequence
 from types import FrameType
 from typing import Any
 
-from tenantkit.runtime.state.threads import thread_stacks
 from tenantkit.sdk.private import awaited_frames
 from tenantkit.sdk.source_lines import is_projects, is_sdks, is_users
+from tenantkit.sdk.threads import thread_stacks
 from tenantkit.unpatched import asyncio
 
 Background = asyncio.Task[Any] | threading.Thread

@@ -17,7 +17,6 @@ from tenantkit.model.fault import BAD_RESULTS, INJECTED
 from tenantkit.model.trace import FaultRecord
 from tenantkit.model.verdict import Finding, Place
 from tenantkit.runtime.state.runs import LiveRun, line_of_step
-from tenantkit.runtime.state.threads import thread_stacks
 from tenantkit.sdk.private import DEADLOCK, NONDETERMINISM, STALLS_IN_A_ROW, awaited_frames
 from tenantkit.sdk.source_lines import (
     Line,
@@ -28,6 +27,7 @@ from tenantkit.sdk.source_lines import (
     line_in_trace,
     users_frames,
 )
+from tenantkit.sdk.threads import thread_stacks
 from tenantkit.unpatched import asyncio
 
 # The server fails a task for these reasons in the normal course of things, and retries it.

@@ -9,7 +9,7 @@ from typing import Any
 
 from temporalio.api.history.v1 import HistoryEvent
 
-from tenantkit.histories.runs import kind_of
+from tenantkit.histories.runs import attributes_of, kind_of
 from tenantkit.runtime.state.clock import after, earliest
 
 FIRST_TASK = "first task"
@@ -255,8 +255,3 @@ def never_gives_up(maximum_attempts: int, timeout: timedelta | None, patience: t
 def time_of(event: HistoryEvent) -> datetime:
     """When an event happened."""
     return event.event_time.ToDatetime(UTC)
-
-
-def attributes_of(event: HistoryEvent) -> Any:
-    """Its attributes. For a kind that this SDK does not know, a message with none of theirs."""
-    return getattr(event, event.WhichOneof("attributes") or "event_time")

@@ -12,10 +12,10 @@ from tenantkit.histories.history import History
 from tenantkit.model.policy import Policy
 from tenantkit.model.refs import OfWorkflow, WorkflowRef
 from tenantkit.model.verdict import Finding
-from tenantkit.runtime.state.activating import Activating
 from tenantkit.runtime.state.pending import Pending
 from tenantkit.runtime.state.progress import log
 from tenantkit.runtime.state.unread import Unread
+from tenantkit.sdk.activating import Activating
 from tenantkit.sdk.handlers import Handlers
 from tenantkit.sdk.source_lines import Line, format_line
 

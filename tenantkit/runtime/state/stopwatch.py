@@ -7,7 +7,7 @@ import os
 import threading
 from collections.abc import AsyncIterator
 
-from tenantkit.runtime.state.threads import thread_stacks
+from tenantkit.sdk.threads import thread_stacks
 from tenantkit.unpatched import asyncio, time
 
 _DEBUGGER_FILES = ("bdb.py", "pdb.py")

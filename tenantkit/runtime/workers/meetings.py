@@ -15,8 +15,8 @@ from types import FrameType
 from tenantkit.runtime.state.attempts import Attempt, AttemptState
 from tenantkit.runtime.state.outgoing import Outgoing
 from tenantkit.runtime.state.scenario_state import ScenarioState
-from tenantkit.runtime.state.threads import thread_stacks
 from tenantkit.sdk.private import awaited_frames
+from tenantkit.sdk.threads import thread_stacks
 
 _ENTERS_WITH = dis.opmap.get("BEFORE_WITH")
 _TAKES_LOCK = re.compile(r"\s*BEGIN\s+(IMMEDIATE|EXCLUSIVE)", re.IGNORECASE)

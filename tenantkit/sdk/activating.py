@@ -8,8 +8,8 @@ from __future__ import annotations
 
 import threading
 
-from tenantkit.runtime.state.threads import thread_stacks
 from tenantkit.sdk.source_lines import Line, line_in_stack
+from tenantkit.sdk.threads import thread_stacks
 from tenantkit.unpatched import time
 
 # Between looks that are further apart, the whole process may have stood still.
