@@ -17,7 +17,7 @@ from temporalio.service import RPCError, RPCStatusCode
 
 from tenantkit.histories.history import History
 from tenantkit.histories.reader import read_histories
-from tenantkit.histories.runs import reset_in, status_of
+from tenantkit.histories.runs import attributes_of, reset_in, status_of
 from tenantkit.histories.store import safe_name, write_history
 from tenantkit.model.errors import ServerError, UsageError
 
@@ -155,7 +155,7 @@ async def _reset_of(client: Client, history: History) -> list[tuple[str, str]]:
 
 def _related_runs(history: History) -> Iterator[tuple[str, str]]:
     first, last = history.events[0], history.events[-1]
-    ending = getattr(last, last.WhichOneof("attributes") or "", None)
+    ending = attributes_of(last)
     for run_id in (
         first.workflow_execution_started_event_attributes.continued_execution_run_id,
         getattr(ending, "new_execution_run_id", ""),

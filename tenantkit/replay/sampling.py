@@ -19,7 +19,7 @@ from tenantkit.histories.json_events import EventParser, plain_key
 from tenantkit.histories.problem import ReadError
 from tenantkit.histories.reader import entries_of
 from tenantkit.histories.result import HistoryResult
-from tenantkit.histories.runs import step_name
+from tenantkit.histories.runs import attributes_of, step_name
 from tenantkit.histories.sources import Source
 from tenantkit.model.errors import UsageError
 from tenantkit.model.verdict import Finding
@@ -100,7 +100,7 @@ def _path_of(entry: Entry, source: Source) -> tuple[bytes, HistoryResult]:
         is_binary = isinstance(raw, bytes)
         event = HistoryEvent.FromString(raw) if is_binary else parser.parse(raw, position + 1)
         parsed.append(event)
-        attributes = getattr(event, event.WhichOneof("attributes") or "version")
+        attributes = attributes_of(event)
         is_sticky = event.HasField("workflow_task_scheduled_event_attributes")
         queue = None if is_sticky else getattr(attributes, "task_queue", None)
         path.append((event.event_id, event.event_type, step_name(event), queue and queue.name))

@@ -11,7 +11,7 @@ from temporalio.api.history.v1 import HistoryEvent
 
 from tenantkit.histories.history import History
 from tenantkit.histories.reader import read_histories
-from tenantkit.histories.runs import status_of
+from tenantkit.histories.runs import attributes_of, status_of
 from tenantkit.histories.sources import Paths
 from tenantkit.replay.pairing import ABORTS_TASK, replayable
 from tenantkit.replay.rules import ReplayRules
@@ -105,7 +105,7 @@ def pinned_version(events: Sequence[HistoryEvent]) -> str | None:
         elif event.event_id == 1 or event.HasField(
             "workflow_execution_options_updated_event_attributes"
         ):
-            options = getattr(event, event.WhichOneof("attributes") or "")
+            options = attributes_of(event)
             if options.HasField("versioning_override"):
                 override = options.versioning_override
             elif getattr(options, "unset_versioning_override", False):

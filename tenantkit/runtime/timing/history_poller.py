@@ -10,7 +10,7 @@ from temporalio.api.common.v1 import WorkflowExecution
 from temporalio.api.history.v1 import HistoryEvent
 from temporalio.api.workflowservice.v1 import GetWorkflowExecutionHistoryRequest
 
-from tenantkit.histories.runs import status_of
+from tenantkit.histories.runs import attributes_of, status_of
 from tenantkit.runtime.servers.base import Timekeeper
 from tenantkit.runtime.state.attempts import Attempt, AttemptState
 from tenantkit.runtime.state.diagnostics import failed_task
@@ -135,7 +135,7 @@ class HistoryPoller:
     def _plain(self, event: HistoryEvent) -> HistoryEvent:
         """Put back the platform's own names, where the harness has changed them."""
         self._context.nexus.restore(event)
-        attributes = getattr(event, event.WhichOneof("attributes") or "version")
+        attributes = attributes_of(event)
         queue, suffix = getattr(attributes, "task_queue", None), self._context.server.suffix
         if suffix and queue is not None and queue.name:
             queue.name = queue.name.removesuffix(suffix)
