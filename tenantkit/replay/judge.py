@@ -156,6 +156,15 @@ class Judge:
     def _stuck(self, *, deadlocked: bool) -> Finding:
         seen = self._seen
         line = seen.busy_at
+        if deadlocked and not (seen.latest and seen.latest.is_at_fault(seen.latest.cpu_seen)):
+            return self._finding(
+                "workflow-stuck",
+                "the SDK took the workflow's code for deadlocked, but it neither spun nor blocked",
+                "inconclusive",
+                seen.task,
+                line=line or seen.entry,
+                likely="an overloaded machine, or workflow code that sleeps or does I/O in a loop",
+            )
         if deadlocked:
             return self._finding(
                 "workflow-stuck",

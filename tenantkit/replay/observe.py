@@ -22,6 +22,7 @@ from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner
 from tenantkit.histories.history import History
 from tenantkit.histories.runs import reset_in
 from tenantkit.replay.guesses import Guess, watched
+from tenantkit.sdk.activating import Activating
 from tenantkit.sdk.handlers import Handlers
 from tenantkit.sdk.private import (
     UNDECODED_ARGUMENTS,
@@ -32,6 +33,7 @@ from tenantkit.sdk.private import (
     watch_commands,
 )
 from tenantkit.sdk.source_lines import Line, LineFinder, line_in_trace
+from tenantkit.unpatched import time
 
 
 @dataclass(frozen=True, slots=True)
@@ -105,6 +107,8 @@ class Observation:
     refusal: Exception | None = None
     """Why the SDK's replayer failed the history, if it did."""
     stalled: bool = False
+    latest: Activating | None = None
+    """The last activation that ran the workflow's code."""
     busy_at: Line | None = None
     """Where the code was running when it was last seen to be slow."""
 
@@ -184,7 +188,7 @@ class _Observer:
         if seen.stalled:
             return failed_completion()
         if not evicting:
-            seen.task = activation.history_length
+            seen.task, seen.latest = activation.history_length, Activating(time.monotonic())
         is_next = not evicting and seen.task == seen.next_task
         if is_next:
             activation.is_replaying = False  # So that a fix behind workflow.patched() runs.

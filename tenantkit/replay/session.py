@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import logging
 import queue
-import sys
 import threading
 from collections.abc import AsyncIterator, Callable, Mapping
 from concurrent.futures import Future, InvalidStateError, ThreadPoolExecutor
@@ -21,10 +20,10 @@ from tenantkit.model.errors import UsageError
 from tenantkit.replay.observe import Observation, ObservingRunner, failed_completion
 from tenantkit.sdk.private import WORKER_LOGGERS
 from tenantkit.sdk.runtime import quiet_runtime
-from tenantkit.sdk.source_lines import Line, line_in_stack
-from tenantkit.unpatched import asyncio
+from tenantkit.unpatched import asyncio, time
 
 _GRACE_SECONDS = 3
+_LOOK_SECONDS = 0.2
 _NOT_FOR_THE_REPLAYER = ("activities", "task_queue")
 _REPLAYING = ContextVar("tenantkit_replaying", default=False)
 
@@ -41,22 +40,15 @@ class WorkflowThread(ThreadPoolExecutor):
         super().__init__(max_workers=1)
         self._jobs: queue.SimpleQueue[tuple[Future[Any], Callable[[], Any]] | None] | None = None
         self._latest: Future[Any] | None = None
-        self._thread_id = 0
 
     def submit(self, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
         """Queue one activation."""
         if self._jobs is None:
             self._jobs = queue.SimpleQueue()
-            thread = threading.Thread(target=self._work, args=[self._jobs], daemon=True)
-            thread.start()
-            self._thread_id = thread.ident or 0
+            threading.Thread(target=self._work, args=[self._jobs], daemon=True).start()
         future = self._latest = Future()
         self._jobs.put((future, lambda: fn(*args, **kwargs)))
         return future
-
-    def line(self) -> Line | None:
-        """The user's line that is running right now."""
-        return line_in_stack(sys._current_frames().get(self._thread_id))
 
     def abandon(self) -> None:
         """Stop waiting for the running activation. Later ones get a new thread."""
@@ -128,12 +120,14 @@ class Session(SimplePlugin):
         self._seen = seen
         self._done = asyncio.get_running_loop().create_future()
         self._waiting.put_nowait(seen)
-        pause = min(timeout, 1.0)
+        pause = min(timeout, _LOOK_SECONDS)
         progress, idle = 0, 0.0
         while not await self._wait(pause):
             idle = idle + pause if progress == seen.activations else 0
             progress = seen.activations
-            seen.busy_at = self._thread.line() or seen.busy_at
+            if seen.latest:
+                seen.latest.look(time.monotonic())
+                seen.busy_at = seen.latest.line() or seen.busy_at
             if idle >= timeout:
                 seen.stalled = True
                 self._thread.abandon()

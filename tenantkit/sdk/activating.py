@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import threading
 
+from tenantkit.sdk.private import DEADLOCK_SECONDS
 from tenantkit.sdk.source_lines import Line, line_in_stack
 from tenantkit.sdk.threads import thread_stacks
 from tenantkit.unpatched import time
@@ -39,6 +40,10 @@ class Activating:
     def cpu_seen(self) -> float:
         """The same as of the last look. Where threads have no clocks, it is the process's."""
         return self._cpu - self._cpu_at_first
+
+    def is_at_fault(self, cpu: float) -> bool:
+        """Whether the code caused a stall in which it used this much CPU time."""
+        return cpu > DEADLOCK_SECONDS / 10 or self.blocked > DEADLOCK_SECONDS / 2
 
     def look(self, now: float) -> None:
         """Call it several times a second, from another thread."""

@@ -82,6 +82,8 @@ class Order:
             pass
         if knobs.CHANGE == "block":
             knobs.block()
+        if knobs.CHANGE == "creep":
+            knobs.creep()
         if knobs.CHANGE == "added" or (knobs.CHANGE == "patched" and workflow.patched("early")):
             await workflow.sleep(1)  # added
         await workflow.execute_activity(  # score

@@ -24,6 +24,12 @@ def starve():
         threading.Event().wait(STALLS.pop())
 
 
+def creep():
+    """As code does on a starved machine."""
+    for _ in range(150):
+        threading.Event().wait(0.02)
+
+
 def block():
     os.write(2, b"%d\n" % os.getpid())
     UNBLOCK.wait()

@@ -176,8 +176,17 @@ async def test_code_that_exits_loops_or_blocks_does_not_stop_the_next_history(hi
         assert (await gate.replay(histories["order"])).status == "ok"
     edit("loop")
     [finding] = (await replay(histories["order"])).findings
-    assert finding.code == "replay/workflow-stuck"
+    assert (finding.code, finding.severity) == ("replay/workflow-stuck", "violation")
     assert source_line(finding).strip() in ('while knobs.CHANGE == "loop":', "pass")
+
+
+@pytest.mark.slow
+async def test_a_replay_that_only_creeps_accuses_nobody(histories, edit):
+    edit("creep")
+
+    result = await replay(histories["order"])
+
+    assert (result.status, codes(result)) == ("inconclusive", ["workflow-stuck"])
 
 
 async def test_a_replay_that_is_starved_once_is_not_called_stuck(histories):

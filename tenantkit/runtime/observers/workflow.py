@@ -91,8 +91,7 @@ class ObservedInstance:
         runs, run, cpu = self._state.runs, self._run, ended.own_cpu()
         # The stopwatch misses the time in which native code keeps every other thread waiting.
         if max(self._state.stopwatch.since(ended.began), cpu) > DEADLOCK_SECONDS * 0.75:
-            # A task that was only starved has had next to no CPU time.
-            run.proven_stalls += cpu > DEADLOCK_SECONDS / 10 or ended.blocked > DEADLOCK_SECONDS / 2
+            run.proven_stalls += ended.is_at_fault(cpu)
         elif is_live(activation):
             run.proven_stalls = 0
             runs.unyielding.discard(run.run_id)
