@@ -12,6 +12,7 @@ from functools import cache
 from pathlib import Path
 from types import CodeType, FrameType
 from typing import Any
+from unittest import mock
 
 from temporalio import activity
 from temporalio.client import Client, WithStartWorkflowOperation, WorkflowHandle
@@ -28,11 +29,13 @@ _FOLLOWED: Mapping[str, tuple[Any, ...]] = {
         Client.start_update_with_start_workflow,
         Client.execute_update_with_start_workflow,
     ),
+    "patch": (type(mock.patch("a.b")).__enter__,),
     "result": (WorkflowHandle.result,),
     "signal": (WorkflowHandle.signal,),
     "update": (WorkflowHandle.execute_update, WorkflowHandle.start_update),
 }
 _ROLES = {inspect.unwrap(one).__code__: role for role, some in _FOLLOWED.items() for one in some}
+_PATCHERS = ("unittest.mock", "contextlib", "pytest_mock.plugin")
 
 
 @dataclass(eq=False)
@@ -66,15 +69,18 @@ def is_test_file(file: str) -> bool:
 @contextlib.contextmanager
 def following(calls: list[Made]) -> Iterator[None]:
     """Add this thread's calls to the list, in the order in which they begin."""
+    blanks: dict[int, tuple[object, object]] = {}
 
     def on_call(frame: FrameType, event: str, _: object) -> Any:
         caller, role = frame.f_back, _ROLES.get(frame.f_code, "")
         if frame.f_trace or caller is None:
             return frame.f_trace  # A coroutine goes on.
+        if role == "patch" and (caller := _patcher(caller)) is None:
+            return None
         if not (role or is_test_file(caller.f_code.co_filename)) or activity.in_activity():
             return None
-        module = frame.f_globals.get("__name__", "")
-        calls.append(made := Made(frame.f_code, module, caller.f_code, role, _arguments(frame)))
+        module, arguments = frame.f_globals.get("__name__", ""), _arguments(frame, blanks)
+        calls.append(made := Made(frame.f_code, module, caller.f_code, role, arguments))
         frame.f_trace_lines = False
         return _until_return(made, calls)
 
@@ -84,6 +90,15 @@ def following(calls: list[Made]) -> Iterator[None]:
         yield
     finally:
         sys.settrace(before)
+
+
+def _patcher(frame: FrameType | None) -> FrameType | None:
+    """What began a `mock.patch`: a test's code, or its decorator. A library's patch is its own."""
+    while frame and frame.f_globals.get("__name__") in _PATCHERS:
+        if frame.f_code.co_name == "decoration_helper":
+            return frame
+        frame = frame.f_back
+    return frame if frame and is_test_file(frame.f_code.co_filename) else None
 
 
 def _until_return(made: Made, calls: list[Made]) -> Callable[..., Any]:
@@ -101,16 +116,19 @@ def _until_return(made: Made, calls: list[Made]) -> Callable[..., Any]:
     return on_event
 
 
-def _arguments(frame: FrameType) -> dict[str, Any]:
-    """A list that is given empty is for the test's own notes, and must not show them later."""
+def _arguments(frame: FrameType, blanks: dict[int, tuple[object, object]]) -> dict[str, Any]:
+    """A collection that is given empty is a store, and must not show later what the test put in.
+
+    `blanks` has each one by its id, with the empty copy that stands for it in every call.
+    """
     named, more, keywords = inspect.getargs(frame.f_code)
     given = frame.f_locals
     values = {name: given[name] for name in (*named, more, keywords) if name and name in given}
     values |= {keywords: dict(values[keywords])} if keywords in values else {}
-    return {
-        name: type(value)() if type(value) in (list, dict, set) and not value else value
-        for name, value in values.items()
-    }
+    for value in values.values():
+        if type(value) in (list, dict, set) and not value:
+            blanks.setdefault(id(value), (value, type(value)()))
+    return {name: blanks.get(id(value), (None, value))[1] for name, value in values.items()}
 
 
 def changed_arguments(function: Any, made: Made) -> tuple[list[tuple[str, Any]], dict[str, Any]]:

@@ -14,6 +14,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from decimal import Decimal
 from pathlib import PurePath
 from typing import Any
+from unittest import mock
 
 from google.protobuf.message import Message
 from temporalio.client import Client
@@ -40,7 +41,7 @@ from tenantkit.draft.policy_fit import has_fields
 from tenantkit.draft.stand_ins import Scope, StandIns, snake_case
 from tenantkit.draft.vocabulary import is_project_module
 from tenantkit.sdk.sandbox import restrictions_as_code
-from tenantkit.sdk.source_lines import project_modules
+from tenantkit.sdk.source_lines import is_projects, project_modules
 
 CLIENT = Code("client", (Need("client"),))
 _BRACKETS = {list: "[]", tuple: "()", set: "{}", frozenset: "{}"}
@@ -67,12 +68,13 @@ class Expressions:
         files = project_modules()
         modules = [*sorted(files, key=lambda one: (not is_test_file(files[one]), -len(one)))]
         modules += sorted((n for n in sys.modules if n.startswith("temporalio.")), key=len)[::-1]
+        patched = set(_patched(calls))
         # The last module to have an object is the one to import it from.
         self._globals = {
             id(value): (module, name)
             for module in modules
             for name, value in list(vars(sys.modules[module]).items())
-            if is_name(name) and not name.startswith("__")
+            if is_name(name) and not name.startswith("__") and (name, id(value)) not in patched
         }
 
     def of(self, value: Any, name: str, scope: Scope, *, on_worker: bool = False) -> Code:
@@ -139,7 +141,13 @@ class Expressions:
 
         def given(key: str, value: Any) -> Code:
             is_target = is_patch and key in ("target", "name") and isinstance(value, str)
-            return literal(value) if is_target else self.of(value, key, scope)
+            if is_target:
+                return literal(value)
+            code = self.of(value, key, scope)
+            is_store = type(value) is dict or (type(value) in (list, set) and not value)
+            is_given = scope is Scope.WORLD and is_projects(made.code.co_filename)
+            # What the platform keeps there must outlive a crash, as a database would.
+            return self._keep(value, key, code, False) if is_store and is_given else code
 
         keywords = [(k, given(k, v)) for k, v in named.items()]
         code = called(head, *(given(*one) for one in positional), named=keywords)
@@ -221,9 +229,18 @@ class Expressions:
         module, variable = self._globals.get(id(value), ("", ""))
         if module and (homes := [h for h in homes_of(module) if hasattr(sys.modules[h], variable)]):
             return self._names.imported(homes[0], variable)
-        code = next(self.made(value, Scope.WORLD), None) or self._without_init(value)
+        if isinstance(value, mock.NonCallableMock):
+            code = self._mock(value, name)
+            if code.uses("tenant"):
+                return None  # It would answer every tenant as one of them.
+        else:
+            code = next(self.made(value, Scope.WORLD), None) or self._without_init(value)
+        return code and self._keep(value, name, code, on_worker)
+
+    def _keep(self, value: object, name: str, code: Code, on_worker: bool | None) -> Code:
+        """A variable for the object, so that all who were given it share it."""
         is_plumbing = type(value).__module__.startswith(_PLUMBING)
-        if code is None or is_plumbing or code.uses("tenant") or re.fullmatch(r"[\w.]+", code.text):
+        if is_plumbing or code.uses("tenant") or re.fullmatch(r"[\w.]+", code.text):
             return code
         is_local = code.uses("client", "local") or (on_worker and "await " not in code.text)
         own = ("" if is_local else "self.") + self._names.new(name)
@@ -232,6 +249,29 @@ class Expressions:
             "local" if is_local else "world", line
         )
         return self._kept[id(value)]
+
+    def _mock(self, value: mock.NonCallableMock, name: str) -> Code:
+        """One that gives the same answers, to the calls that the test's own had."""
+        kind = "AsyncMock" if isinstance(value, mock.AsyncMock) else "MagicMock"
+        parts = {key: item for key, item in vars(value).items() if _is_set_by_test(key)}
+        for path in (call[0] for call in value.mock_calls):
+            if not (first := re.split(r"[.(]", path)[0]):
+                answer = "side_effect" if value.side_effect else "return_value"
+                parts[answer] = getattr(value, answer)
+            elif first in ("__enter__", "__aenter__") or not first.startswith("_"):
+                parts[first] = getattr(value, first)
+
+        def part(key: str, item: object) -> Code:
+            wish = name if key == "return_value" else key
+            if isinstance(item, mock.NonCallableMock) and id(item) not in self._open:
+                self._open.add(id(item))
+                code = self._mock(item, wish)
+                self._open.discard(id(item))
+                return code
+            return self.of(item, wish, Scope.WORLD)
+
+        named = [(key, part(key, item)) for key, item in parts.items()]
+        return called(self._names.imported("unittest.mock", kind), named=named)
 
     def _without_init(self, value: object) -> Code | None:
         """No call is seen of a class that has no `__init__`."""
@@ -271,6 +311,22 @@ def for_each_tenant(item: Code, template: str, scope: Scope = Scope.WORLD) -> Co
     if scope is not Scope.WORLD or not item.uses("tenant"):
         return item
     return fill(template, fill("{} for tenant in self.tenants", item)).without("tenant")
+
+
+def _is_set_by_test(attribute: str) -> bool:
+    return is_name(attribute) and not attribute.startswith("_") and attribute != "method_calls"
+
+
+def _patched(calls: Sequence[Made]) -> Iterator[tuple[str, int]]:
+    """The names that hold an object only while the test runs, each with that object's id."""
+    for made in calls:
+        if made.role == "patch":
+            yield made.first.attribute, id(made.result)
+        elif made.code.co_qualname == "MonkeyPatch.setattr":
+            target, name, value = (made.arguments[key] for key in ("target", "name", "value"))
+            if isinstance(target, str):
+                name, value = target.rpartition(".")[2], name
+            yield name, id(value)
 
 
 def _places(holder: object, value: object) -> Iterator[tuple[str, Code | str]]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Iterator, Mapping
+from types import CodeType
 from typing import Any
 
 from temporalio.client import Client
@@ -31,6 +32,11 @@ class Fixtures:
         """The fixture whose value this is."""
         found = (self.get(name) for name, own in self.values.items() if own is value)
         return next(filter(None, found), None)
+
+    def has_code(self, code: CodeType) -> bool:
+        """Whether this is the code of one of the test's fixtures."""
+        functions = (inspect.unwrap(self._defined[name].func) for name in self.values)
+        return any(getattr(function, "__code__", None) is code for function in functions)
 
     def with_effects(self) -> Iterator[Code]:
         """Those that are there for what they do, such as patching a module or emptying a store."""

@@ -221,24 +221,31 @@ class Reading:
         """What the test's body did to the platform's objects before the start."""
         calls = self._test.calls
         for made in calls[: calls.index(self._begun)]:
+            if made.role == "patch" and not self.fixtures.has_code(made.caller):
+                yield self._patch(made)
             if made.caller is not self._test.code or made.has_raised or made.role:
                 continue
-            is_patch = made.module in ("_pytest.monkeypatch", "unittest.mock")
+            is_patch = made.module == "_pytest.monkeypatch"
             is_own = is_projects(made.code.co_filename) and made.code.co_name[0] not in "_<"
             is_method = any(one.result is made.first for one in calls if one.result is not None)
             has_client = any(isinstance(one, Client) for one in made.arguments.values())
             acts = made.result is None or (is_method and "." in made.code.co_qualname)
-            code = self._code.call(made, Scope.SEED) if made.module != "unittest.mock" else None
-            if (
-                is_patch
-                and code is None
-                and made.code.co_name in ("patch", "setattr", "_patch_object")
-            ):
-                yield Code("").needing("unknown", "what the test patches")
+            code = self._code.call(made, Scope.SEED) if is_patch or is_own else None
+            if is_patch and code is None:
+                names = (made.arguments.get(key) for key in ("target", "name"))
+                what = next((one for one in names if isinstance(one, str)), "an attribute")
+                yield _unpatched(what)
             elif (
                 (is_patch or (is_own and acts)) and code and not (has_client or code.uses("client"))
             ):
                 yield code
+
+    def _patch(self, made: Made) -> Code:
+        patch, name = made.first, made.first.attribute
+        target = self._code.of(patch.getter(), "target", Scope.WORLD)
+        given = target, literal(name), self._code.of(made.result, name, Scope.WORLD)
+        code = called(fill("{}.object", self.names.imported("unittest.mock", "patch")), *given)
+        return _unpatched(name) if code.uses("unknown") else fill("stack.enter_context({})", code)
 
     def _messages(self) -> list[Made]:
         sent = self._test.with_role("signal", "update")
@@ -333,6 +340,10 @@ class Reading:
         """Whether a call of the test's would use the draft's name for the queue."""
         is_steady = self._known[queue].text == literal(queue).text
         return is_steady or self._known[queue].uses("tenant") or queue in code.lines("queue")
+
+
+def _unpatched(name: str) -> Code:
+    return Code("").needing("unknown", f"what the test puts in place of {name}")
 
 
 def _beside(made: Made, newest: Mapping[str, list[Made]]) -> list[Made]:

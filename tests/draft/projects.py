@@ -166,3 +166,65 @@ async def test_greeting():
                 )
 """,
 }
+
+# Closures over a dict, a mock that is passed in, and each way to patch.
+PRESS = {
+    "press": """
+from datetime import timedelta
+from temporalio import activity, workflow
+
+def rate(): raise ConnectionError("needs the real service")
+def tax(): raise ConnectionError("needs the real service")
+async def fee(): raise ConnectionError("needs the real service")
+
+def writing(shelf):
+    @activity.defn
+    async def put(tenant_id: str, doc_id: str, text: str) -> None:
+        shelf[tenant_id, doc_id] = text
+    return put
+
+def reading(shelf):
+    @activity.defn
+    async def size(tenant_id: str, doc_id: str, text: str) -> int:
+        return len(shelf[tenant_id, doc_id]) * rate() + tax()["percent"] + await fee()
+    return size
+
+class Billing:
+    def __init__(self, gateway):
+        self.gateway = gateway
+
+    @activity.defn
+    async def charge(self, tenant_id: str, doc_id: str, text: str) -> str:
+        async with self.gateway.session() as session:
+            return self.gateway.prefix + (await session.charge(tenant_id)).receipt
+
+@workflow.defn(sandboxed=False)
+class Publish:
+    @workflow.run
+    async def run(self, tenant_id: str, doc_id: str, text: str) -> None:
+        for step in ("put", "size", "charge"):
+            await workflow.execute_activity(
+                step, args=[tenant_id, doc_id, text], start_to_close_timeout=timedelta(minutes=1)
+            )
+""",
+    "test_press": """
+from unittest.mock import AsyncMock, MagicMock, patch
+from temporalio.testing import WorkflowEnvironment
+from temporalio.worker import Worker
+import press
+
+@patch("press.tax", return_value={"percent": 7})
+async def test_publishing(tax, monkeypatch):
+    monkeypatch.setattr("press.rate", MagicMock(return_value=2))
+    shelf, gateway = {}, MagicMock(prefix="sk-live-9f8e7d")
+    session = gateway.session.return_value.__aenter__.return_value
+    session.charge = AsyncMock(return_value=MagicMock(receipt="ada@corp.example"))
+    steps = [press.writing(shelf), press.reading(shelf), press.Billing(gateway).charge]
+    async with await WorkflowEnvironment.start_time_skipping() as env:
+        async with Worker(env.client, task_queue="q", workflows=[press.Publish], activities=steps):
+            with patch.object(press, "fee") as fee:
+                fee.return_value = 3
+                sent = ["initech", "d-1", "Baker Street"]
+                await env.client.execute_workflow("Publish", args=sent, id="d", task_queue="q")
+""",
+}

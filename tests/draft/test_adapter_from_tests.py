@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from tenantkit.draft.code import CONFIRM, TODO, comment, literal, text_of
-from tests.draft.projects import MAIL, PRIVATE, SHOP
+from tests.draft.projects import MAIL, PRESS, PRIVATE, SHOP
 from tests.replay.command import invoke
 
 AWKWARD = ["it's", 'say "hi"', "{x}", "a\\", "one\ntwo", "'\"", "\x1b[2J", "\\'", "\ud800"]
@@ -56,6 +56,25 @@ def test_what_the_test_mocked_is_stubbed_and_its_host_stays_blocked(tmp_path):
     assert '# tenantkit.Destination("https://mail.invalid")' in text
     assert "SandboxRestrictions.default.with_passthrough_modules('respx')" in text
     assert done.returncode == 0, done.stdout
+
+
+def test_mocks_and_patches_are_made_again_and_a_dict_outlives_a_crash(tmp_path):
+    drafted(tmp_path, PRESS)
+
+    done = run(tmp_path, "pytest", "test_tenancy.py", "-k", "crash_before or after_another")
+
+    assert (done.returncode, "2 passed" in done.stdout) == (0, True), done.stdout
+
+
+def test_a_patch_that_cannot_be_made_again_leaves_a_gap_and_not_the_real_code(tmp_path):
+    test = PRESS["test_press"].replace("MagicMock(return_value=2)", "lambda: 2")
+    write(tmp_path, PRESS | {"test_press": test})
+
+    run(tmp_path, "tenantkit", "init", "--adapter-from-tests")
+
+    text = (tmp_path / "test_tenancy.py").read_text()
+    assert f"{TODO}fill in what the test puts in place of press.rate." in text
+    assert "setattr" not in text
 
 
 def test_tests_that_start_no_workflow_give_no_draft(tmp_path):
