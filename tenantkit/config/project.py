@@ -68,7 +68,7 @@ def root_of(config: pytest.Config) -> Path:
 def _test_paths(config: pytest.Config) -> list[Path]:
     """The folders of the command line's tests, or else the current one."""
     current = config.invocation_params.dir
-    given = config.getoption("file_or_dir") or ()
+    given = config.getoption("file_or_dir", None) or ()  # With --help it is never parsed.
     paths = (Path(os.path.abspath(current / str(one).partition("::")[0])) for one in given)
     folders = [path if path.is_dir() else path.parent for path in paths if os.path.exists(path)]
     return list(dict.fromkeys(folders)) or [current]

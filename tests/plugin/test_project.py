@@ -70,3 +70,15 @@ def test_xdists_workers_find_them_too(pytester, monkeypatch, project):
     monkeypatch.chdir(project)
     result = pytester.runpytest_subprocess("-n1", "--tenantkit-traces", "../other")
     result.assert_outcomes(passed=1)
+
+
+@pytest.mark.parametrize("option", ["--help", "--markers", "--fixtures", "--setup-plan", "--co"])
+@pytest.mark.parametrize("setting", ["", "watch = true", "disturb = true"])
+def test_pytests_own_listings_work(pytester, option, setting):
+    pytester.makepyprojecttoml(f"[tool.tenantkit]\n{setting}")
+    pytester.makepyfile("def test_it(): pass")
+
+    result = pytester.runpytest_inprocess("-p", "no:asyncio", option)
+
+    assert result.ret == 0
+    assert option != "--help" or "--tenantkit-watch" in result.stdout.str()
