@@ -32,6 +32,8 @@ def unmet(adapter: Adapter, needs: Iterable[str]) -> dict[str, str]:
 
 
 def _meets(adapter: Adapter, need: Need) -> bool:
-    listed = adapter.tenants if is_list(adapter.tenants) else ()
+    listed = adapter.tenants
     is_given = not need.any_of or any(provides(adapter, name) for name in need.any_of)
-    return is_given and need.tenants([one for one in listed if isinstance(one, Tenant)])
+    # What is no list of tenants has a message of its own.
+    are_tenants = is_list(listed) and all(isinstance(one, Tenant) for one in listed)
+    return is_given and (not are_tenants or need.tenants(listed))

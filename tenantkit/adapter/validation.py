@@ -14,13 +14,14 @@ from tenantkit.adapter.policy import with_names
 from tenantkit.checks.registry import parts
 from tenantkit.checks.residency.check import UNSERVED_REGION
 from tenantkit.checks.shapes import is_list
-from tenantkit.model.errors import UsageError
+from tenantkit.model.errors import UsageError, listing_problems
 from tenantkit.model.locator import Locator
 from tenantkit.model.outside import Destination, Sealing, problems_of
 from tenantkit.model.stored import Store
 from tenantkit.model.tenant import Tenant
 from tenantkit.sdk.definitions import step_name
 from tenantkit.sdk.runtime import connect
+from tenantkit.sdk.source_lines import class_definition, format_line
 
 _PARTS = [name for name in vars(Adapter) if not name.startswith("_")]
 
@@ -40,8 +41,8 @@ def validate(adapter: object, more_problems: Iterable[str] = ()) -> None:
         *more_problems,
     ]
     if problems:
-        listed = "".join(f"\n  - {problem}" for problem in problems)
-        raise UsageError(f"{type(adapter).__name__} is not a usable adapter:{listed}")
+        head = f"{type(adapter).__name__} is not a usable adapter:"
+        raise listing_problems(head, problems, format_line(class_definition(type(adapter))))
 
 
 def _kinds() -> dict[str, type]:

@@ -58,7 +58,8 @@ def _lines_for(finding: Finding, traces: Sequence[Trace]) -> list[str]:
     """The last place is where it shows. Failing that, the step counts wherever it ran."""
     anywhere = [line for trace in traces for line in trace.lines]
     if finding.code in _HOOKS:
-        return list(_named(anywhere, ["hook"], _HOOKS[finding.code]))
+        own = [line for place in finding.places for line in place.lines]
+        return [*own, *_named(anywhere, ["hook"], _HOOKS[finding.code])]
     roles = _ASKS_FOR_IT if _THE_WORKFLOWS.fullmatch(finding.code) else _DOES_IT
     places = finding.places[::-1]
     for place in places[:1]:
@@ -83,10 +84,17 @@ def _at(
         return
     if event and event.kind.endswith(("Scheduled", "Initiated")):
         roles = _ASKS_FOR_IT
+    # One activity may be called at several lines, and in several runs.
+    struck = {(f.run_id, f.step_id) for f in trace.faults if f.step == step and f.step_id}
+    run_id, step_id = struck.pop() if len(struck) == 1 else (place.run_id, "")
+    if event:
+        run_id, step_id = place.run_id, event.step_id
+    if run_id != place.run_id:
+        lines = [*(line for line in trace.lines if line.run_id == run_id), *lines]
     names = {line.name for line in lines if line.role in roles}
     given = (step, event and event.name, place.step or place.what)
     name = next((name for name in given if name and name in names), None)
-    yield from _named(lines, roles, name)
+    yield from _named(lines, roles, name, step_id)
 
 
 def _in_run(place: Place, traces: Sequence[Trace]) -> tuple[Trace, list[SourceLine]]:
@@ -99,9 +107,14 @@ def _in_run(place: Place, traces: Sequence[Trace]) -> tuple[Trace, list[SourceLi
 
 
 def _named(
-    lines: Sequence[SourceLine], roles: Sequence[SourceRole], name: str | None = ""
+    lines: Sequence[SourceLine],
+    roles: Sequence[SourceRole],
+    name: str | None = "",
+    step_id: str = "",
 ) -> Iterator[str]:
     """For each role, the lines of the first run that has this name. A run's own have none."""
     for role in roles:
         found = [line for line in lines if (line.role, line.name) == (role, name)]
-        yield from (line.location for line in found if line.run_id == found[0].run_id)
+        found = [line for line in found if line.run_id == found[0].run_id]
+        use = step_id if any(line.step_id == step_id for line in found) else ""
+        yield from (line.location for line in found if line.step_id == use)

@@ -114,6 +114,7 @@ class _RunReader:
             WorkflowSerializationContext(namespace=history.namespace, workflow_id=self.workflow_id)
         )
         self._facts: dict[int, dict[str, Any]] = {}
+        self._updates: dict[str, int] = {}
 
     async def read(self, raw: HistoryEvent) -> Event:
         kind = kind_of(raw.event_type)
@@ -123,6 +124,8 @@ class _RunReader:
         if which is not None:
             attributes = getattr(raw, which)
             facts = self._facts[raw.event_id] = self._facts_of(kind, attributes)
+            if which == "workflow_execution_update_accepted_event_attributes":
+                self._updates[attributes.accepted_request.meta.update_id] = raw.event_id
             if facts.get("local"):
                 values = await self._local_activity_values(attributes, facts)
             elif _carries_payloads(attributes.DESCRIPTOR):
@@ -146,6 +149,10 @@ class _RunReader:
                 facts = {**self._facts.get(begun_by, {}), "begun_by": begun_by}
                 facts.pop("local", None)  # Only a damaged history points at a marker.
                 break
+        if "outcome" in has and not facts:
+            # The time-skipping server leaves the pointer out.
+            begun_by = self._updates.get(attributes.meta.update_id, 0)
+            facts = {**self._facts[begun_by], "begun_by": begun_by} if begun_by else {}
         facts |= _name_facts(attributes)
         for field, fact in (
             ("activity_id", "step_id"),

@@ -23,6 +23,20 @@ class UsageError(TenantkitError):
     """The test, adapter, policy or configuration is wrong, not the code under test."""
 
 
+def listing_problems(head: str, problems: Iterable[str], at: str | None) -> UsageError:
+    """One error for several mistakes, which `problems_in` tells apart again."""
+    listed = [f"  - {problem}" for problem in dict.fromkeys(problems)]
+    error = UsageError("\n".join([head, *listed, *([f"  at {at}"] if at else [])]))
+    vars(error)["_problems"] = [(head, line) for line in listed]
+    return error
+
+
+def problems_in(error: BaseException) -> Sequence[tuple[str, str]]:
+    """Each line of such an error that names a mistake, after the error's head."""
+    problems: Sequence[tuple[str, str]] = getattr(error, "_problems", ())
+    return problems
+
+
 class ServerError(TenantkitError):
     """The Temporal server could not be found, started or reached, or it died."""
 

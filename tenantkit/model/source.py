@@ -25,3 +25,5 @@ class SourceLine:
     location: str
     run_id: str = ""
     """Empty for what is the adapter's."""
+    step_id: str = ""
+    """Set for a use of an activity that began at another line than the run's last use did."""

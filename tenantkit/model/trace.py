@@ -141,6 +141,8 @@ class FaultRecord:
     attempt: int | None = None
     call: int = 0
     """The number of the outside call that it struck, if any."""
+    step_id: str = field(default="", compare=False)
+    """That of the attempt which it struck, if any."""
     time: datetime
     last_durable_event: int | None = None
     attempted: str = ""

@@ -12,7 +12,7 @@ from typing import Any
 
 import pytest
 
-from tenantkit.model.errors import CheckFailed, TenantkitError
+from tenantkit.model.errors import CheckFailed, TenantkitError, problems_in
 from tenantkit.plugin.tracebacks import line_raised_at
 from tenantkit.report.annotations import format_annotation
 from tenantkit.report.causes import Cause, FirstReports, causes_in_verdicts, pointer
@@ -28,6 +28,8 @@ def causes_of(error: BaseException) -> list[Cause]:
     if isinstance(error, CheckFailed):
         return causes_in_verdicts(error.verdicts)
     kind = type(error).__name__
+    if problems := problems_in(error):
+        return [Cause(key=_digest(head, line), title=kind, text=line) for head, line in problems]
     if isinstance(error, TenantkitError):
         return [Cause(key=_digest(kind, str(error)), title=kind, text="")]
     if location := line_raised_at(error):

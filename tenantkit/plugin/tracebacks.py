@@ -28,7 +28,9 @@ def trim_traceback(item: pytest.Item, report: pytest.TestReport, error: BaseExce
     try:
         for link in links:
             link.with_traceback(_linked(_kept(link)))
-        error.with_traceback(error.__traceback__ or _linked(entries[-1:]))
+        # pytest needs one frame, and prints no source for one that is hidden.
+        hidden = [one for one in entries if "__tracebackhide__" in one.tb_frame.f_globals]
+        error.with_traceback(error.__traceback__ or _linked((hidden or entries)[-1:]))
         report.longrepr = item.repr_failure(pytest.ExceptionInfo.from_exception(error))
         shown = getattr(report.longrepr, "reprtraceback", None)
         if shown and not _kept(error):

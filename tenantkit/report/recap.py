@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Iterator
 from datetime import datetime
+from itertools import groupby
 
 from tenantkit.model.durations import format_duration
-from tenantkit.model.trace import Trace
+from tenantkit.model.trace import Call, Trace
 from tenantkit.report.text import printable
 
 _LINES = 25
@@ -30,8 +32,10 @@ def format_recap(trace: Trace) -> str:
                 moments.append((event.time, run.workflow_id, what))
         if run.status != "running" and run.events:
             moments.append((run.events[-1].time, run.workflow_id, run.status))
-    for call in trace.calls:
+    for call, last in _series(trace.calls):
         remarks = [f"attempt {call.attempt}"] if call.attempt > 1 else []
+        if last is not call:
+            remarks = [f"attempts {call.attempt} to {last.attempt}"]
         if call.stubbed:
             remarks.append("stub")
         if call.status != "completed":
@@ -50,3 +54,14 @@ def format_recap(trace: Trace) -> str:
         for at, who, what in shown
     ]
     return "\n".join(map(printable, rows))
+
+
+def _series(calls: Iterable[Call]) -> Iterator[tuple[Call, Call]]:
+    """The first and the last of each step's attempts in a row that ended alike."""
+    uses: dict[object, list[Call]] = {}
+    for call in calls:
+        uses.setdefault(call.use, []).append(call)
+    for attempts in uses.values():
+        for _, alike in groupby(attempts, lambda call: (call.status, call.error, call.stubbed)):
+            series = list(alike)
+            yield series[0], series[-1]

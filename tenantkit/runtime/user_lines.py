@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
+from typing import Any
 
 from tenantkit.checks.locating import located
 from tenantkit.model.source import SourceLine, SourceRole
@@ -25,6 +26,9 @@ def source_lines(state: ScenarioState, adapter: object) -> Iterator[SourceLine]:
     for run in list(state.runs.by_id.values()):
         if location := state.runs.start_lines.get(run.workflow):
             yield SourceLine("start", "", location, run.run_id)
+        for (name, step_id), line in list(run.lines_of_uses.items()):
+            if line != run.lines[name] and (location := format_line(line)):
+                yield SourceLine("step", name, location, run.run_id, step_id)
 
 
 def _lines(
@@ -67,10 +71,18 @@ def in_users_terms(
 def _variables(state: ScenarioState, step: str | None) -> tuple[str, ...]:
     """Any tenant's canary counts, since the one that leaked may have been overwritten."""
     canaries = list(state.canaries.of.values())
-    for attempt in state.attempts.all:
-        if attempt.call.name == step and attempt.function:
-            names = variables_holding(
-                attempt.function, lambda text: any(c in text for c in canaries)
-            )
-            return tuple(names[:_MOST_VARIABLES])
-    return ()
+    if (function := next(_functions_of(state, step), None)) is None:
+        return ()
+    names = variables_holding(function, lambda text: any(c in text for c in canaries))
+    return tuple(names[:_MOST_VARIABLES])
+
+
+def _functions_of(state: ScenarioState, step: str | None) -> Iterator[Callable[..., Any]]:
+    """The activity, handler or workflow of this name, or the activity that wrote to this log."""
+    attempts = [one for one in state.attempts.all if one.call.name == step]
+    attempts += [by.attempt for line, by in state.recorder.logs if by and line.name == step]
+    yield from (attempt.function for attempt in attempts if attempt.function)
+    for run in list(state.runs.by_id.values()):
+        if run.handlers:
+            named = [*run.handlers.functions, (run.workflow_type, run.handlers.run_method)]
+            yield from (function for name, function in named if name == step)

@@ -34,6 +34,7 @@ class Handlers:
         kinds = (definition.signals, definition.updates, definition.queries)
         self.functions = [(name, one.fn) for kind in kinds for name, one in kind.items() if name]
         """Each handler that the class defines, with its name."""
+        self.run_method = definition.run_fn
         self._class = definition.cls
         self._defined = {"signal": definition.signals, "update": definition.updates}
         self._delivered: Counter[str] = Counter()

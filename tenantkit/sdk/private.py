@@ -103,6 +103,11 @@ def current_instance() -> Any:
     return workflow._Runtime.current()
 
 
+def default_activity_id(handle: object) -> str:
+    """The id of an activity that a workflow has just scheduled, unless it gave one."""
+    return str(getattr(handle, "_seq", ""))
+
+
 def sandbox_of(instance: WorkflowInstance) -> Any:
     """The modules of a sandboxed instance that has just been made, without its workflow."""
     sandbox: Any = copy.copy(instance)

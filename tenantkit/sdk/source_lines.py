@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import asyncio
+import inspect
 import linecache
 import os
 import re
@@ -146,6 +147,14 @@ def definition_of(function: object) -> Line | None:
     """Its `def` or `lambda`, if it is the user's."""
     code = code_of(function)
     return _definition(code.co_filename, code.co_firstlineno, code.co_name) if code else None
+
+
+def class_definition(kind: type) -> Line | None:
+    """Its `class`, if it has source."""
+    try:
+        return inspect.getfile(kind), inspect.getsourcelines(kind)[1]
+    except (OSError, TypeError):
+        return None
 
 
 @cache

@@ -1,5 +1,6 @@
 """One cause is shown once, however many tests meet it, and every one of them still fails."""
 
+import re
 from xml.etree import ElementTree
 
 import pytest
@@ -68,6 +69,58 @@ def test_a_mistake_in_start_is_said_once_and_ends_the_suites(pytester, right, wr
     assert result.stdout.str().partition("short test summary")[0].count(said) == 1
     # The first rule, the clean run, and the test that is no rule.
     assert (pytester.path / "starts").read_text() == "..."
+
+
+UNUSABLE = """
+import tenantkit
+from tests.suites.shop import Shop
+
+class Mine(Shop):
+    tenants = {}
+
+class TestIsolation(tenantkit.IsolationSuite):
+    adapter = Mine()
+"""
+
+
+@pytest.mark.parametrize(
+    ("tenants", "said", "unsaid"),
+    [
+        ('["acme", "globex"]', "must be a list of Tenant", "at least two"),
+        ("Shop.tenants[:1]", "needs at least two", "must be a list"),
+    ],
+)
+def test_each_problem_of_an_adapter_is_said_once(pytester, tenants, said, unsaid):
+    pytester.makepyfile(test_it=UNUSABLE.format(tenants))
+
+    result = pytester.runpytest_inprocess("-p", "no:asyncio", "-k", "Isolation", "-rN")
+
+    output = result.stdout.str()
+    assert result.parseoutcomes()["failed"] > 4
+    assert (output.count(said), output.count(unsaid), output.count("def validate")) == (1, 0, 0)
+    assert "at test_it.py:4" in output
+
+
+BROKEN_STEP = """
+import tenantkit
+from tests.suites.test_user_lines import Notes
+
+class Mine(Notes):
+    def stubs(self, kit):
+        kit.stub("file_note").raises(ConnectionError("no desk"))
+
+class TestIsolation(tenantkit.IsolationSuite):
+    adapter = Mine()
+"""
+
+
+def test_a_step_that_never_works_gets_one_line_and_no_advice_about_leaks(pytester):
+    pytester.makepyfile(test_it=BROKEN_STEP)
+
+    output = pytester.runpytest_inprocess("-p", "no:asyncio", "-k", "no_leak").stdout.str()
+
+    assert re.search(r"file_note \(attempts 1 to 2\d, stub, ConnectionError: no desk\)", output)
+    assert "A failure means" not in output
 
 
 SET_UP_APART = """

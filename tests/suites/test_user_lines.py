@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 from temporalio import activity, workflow
+from temporalio.exceptions import ApplicationError
 from temporalio.worker import Worker
 
 import tenantkit
@@ -46,11 +47,16 @@ def logged(function):
     return wrapper
 
 
+class Slot:
+    __slots__ = ("last",)
+
+
 class Desk:
     first = None
 
     def __init__(self, leak, folder):
         self.leak, self.notes, self.file = leak, [], folder / "notes.db"
+        self.slot = Slot()
 
     @activity.defn
     @logged
@@ -58,6 +64,12 @@ class Desk:
         LOG.warning("filing %s", note)
         self.notes += [note] * (self.leak == "instance")
         Desk.first = Desk.first or (self.leak == "class" and note)
+        if self.leak == "log":
+            LOG.warning("after %s", remember(note))
+            return note
+        if self.leak == "slot":
+            self.slot.last = getattr(self.slot, "last", note)
+            return self.slot.last
         if self.leak == "statement":
             self.store(org, note)  # caller
         return remember(note) if self.leak == "module" else Desk.first or [*self.notes, note][0]
@@ -158,6 +170,87 @@ async def test_a_statement_has_its_own_line_also_in_a_saved_trace(tenant_harness
     assert at(replace(swallowed, location="mine.py:1")).location == "mine.py:1"
     unlike = tuple(at(Finding("house/a", text)) for text in ("one thing", "another"))
     assert format_failures([Verdict("house", unlike)]).count("house/a") == 2
+
+
+@pytest.mark.parametrize(
+    ("leak", "variable"), [("log", f"{__name__}.CACHE"), ("slot", "Desk().slot")]
+)
+async def test_a_variable_is_found_behind_a_log_line_or_a_slot(tenant_harness, leak, variable):
+    _, error = await leak_in(tenant_harness, Notes(leak))
+
+    assert error.findings[0].variables == (variable,)
+
+
+@workflow.defn(sandboxed=False)
+class Thrice:
+    @workflow.run
+    async def run(self, org: str, note: str) -> None:
+        options = {"args": [org, "a note"], "start_to_close_timeout": timedelta(seconds=30)}
+        await workflow.execute_activity("file_note", **options)  # first use
+        await workflow.execute_activity("file_note", activity_id="mine", **options)  # second use
+        await workflow.execute_activity("file_note", **options)  # third use
+
+    @workflow.update
+    def amend(self, note: str) -> str:  # update
+        return remember(note)
+
+
+class Repeating(Notes):
+    def workers(self, client):
+        steps = [self.desk.file_note]
+        return [Worker(client, task_queue="q", workflows=[Thrice], activities=steps)]
+
+    async def start(self, client, case):
+        name, args = f"{case.tenant.name}/{case.key}", [case.tenant.name, case.canary]
+        return await client.start_workflow(Thrice.run, args=args, id=name, task_queue="q")
+
+
+@pytest.mark.parametrize(("nth", "mark"), [(1, "first use"), (2, "second use"), (3, "third use")])
+async def test_of_an_activitys_uses_the_one_that_was_struck_is_named(tenant_harness, nth, mark):
+    async with tenant_harness(Repeating(), checks=[]) as kit:
+        kit.inject(tenantkit.Fault("fail", "file_note", nth=nth))
+        await (await kit.start("north")).result()
+
+    [run] = kit.trace.runs
+    begun = [event.id for event in run.events if event.kind == "ActivityTaskScheduled"]
+    for event_id in (None, begun[nth - 1]):
+        place = Place("found", run.workflow_id, run.run_id, event_id)
+        finding = Finding("recovery/outcome-changed", "", step="file_note", places=(place,))
+        [verdict] = located([Verdict("recovery", (finding,))], [kit.trace])
+        assert lines_of(verdict.findings[0]) == [line(mark), line("activity")]
+
+
+async def test_a_leak_in_an_updates_result_names_the_handler(tenant_harness):
+    with pytest.raises(tenantkit.CheckFailed) as caught:  # noqa: PT012
+        async with tenant_harness(Repeating(), checks=["isolation"]) as kit:
+            kit.stub("file_note").holds()
+            for tenant in ("north", "south"):
+                await (await kit.start(tenant)).update("amend", kit.canary(tenant))
+
+    first = caught.value.findings[0]
+    assert (first.step, first.variables) == ("amend", (f"{__name__}.CACHE",))
+    assert lines_of(first) == [line("update")]
+
+
+class Closed(Desk):
+    @activity.defn
+    async def file_note(self, org: str, note: str) -> str:
+        raise ApplicationError("the desk is closed", non_retryable=True)  # raised
+
+
+def test_a_clean_run_that_fails_names_the_line_that_raised():
+    class Adapter(Notes):
+        def world(self, folder):
+            self.desk = Closed("", folder)
+
+    suite = tenantkit.IsolationSuite()
+    suite.adapter = Adapter()
+
+    verdicts, _ = suite.examine("test_no_leak_at_once")
+
+    [finding] = [finding for verdict in verdicts for finding in verdict.findings if finding.fails]
+    assert finding.code == "suite/no-clean-run"
+    assert lines_of(finding) == [line("raised"), line("start")]
 
 
 def test_a_change_by_another_tenant_names_the_entry_point():

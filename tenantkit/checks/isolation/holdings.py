@@ -29,6 +29,8 @@ class Holding(NamedTuple):
     event_id: int | None = None
     namespace: str = ""
     lines: tuple[str, ...] = ()
+    is_probe: bool = False
+    """Whether they answered a request that the test sent to another tenant's run."""
 
     @property
     def workflow(self) -> WorkflowRef:
@@ -95,6 +97,7 @@ def holdings_of(
             subject,
             *_place(message),
             message.lines,
+            message.probe,
         )
     for case in trace.cases:
         values = [Value("result", "outcome", case.outcome)]

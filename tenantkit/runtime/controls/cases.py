@@ -9,13 +9,22 @@ from tenantkit.runtime.cases import StartedCase as StartedCase
 from tenantkit.runtime.handle import CaseHandle
 from tenantkit.runtime.harness import Harness
 from tenantkit.runtime.state.attempts import AttemptState
+from tenantkit.runtime.state.diagnostics import lines_of_failure
 from tenantkit.runtime.state.pending import PendingActivity
 from tenantkit.runtime.state.runs import LiveRun
+from tenantkit.sdk.source_lines import format_line
 
 
 def started_cases(kit: Harness) -> list[StartedCase]:
     """Every case so far, the refused ones too."""
     return list(kit._cases)
+
+
+async def where_it_failed(case: StartedCase) -> str | None:
+    """The user's `file:line` that raised the first of the errors which ended the case."""
+    ending = await case.ending() if case.status == "failed" else None
+    lines = lines_of_failure(ending) if isinstance(ending, BaseException) else []
+    return format_line(lines[-1]) if lines else None
 
 
 def has_ended(run: CaseHandle) -> bool:

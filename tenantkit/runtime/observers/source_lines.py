@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any, NoReturn
 
 from temporalio import workflow
@@ -18,26 +19,26 @@ from temporalio.worker import (
 )
 
 from tenantkit.runtime.state.diagnostics import stack_of
-from tenantkit.runtime.state.runs import CONTINUING
-from tenantkit.sdk.private import STACK_QUERY, task_rank, watch_commands
-from tenantkit.sdk.source_lines import Line, LineFinder
+from tenantkit.runtime.state.runs import CONTINUING, LiveRun
+from tenantkit.sdk.private import STACK_QUERY, default_activity_id, task_rank, watch_commands
+from tenantkit.sdk.source_lines import LineFinder
 from tenantkit.unpatched import asyncio
 
 
 class Locating(WorkflowInboundInterceptor):
     """Notes each step's line, and deepens the SDK's stack query, which stops at its own frames."""
 
-    def __init__(self, next: WorkflowInboundInterceptor, lines: dict[str, Line | None]) -> None:
+    def __init__(self, next: WorkflowInboundInterceptor, run: LiveRun) -> None:
         super().__init__(next)
-        self._lines = lines
+        self._run = run
         self._finder = LineFinder(watch_commands(lambda: None))
 
     def init(self, outbound: WorkflowOutboundInterceptor) -> None:
-        super().init(_Outbound(outbound, self._finder, self._lines))
+        super().init(_Outbound(outbound, self._finder, self._run))
 
     async def execute_workflow(self, input: ExecuteWorkflowInput) -> Any:
         if code := getattr(input.run_fn, "__code__", None):
-            self._lines[""] = (code.co_filename, code.co_firstlineno)
+            self._run.lines[""] = (code.co_filename, code.co_firstlineno)
         return await super().execute_workflow(input)
 
     async def handle_query(self, input: HandleQueryInput) -> Any:
@@ -50,20 +51,22 @@ class Locating(WorkflowInboundInterceptor):
 
 
 class _Outbound(WorkflowOutboundInterceptor):
-    def __init__(
-        self, next: WorkflowOutboundInterceptor, finder: LineFinder, lines: dict[str, Line | None]
-    ) -> None:
+    def __init__(self, next: WorkflowOutboundInterceptor, finder: LineFinder, run: LiveRun) -> None:
         super().__init__(next)
         self._finder = finder
-        self._lines = lines
+        self._lines, self._uses = run.lines, run.lines_of_uses
 
     def start_activity(self, input: StartActivityInput) -> Any:
-        self._lines[input.activity] = self._finder.current()
-        return super().start_activity(input)
+        return self._located(input.activity, super().start_activity, input)
 
     def start_local_activity(self, input: StartLocalActivityInput) -> Any:
-        self._lines[input.activity] = self._finder.current()
-        return super().start_local_activity(input)
+        return self._located(input.activity, super().start_local_activity, input)
+
+    def _located(self, name: str, start: Callable[[Any], Any], input: Any) -> Any:
+        line = self._lines[name] = self._finder.current()
+        handle = start(input)
+        self._uses[name, input.activity_id or default_activity_id(handle)] = line
+        return handle
 
     async def start_child_workflow(self, input: StartChildWorkflowInput) -> Any:
         self._lines[input.workflow] = self._finder.current()

@@ -53,7 +53,7 @@ class ObservedInstance:
             previous_run_id=info.continued_run_id or "",
         )
         state.conditions.follow(details.defn.cls)
-        locating: Any = functools.partial(Locating, lines=run.lines)
+        locating: Any = functools.partial(Locating, run=run)
         self._handlers = run.handlers = Handlers(details.defn)
         counting: Any = self._handlers.interceptor
         interceptors = [counting, *details.interceptor_classes, locating]

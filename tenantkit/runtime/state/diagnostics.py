@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import inspect
 import traceback
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from temporalio.api.enums.v1 import WorkflowTaskFailedCause
@@ -75,6 +75,17 @@ async def failed_task(
     return FailedTask(finding, is_deadlock=DEADLOCK in str(error))
 
 
+def lines_of_failure(error: BaseException | None) -> list[Line]:
+    """Where a failure from the server was raised, and then where each of its causes was."""
+    return [line for _, stack in _stack_traces(error) if (line := line_in_trace(stack))]
+
+
+def _stack_traces(error: BaseException | None) -> Iterator[tuple[BaseException, str]]:
+    while error is not None:
+        yield error, getattr(getattr(error, "failure", None), "stack_trace", "")
+        error = error.__cause__
+
+
 def task_failure(
     run: LiveRun,
     error: BaseException | None,
@@ -84,13 +95,9 @@ def task_failure(
 ) -> Finding:
     """The finding for the error with which a workflow task failed."""
     summary, detail = str(error), ""
-    lines: list[Line] = []
-    while error is not None:
-        stack = getattr(getattr(error, "failure", None), "stack_trace", "")
-        _, frames = users_frames(stack)
-        lines += filter(None, [line_in_trace(stack)])
-        detail += f"{frames}{'caused by ' if detail else ''}{error}\n"
-        error = error.__cause__
+    lines = lines_of_failure(error)
+    for link, stack in _stack_traces(error):
+        detail += f"{users_frames(stack)[1]}{'caused by ' if detail else ''}{link}\n"
     own = [line for line in lines if is_projects(line[0])]
     if not run.lines.keys() - {""}:  # It may have been given what it cannot start with.
         caller = run.parent.lines.get(run.workflow_type) if run.parent else None

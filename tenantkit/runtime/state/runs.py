@@ -65,6 +65,8 @@ class LiveRun(OfWorkflow):
     """Since its last quick activation, the long ones in which its code spun or blocked."""
     lines: dict[str, Line | None] = field(default_factory=dict)
     """By step name, the user's line that last began it. The empty name is the run method's."""
+    lines_of_uses: dict[tuple[str, str], Line | None] = field(default_factory=dict)
+    """By an activity's name and id, the line that began it."""
     handlers: Handlers | None = None
     """What became of its signals and updates, as its newest instance saw it."""
     replay_on: str | None = None

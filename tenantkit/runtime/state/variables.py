@@ -31,14 +31,18 @@ def variables_holding(activity: Callable[..., Any], is_wanted: Callable[[str], b
     They are given as `module.name` or `Class.name`, and as `Class().name` for an instance's.
     """
     owner = getattr(activity, "__self__", None)
+    # It may import a module inside its body, by its full name or from its own package.
+    named = getattr(code_of(activity), "co_names", ())
+    package = activity.__module__.rpartition(".")[0]
+    modules = [activity.__module__, *filter(_is_projects_module, (package, *named))]
     holders = [
         (holder, variables)
-        for path, holder, variables in holders_from([activity.__module__], owner)
+        for path, holder, variables in holders_from(modules, owner)
         if not issubclass(type(holder), dict) and path != ("os", "environ")
     ]
     names = _names_used(activity, [variables for _, variables in holders])
     # An object of the project's is named by its own variable, and not by what refers to it.
-    walked = {id(holder) for holder, _ in holders}
+    walked = {id(holder) for holder, variables in holders if variables}
     found = (
         f"{_name_of(holder)}.{name}"
         for holder, variables in holders
@@ -100,11 +104,15 @@ def _holders_behind(path: VariablePath, value: Any) -> Iterator[tuple[VariablePa
     is_function = kind in (FunctionType, CACHED_FUNCTION)
     defined = value if is_function or issubclass(kind, type) else kind
     name = value.__name__ if kind is ModuleType else getattr(defined, "__module__", "")
-    file = variables_of(sys.modules.get(name)).get("__file__")
-    if isinstance(file, str) and is_projects(file):
+    if _is_projects_module(name):
         yield (name,), sys.modules[name]
         if not is_function and kind is not ModuleType:
             yield path, value
+
+
+def _is_projects_module(name: str) -> bool:
+    file = variables_of(sys.modules.get(name)).get("__file__")
+    return isinstance(file, str) and is_projects(file)
 
 
 def variables_of(holder: Any) -> Mapping[Any, Any]:

@@ -162,6 +162,7 @@ class Faults:
                 run_id=run.run_id if run else "",
                 attempt=call.attempt if call else None,
                 call=outside_call,
+                step_id=call.step_id if call else "",
                 time=self._state.clock.now(),
                 attempted=attempted,
             )

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 
 from tenantkit.checks.registry import endings
@@ -101,12 +101,16 @@ def baseline_of(trace: Trace, histories: Sequence[History]) -> Baseline:
     return Baseline(trace, in_order, allowed, timeouts, max(weights, default=0) or 1)
 
 
-def why_unclean(baseline: Baseline) -> Finding | None:
+def why_unclean(baseline: Baseline, raised_at: str | None = None) -> Finding | None:
     """The finding for a case that cannot serve as a clean run."""
     case = baseline.trace.cases[0]
     if case.status != "completed" or not baseline.uses:
         message = f"a clean case must run an activity and complete, not be {ending(case)}"
         likely = "correct the adapter's start(), or add finish() if a case awaits a message"
+        if raised_at:
+            likely = (
+                "correct the code that raised, or what the adapter's start() or world() gave it"
+            )
     elif labels := sorted(case.labels & endings().keys()):
         message = f"{endings()[labels[0]]} is true of an undisturbed case, which {ending(case)}"
         likely = "correct that test, or the adapter's start()"
@@ -116,6 +120,6 @@ def why_unclean(baseline: Baseline) -> Finding | None:
         "suite/no-clean-run",
         message,
         severity="inconclusive",
-        places=(at_case(case),),
+        places=(replace(at_case(case), lines=(raised_at,) if raised_at else ()),),
         likely=likely,
     )

@@ -32,7 +32,7 @@ from tenantkit.model.tenant import Tenant
 from tenantkit.model.trace import Trace
 from tenantkit.model.verdict import Verdict, worst_status
 from tenantkit.model.withholding import with_urls_cut
-from tenantkit.runtime.controls.cases import started_cases
+from tenantkit.runtime.controls.cases import started_cases, where_it_failed
 from tenantkit.runtime.controls.disturbances import prepare_for_suite
 from tenantkit.runtime.controls.records import (
     cases_left_alone,
@@ -324,14 +324,16 @@ class Lab(Ledger, CaseDriver):
         when = f"running {tenant.name} alone{', with a review' if review else ''}"
 
         async def run(lab: Lab) -> Baseline:
+            raised_at = None
             async with lab.scenario(when=when) as kit:
                 await lab.run_case(kit, tenant, review=review)
+                raised_at = await where_it_failed(started_cases(kit)[0])
             baseline = dataclasses.replace(
                 baseline_of(kit.trace, kit.histories),
                 asks=tasks_that_ask(kit),
                 deadlines=deadlines_of_runs(kit),
             )
-            if finding := why_unclean(baseline):
+            if finding := why_unclean(baseline, raised_at):
                 lab.add(*causes_in(kit.trace, lab.policy), Verdict("suite", (finding,)), when=when)
                 raise RuleEnded
             return baseline

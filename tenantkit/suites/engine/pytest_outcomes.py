@@ -65,7 +65,7 @@ def unclean_in(item: pytest.Function, adapter: object) -> UncleanRuns:
     return runs
 
 
-def present(result: RuleResult, item: pytest.Function, settings: Settings) -> None:
+def present(result: RuleResult, item: pytest.Function, settings: Settings, about: str) -> None:
     """Pass, fail, xfail or skip, and leave what the summary and the report need."""
     item.stash[VERDICTS], item.stash[IS_PARTIAL] = [*result.found], result.is_partial
     # A clean run may come from another test.
@@ -80,7 +80,6 @@ def present(result: RuleResult, item: pytest.Function, settings: Settings) -> No
     try:
         raise_unless_held(result.verdicts, settings.rerun)
     except CheckFailed as error:
-        about = inspect.getdoc(item.function) or ""
         raise type(error)(f"{error}\n\n{about}".rstrip(), error.verdicts) from None
     if why := result.known or result.not_checked:
         item.user_properties.append((NOT_CHECKED, why))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import inspect
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
@@ -98,7 +99,10 @@ def _as_test(name: str, docstring: str | None) -> Callable[..., None]:
         # Each rule has to show for itself whether a known defect accounts for its failure.
         if not self.known_defects:
             run = replace(run, unclean=unclean_in(item, getattr(self, "adapter", None)))
-        present(self._decide(name, run), item, tenantkit_settings)
+        result = self._decide(name, run)
+        # What a rule says of its failures would mislead, if no case gets as far as the rule.
+        about = "" if run.unclean else inspect.getdoc(item.function)
+        present(result, item, tenantkit_settings, about or "")
 
     test.__name__, test.__doc__ = name, docstring
     return test
@@ -277,7 +281,7 @@ class Suite:
         if not why and [*lacking] == ["effects"] and self._uses_writes(settings):
             why = "skipped: only effects() can say which writes are undone by which"
         problems = [
-            f"{name} needs {what}; or give a reason: skip = {{{part!r}: '…'}}"
+            f"this test needs {what}; or give a reason: skip = {{{part!r}: '…'}}"
             for part, what in lacking.items()
             if not why
         ]
