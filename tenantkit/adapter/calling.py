@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import inspect
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import (
     AbstractAsyncContextManager,
@@ -23,6 +23,8 @@ from tenantkit.model.errors import PROGRAMMING_ERRORS, UsageError
 from tenantkit.model.tenant import Tenant
 
 T = TypeVar("T")
+_ENDED = object()
+_ONE_YIELD = "world() must yield once: its set-up comes before that, and its clean-up after"
 
 
 async def answer_or_refusal(request: Awaitable[T]) -> T | Exception:
@@ -39,6 +41,26 @@ async def answer_or_refusal(request: Awaitable[T]) -> T | Exception:
 async def resolved(value: Any) -> Any:
     """The value, awaited if need be."""
     return await value if inspect.isawaitable(value) else value
+
+
+def _once(world: Iterator[object]) -> Iterator[None]:
+    if next(world, _ENDED) is _ENDED:
+        raise UsageError(_ONE_YIELD)
+    try:
+        yield
+    finally:
+        if next(world, _ENDED) is not _ENDED:
+            raise UsageError(_ONE_YIELD)
+
+
+async def _once_async(world: AsyncIterator[object]) -> AsyncIterator[None]:
+    if await anext(world, _ENDED) is _ENDED:
+        raise UsageError(_ONE_YIELD)
+    try:
+        yield
+    finally:
+        if await anext(world, _ENDED) is not _ENDED:
+            raise UsageError(_ONE_YIELD)
 
 
 class Hooks:
@@ -74,11 +96,11 @@ class Hooks:
             stack.callback(self._thread.shutdown, wait=False)
         world = await self._plain(self._adapter.world, folder)
         if inspect.isasyncgen(world):
-            await stack.enter_async_context(asynccontextmanager(lambda: world)())
+            await stack.enter_async_context(asynccontextmanager(_once_async)(world))
         elif isinstance(world, AbstractAsyncContextManager):
             await stack.enter_async_context(world)
         elif inspect.isgenerator(world) or isinstance(world, AbstractContextManager):
-            manager = contextmanager(lambda: world)() if inspect.isgenerator(world) else world
+            manager = contextmanager(_once)(world) if inspect.isgenerator(world) else world
             context = copy_context() if self._thread else None
             await self._plain(manager.__enter__, context=context)
             stack.push_async_callback(

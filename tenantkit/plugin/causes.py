@@ -23,8 +23,8 @@ _REPEATS_NAMED = 10
 _ADDRESS = re.compile(r"0x[0-9a-f]{6,}|[0-9a-f]{8}-[0-9a-f-]{27}")
 
 
-def causes_of(error: BaseException) -> list[Cause]:
-    """Nothing for what a test raises or asserts by itself."""
+def causes_of(error: BaseException, *, is_ours: bool = False) -> list[Cause]:
+    """Nothing for what a user's test raises or asserts by itself."""
     if isinstance(error, CheckFailed):
         return causes_in_verdicts(error.verdicts)
     kind = type(error).__name__
@@ -32,9 +32,10 @@ def causes_of(error: BaseException) -> list[Cause]:
         return [Cause(key=_digest(head, line), title=kind, text=line) for head, line in problems]
     if isinstance(error, TenantkitError):
         return [Cause(key=_digest(kind, str(error)), title=kind, text="")]
-    if location := line_raised_at(error):
+    location = line_raised_at(error, anywhere=is_ours)
+    if location or is_ours:
         texts = [str(error), str(error.__cause__)]
-        title = printable(f"{kind} at {location}")
+        title = printable(f"{kind} at {location}" if location else kind)
         return [Cause(key=_digest(title, *texts), title=title, text="")]
     return []
 

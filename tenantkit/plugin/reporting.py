@@ -60,9 +60,12 @@ def _attach_causes(
     from tenantkit.plugin.causes import annotations_of, causes_of
     from tenantkit.plugin.tracebacks import trim_traceback
 
-    if isinstance(error, Exception) and report.when == "call":
+    is_ours = is_rule and hasattr(getattr(item, "function", None), "rule")
+    # pytest's report of a missing fixture is better than any traceback.
+    is_set_up = is_ours and not isinstance(error, pytest.FixtureLookupError)
+    if isinstance(error, Exception) and (report.when == "call" or is_set_up):
         trim_traceback(item, report, error)
-    vars(report)["tenantkit_causes"] = causes_of(error)
+    vars(report)["tenantkit_causes"] = causes_of(error, is_ours=is_ours)
     if is_on_github():
         vars(report)["tenantkit_annotations"] = annotations_of(item, error)
 

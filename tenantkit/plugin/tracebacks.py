@@ -40,12 +40,12 @@ def trim_traceback(item: pytest.Item, report: pytest.TestReport, error: BaseExce
             link.with_traceback(whole)
 
 
-def line_raised_at(error: BaseException) -> str | None:
-    """The project's innermost line, if that is in code which the harness called."""
+def line_raised_at(error: BaseException, *, anywhere: bool = False) -> str | None:
+    """The project's innermost line, if that is `anywhere`, or in code which the harness called."""
     entries = _entries(error)
     while entries and not is_projects(_file(entries[-1])):
         entries.pop()
-    if not any(_module(entry).startswith(_CALLERS) for entry in entries):
+    if not any(anywhere or _module(entry).startswith(_CALLERS) for entry in entries):
         return None
     return format_line((_file(entries[-1]), entries[-1].tb_lineno))
 

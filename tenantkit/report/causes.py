@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from typing import TypedDict
+from typing import NotRequired, TypedDict
 
 from tenantkit.model.verdict import Verdict
 from tenantkit.report.text import cause_of, failures_by_cause, format_cause, printable
@@ -17,6 +17,8 @@ class Cause(TypedDict):
     title: str
     text: str
     """As the test's failure shows it."""
+    variables: NotRequired[Sequence[str]]
+    """Leaks at one line differ if each is known to sit in other variables."""
 
 
 def causes_in_verdicts(verdicts: Iterable[Verdict]) -> list[Cause]:
@@ -26,6 +28,7 @@ def causes_in_verdicts(verdicts: Iterable[Verdict]) -> list[Cause]:
             key=ascii((*cause_of(first), None if first.cause else first.location)),
             title=printable(" at ".join(filter(None, [first.code, first.location]))),
             text=format_cause(first, others),
+            variables=first.variables,
         )
         for first, *others in failures_by_cause(verdicts)
     ]
@@ -35,12 +38,16 @@ class FirstReports:
     """Remembers which test showed each cause."""
 
     def __init__(self) -> None:
-        self._tests: dict[str, str] = {}
+        self._tests: dict[str, list[tuple[str, set[str]]]] = {}
 
     def shown_in(self, test: str, cause: Cause) -> str | None:
         """The other test that has shown it. If there is none, this one must."""
-        first = self._tests.setdefault(cause["key"], test)
-        return None if first == test else first
+        known, own = self._tests.setdefault(cause["key"], []), {*cause.get("variables", ())}
+        for first, variables in known:
+            if own & variables or not (own and variables):
+                return None if first == test else first
+        known.append((test, own))
+        return None
 
     def text(self, test: str, causes: Sequence[Cause]) -> str:
         """Each new cause in full, and a line for each of the others."""

@@ -90,7 +90,7 @@ def format_failures(verdicts: Sequence[Verdict], *, rerun: str = "", counts: boo
 def _how_it_differs(finding: Finding, first: Finding) -> str:
     def facts(one: Finding) -> tuple[str, ...]:
         where = f"in {one.places[-1].workflow_id}" if one.places else ""
-        at = f"at {one.location}" if one.location else ""
+        at = f"at {' via '.join([one.location, *one.lines[1:2]])}" if one.location else ""
         return one.message, where, at, one.detail.partition("\n")[0]
 
     new = [fact for fact, old in zip(facts(finding), facts(first), strict=True) if fact != old]

@@ -24,8 +24,8 @@ def source_lines(state: ScenarioState, adapter: object) -> Iterator[SourceLine]:
         if location := format_line(line):
             yield SourceLine(role, name, location, run_id)
     for run in list(state.runs.by_id.values()):
-        if location := state.runs.start_lines.get(run.workflow):
-            yield SourceLine("start", "", location, run.run_id)
+        if run.started_at:
+            yield SourceLine("start", "", run.started_at, run.run_id)
         for (name, step_id), line in list(run.lines_of_uses.items()):
             if line != run.lines[name] and (location := format_line(line)):
                 yield SourceLine("step", name, location, run.run_id, step_id)

@@ -5,6 +5,8 @@ from xml.etree import ElementTree
 
 import pytest
 
+from tenantkit import Finding, Verdict
+from tenantkit.report.causes import FirstReports, causes_in_verdicts
 from tests.replay.command import invoke
 
 FINDINGS = """
@@ -93,12 +95,65 @@ class TestIsolation(tenantkit.IsolationSuite):
 def test_each_problem_of_an_adapter_is_said_once(pytester, tenants, said, unsaid):
     pytester.makepyfile(test_it=UNUSABLE.format(tenants))
 
-    result = pytester.runpytest_inprocess("-p", "no:asyncio", "-k", "Isolation", "-rN")
+    result = pytester.runpytest_subprocess("-p", "no:asyncio", "-rN")
 
     output = result.stdout.str()
     assert result.parseoutcomes()["failed"] > 4
     assert (output.count(said), output.count(unsaid), output.count("def validate")) == (1, 0, 0)
     assert "at test_it.py:4" in output
+
+
+MISTAKES = """
+import pytest, tenantkit
+from tests.suites.test_user_lines import Notes
+
+class Twice(Notes):
+    def world(self, folder):
+        yield super().world(folder)
+        yield
+
+class Never(Notes):
+    async def world(self, folder):
+        if not folder:
+            yield
+
+@pytest.fixture
+def adapter():
+    return {}
+
+class TestIsolation(tenantkit.IsolationSuite):
+    pass
+"""
+
+
+@pytest.mark.parametrize(
+    ("adapter", "said"),
+    [
+        ("Twice()", "world() must yield once"),
+        ("Never()", "world() must yield once"),
+        ("Notes(1, 2)", "but 3 were given"),
+    ],
+)
+def test_a_mistake_in_a_fixture_or_a_world_is_said_once(pytester, adapter, said):
+    pytester.makepyfile(MISTAKES.format(adapter))
+
+    result = pytester.runpytest_subprocess("-p", "no:asyncio", "-rN")
+
+    outcomes = result.parseoutcomes()
+    assert outcomes.get("failed", 0) + outcomes.get("errors", 0) == 6
+    assert (result.stdout.str().count(said), len(result.outlines) < 50) == (1, True)
+
+
+def test_leaks_at_one_line_through_other_variables_are_other_causes():
+    reports = FirstReports()
+
+    def shown_in(test, *variables):
+        leak = Finding("isolation/foreign-data", "", step="look_up", variables=variables)
+        [cause] = causes_in_verdicts([Verdict("isolation", (leak,))])
+        return reports.shown_in(test, cause)
+
+    assert [shown_in("one", "CACHE"), shown_in("two", "Desk.last")] == [None, None]
+    assert [shown_in("three", "Desk.last", "NEW"), shown_in("four")] == ["two", "one"]
 
 
 BROKEN_STEP = """
@@ -117,7 +172,7 @@ class TestIsolation(tenantkit.IsolationSuite):
 def test_a_step_that_never_works_gets_one_line_and_no_advice_about_leaks(pytester):
     pytester.makepyfile(test_it=BROKEN_STEP)
 
-    output = pytester.runpytest_inprocess("-p", "no:asyncio", "-k", "no_leak").stdout.str()
+    output = pytester.runpytest_subprocess("-p", "no:asyncio", "-k", "no_leak").stdout.str()
 
     assert re.search(r"file_note \(attempts 1 to 2\d, stub, ConnectionError: no desk\)", output)
     assert "A failure means" not in output

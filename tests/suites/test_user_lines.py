@@ -243,12 +243,8 @@ def test_a_clean_run_that_fails_names_the_line_that_raised():
         def world(self, folder):
             self.desk = Closed("", folder)
 
-    suite = tenantkit.IsolationSuite()
-    suite.adapter = Adapter()
+    [finding] = failures_of(Adapter())
 
-    verdicts, _ = suite.examine("test_no_leak_at_once")
-
-    [finding] = [finding for verdict in verdicts for finding in verdict.findings if finding.fails]
     assert finding.code == "suite/no-clean-run"
     assert lines_of(finding) == [line("raised"), line("start")]
 
@@ -263,3 +259,39 @@ def test_a_change_by_another_tenant_names_the_entry_point():
     assert {(f.code, f.step) for f in findings} == {("isolation/foreign-access", "void")}
     assert "through void" in findings[0].message
     assert lines_of(findings[0]) == [line("entry point"), line("lambda"), line("handler")]
+
+
+def failures_of(adapter):
+    suite = tenantkit.IsolationSuite()
+    suite.adapter = adapter
+    verdicts, _ = suite.examine("test_no_leak_one_after_another")
+    return [finding for verdict in verdicts for finding in verdict.findings if finding.fails]
+
+
+def test_a_locator_that_always_raises_is_quoted():
+    adapter = Notes()
+    adapter.tenant_of = [lambda sent: sent.args[0].tennant]
+
+    [doubt] = [one for one in failures_of(adapter) if one.code == "adapter/unmatched"]
+
+    assert "AttributeError: 'str' object has no attribute 'tennant'" in doubt.message
+
+
+async def test_arguments_that_do_not_decode_name_the_line_that_sent_them(tenant_harness):
+    with pytest.raises(tenantkit.Stuck) as caught:  # noqa: PT012
+        async with tenant_harness(Notes(), checks=[]) as kit:
+            start = kit.client().start_workflow
+            run = await start("Note", args=["north", 1], id="a", task_queue="q")  # sent
+            await run.result()
+
+    assert Path(caught.value.findings[0].location).name == line("sent")
+
+
+async def test_a_repeat_of_a_cause_names_who_called_the_helper(tenant_harness):
+    _, error = await leak_in(tenant_harness, Notes("statement"))
+    first = replace(error.findings[0], location="a.py:1", lines=("a.py:1",))
+
+    text = format_failures([Verdict("isolation", (first, error.findings[0]))])
+
+    assert f"{line('statement')} via " in text
+    assert line("caller") in text

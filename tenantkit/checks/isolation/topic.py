@@ -62,8 +62,14 @@ def _locator(spec: str | Callable[[Envelope], object], policy: Policy) -> Declar
     def errors(trace: Trace) -> list[str | None]:
         return [None] if matches(trace) else list(map(error_on, _envelopes(trace)))
 
+    def always_raises(trace: Trace) -> str | None:
+        """While another locator finds an id, this one may be for other workflows."""
+        others = (_locator(other, policy) for other in policy.tenant_of)
+        raised = [] if any(other.matches(trace) for other in others) else errors(trace)
+        return f"It raised on every call: {raised[0]}" if raised and all(raised) else None
+
     text = f"the locator {name_of(spec)}"
-    return Declaration(text, matches, errors=errors, had_its_chance=_has_runs)
+    return Declaration(text, matches, always_raises, errors=errors, had_its_chance=_has_runs)
 
 
 def _has_runs(trace: Trace) -> bool:

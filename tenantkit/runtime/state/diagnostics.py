@@ -111,7 +111,7 @@ def task_failure(
         "hang/workflow-task-failed",
         f"{run.workflow_type} cannot go on: {summary.splitlines()[0] if summary else cause}",
         places=(Place("found", run.workflow_id, run.run_id, event_id, "workflow task"),),
-        location=format_line(next(iter(own + lines), None)),
+        location=format_line(next(iter(own + lines), None)) or run.started_at,
         likely=likely,
         detail=detail,
     )

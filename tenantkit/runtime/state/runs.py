@@ -36,6 +36,8 @@ class LiveRun(OfWorkflow):
     tenant: str | None
     parent: LiveRun | None = None
     successor: LiveRun | None = None
+    started_at: str | None = None
+    """The user's `file:line` at which a client started it."""
     continued_at: Line | None = None
     """The user's line that continued the previous run as this one."""
     children: list[LiveRun] = field(default_factory=list)
@@ -166,6 +168,7 @@ class Runs:
             workflow_type=workflow_type,
             tenant=None if workflow_type in self._policy.shared else tenant,
             parent=parent,
+            started_at=self.start_lines.get(workflow),
             stubbed=caller is not None,
         )
         self.by_id[run_id] = self._open[run_id] = self.newest[workflow] = run

@@ -165,5 +165,4 @@ class Surveyor:
         """End the scenario over a task that no worker takes."""
         run, polled = self._state.runs.by_id[task.run_id], self._context.pool.polled_queues()
         finding = unpolled_queue(run, task.event_id, task.name, task.queue, polled)
-        started_at = self._state.runs.start_lines.get(run.workflow)
-        self._state.alarm.fail(replace(finding, location=finding.location or started_at))
+        self._state.alarm.fail(replace(finding, location=finding.location or run.started_at))
