@@ -210,6 +210,34 @@ async def test_a_message_sent_during_the_last_look_still_counts(harness, monkeyp
         assert await run.result() == "approved"
 
 
+async def test_a_thread_that_hands_its_message_to_the_loop_and_ends_during_the_last_look(
+    harness, monkeypatch
+):
+    monkeypatch.setattr(Limits, "grace", 0)
+    async with harness() as kit:
+        run = await kit.start_workflow(Approval, None)
+        driver, loop = kit._scenario.driver, asyncio.get_running_loop()
+        beyond_hope, survey = driver._beyond_hope, driver._surveyor.survey
+        (sender := threading.Timer(3600, print)).start()
+
+        async def survey_then_hand_over(**options):
+            found = await survey(**options)
+            if found[1]:
+                monkeypatch.undo()
+                sender.cancel()
+                sender.join()
+                asyncio.run_coroutine_threadsafe(run.signal("approve"), loop)
+            return found
+
+        async def last_look(stretch):
+            monkeypatch.setattr(driver._surveyor, "survey", survey_then_hand_over)
+            return await beyond_hope(stretch)
+
+        monkeypatch.setattr(driver, "_beyond_hope", last_look)
+
+        assert await run.result() == "approved"
+
+
 @pytest.mark.parametrize("sender", ["task", "thread", "call_later"])
 @pytest.mark.parametrize("run_timeout", [None, timedelta(days=1)])
 async def test_a_slow_sender_in_the_test_may_still_wake_the_run(

@@ -193,12 +193,13 @@ class TimeDriver:
         limits, waited = self._state.limits, self._state.stopwatch.since(stretch.began)
         if waited < limits.grace:
             return None
-        before = self._state.progress.events
+        # A thread may hand its message to the loop and end, so it counts if it was there before.
+        before, others = self._state.progress.events, self.others_at_work(deadlines=True)
         outlook, certain = await self._surveyor.survey(thorough=True)
         # A task may send its message, and end, while the survey is on its way.
         if not certain or outlook.busy or outlook.due or self._state.progress.events != before:
             return None
-        others = self.others_at_work(deadlines=True)
+        others = self.others_at_work(deadlines=True) or others
         if not others:
             return Unreached()
         if waited < limits.short_patience:
