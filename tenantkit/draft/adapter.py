@@ -61,8 +61,8 @@ def _draft(test: Watched, begun: Made, run: Run, source: str, keeps_values: bool
     reading = Reading(test, begun, run, keeps_values=keeps_values)
     start, finish = reading.start(), reading.finish()
     workers = fill("return {}", listing("[", reading.workers(), "]"))
-    stubs, options = list(reading.stubs()), reading.client_options()
     seeds = list(map(bare, reading.set_up()))
+    stubs, options = list(reading.stubs()), reading.client_options()
     start = joined([*(one for one in seeds if one.uses("case")), start])
     world = [
         *(Code("", one.needs) for one in reading.fixtures.with_effects()),
@@ -103,7 +103,9 @@ def _draft(test: Watched, begun: Made, run: Run, source: str, keeps_values: bool
         settings.append(_with_gaps(fill("client_options = {}", options)))
     methods[:0] = _world(reading, world, joined(methods))
     body = joined([joined(settings), *methods], "\n\n")
-    text = _file(reading, body, source)
+    for fixture in joined(world).lines("fixture"):  # It may be there only for what it does.
+        body = body.needing("fixture", fixture)
+    text = _file(reading, fill("{}", body), source)
     steps = len({call.name for call in test.trace.calls})
     has_tenant = reading.tenancy.tenant_id is not None
     merit = (bool(steps), -text.count(TODO), has_tenant, writes, steps, start.uses("canary"))

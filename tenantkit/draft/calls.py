@@ -31,6 +31,7 @@ _FOLLOWED: Mapping[str, tuple[Any, ...]] = {
     ),
     "patch": (type(mock.patch("a.b")).__enter__,),
     "result": (WorkflowHandle.result,),
+    "query": (WorkflowHandle.query,),
     "signal": (WorkflowHandle.signal,),
     "update": (WorkflowHandle.execute_update, WorkflowHandle.start_update),
 }

@@ -65,6 +65,7 @@ class Expressions:
         self._names, self._known = stand_ins.names, known
         self._kept: dict[int, Code] = {}
         self._open: set[int] = set()
+        self._temporary = dict(_temporary(calls, fixtures.values.get("tmp_path")))
         files = project_modules()
         modules = [*sorted(files, key=lambda one: (not is_test_file(files[one]), -len(one)))]
         modules += sorted((n for n in sys.modules if n.startswith("temporalio.")), key=len)[::-1]
@@ -81,6 +82,8 @@ class Expressions:
         """`name` is its field's or its parameter's. What is `on_worker` dies in a crash."""
         if value is None or isinstance(value, bool):
             return literal(value)
+        if inspect.isfunction(value) and isinstance(vars(value).get("mock"), mock.Mock):
+            value = vars(value)["mock"]  # `autospec` wraps it in a function.
         if isinstance(value, Client):
             return CLIENT
         if isinstance(value, SandboxRestrictions):
@@ -121,7 +124,8 @@ class Expressions:
     def call(self, made: Made, scope: Scope) -> Code | None:
         """None if the function cannot be reached, or an argument cannot be made."""
         name, first = made.code.co_name, made.first
-        if made.code.co_flags & (inspect.CO_GENERATOR | inspect.CO_ASYNC_GENERATOR):
+        is_lazy = made.code.co_flags & (inspect.CO_GENERATOR | inspect.CO_ASYNC_GENERATOR)
+        if is_lazy or made.module == "unittest.mock":
             return None
         method = inspect.getattr_static(first, name, None)
         if name == "__init__":
@@ -191,8 +195,9 @@ class Expressions:
         return None
 
     def _text(self, value: str | PurePath, name: str, scope: Scope) -> Code:
-        text, folder = str(value), str(self._fixtures.values.get("tmp_path", "\0"))
-        before, is_inside, after = text.partition(folder)
+        text = str(value)
+        path = next((path for path in self._temporary if path in text), "\0")
+        before, is_inside, after = text.partition(path)
         if text in self._known and (scope in _SETUP or self._known[text].uses("queue")):
             return self._known[text]
         is_setting = scope in _SETUP and text != self._stand_ins.tenant_id
@@ -205,7 +210,7 @@ class Expressions:
                 code = literal(text)
         if is_inside and re.fullmatch(r"([\w+]+:/*)?", before):
             code = Code("self.folder").needing("world", "self.folder = folder")
-            code = text_of(before, code, after)
+            code = text_of(before, code, self._temporary[path] + after)
         if isinstance(value, PurePath):
             return called(self._names.imported("pathlib", "Path"), code)
         return code
@@ -311,6 +316,19 @@ def for_each_tenant(item: Code, template: str, scope: Scope = Scope.WORLD) -> Co
     if scope is not Scope.WORLD or not item.uses("tenant"):
         return item
     return fill(template, fill("{} for tenant in self.tenants", item)).without("tenant")
+
+
+def _temporary(calls: Sequence[Made], tmp_path: object) -> Iterator[tuple[str, str]]:
+    """The test's temporary folders and files, each with its place in a scenario's folder."""
+    if tmp_path:
+        yield str(tmp_path), ""
+    for number, made in enumerate(one for one in calls if one.module == "tempfile"):
+        result = made.result[1] if isinstance(made.result, tuple) else made.result
+        if isinstance(path := getattr(result, "name", result), str):
+            if made.code.co_qualname in ("mkdtemp", "TemporaryDirectory.__init__"):
+                yield path, ""
+            elif made.code.co_qualname in ("mkstemp", "NamedTemporaryFile"):
+                yield path, f"/file-{number}{PurePath(path).suffix}"
 
 
 def _is_set_by_test(attribute: str) -> bool:

@@ -31,14 +31,15 @@ from tenantkit.draft.fixtures import Fixtures
 from tenantkit.draft.policy import as_glob
 from tenantkit.draft.stand_ins import KEY, TENANT, Scope, StandIns
 from tenantkit.draft.tenancy import is_remote, tenancy_of
-from tenantkit.draft.vocabulary import is_spelt_out, listed_with, vocabulary
+from tenantkit.draft.vocabulary import is_project_module, is_spelt_out, listed_with, vocabulary
 from tenantkit.model.history import Run
 from tenantkit.model.trace import Trace
 from tenantkit.model.withholding import texts_in
 from tenantkit.runtime.observers.plugin import is_users
+from tenantkit.runtime.state.variables import names_used_by
 from tenantkit.sdk.definitions import step_name
 from tenantkit.sdk.private import workflow_definition
-from tenantkit.sdk.source_lines import is_projects
+from tenantkit.sdk.source_lines import is_projects, is_sdks
 
 # They concern the test's own server, or its own way of calling.
 _LEFT_OUT = ("identity", "rpc_metadata", "rpc_timeout", "stack_level", "request_id")
@@ -157,7 +158,7 @@ class Reading:
         if self._begun.role == "operation" or self.turn():
             return []
         return [
-            called(f"await run.{made.role}", literal(name), *self._sent(name, made))
+            called(f"await run.{made.role}", literal(name), *self._sent(name, made, asks=True))
             for made, name in ((made, self._handler(made)) for made in self._messages())
         ]
 
@@ -222,7 +223,7 @@ class Reading:
         calls = self._test.calls
         for made in calls[: calls.index(self._begun)]:
             if made.role == "patch" and not self.fixtures.has_code(made.caller):
-                yield self._patch(made)
+                yield from self._patch(made)
             if made.caller is not self._test.code or made.has_raised or made.role:
                 continue
             is_patch = made.module == "_pytest.monkeypatch"
@@ -234,25 +235,39 @@ class Reading:
             if is_patch and code is None:
                 names = (made.arguments.get(key) for key in ("target", "name"))
                 what = next((one for one in names if isinstance(one, str)), "an attribute")
-                yield _unpatched(what)
+                yield from self._unpatched(what.rpartition(".")[2])
             elif (
                 (is_patch or (is_own and acts)) and code and not (has_client or code.uses("client"))
             ):
                 yield code
+            elif not is_patch and _stores_a_record(made):
+                what = f"what the test stores with {made.code.co_name}() before the start"
+                yield Code("").needing("unknown", what)
 
-    def _patch(self, made: Made) -> Code:
+    def _patch(self, made: Made) -> Iterator[Code]:
         patch, name = made.first, made.first.attribute
         target = self._code.of(patch.getter(), "target", Scope.WORLD)
         given = target, literal(name), self._code.of(made.result, name, Scope.WORLD)
         code = called(fill("{}.object", self.names.imported("unittest.mock", "patch")), *given)
-        return _unpatched(name) if code.uses("unknown") else fill("stack.enter_context({})", code)
+        if code.uses("unknown"):
+            yield from self._unpatched(name)
+        else:
+            yield fill("stack.enter_context({})", code)
+
+    def _unpatched(self, name: str) -> Iterator[Code]:
+        """The activities that would reach the real thing go into `stubbed`."""
+        steps = (one for made in self._workers for one in made.arguments["activities"])
+        users = [str(step_name(step)) for step in steps if name in names_used_by(step)]
+        self.stubbed |= dict.fromkeys(users)
+        if not users:
+            yield Code("").needing("unknown", f"what the test puts in place of {name}")
 
     def _messages(self) -> list[Made]:
         sent = self._test.with_role("signal", "update")
         return [made for made in sent if made.first.id == self._run.workflow_id]
 
     def _handler(self, made: Made) -> str:
-        given = made.arguments["signal" if made.role == "signal" else "update"]
+        given = made.arguments[made.role if made.role in ("signal", "query") else "update"]
         return str(next((name for name, one in self._functions if one is given), given))
 
     def _with_start(self) -> list[Made]:
@@ -291,11 +306,24 @@ class Reading:
         options += [("wait_for_stage", fill("{}.ACCEPTED", stage)), *more]
         return called(fill(f"await {method}", owner), literal(name), named=options)
 
-    def _sent(self, step: str, made: Made) -> list[Code]:
+    def _sent(self, step: str, made: Made, *, asks: bool = False) -> list[Code]:
+        """With `asks`, what the test had from a query is asked for again."""
         one, several = made.arguments["arg"], made.arguments["args"]
         values = [*several] if type(one) is object else [one]  # The SDK's mark for no argument.
         names = [*self._parameters.get(step, ()), *[""] * len(values)]
-        return [self._code.of(v, name, Scope.CASE) for v, name in zip(values, names, strict=False)]
+        return [
+            (self._asked(value) if asks else None) or self._code.of(value, name, Scope.CASE)
+            for value, name in zip(values, names, strict=False)
+        ]
+
+    def _asked(self, value: object) -> Code | None:
+        # Python shares these objects, so that they may be a query's answer by chance.
+        is_shared = value is None or (isinstance(value, int | str) and value in ("", *range(257)))
+        for made in () if is_shared else self._test.with_role("query"):
+            if made.result is value and made.first.id == self._run.workflow_id:
+                name = self._handler(made)
+                return called("await run.query", literal(name), *self._sent(name, made))
+        return None
 
     def _options(self, function: Any, made: Made) -> dict[str, Any]:
         named = changed_arguments(function, made)[1]
@@ -342,8 +370,13 @@ class Reading:
         return is_steady or self._known[queue].uses("tenant") or queue in code.lines("queue")
 
 
-def _unpatched(name: str) -> Code:
-    return Code("").needing("unknown", f"what the test puts in place of {name}")
+def _stores_a_record(made: Made) -> bool:
+    """Whether a library, such as an ORM, was handed one of the project's objects to keep."""
+    given = list(made.arguments.values())[1:]
+    given += [item for one in given if type(one) in (list, tuple) for item in one]
+    is_library = "-packages" in made.code.co_filename and not is_sdks(made.code.co_filename)
+    is_own = (is_project_module(type(one).__module__) for one in given)
+    return is_library and made.result is None and any(is_own)
 
 
 def _beside(made: Made, newest: Mapping[str, list[Made]]) -> list[Made]:
@@ -382,4 +415,5 @@ def _functions(workers: Sequence[Made]) -> Iterator[tuple[str, Any]]:
         yield from ((str(step_name(one)), one) for one in made.arguments["activities"])
         for flow in filter(None, map(workflow_definition, made.arguments["workflows"])):
             yield flow.name, flow.run_fn
-            yield from ((name, one.fn) for name, one in (flow.signals | flow.updates).items())
+            for handlers in (flow.signals, flow.updates, flow.queries):
+                yield from ((name, one.fn) for name, one in handlers.items())

@@ -29,6 +29,7 @@ __tracebackhide__ = True
 
 _WATCHES = pytest.StashKey[list[Watch]]()
 # The test would hang on these, so they interrupt it even with --tenantkit-report-only.
+_ONLY_LISTING = ("collectonly", "setuponly", "showfixtures", "show_fixtures_per_test")
 _GIVING_UP = ("hang/deadline", "hang/blocked-loop")
 
 
@@ -130,7 +131,7 @@ class Watcher:
         terminalreporter.line(line, red=self._saw_nothing(config))
 
     def _saw_nothing(self, config: pytest.Config) -> bool:
-        runs_tests = not (config.getoption("collectonly") or config.getoption("setuponly", False))
+        runs_tests = not any(config.getoption(name, False) for name in _ONLY_LISTING)
         sees_all = not (hasattr(config, "workerinput") or is_shard(config))
         is_asked = any(config.getoption(f"--tenantkit-{name}") for name in WATCH_OPTIONS)
         return runs_tests and sees_all and not self._tests and (is_asked or _is_whole_run(config))

@@ -213,7 +213,7 @@ from temporalio.testing import WorkflowEnvironment
 from temporalio.worker import Worker
 import press
 
-@patch("press.tax", return_value={"percent": 7})
+@patch("press.tax", autospec=True, return_value={"percent": 7})
 async def test_publishing(tax, monkeypatch):
     monkeypatch.setattr("press.rate", MagicMock(return_value=2))
     shelf, gateway = {}, MagicMock(prefix="sk-live-9f8e7d")
@@ -226,5 +226,68 @@ async def test_publishing(tax, monkeypatch):
                 fee.return_value = 3
                 sent = ["initech", "d-1", "Baker Street"]
                 await env.client.execute_workflow("Publish", args=sent, id="d", task_queue="q")
+""",
+}
+
+# unittest, a temporary folder, a query's answer, and two modules that are both `conftest`.
+DESK = {
+    "desk": """
+from datetime import timedelta
+from pathlib import Path
+from temporalio import activity, workflow
+
+FOLDER, IS_OPEN = "/nowhere", False
+
+@activity.defn
+async def file_it(form: dict) -> None:
+    assert IS_OPEN
+    Path(FOLDER, f"{form['tenant_id']}-{form['form_id']}").write_text(form["text"])
+
+@workflow.defn(sandboxed=False)
+class Filing:
+    is_confirmed = False
+
+    @workflow.query
+    def code(self) -> str:
+        return workflow.info().run_id
+
+    @workflow.signal
+    def confirm(self, code: str) -> None:
+        self.is_confirmed = code == self.code()
+
+    @workflow.run
+    async def run(self, form: dict) -> None:
+        await workflow.wait_condition(lambda: self.is_confirmed)
+        await workflow.execute_activity(file_it, form, start_to_close_timeout=timedelta(minutes=1))
+""",
+    "tests/conftest": """
+import pytest, desk
+
+@pytest.fixture
+def opened(monkeypatch):
+    monkeypatch.setattr(desk, "IS_OPEN", True)
+""",
+    "tests/unit/conftest": "",
+    "tests/unit/test_nothing": "def test_it(): pass",
+    "tests/flows/test_desk": """
+import pytest, tempfile, unittest
+from unittest.mock import patch
+from temporalio.testing import WorkflowEnvironment
+from temporalio.worker import Worker
+from desk import Filing, file_it
+
+@pytest.mark.usefixtures("opened")
+class TestDesk(unittest.IsolatedAsyncioTestCase):
+    def setUp(self):
+        patch("desk.FOLDER", self.enterContext(tempfile.TemporaryDirectory())).start()
+        self.addCleanup(patch.stopall)
+
+    async def test_filing(self):
+        form = {"tenant_id": "initech", "form_id": "f-1", "text": "Baker Street"}
+        async with await WorkflowEnvironment.start_time_skipping() as env:
+            async with Worker(env.client, task_queue="q", workflows=[Filing], activities=[file_it]):
+                run = await env.client.start_workflow(Filing.run, form, id="f", task_queue="q")
+                await run.signal(Filing.confirm, await run.query(Filing.code))
+                await run.result()
 """,
 }

@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from tenantkit.draft.code import CONFIRM, TODO, comment, literal, text_of
-from tests.draft.projects import MAIL, PRESS, PRIVATE, SHOP
+from tests.draft.projects import DESK, MAIL, PRESS, PRIVATE, SHOP
 from tests.replay.command import invoke
 
 AWKWARD = ["it's", 'say "hi"', "{x}", "a\\", "one\ntwo", "'\"", "\x1b[2J", "\\'", "\ud800"]
@@ -66,15 +66,50 @@ def test_mocks_and_patches_are_made_again_and_a_dict_outlives_a_crash(tmp_path):
     assert (done.returncode, "2 passed" in done.stdout) == (0, True), done.stdout
 
 
-def test_a_patch_that_cannot_be_made_again_leaves_a_gap_and_not_the_real_code(tmp_path):
-    test = PRESS["test_press"].replace("MagicMock(return_value=2)", "lambda: 2")
+def test_a_patch_that_cannot_be_made_again_gives_a_stub_or_a_gap_and_never_the_real_code(tmp_path):
+    patches = 'lambda: 2); monkeypatch.setattr(press, "spare", lambda: 3, raising=False'
+    test = PRESS["test_press"].replace("MagicMock(return_value=2)", patches)
     write(tmp_path, PRESS | {"test_press": test})
 
     run(tmp_path, "tenantkit", "init", "--adapter-from-tests")
 
     text = (tmp_path / "test_tenancy.py").read_text()
-    assert f"{TODO}fill in what the test puts in place of press.rate." in text
+    assert (text.count("kit.stub("), 'kit.stub("size"' in text) == (1, True)
+    assert f"{TODO}fill in what the test puts in place of spare." in text
     assert "setattr" not in text
+
+
+SEEDING = """
+    from sqlalchemy import orm
+
+    class Base(orm.DeclarativeBase): pass
+    class Doc(Base):
+        __tablename__ = "docs"
+        id: orm.Mapped[int] = orm.mapped_column(primary_key=True)
+
+    orm.Session().add(Doc(id=1))
+    shelf, gateway ="""
+
+
+def test_a_row_that_the_test_gave_an_orm_leaves_a_gap(tmp_path):
+    test = PRESS["test_press"].replace("\n    shelf, gateway =", SEEDING)
+    write(tmp_path, PRESS | {"test_press": test})
+
+    run(tmp_path, "tenantkit", "init", "--adapter-from-tests")
+
+    text = (tmp_path / "test_tenancy.py").read_text()
+    assert text.count(TODO) == text.count("what the test stores with add() before the start") == 1
+
+
+def test_a_temporary_folder_a_querys_answer_and_a_distant_fixture_are_kept(tmp_path):
+    for folder in ("tests/flows", "tests/unit"):
+        (tmp_path / folder).mkdir(parents=True)
+    write(tmp_path, DESK)
+    assert run(tmp_path, "tenantkit", "init", "--adapter-from-tests").returncode == 0
+
+    done = run(tmp_path, "pytest", "-k", "after_another")
+
+    assert (done.returncode, "1 passed" in done.stdout) == (0, True), done.stdout
 
 
 def test_tests_that_start_no_workflow_give_no_draft(tmp_path):

@@ -80,5 +80,5 @@ def test_pytests_own_listings_work(pytester, option, setting):
 
     result = pytester.runpytest_inprocess("-p", "no:asyncio", option)
 
-    assert result.ret == 0
+    assert (result.ret, "error: " in result.stdout.str()) == (0, False)
     assert option != "--help" or "--tenantkit-watch" in result.stdout.str()

@@ -30,16 +30,7 @@ def variables_holding(activity: Callable[..., Any], is_wanted: Callable[[str], b
 
     They are given as `module.name` or `Class.name`, and as `Class().name` for an instance's.
     """
-    owner = getattr(activity, "__self__", None)
-    # It may import a module inside its body, by its full name or from its own package.
-    named = getattr(code_of(activity), "co_names", ())
-    package = activity.__module__.rpartition(".")[0]
-    modules = [activity.__module__, *filter(_is_projects_module, (package, *named))]
-    holders = [
-        (holder, variables)
-        for path, holder, variables in holders_from(modules, owner)
-        if not issubclass(type(holder), dict) and path != ("os", "environ")
-    ]
+    holders = _holders_of(activity)
     names = _names_used(activity, [variables for _, variables in holders])
     # An object of the project's is named by its own variable, and not by what refers to it.
     walked = {id(holder) for holder, variables in holders if variables}
@@ -51,6 +42,24 @@ def variables_holding(activity: Callable[..., Any], is_wanted: Callable[[str], b
         if not str(type(value).__module__).startswith(_LEAD_EVERYWHERE) and holds(value, is_wanted)
     )
     return list(dict.fromkeys(found))
+
+
+def names_used_by(activity: Callable[..., Any]) -> set[str]:
+    """The names of the variables and attributes in its code, and in what that calls."""
+    return _names_used(activity, [variables for _, variables in _holders_of(activity)])
+
+
+def _holders_of(activity: Callable[..., Any]) -> list[tuple[Any, dict[Any, Any]]]:
+    owner = getattr(activity, "__self__", None)
+    # It may import a module inside its body, by its full name or from its own package.
+    named = getattr(code_of(activity), "co_names", ())
+    package = activity.__module__.rpartition(".")[0]
+    modules = [activity.__module__, *filter(_is_projects_module, (package, *named))]
+    return [
+        (holder, variables)
+        for path, holder, variables in holders_from(modules, owner)
+        if not issubclass(type(holder), dict) and path != ("os", "environ")
+    ]
 
 
 def _names_used(function: object, namespaces: list[dict[Any, Any]]) -> set[str]:
