@@ -210,30 +210,28 @@ async def test_a_message_sent_during_the_last_look_still_counts(harness, monkeyp
         assert await run.result() == "approved"
 
 
-async def test_a_thread_that_hands_its_message_to_the_loop_and_ends_during_the_last_look(
-    harness, monkeypatch
+@pytest.mark.parametrize("run_timeout", [None, timedelta(days=1)])
+async def test_a_thread_that_hands_its_message_to_the_loop_and_ends_just_before_a_look(
+    harness, monkeypatch, run_timeout
 ):
     monkeypatch.setattr(Limits, "grace", 0)
     async with harness() as kit:
-        run = await kit.start_workflow(Approval, None)
+        run = await kit.start_workflow(Approval, None, run_timeout=run_timeout)
         driver, loop = kit._scenario.driver, asyncio.get_running_loop()
-        beyond_hope, survey = driver._beyond_hope, driver._surveyor.survey
-        (sender := threading.Timer(3600, print)).start()
 
-        async def survey_then_hand_over(**options):
-            found = await survey(**options)
-            if found[1]:
-                monkeypatch.undo()
-                sender.cancel()
-                sender.join()
-                asyncio.run_coroutine_threadsafe(run.signal("approve"), loop)
-            return found
+        async def approve():
+            await asyncio.sleep(0.2)
+            await run.signal("approve")
 
-        async def last_look(stretch):
-            monkeypatch.setattr(driver._surveyor, "survey", survey_then_hand_over)
-            return await beyond_hope(stretch)
+        def hand_over_then_look(*args):
+            monkeypatch.undo()
+            sending = (approve(), loop)
+            sender = threading.Thread(target=asyncio.run_coroutine_threadsafe, args=sending)
+            sender.start()
+            sender.join()
+            return driver._look_at_others(*args)
 
-        monkeypatch.setattr(driver, "_beyond_hope", last_look)
+        monkeypatch.setattr(driver, "_look_at_others", hand_over_then_look)
 
         assert await run.result() == "approved"
 

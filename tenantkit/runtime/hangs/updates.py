@@ -41,7 +41,7 @@ class Updates:
                 continue
             limits, waited = state.limits, state.stopwatch.since(max(since, self._driver.last_used))
             patience = limits.short_patience
-            if waited > (patience if self._driver.others_at_work() else limits.grace):
+            if waited > (patience if await self._driver.others_at_work() else limits.grace):
                 await self._move_time_for(waiting[0])
                 since = state.stopwatch.read()
 

@@ -85,11 +85,21 @@ class TimeDriver:
         """Take it that what libraries have started so far will send no message to a workflow."""
         self._libraries = set(filter(is_library, users_work()))
 
-    def others_at_work(self, but: Collection[object] = (), *, deadlines: bool = False) -> list[str]:
+    async def others_at_work(
+        self, but: Collection[object] = (), *, deadlines: bool = False
+    ) -> list[str]:
         """In words, the user's tasks, threads and timers that may yet act in real time.
 
         With `deadlines`, a timeout of the test's own counts too: it may expect to reach it.
         """
+        if others := self._look_at_others(but, deadlines):
+            return others
+        # A thread may have handed the loop a coroutine, and ended. It takes two turns to begin.
+        for _ in range(2):
+            await asyncio.sleep(0)
+        return self._look_at_others(but, deadlines)
+
+    def _look_at_others(self, but: Collection[object], deadlines: bool) -> list[str]:
         waiting = {request.task for request in self._state.requests if request.kind == "update"}
         others = users_work() - self._libraries
         timers = [timer for timer in users_timers() if timer.task is None or timer.task in others]
@@ -155,7 +165,7 @@ class TimeDriver:
                     if due is None:
                         if unreached := await self._beyond_hope(stretch):
                             return None if done() else unreached
-                    elif not (is_last and self._may_get_a_message(stretch)):
+                    elif not (is_last and await self._may_get_a_message(stretch)):
                         if self.is_futile is not None and self.is_futile():
                             return Unreached()
                         if is_own:
@@ -170,10 +180,10 @@ class TimeDriver:
             await self.settle(patient=False)
         return None
 
-    def _may_get_a_message(self, stretch: _Stretch) -> bool:
+    async def _may_get_a_message(self, stretch: _Stretch) -> bool:
         """Skipping to a run's timeout would end it before the test's own task could signal it."""
         limits, waited = self._state.limits, self._state.stopwatch.since(stretch.began)
-        return waited < limits.short_patience and bool(self.others_at_work())
+        return waited < limits.short_patience and bool(await self.others_at_work())
 
     def _too_far(self, stretch: _Stretch, due: datetime) -> str | None:
         """Other runs' timers may lead to a message for the awaited run, but may never stop."""
@@ -193,13 +203,12 @@ class TimeDriver:
         limits, waited = self._state.limits, self._state.stopwatch.since(stretch.began)
         if waited < limits.grace:
             return None
-        # A thread may hand its message to the loop and end, so it counts if it was there before.
-        before, others = self._state.progress.events, self.others_at_work(deadlines=True)
+        before = self._state.progress.events
         outlook, certain = await self._surveyor.survey(thorough=True)
+        others = await self.others_at_work(deadlines=True)
         # A task may send its message, and end, while the survey is on its way.
         if not certain or outlook.busy or outlook.due or self._state.progress.events != before:
             return None
-        others = self.others_at_work(deadlines=True) or others
         if not others:
             return Unreached()
         if waited < limits.short_patience:

@@ -84,7 +84,7 @@ class WatchedWaits:
         timeouts = (start.workflow_run_timeout, start.workflow_execution_timeout)
         left = Pending().read(run.events)
         has_timeout = any(after(time_of(run.events[0]), timeout) for timeout in timeouts)
-        if not (has_timeout or left.timers or left.activities or self._others_at_work()):
+        if not (has_timeout or left.timers or left.activities or await self._others_at_work()):
             what = f"the result of {run.workflow_id}"
             self._state.alarm.fail(await unreached(self._scenario.context, run, what, Unreached()))
 
@@ -95,9 +95,9 @@ class WatchedWaits:
         seconds += (timer.seconds for timer in users_timers())
         return max((one for one in seconds if one <= within), default=0)
 
-    def _others_at_work(self, *, deadlines: bool = False) -> list[str]:
+    async def _others_at_work(self, *, deadlines: bool = False) -> list[str]:
         asking = {*self._results, *(request.task for request in self._state.requests)}
-        return self._scenario.driver.others_at_work(asking, deadlines=deadlines)
+        return await self._scenario.driver.others_at_work(asking, deadlines=deadlines)
 
     def _waits(self) -> list[tuple[str, LiveRun, float]]:
         waits = [(f"the result of {r.workflow_id}", r, at) for r, at in self._results.values()]
@@ -110,9 +110,9 @@ class WatchedWaits:
     async def _look_for_a_dead_end(self, what: str, run: LiveRun, quiet_for: float) -> None:
         scenario, limits, before = self._scenario, self._state.limits, self._state.progress.events
         outlook, certain = await scenario.surveyor.survey(thorough=True)
-        if not certain or self._others_at_work() or self._state.progress.events != before:
+        has_deadline = bool(await self._others_at_work(deadlines=True))
+        if not certain or await self._others_at_work() or self._state.progress.events != before:
             return
-        has_deadline = bool(self._others_at_work(deadlines=True))
         if outlook.unpolled and quiet_for > limits.patience / 2 and not has_deadline:
             scenario.surveyor.report(outlook.unpolled[0])
         elif not (outlook.busy or outlook.due or outlook.blocked or run.latest.closed):
