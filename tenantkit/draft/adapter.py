@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from tenantkit.draft.calls import Made
+from tenantkit.draft.calls import Made, Watched
 from tenantkit.draft.code import (
     CONFIRM,
     TODO,
@@ -19,7 +19,7 @@ from tenantkit.draft.code import (
     listing,
     literal,
 )
-from tenantkit.draft.reading import Reading, Watched
+from tenantkit.draft.reading import Reading
 from tenantkit.draft.tenancy import destinations_of
 from tenantkit.model.history import Run
 

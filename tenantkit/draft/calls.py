@@ -6,7 +6,7 @@ import contextlib
 import contextvars
 import inspect
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
@@ -19,6 +19,7 @@ from temporalio.client import Client, WithStartWorkflowOperation, WorkflowHandle
 from temporalio.worker import Worker
 
 from tenantkit.model.source import is_test_module
+from tenantkit.model.trace import Trace
 from tenantkit.sdk.source_lines import is_projects
 
 _FOLLOWED: Mapping[str, tuple[Any, ...]] = {
@@ -30,6 +31,7 @@ _FOLLOWED: Mapping[str, tuple[Any, ...]] = {
         Client.execute_update_with_start_workflow,
     ),
     "patch": (type(mock.patch("a.b")).__enter__,),
+    "patch.dict": (vars(type(mock.patch.dict({})))["_patch_dict"],),
     "result": (WorkflowHandle.result,),
     "query": (WorkflowHandle.query,),
     "signal": (WorkflowHandle.signal,),
@@ -61,6 +63,24 @@ class Made:
         return next(iter(self.arguments.values()), None)
 
 
+@dataclass
+class Watched:
+    """One test that has passed."""
+
+    code: CodeType | None
+    trace: Trace
+    calls: Sequence[Made]
+    """Its own, and its fixtures'."""
+    earlier: Sequence[Made]
+    """Those of the fixtures that it shares with earlier tests."""
+    fixtures: Mapping[str, Any]
+    fixture_values: Mapping[str, Any]
+
+    def with_role(self, *roles: str) -> list[Made]:
+        """The SDK's calls of these kinds that did not fail."""
+        return [made for made in self.calls if made.role in roles and not made.has_raised]
+
+
 @cache
 def is_test_file(file: str) -> bool:
     """Whether it holds tests or fixtures, going by its name."""
@@ -76,7 +96,7 @@ def following(calls: list[Made]) -> Iterator[None]:
         caller, role = frame.f_back, _ROLES.get(frame.f_code, "")
         if frame.f_trace or caller is None:
             return frame.f_trace  # A coroutine goes on.
-        if role == "patch" and (caller := _patcher(caller)) is None:
+        if role in ("patch", "patch.dict") and (caller := _patcher(caller)) is None:
             return None
         if not (role or is_test_file(caller.f_code.co_filename)) or activity.in_activity():
             return None
@@ -96,7 +116,7 @@ def following(calls: list[Made]) -> Iterator[None]:
 def _patcher(frame: FrameType | None) -> FrameType | None:
     """What began a `mock.patch`: a test's code, or its decorator. A library's patch is its own."""
     while frame and frame.f_globals.get("__name__") in _PATCHERS:
-        if frame.f_code.co_name == "decoration_helper":
+        if frame.f_code.co_name in ("decoration_helper", "_inner"):
             return frame
         frame = frame.f_back
     return frame if frame and is_test_file(frame.f_code.co_filename) else None

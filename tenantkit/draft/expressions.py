@@ -37,6 +37,7 @@ from tenantkit.draft.code import (
     unknown,
 )
 from tenantkit.draft.fixtures import Fixtures
+from tenantkit.draft.mocks import mock_like, patched_names
 from tenantkit.draft.policy_fit import has_fields
 from tenantkit.draft.stand_ins import Scope, StandIns, snake_case
 from tenantkit.draft.vocabulary import is_project_module
@@ -69,7 +70,7 @@ class Expressions:
         files = project_modules()
         modules = [*sorted(files, key=lambda one: (not is_test_file(files[one]), -len(one)))]
         modules += sorted((n for n in sys.modules if n.startswith("temporalio.")), key=len)[::-1]
-        patched = set(_patched(calls))
+        patched = set(patched_names(calls))
         # The last module to have an object is the one to import it from.
         self._globals = {
             id(value): (module, name)
@@ -235,7 +236,7 @@ class Expressions:
         if module and (homes := [h for h in homes_of(module) if hasattr(sys.modules[h], variable)]):
             return self._names.imported(homes[0], variable)
         if isinstance(value, mock.NonCallableMock):
-            code = self._mock(value, name)
+            code = mock_like(value, name, self._names, lambda v, n: self.of(v, n, Scope.WORLD))
             if code.uses("tenant"):
                 return None  # It would answer every tenant as one of them.
         else:
@@ -254,29 +255,6 @@ class Expressions:
             "local" if is_local else "world", line
         )
         return self._kept[id(value)]
-
-    def _mock(self, value: mock.NonCallableMock, name: str) -> Code:
-        """One that gives the same answers, to the calls that the test's own had."""
-        kind = "AsyncMock" if isinstance(value, mock.AsyncMock) else "MagicMock"
-        parts = {key: item for key, item in vars(value).items() if _is_set_by_test(key)}
-        for path in (call[0] for call in value.mock_calls):
-            if not (first := re.split(r"[.(]", path)[0]):
-                answer = "side_effect" if value.side_effect else "return_value"
-                parts[answer] = getattr(value, answer)
-            elif first in ("__enter__", "__aenter__") or not first.startswith("_"):
-                parts[first] = getattr(value, first)
-
-        def part(key: str, item: object) -> Code:
-            wish = name if key == "return_value" else key
-            if isinstance(item, mock.NonCallableMock) and id(item) not in self._open:
-                self._open.add(id(item))
-                code = self._mock(item, wish)
-                self._open.discard(id(item))
-                return code
-            return self.of(item, wish, Scope.WORLD)
-
-        named = [(key, part(key, item)) for key, item in parts.items()]
-        return called(self._names.imported("unittest.mock", kind), named=named)
 
     def _without_init(self, value: object) -> Code | None:
         """No call is seen of a class that has no `__init__`."""
@@ -329,22 +307,6 @@ def _temporary(calls: Sequence[Made], tmp_path: object) -> Iterator[tuple[str, s
                 yield path, ""
             elif made.code.co_qualname in ("mkstemp", "NamedTemporaryFile"):
                 yield path, f"/file-{number}{PurePath(path).suffix}"
-
-
-def _is_set_by_test(attribute: str) -> bool:
-    return is_name(attribute) and not attribute.startswith("_") and attribute != "method_calls"
-
-
-def _patched(calls: Sequence[Made]) -> Iterator[tuple[str, int]]:
-    """The names that hold an object only while the test runs, each with that object's id."""
-    for made in calls:
-        if made.role == "patch":
-            yield made.first.attribute, id(made.result)
-        elif made.code.co_qualname == "MonkeyPatch.setattr":
-            target, name, value = (made.arguments[key] for key in ("target", "name", "value"))
-            if isinstance(target, str):
-                name, value = target.rpartition(".")[2], name
-            yield name, id(value)
 
 
 def _places(holder: object, value: object) -> Iterator[tuple[str, Code | str]]:

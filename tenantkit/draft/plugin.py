@@ -14,8 +14,7 @@ from typing import Any
 import pytest
 
 from tenantkit.draft.adapter import drafts_of
-from tenantkit.draft.calls import Made, following
-from tenantkit.draft.reading import Watched
+from tenantkit.draft.calls import Made, Watched, following
 from tenantkit.model.files import write_file
 from tenantkit.runtime.watching.watch import Watch
 from tenantkit.stash import SCENARIOS

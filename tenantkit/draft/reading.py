@@ -5,15 +5,13 @@ from __future__ import annotations
 import contextvars
 import inspect
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from functools import cached_property
-from types import CodeType
 from typing import Any
 
 from temporalio.client import Client, WorkflowHandle, WorkflowUpdateHandle
 from temporalio.converter import DataConverter
 
-from tenantkit.draft.calls import Made, changed_arguments
+from tenantkit.draft.calls import Made, Watched, changed_arguments
 from tenantkit.draft.code import (
     Code,
     Names,
@@ -29,40 +27,20 @@ from tenantkit.draft.code import (
 from tenantkit.draft.expressions import CLIENT, Expressions, fields_of, for_each_tenant
 from tenantkit.draft.fixtures import Fixtures
 from tenantkit.draft.policy import as_glob
+from tenantkit.draft.set_up import SetUp
 from tenantkit.draft.stand_ins import KEY, TENANT, Scope, StandIns
 from tenantkit.draft.tenancy import is_remote, tenancy_of
-from tenantkit.draft.vocabulary import is_project_module, is_spelt_out, listed_with, vocabulary
+from tenantkit.draft.vocabulary import is_spelt_out, listed_with, vocabulary
 from tenantkit.model.history import Run
-from tenantkit.model.trace import Trace
 from tenantkit.model.withholding import texts_in
 from tenantkit.runtime.observers.plugin import is_users
-from tenantkit.runtime.state.variables import names_used_by
 from tenantkit.sdk.definitions import step_name
 from tenantkit.sdk.private import workflow_definition
-from tenantkit.sdk.source_lines import is_projects, is_sdks
 
 # They concern the test's own server, or its own way of calling.
 _LEFT_OUT = ("identity", "rpc_metadata", "rpc_timeout", "stack_level", "request_id")
 _WRITTEN_APART = ("id", "arg", "args")
 _SENT = ("start_signal_args", "memo", "search_attributes")
-
-
-@dataclass
-class Watched:
-    """One test that has passed."""
-
-    code: CodeType | None
-    trace: Trace
-    calls: Sequence[Made]
-    """Its own, and its fixtures'."""
-    earlier: Sequence[Made]
-    """Those of the fixtures that it shares with earlier tests."""
-    fixtures: Mapping[str, Any]
-    fixture_values: Mapping[str, Any]
-
-    def with_role(self, *roles: str) -> list[Made]:
-        """The SDK's calls of these kinds that did not fail."""
-        return [made for made in self.calls if made.role in roles and not made.has_raised]
 
 
 class Reading:
@@ -218,49 +196,13 @@ class Reading:
                     return fill(text, code, own)
         return None
 
-    def set_up(self) -> Iterator[Code]:
-        """What the test's body did to the platform's objects before the start."""
-        calls = self._test.calls
-        for made in calls[: calls.index(self._begun)]:
-            if made.role == "patch" and not self.fixtures.has_code(made.caller):
-                yield from self._patch(made)
-            if made.caller is not self._test.code or made.has_raised or made.role:
-                continue
-            is_patch = made.module == "_pytest.monkeypatch"
-            is_own = is_projects(made.code.co_filename) and made.code.co_name[0] not in "_<"
-            is_method = any(one.result is made.first for one in calls if one.result is not None)
-            has_client = any(isinstance(one, Client) for one in made.arguments.values())
-            acts = made.result is None or (is_method and "." in made.code.co_qualname)
-            code = self._code.call(made, Scope.SEED) if is_patch or is_own else None
-            if is_patch and code is None:
-                names = (made.arguments.get(key) for key in ("target", "name"))
-                what = next((one for one in names if isinstance(one, str)), "an attribute")
-                yield from self._unpatched(what.rpartition(".")[2])
-            elif (
-                (is_patch or (is_own and acts)) and code and not (has_client or code.uses("client"))
-            ):
-                yield code
-            elif not is_patch and _stores_a_record(made):
-                what = f"what the test stores with {made.code.co_name}() before the start"
-                yield Code("").needing("unknown", what)
-
-    def _patch(self, made: Made) -> Iterator[Code]:
-        patch, name = made.first, made.first.attribute
-        target = self._code.of(patch.getter(), "target", Scope.WORLD)
-        given = target, literal(name), self._code.of(made.result, name, Scope.WORLD)
-        code = called(fill("{}.object", self.names.imported("unittest.mock", "patch")), *given)
-        if code.uses("unknown"):
-            yield from self._unpatched(name)
-        else:
-            yield fill("stack.enter_context({})", code)
-
-    def _unpatched(self, name: str) -> Iterator[Code]:
-        """The activities that would reach the real thing go into `stubbed`."""
-        steps = (one for made in self._workers for one in made.arguments["activities"])
-        users = [str(step_name(step)) for step in steps if name in names_used_by(step)]
-        self.stubbed |= dict.fromkeys(users)
-        if not users:
-            yield Code("").needing("unknown", f"what the test puts in place of {name}")
+    def set_up(self) -> list[Code]:
+        """What the test did before the start. Call it before `stubs`, to which it may add."""
+        steps = [one for made in self._workers for one in made.arguments["activities"]]
+        set_up = SetUp(self._test, self._code, self.names, steps)
+        statements = list(set_up.before(self._begun, self.fixtures))
+        self.stubbed |= dict.fromkeys(set_up.stubbed)
+        return statements
 
     def _messages(self) -> list[Made]:
         sent = self._test.with_role("signal", "update")
@@ -368,15 +310,6 @@ class Reading:
         """Whether a call of the test's would use the draft's name for the queue."""
         is_steady = self._known[queue].text == literal(queue).text
         return is_steady or self._known[queue].uses("tenant") or queue in code.lines("queue")
-
-
-def _stores_a_record(made: Made) -> bool:
-    """Whether a library, such as an ORM, was handed one of the project's objects to keep."""
-    given = list(made.arguments.values())[1:]
-    given += [item for one in given if type(one) in (list, tuple) for item in one]
-    is_library = "-packages" in made.code.co_filename and not is_sdks(made.code.co_filename)
-    is_own = (is_project_module(type(one).__module__) for one in given)
-    return is_library and made.result is None and any(is_own)
 
 
 def _beside(made: Made, newest: Mapping[str, list[Made]]) -> list[Made]:

@@ -170,6 +170,7 @@ async def test_greeting():
 # Closures over a dict, a mock that is passed in, and each way to patch.
 PRESS = {
     "press": """
+import os
 from datetime import timedelta
 from temporalio import activity, workflow
 
@@ -180,7 +181,7 @@ async def fee(): raise ConnectionError("needs the real service")
 def writing(shelf):
     @activity.defn
     async def put(tenant_id: str, doc_id: str, text: str) -> None:
-        shelf[tenant_id, doc_id] = text
+        shelf[tenant_id, doc_id] = text + os.environ["PRESS_TOKEN"]
     return put
 
 def reading(shelf):
@@ -213,6 +214,7 @@ from temporalio.testing import WorkflowEnvironment
 from temporalio.worker import Worker
 import press
 
+@patch.dict("os.environ", PRESS_TOKEN="sk-live-9f8e7d")
 @patch("press.tax", autospec=True, return_value={"percent": 7})
 async def test_publishing(tax, monkeypatch):
     monkeypatch.setattr("press.rate", MagicMock(return_value=2))
