@@ -232,6 +232,39 @@ async def test_a_leak_in_an_updates_result_names_the_handler(tenant_harness):
     assert lines_of(first) == [line("update")]
 
 
+@workflow.defn(sandboxed=False)
+class Open(Note):
+    @workflow.run
+    async def run(self, org: str, note: str) -> str:
+        self.note = note
+        return await super().run(org, note)
+
+    @workflow.query
+    def read(self) -> str:
+        return self.note
+
+
+def test_data_that_an_entry_point_hands_to_another_tenant_gets_no_advice_about_caches():
+    class Adapter(Notes):
+        def workers(self, client):
+            return Worker(
+                client, task_queue="q", workflows=[Open], activities=[self.desk.file_note]
+            )
+
+        async def start(self, client, case):
+            name, args = f"{case.tenant.name}/{case.key}", [case.tenant.name, case.canary]
+            return await client.start_workflow(Open.run, args=args, id=name, task_queue="q")
+
+        def act_as(self, client, actor, case):
+            return {"read": lambda: client.get_workflow_handle(case.workflow_id).query("read")}
+
+    found = failures_of(Adapter("module"), "test_requests_across_tenants_reveal_and_change_nothing")
+
+    advice = {one.step: one.likely for one in found if one.code == "isolation/foreign-data"}
+    assert advice["read"] == "check the caller against the run's owner"
+    assert "cache" in advice["file_note"]
+
+
 class Closed(Desk):
     @activity.defn
     async def file_note(self, org: str, note: str) -> str:
@@ -261,10 +294,10 @@ def test_a_change_by_another_tenant_names_the_entry_point():
     assert lines_of(findings[0]) == [line("entry point"), line("lambda"), line("handler")]
 
 
-def failures_of(adapter):
+def failures_of(adapter, rule="test_no_leak_one_after_another"):
     suite = tenantkit.IsolationSuite()
     suite.adapter = adapter
-    verdicts, _ = suite.examine("test_no_leak_one_after_another")
+    verdicts, _ = suite.examine(rule, stop_early=False)
     return [finding for verdict in verdicts for finding in verdict.findings if finding.fails]
 
 
