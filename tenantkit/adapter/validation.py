@@ -26,8 +26,10 @@ from tenantkit.sdk.source_lines import class_definition, format_line
 _PARTS = [name for name in vars(Adapter) if not name.startswith("_")]
 
 
-def validate(adapter: object, more_problems: Iterable[str] = ()) -> None:
-    """Raise one `UsageError` with all the adapter's problems."""
+def validate(
+    adapter: object, more_problems: Iterable[str] = (), *, rule: str = "", needs: Iterable[str] = ()
+) -> None:
+    """Raise one `UsageError` with all the adapter's problems, and what else a `rule` needs."""
     if isinstance(adapter, type) and issubclass(adapter, Adapter):
         raise UsageError(f"pass an instance of the adapter: {adapter.__name__}()")
     if not isinstance(adapter, Adapter):
@@ -40,9 +42,10 @@ def validate(adapter: object, more_problems: Iterable[str] = ()) -> None:
         *destination_problems(adapter),
         *more_problems,
     ]
-    if problems:
+    causes = {one: one for one in problems} | {f"{rule} needs {one}": one for one in needs}
+    if causes:
         head = f"{type(adapter).__name__} is not a usable adapter:"
-        raise listing_problems(head, problems, format_line(class_definition(type(adapter))))
+        raise listing_problems(head, causes, format_line(class_definition(type(adapter))))
 
 
 def _kinds() -> dict[str, type]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import builtins
 import difflib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from tenantkit.model.verdict import Finding, Verdict
 
@@ -23,17 +23,17 @@ class UsageError(TenantkitError):
     """The test, adapter, policy or configuration is wrong, not the code under test."""
 
 
-def listing_problems(head: str, problems: Iterable[str], at: str | None) -> UsageError:
-    """One error for several mistakes, which `problems_in` tells apart again."""
-    listed = [f"  - {problem}" for problem in dict.fromkeys(problems)]
+def listing_problems(head: str, problems: Mapping[str, str], at: str | None) -> UsageError:
+    """One error for several mistakes, each given as its text and its cause. See `problems_in`."""
+    listed = {f"  - {text}": f"{head} {cause}" for text, cause in problems.items()}
     error = UsageError("\n".join([head, *listed, *([f"  at {at}"] if at else [])]))
-    vars(error)["_problems"] = [(head, line) for line in listed]
+    vars(error)["_problems"] = listed
     return error
 
 
-def problems_in(error: BaseException) -> Sequence[tuple[str, str]]:
-    """Each line of such an error that names a mistake, after the error's head."""
-    problems: Sequence[tuple[str, str]] = getattr(error, "_problems", ())
+def problems_in(error: BaseException) -> Mapping[str, str]:
+    """Each line of such an error that names a mistake, with a cause that other errors may share."""
+    problems: Mapping[str, str] = getattr(error, "_problems", {})
     return problems
 
 

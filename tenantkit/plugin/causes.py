@@ -29,7 +29,7 @@ def causes_of(error: BaseException, *, is_ours: bool = False) -> list[Cause]:
         return causes_in_verdicts(error.verdicts)
     kind = type(error).__name__
     if problems := problems_in(error):
-        return [Cause(key=_digest(head, line), title=kind, text=line) for head, line in problems]
+        return [Cause(key=_digest(why), title=kind, text=line) for line, why in problems.items()]
     if isinstance(error, TenantkitError):
         return [Cause(key=_digest(kind, str(error)), title=kind, text="")]
     location = line_raised_at(error, anywhere=is_ours)

@@ -89,7 +89,7 @@ class TestIsolation(tenantkit.IsolationSuite):
     ("tenants", "said", "unsaid"),
     [
         ('["acme", "globex"]', "must be a list of Tenant", "at least two"),
-        ("Shop.tenants[:1]", "needs at least two", "must be a list"),
+        ("Shop.tenants[:1]", "_one_after_another needs at least two", "must be a list"),
     ],
 )
 def test_each_problem_of_an_adapter_is_said_once(pytester, tenants, said, unsaid):

@@ -280,12 +280,12 @@ class Suite:
         why = why_skipped(name, lacking, skip, self.adapter, self.needs)
         if not why and [*lacking] == ["effects"] and self._uses_writes(settings):
             why = "skipped: only effects() can say which writes are undone by which"
-        problems = [
-            f"this test needs {what}; or give a reason: skip = {{{part!r}: '…'}}"
+        needs = [
+            f"{what}; or give a reason: skip = {{{part!r}: '…'}}"
             for part, what in lacking.items()
             if not why
         ]
-        validate(self.adapter, [*problems, *self._own_problems()])
+        validate(self.adapter, self._own_problems(), rule=name, needs=needs)
         return why
 
     def _own_problems(self) -> Iterator[str]:
