@@ -23,9 +23,12 @@ async def wrap_up(order: dict) -> None:
 class Amendable:
     is_done = False
 
+    @workflow.init
+    def __init__(self, order: dict) -> None:
+        self.order = order  # An update in the first task is handled before `run` begins.
+
     @workflow.run
     async def run(self, order: dict) -> str:
-        self.order = order
         await workflow.wait_condition(lambda: self.is_done)
         return "done"
 
