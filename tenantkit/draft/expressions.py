@@ -40,7 +40,7 @@ from tenantkit.draft.fixtures import Fixtures
 from tenantkit.draft.mocks import mock_like, patched_names
 from tenantkit.draft.policy_fit import has_fields
 from tenantkit.draft.stand_ins import Scope, StandIns, snake_case
-from tenantkit.draft.vocabulary import is_project_module
+from tenantkit.runtime.state.variables import is_project_module
 from tenantkit.sdk.sandbox import restrictions_as_code
 from tenantkit.sdk.source_lines import is_projects, project_modules
 

@@ -13,8 +13,7 @@ from tenantkit.draft.code import Code, Names, called, fill, listing, literal
 from tenantkit.draft.expressions import Expressions
 from tenantkit.draft.fixtures import Fixtures
 from tenantkit.draft.stand_ins import Scope
-from tenantkit.draft.vocabulary import is_project_module
-from tenantkit.runtime.state.variables import names_used_by
+from tenantkit.runtime.state.variables import is_project_module, names_used_by
 from tenantkit.sdk.definitions import step_name
 from tenantkit.sdk.source_lines import is_projects, is_sdks
 

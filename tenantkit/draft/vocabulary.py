@@ -4,21 +4,14 @@ from __future__ import annotations
 
 import ast
 import re
-import sys
 from collections.abc import Iterator
 from functools import cache
 
 from tenantkit.draft.calls import is_test_file
-from tenantkit.sdk.source_lines import is_projects, project_modules, tree_of
+from tenantkit.sdk.source_lines import project_modules, tree_of
 
 _WORD = re.compile(r"[A-Za-z][A-Za-z_.-]{0,23}\d?")
 _SMALL = 100_000
-
-
-def is_project_module(name: str) -> bool:
-    """Whether the module of this name is loaded from one of the project's files."""
-    file = getattr(sys.modules.get(name), "__dict__", {}).get("__file__")
-    return isinstance(file, str) and is_projects(file)
 
 
 def vocabulary() -> frozenset[object]:

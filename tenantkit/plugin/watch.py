@@ -28,8 +28,8 @@ from tenantkit.stash import SCENARIOS
 __tracebackhide__ = True
 
 _WATCHES = pytest.StashKey[list[Watch]]()
-# The test would hang on these, so they interrupt it even with --tenantkit-report-only.
 _ONLY_LISTING = ("collectonly", "setuponly", "showfixtures", "show_fixtures_per_test")
+# The test would hang on these, so they interrupt it even with --tenantkit-report-only.
 _GIVING_UP = ("hang/deadline", "hang/blocked-loop")
 
 

@@ -54,7 +54,7 @@ def _holders_of(activity: Callable[..., Any]) -> list[tuple[Any, dict[Any, Any]]
     # It may import a module inside its body, by its full name or from its own package.
     named = getattr(code_of(activity), "co_names", ())
     package = activity.__module__.rpartition(".")[0]
-    modules = [activity.__module__, *filter(_is_projects_module, (package, *named))]
+    modules = [activity.__module__, *filter(is_project_module, (package, *named))]
     return [
         (holder, variables)
         for path, holder, variables in holders_from(modules, owner)
@@ -113,13 +113,14 @@ def _holders_behind(path: VariablePath, value: Any) -> Iterator[tuple[VariablePa
     is_function = kind in (FunctionType, CACHED_FUNCTION)
     defined = value if is_function or issubclass(kind, type) else kind
     name = value.__name__ if kind is ModuleType else getattr(defined, "__module__", "")
-    if _is_projects_module(name):
+    if is_project_module(name):
         yield (name,), sys.modules[name]
         if not is_function and kind is not ModuleType:
             yield path, value
 
 
-def _is_projects_module(name: str) -> bool:
+def is_project_module(name: str) -> bool:
+    """Whether the module of this name is loaded from one of the project's files."""
     file = variables_of(sys.modules.get(name)).get("__file__")
     return isinstance(file, str) and is_projects(file)
 
