@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import copy
 import functools
 import sys
 import threading
-from collections.abc import Awaitable, Callable, Iterable, Iterator
-from types import FrameType
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
+from types import FrameType, SimpleNamespace
 from typing import Any, cast
+from unittest import mock
 
 from temporalio import activity, workflow
 from temporalio.bridge.proto import ActivityHeartbeat
@@ -17,6 +19,7 @@ from temporalio.bridge.proto.workflow_activation import RemoveFromCache
 from temporalio.bridge.proto.workflow_activation import WorkflowActivation as Activation
 from temporalio.bridge.proto.workflow_commands import WorkflowCommand as Command
 from temporalio.bridge.proto.workflow_completion import WorkflowActivationCompletion as Completion
+from temporalio.bridge.testing import EphemeralServer, TestServerConfig
 from temporalio.client import WorkflowHistoryEventAsyncIterator
 from temporalio.exceptions import ApplicationError, CancelledError
 from temporalio.service import ServiceClient
@@ -91,6 +94,27 @@ def activity_definition(target: Callable[..., Any]) -> Any:
 def is_handoff(error: BaseException) -> bool:
     """Whether this is what `activity.raise_complete_async` raises."""
     return isinstance(error, activity._CompleteAsyncError)
+
+
+@contextlib.contextmanager
+def launching_test_servers(
+    launch: Callable[[str, int | None, Sequence[str]], Awaitable[tuple[str, Callable[[], None]]]],
+) -> Iterator[None]:
+    """`launch` gets the program, port and flags, and gives the address and a way to stop it."""
+    download_and_start = EphemeralServer.start_test_server
+
+    async def start(runtime: Any, config: TestServerConfig) -> object:
+        if config.existing_path is None:
+            return await download_and_start(runtime, config)
+        address, stop = await launch(config.existing_path, config.port, config.extra_args)
+
+        async def shutdown() -> None:
+            stop()
+
+        return SimpleNamespace(target=address, has_test_service=True, shutdown=shutdown)
+
+    with mock.patch.object(EphemeralServer, "start_test_server", staticmethod(start)):
+        yield
 
 
 def plugins_of(worker: Worker) -> list[Plugin]:

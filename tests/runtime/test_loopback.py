@@ -1,15 +1,19 @@
 """No server that we start, or see started, can be reached from another machine."""
 
+import asyncio
 import errno
+import json
 import shlex
+import socket
 import subprocess
 import sys
 
 import pytest
+import temporalio
 from click.testing import CliRunner
 from temporalio.testing import WorkflowEnvironment
 
-from tenantkit import Settings
+from tenantkit import ServerError, Settings
 from tenantkit.cli import main
 from tenantkit.model.policy import Policy
 from tenantkit.model.warnings import Warnings
@@ -36,7 +40,7 @@ def hosts_of(client):
 
 
 def is_loopback(hosts):
-    return bool(hosts) and all(host == "127.0.0.1" or host.endswith("%lo") for host in hosts)
+    return bool(hosts) and all(host in ("127.0.0.1", "[::ffff:127.0.0.1]") for host in hosts)
 
 
 async def test_every_port_of_a_scenarios_server(on_each_server):
@@ -55,11 +59,9 @@ async def test_a_spare_server_that_nobody_waits_for_even_behind_a_wrapper(tmp_pa
     process = ServerProcess(executable.Binary(str(wrapper), "", ""), lambda port: [str(port)])
     try:
         process._confinement._thread.join(60)
-        assert process._confinement._is_confined
+        assert not process._confinement._thread.is_alive()
         await process.listening(60)
-        assert [address.rpartition("%")[2] for address in listeners(process.port)] == [
-            f"lo:{process.port}"
-        ]
+        assert is_loopback({address.rpartition(":")[0] for address in listeners(process.port)})
     finally:
         process.stop()
 
@@ -70,32 +72,66 @@ async def test_a_watched_tests_server():
             assert is_loopback(hosts_of(environment.client))
 
 
-async def test_the_server_that_a_download_starts(tmp_path, monkeypatch):
-    real, seen = await executable.find_test_server(None), []
+async def test_a_watched_test_keeps_its_port_and_the_sdks_error(tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    with WatchedSession(Settings(), Policy(), ()).installed():
+        async with await WorkflowEnvironment.start_time_skipping(port=port) as environment:
+            assert environment.client.service_client.config.target_host == f"127.0.0.1:{port}"
+        with socket.socket() as probe:
+            assert probe.connect_ex(("127.0.0.1", port)) == errno.ECONNREFUSED
+        with pytest.raises(RuntimeError, match=r"Failed starting test server.*No such file"):
+            await WorkflowEnvironment.start_time_skipping(test_server_existing_path=f"{tmp_path}/x")
 
-    async def start_without_a_download(**options):
-        environment = await WorkflowEnvironment.start_time_skipping(
-            test_server_existing_path=real.path, **options
-        )
-        shut_down = environment.shutdown
 
-        async def look_and_shut_down():
-            seen.extend(hosts_of(environment.client))
-            await shut_down()
+BINDS = """
+import json, socket, sys
+port, seen = int(sys.argv[1]), sys.argv[2]
+other, own = socket.socket(), socket.socket()
+own.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+other.bind(("", 0))
+own.bind(("", port))
+with open(seen, "w") as file:
+    json.dump([other.getsockname()[0], own.getsockname()[0]], file)
+"""
 
-        environment.shutdown = look_and_shut_down
-        return environment
 
-    monkeypatch.setattr(executable, "_start_time_skipping", start_without_a_download)
+def test_the_address_is_changed_before_it_is_bound_and_no_other_is(tmp_path):
+    seen = tmp_path / "seen.json"
+    program = executable.Binary(sys.executable, "", "")
+    process = ServerProcess(program, lambda port: ["-c", BINDS, str(port), str(seen)])
+    try:
+        assert process._server.wait(60) == 0
+    finally:
+        process.stop()
+    assert json.loads(seen.read_text()) == ["0.0.0.0", "127.0.0.1"]
+    with socket.socket() as ours:
+        ours.bind(("127.0.0.1", 0))
+
+
+async def test_the_server_that_a_download_starts_ends_before_it_listens(tmp_path, monkeypatch):
+    real, flags = await executable.find_test_server(None), []
+
+    async def download(**options):
+        flags.extend(options["test_server_extra_args"])
+        (tmp_path / f"temporal-test-server-sdk-python-{temporalio.__version__}").touch()
+        await asyncio.Event().wait()
+
+    monkeypatch.setattr(executable, "_start_time_skipping", download)
     await executable.download_test_server(tmp_path)
-    assert is_loopback(seen)
+    process = ServerProcess(real, lambda port: [str(port), *flags])
+    try:
+        with pytest.raises(ServerError, match="exited with"):
+            await process.listening(60)
+    finally:
+        process.stop()
 
 
 def test_a_command_says_once_that_the_system_refuses(monkeypatch):
     def refuse(*_):
         raise OSError(errno.EPERM, "Operation not permitted")
 
-    monkeypatch.setattr(loopback, "_syscall", refuse)
+    monkeypatch.setattr(loopback, "_call", refuse)
     monkeypatch.setattr("tenantkit.runtime.servers.local._spares", {})
     monkeypatch.setattr(sys, "path", [*sys.path])
     result = CliRunner().invoke(main, ["doctor"])
@@ -110,7 +146,7 @@ from tenantkit.runtime.servers import loopback
 def refuse(*_):
     raise OSError(1, "Operation not permitted")
 
-loopback._syscall = refuse
+loopback._call = refuse
 
 async def test_anything(tenant_harness):
     async with tenant_harness(checks=[]):

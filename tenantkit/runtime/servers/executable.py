@@ -17,7 +17,6 @@ from temporalio.testing import WorkflowEnvironment
 
 from tenantkit.model.errors import ServerError, how_to_install
 from tenantkit.model.files import make_folder, write_file
-from tenantkit.runtime.servers.loopback import confining
 from tenantkit.runtime.state.limits import Limits
 from tenantkit.sdk.private import PARTIAL_DOWNLOAD
 from tenantkit.sdk.runtime import quiet_runtime
@@ -97,13 +96,22 @@ def cache_folder() -> Path:
 
 
 async def download_test_server(folder: Path) -> None:
-    """The SDK downloads only as part of starting a server, so start one and stop it."""
+    """The SDK starts what it downloads. An unknown flag ends that server before it listens."""
     make_folder(folder)
-    with confining() as port:
-        environment = await _start_time_skipping(
-            download_dest_dir=str(folder), port=port, runtime=quiet_runtime()
+    start = asyncio.ensure_future(
+        _start_time_skipping(
+            download_dest_dir=str(folder),
+            test_server_extra_args=["--only-downloading"],
+            runtime=quiet_runtime(),
         )
-    await environment.shutdown()
+    )
+    try:
+        while _downloaded(folder) is None:
+            if (await asyncio.wait([start], timeout=0.05))[0]:
+                await start.result().shutdown()
+                return
+    finally:
+        start.cancel()
 
 
 async def _download(folder: Path, limits: Limits) -> str:

@@ -1,58 +1,66 @@
 """Keeping the time-skipping server to loopback.
 
-It listens on all interfaces, and has no option for that. On Linux 5.7 and later its parent can take
-a copy of the socket, and bind that to the loopback device, without privileges.
+It asks to listen on all interfaces, and has no option for that. On Linux a seccomp filter holds its
+`bind` until the address has been changed to loopback. That takes no privileges, nor any call that
+a container's default profile refuses.
 """
 
 from __future__ import annotations
 
 import contextlib
 import ctypes
-import errno
-import itertools
+import io
 import os
+import platform
+import re
+import select
 import socket
+import struct
+import subprocess
 import sys
 import threading
-from collections.abc import Iterable, Iterator
-from functools import cache
-from pathlib import Path
+from collections.abc import Callable
+from concurrent.futures import Future
 
 from tenantkit.model.verdict import Finding
 from tenantkit.model.warnings import EXPOSED, keep_warnings
 
-_PIDFD_OPEN, _PIDFD_GETFD = 434, 438
+Launch = Callable[[], subprocess.Popen[bytes]]
+
+_OLDEST_KERNEL = (5, 5)
+_SECCOMP_AND_BIND = {"x86_64": (317, 49), "aarch64": (277, 200)}
+_NO_NEW_PRIVILEGES, _SET_FILTER, _WITH_LISTENER_AT_FULL_SPEED = 38, 1, 8 | 4
+_LOAD, _JUMP_IF_EQUAL, _RETURN = 0x20, 0x15, 0x06
+_NOTIFY, _ALLOW = 0x7FC00000, 0x7FFF0000
+_RECEIVE, _SEND, _CONTINUE = 0xC0502100, 0xC0182101, 1
+_HELD_CALL = struct.Struct("=QI28xQ32x")
+"""A `seccomp_notif`: its id, the thread, and the call's second argument."""
 _LOOPBACK = bytes([127, 0, 0, 1])
-_POLL_SECONDS = 0.001
-_POLLS_PER_SEARCH = 25
-_FIRST_DESCRIPTORS = range(3, 48)
+_HOSTS: dict[int, tuple[int, bytes]] = {
+    socket.AF_INET: (4, _LOOPBACK),
+    socket.AF_INET6: (8, bytes(10) + b"\xff\xff" + _LOOPBACK),
+}
+"""For each family, where an address holds its host, and the host that clients connect to."""
+_POLL_MILLISECONDS = 100
 
 
 class Confinement:
-    """Waits for a starting server's socket in a thread, since the event loop may be busy."""
+    """Starts a server from a thread of its own, since a filter stays on its thread for good."""
 
-    def __init__(self, port: int, pid: int | None = None) -> None:
-        """With no `pid`, the server is any process that this one is about to start."""
+    def __init__(self, port: int, launch: Launch) -> None:
         self._port = port
-        self._root = pid or os.getpid()
-        self._pids = [pid] if pid else []
-        # What runs already cannot be the server, so nobody need read its parent.
-        self._parents = dict.fromkeys(() if pid else _processes(), 0)
-        self._is_confined = False
-        self._obstacle = "no process that was started here owns its socket"
-        self._stopped = threading.Event()
-        self._thread = threading.Thread(target=self._poll, name="tenantkit-loopback", daemon=True)
-        if sys.platform == "linux":
-            self._thread.start()
-        else:
-            self._obstacle = "that needs Linux"
+        self._obstacle: str | None = "no process that was started here owns its socket"
+        self._caller = threading.get_native_id()
+        started = Future[subprocess.Popen[bytes]]()
+        self._thread = threading.Thread(
+            target=self._supervise, args=(launch, started), name="tenantkit-loopback", daemon=True
+        )
+        self._thread.start()
+        self.process = started.result()
 
-    def finish(self) -> None:
-        """Call it once the server listens. It is then confined, or there is a warning."""
-        self.stop()
-        if not self._is_confined and sys.platform == "linux":
-            self._search()
-        if not self._is_confined:
+    def warn_if_exposed(self) -> None:
+        """Call it once the server listens."""
+        if self._obstacle:
             finding = Finding(
                 EXPOSED,
                 "the time-skipping server listens on all interfaces, without authentication, and "
@@ -62,136 +70,80 @@ class Confinement:
             )
             keep_warnings([finding])
 
-    def stop(self) -> None:
-        """Stop waiting."""
-        self._stopped.set()
-        if self._thread.is_alive():
-            self._thread.join()
-
-    def _poll(self) -> None:
-        for count in itertools.count(1):
-            for pid in self._pids if _is_taken(self._port) else ():
-                self._confine(pid, _FIRST_DESCRIPTORS)
-            if count % _POLLS_PER_SEARCH == 0 and not self._is_confined:
-                self._search()
-            if self._is_confined or self._stopped.wait(_POLL_SECONDS):
-                return
-
-    def _search(self) -> None:
-        """Look at every descriptor of every descendant: the program may be a wrapper."""
-        for pid in _processes() - self._parents.keys():
-            self._parents[pid] = _parent_of(pid)
-        self._pids = [pid for pid in self._family(self._root) if pid != os.getpid()]
-        for pid in self._pids:
-            try:
-                descriptors: Iterable[int] = map(int, os.listdir(f"/proc/{pid}/fd"))
-            except OSError:
-                descriptors = _FIRST_DESCRIPTORS
-            self._confine(pid, descriptors)
-
-    def _family(self, pid: int) -> Iterator[int]:
-        yield pid
-        for child, parent in self._parents.items():
-            if parent == pid:
-                yield from self._family(child)
-
-    def _confine(self, pid: int, descriptors: Iterable[int]) -> None:
+    def _supervise(self, launch: Launch, started: Future[subprocess.Popen[bytes]]) -> None:
+        listener = None
         try:
-            for copy in _sockets_on(self._port, pid, descriptors):
-                with copy:
-                    is_open_to_all = copy.getsockname()[0] in ("0.0.0.0", "::")
-                    if is_open_to_all:
-                        copy.setsockopt(socket.SOL_SOCKET, socket.SO_BINDTODEVICE, b"lo")
-                    if is_open_to_all or copy.getsockopt(socket.SOL_SOCKET, socket.SO_ACCEPTCONN):
-                        self._is_confined = True
-        except ProcessLookupError:
-            pass
-        except OSError as error:
-            self._obstacle = f"the system refuses access to its socket ({error.strerror})"
-
-
-@contextlib.contextmanager
-def confining(port: int | None = None) -> Iterator[int]:
-    """Around the SDK's start of a server. Gives the port that the server must use."""
-    free, reservation = reserve_port()
-    with reservation:
-        confinement = Confinement(port or free)
-        try:
-            yield port or free
-        finally:
-            confinement.stop()
-        confinement.finish()
-
-
-def reserve_port() -> tuple[int, socket.socket]:
-    """On Linux a bound, silent socket keeps the port from other tests but not from the server."""
-    reservation = socket.socket()
-    reservation.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-    reservation.bind(("127.0.0.1", 0))
-    port = reservation.getsockname()[1]
-    if sys.platform != "linux":
-        reservation.close()
-    return port, reservation
-
-
-def _is_taken(port: int) -> bool:
-    """False while nothing listens there. It costs far less than looking through descriptors."""
-    libc, yes = _libc(), ctypes.byref(ctypes.c_int(1))
-    address = socket.AF_INET.to_bytes(2, sys.byteorder) + port.to_bytes(2) + _LOOPBACK + bytes(8)
-    probe = libc.socket(socket.AF_INET, socket.SOCK_STREAM | os.O_CLOEXEC, 0)
-    try:
-        libc.setsockopt(probe, socket.SOL_SOCKET, socket.SO_REUSEADDR, yes, 4)
-        return bool(libc.bind(probe, address, len(address)))
-    finally:
-        libc.close(probe)
-
-
-def _sockets_on(port: int, pid: int, descriptors: Iterable[int]) -> Iterator[socket.socket]:
-    """Copies of the process's sockets that are bound to this port."""
-    libc, address = _libc(), ctypes.create_string_buffer(128)
-    process = _syscall(_PIDFD_OPEN, pid, 0)
-    try:
-        for descriptor in descriptors:
             try:
-                copy = _syscall(_PIDFD_GETFD, process, descriptor)
+                listener = self._hold_binds()
             except OSError as error:
-                if error.errno == errno.EBADF:
-                    continue
-                raise
-            is_socket = libc.getsockname(copy, address, ctypes.byref(ctypes.c_uint(128))) == 0
-            family = int.from_bytes(address.raw[:2], sys.byteorder)
-            is_ip = is_socket and family in (socket.AF_INET, socket.AF_INET6)
-            if is_ip and int.from_bytes(address.raw[2:4]) == port:
-                # Told that it does not block, Python leaves alone the mode that both copies share.
-                yield socket.socket(family, socket.SOCK_STREAM | socket.SOCK_NONBLOCK, 0, copy)
-            else:
-                libc.close(copy)
-    finally:
-        libc.close(process)
+                self._obstacle = error.strerror
+            started.set_result(launch())
+        except BaseException as error:
+            started.set_exception(error)
+        else:
+            if listener is not None:
+                self._answer_binds(listener, started.result())
+        finally:
+            if listener is not None:
+                os.close(listener)
+
+    def _hold_binds(self) -> int:
+        """Filter this thread and what it starts. Gives the descriptor where held calls arrive."""
+        numbers = _SECCOMP_AND_BIND.get(platform.machine())
+        kernel = tuple(map(int, re.findall(r"\d+", platform.release())[:2]))
+        if sys.platform != "linux" or numbers is None or kernel < _OLDEST_KERNEL:
+            raise OSError(0, "that needs Linux 5.5 or later")
+        if threading.get_native_id() == self._caller:
+            raise OSError(0, "that needs a real thread, and threading is patched")
+        seccomp, bind = numbers
+        steps = [
+            (_LOAD, 0, 0, 0),
+            (_JUMP_IF_EQUAL, 0, 1, bind),
+            (_RETURN, 0, 0, _NOTIFY),
+            (_RETURN, 0, 0, _ALLOW),
+        ]
+        code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in steps))
+        program = struct.pack("HP", len(steps), ctypes.addressof(code))
+        _call("prctl", _NO_NEW_PRIVILEGES, 1, 0, 0, 0)
+        return _call("syscall", seccomp, _SET_FILTER, _WITH_LISTENER_AT_FULL_SPEED, program)
+
+    def _answer_binds(self, listener: int, server: subprocess.Popen[bytes]) -> None:
+        """Until the server has its port, which is the last that it asks for."""
+        held, is_bound = select.poll(), False
+        held.register(listener, select.POLLIN)
+        while not is_bound and server.poll() is None:
+            # It is an error to answer a process that was killed meanwhile.
+            with contextlib.suppress(OSError):
+                if held.poll(_POLL_MILLISECONDS):
+                    call = ctypes.create_string_buffer(_HELD_CALL.size)
+                    _call("ioctl", listener, _RECEIVE, call)
+                    number, thread, address = _HELD_CALL.unpack(call.raw)
+                    is_its_port = self._confine(thread, address)
+                    _call("ioctl", listener, _SEND, struct.pack("QqiI", number, 0, 0, _CONTINUE))
+                    is_bound = is_its_port
+
+    def _confine(self, thread: int, address: int) -> bool:
+        """Change the address, in the server's memory, if it is the server's port on any host."""
+        try:
+            with io.FileIO(f"/proc/{thread}/mem", "r+") as memory:
+                asked = os.pread(memory.fileno(), 24, address)
+                family = int.from_bytes(asked[:2], sys.byteorder)
+                if family not in _HOSTS or int.from_bytes(asked[2:4]) != self._port:
+                    return False
+                offset, loopback = _HOSTS[family]
+                if not any(asked[offset : offset + len(loopback)]):
+                    os.pwrite(memory.fileno(), loopback, address + offset)
+        except OSError as error:
+            self._obstacle = f"the system refuses access to its memory ({error.strerror})"
+            return False
+        self._obstacle = None
+        return True
 
 
-def _syscall(number: int, first: int, second: int) -> int:
-    result: int = _libc().syscall(*map(ctypes.c_long, (number, first, second, 0)))
+def _call(function: str, *arguments: object) -> int:
+    words = (ctypes.c_long(one) if isinstance(one, int) else one for one in arguments)
+    result: int = getattr(ctypes.CDLL(None, use_errno=True), function)(*words)
     if result < 0:
-        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+        reason = os.strerror(ctypes.get_errno())
+        raise OSError(ctypes.get_errno(), f"the system refuses a seccomp filter ({reason})")
     return result
-
-
-@cache
-def _libc() -> ctypes.PyDLL:
-    """Its calls keep the GIL. Winning that back from a busy test takes 5 ms each time."""
-    return ctypes.PyDLL(None, use_errno=True)
-
-
-def _processes() -> set[int]:
-    try:
-        return {int(name) for name in os.listdir("/proc") if name.isdecimal()}
-    except OSError:
-        return set()
-
-
-def _parent_of(pid: int) -> int:
-    try:
-        return int(Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[1])
-    except (OSError, IndexError):
-        return 0

@@ -9,6 +9,7 @@ import shlex
 import signal
 import socket
 import subprocess
+import sys
 import tempfile
 import zlib
 from collections.abc import Callable, Sequence
@@ -17,7 +18,7 @@ from pathlib import Path
 from tenantkit.model.errors import ServerError
 from tenantkit.model.files import write_file
 from tenantkit.runtime.servers.executable import Binary
-from tenantkit.runtime.servers.loopback import Confinement, reserve_port
+from tenantkit.runtime.servers.loopback import Confinement
 from tenantkit.unpatched import asyncio, time
 
 # The pipe closes however this process ends, even by SIGKILL; the guard then kills its group.
@@ -31,14 +32,27 @@ exec {} "$@"
 class ServerProcess:
     """Starts at once and without blocking, so that one can warm up during the test before."""
 
-    def __init__(self, binary: Binary, arguments: Callable[[int], Sequence[str]]) -> None:
+    def __init__(
+        self, binary: Binary, arguments: Callable[[int], Sequence[str]], port: int | None = None
+    ) -> None:
         self.binary = binary
         self._output = tempfile.TemporaryFile()  # noqa: SIM115
-        self.port, self._reservation = reserve_port()
+        free, self._reservation = _reserve_port()
+        self.port = port or free
         self._confinement: Confinement | None = None
         self._guard: subprocess.Popen[bytes] | None = None
         self._server: subprocess.Popen[bytes] | None = None
         atexit.register(self.stop)
+
+        def launch() -> subprocess.Popen[bytes]:
+            return subprocess.Popen(
+                [binary.path, *arguments(self.port)],
+                stdin=subprocess.DEVNULL,
+                stdout=self._output,
+                stderr=self._output,
+                process_group=self._guard.pid if self._guard else None,
+            )
+
         try:
             if os.name == "posix":
                 self._guard = subprocess.Popen(
@@ -48,18 +62,12 @@ class ServerProcess:
                     stderr=subprocess.DEVNULL,
                     process_group=0,
                 )
-            self._server = subprocess.Popen(
-                [binary.path, *arguments(self.port)],
-                stdin=subprocess.DEVNULL,
-                stdout=self._output,
-                stderr=self._output,
-                process_group=self._guard.pid if self._guard else None,
-            )
+            if binary.listens_everywhere:
+                self._confinement = Confinement(self.port, launch)
+            self._server = self._confinement.process if self._confinement else launch()
         except OSError as error:
             self.stop()
             raise binary.error(f"could not be started: {error.strerror}") from None
-        if binary.listens_everywhere:
-            self._confinement = Confinement(self.port, self._server.pid)
 
     @property
     def address(self) -> str:
@@ -76,7 +84,7 @@ class ServerProcess:
                 raise self.error(f"did not listen within {timeout:g} s: is it the right program?")
             await asyncio.sleep(0.005)
         if self._confinement:
-            self._confinement.finish()
+            self._confinement.warn_if_exposed()
         self._reservation.close()
 
     def death(self) -> ServerError | None:
@@ -102,8 +110,6 @@ class ServerProcess:
     def stop(self) -> None:
         """Kill it, and wait until it has gone."""
         atexit.unregister(self.stop)
-        if self._confinement:
-            self._confinement.stop()
         self.kill()
         if self._guard is not None and self._guard.returncode is None:
             self._guard.communicate()
@@ -116,6 +122,17 @@ class ServerProcess:
         with socket.socket() as probe:
             probe.settimeout(1)
             return probe.connect_ex(("127.0.0.1", self.port)) == 0
+
+
+def _reserve_port() -> tuple[int, socket.socket]:
+    """On Linux a bound, silent socket keeps the port from other tests but not from the server."""
+    reservation = socket.socket()
+    reservation.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    reservation.bind(("127.0.0.1", 0))
+    port = reservation.getsockname()[1]
+    if sys.platform != "linux":
+        reservation.close()
+    return port, reservation
 
 
 def guarded_program(path: str, folder: Path) -> str:

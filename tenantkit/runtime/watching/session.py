@@ -21,19 +21,19 @@ from temporalio.worker import Worker
 
 from tenantkit.adapter import Adapter
 from tenantkit.config.settings import Settings
+from tenantkit.model.errors import ServerError
 from tenantkit.model.policy import Policy
 from tenantkit.model.verdict import Finding
 from tenantkit.runtime.observers.plugin import ObservingPlugin
-from tenantkit.runtime.servers.executable import find_dev_server, find_test_server
-from tenantkit.runtime.servers.loopback import confining
-from tenantkit.runtime.servers.process import guarded_program
+from tenantkit.runtime.servers.executable import Binary, find_dev_server, find_test_server
+from tenantkit.runtime.servers.process import ServerProcess, guarded_program
 from tenantkit.runtime.state.familiar import FamiliarRuns
 from tenantkit.runtime.state.limits import Limits
 from tenantkit.runtime.watching.hiding import without_ours
 from tenantkit.runtime.watching.plugin import WatchingPlugin
 from tenantkit.runtime.watching.server import WatchedServer, is_reader
 from tenantkit.runtime.watching.watch import Watch
-from tenantkit.sdk.private import around_rpcs
+from tenantkit.sdk.private import around_rpcs, launching_test_servers
 from tenantkit.sdk.runtime import quiet_runtime
 from tenantkit.unpatched import asyncio
 
@@ -105,6 +105,7 @@ class WatchedSession:
         with contextlib.ExitStack() as stack:
             folder = Path(stack.enter_context(TemporaryDirectory(prefix="tenantkit-")))
             stack.enter_context(mock.patch.object(Client, "__init__", self._client_init()))
+            stack.enter_context(launching_test_servers(self._launch))
             for owner in (Client, Worker):
                 stack.enter_context(mock.patch.object(owner, "config", without_ours(owner.config)))
             for name in (name for name in vars(WorkflowEnvironment) if name.startswith("start_")):
@@ -133,21 +134,34 @@ class WatchedSession:
         return self._plugins[service]
 
     def _starter(self, name: str, folder: Path) -> Any:
-        """The SDK still starts the server, so that each of its options means what it did."""
+        """The SDK still makes the environment, so that each of its options means what it did."""
         start = getattr(WorkflowEnvironment, name).__func__
         option = f"{'test' if name == _JAVA else 'dev'}_server_existing_path"
 
         async def start_watched(cls: type, /, **options: Any) -> WorkflowEnvironment:
             if path := options.get(option) or await self._find(name):
-                options[option] = guarded_program(path, folder)
-            with contextlib.ExitStack() as stack:
-                if name == _JAVA:
-                    options["port"] = stack.enter_context(confining(options.get("port")))
-                environment: WorkflowEnvironment = await start(cls, **options)
+                options[option] = path if name == _JAVA else guarded_program(path, folder)
+            environment: WorkflowEnvironment = await start(cls, **options)
             self._follow(environment)
             return environment
 
         return classmethod(functools.update_wrapper(start_watched, start))
+
+    async def _launch(
+        self, path: str, port: int | None, flags: Sequence[str]
+    ) -> tuple[str, Callable[[], None]]:
+        """Only a server that is started here can be kept to loopback."""
+        binary = Binary(path, "given to the SDK, or found for it", "run `tenantkit doctor`")
+        with contextlib.ExitStack() as on_failure:
+            try:
+                process = ServerProcess(binary, lambda port: [str(port), *flags], port)
+                on_failure.callback(process.stop)
+                await process.listening(Limits(self._settings.timeout).server_start)
+            except ServerError as error:
+                # What the SDK raises, which a fixture may catch in order to skip.
+                raise RuntimeError(f"Failed starting test server: {error}") from None
+            on_failure.pop_all()
+        return process.address, process.stop
 
     async def _find(self, starter: str) -> str | None:
         """Without Temporal's CLI here, the SDK downloads its dev server as before."""
