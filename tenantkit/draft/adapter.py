@@ -61,7 +61,7 @@ def _draft(test: Watched, begun: Made, run: Run, source: str, keeps_values: bool
     reading = Reading(test, begun, run, keeps_values=keeps_values)
     start, finish = reading.start(), reading.finish()
     workers = fill("return {}", listing("[", reading.workers(), "]"))
-    seeds = list(map(bare, reading.set_up()))
+    seeds = list(map(bare, reading.set_up(joined([start, workers]))))
     stubs, options = list(reading.stubs()), reading.client_options()
     start = joined([*(one for one in seeds if one.uses("case")), start])
     world = [

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import ast
 import contextlib
 import contextvars
 import inspect
 import sys
+from collections import ChainMap
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
@@ -20,7 +22,7 @@ from temporalio.worker import Worker
 
 from tenantkit.model.source import is_test_module
 from tenantkit.model.trace import Trace
-from tenantkit.sdk.source_lines import is_projects
+from tenantkit.sdk.source_lines import Line, is_projects, tree_of
 
 _FOLLOWED: Mapping[str, tuple[Any, ...]] = {
     "worker": (Worker.__init__,),
@@ -39,6 +41,7 @@ _FOLLOWED: Mapping[str, tuple[Any, ...]] = {
 }
 _ROLES = {inspect.unwrap(one).__code__: role for role, some in _FOLLOWED.items() for one in some}
 _PATCHERS = ("unittest.mock", "contextlib", "pytest_mock.plugin")
+_Blanks = dict[int, tuple[object, object]]
 
 
 @dataclass(eq=False)
@@ -49,13 +52,20 @@ class Made:
     module: str
     caller: CodeType
     role: str
-    """Which of the SDK's calls it is, if it is one that a draft needs."""
+    """Which of the SDK's calls it is, if it is one that a draft needs.
+
+    It may also be a `statement` of a test's, with its variables for arguments and its syntax tree
+    for a result, or `sql` that SQLite ran.
+    """
     arguments: dict[str, Any]
     context: contextvars.Context = field(default_factory=contextvars.copy_context)
     result: Any = None
     has_raised: bool = False
     inner: list[Made] = field(default_factory=list)
     """The calls that began before it had returned."""
+    line: Line | None = None
+    fixture: str = ""
+    """The one that was being set up."""
 
     @property
     def first(self) -> Any:
@@ -90,7 +100,7 @@ def is_test_file(file: str) -> bool:
 @contextlib.contextmanager
 def following(calls: list[Made]) -> Iterator[None]:
     """Add this thread's calls to the list, in the order in which they begin."""
-    blanks: dict[int, tuple[object, object]] = {}
+    blanks: _Blanks = {}
 
     def on_call(frame: FrameType, event: str, _: object) -> Any:
         caller, role = frame.f_back, _ROLES.get(frame.f_code, "")
@@ -98,12 +108,17 @@ def following(calls: list[Made]) -> Iterator[None]:
             return frame.f_trace  # A coroutine goes on.
         if role in ("patch", "patch.dict") and (caller := _patcher(caller)) is None:
             return None
-        if not (role or is_test_file(caller.f_code.co_filename)) or activity.in_activity():
+        is_followed = role or is_test_file(caller.f_code.co_filename)
+        is_tests = is_test_file(frame.f_code.co_filename) and frame.f_code.co_name[0] != "<"
+        if not (is_followed or is_tests) or activity.in_activity():
             return None
-        module, arguments = frame.f_globals.get("__name__", ""), _arguments(frame, blanks)
-        calls.append(made := Made(frame.f_code, module, caller.f_code, role, arguments))
-        frame.f_trace_lines = False
-        return _until_return(made, calls)
+        module = frame.f_globals.get("__name__", "")
+        arguments = _arguments(frame, blanks) if is_followed else {}
+        made = Made(frame.f_code, module, caller.f_code, role, arguments)
+        made.line = caller.f_code.co_filename, caller.f_lineno
+        calls.extend([made] if is_followed else [])
+        frame.f_trace_lines = is_tests
+        return _until_return(made, calls, blanks)
 
     before = sys.gettrace()
     sys.settrace(on_call)
@@ -122,11 +137,36 @@ def _patcher(frame: FrameType | None) -> FrameType | None:
     return frame if frame and is_test_file(frame.f_code.co_filename) else None
 
 
-def _until_return(made: Made, calls: list[Made]) -> Callable[..., Any]:
-    begun = len(calls)
+def line_in_a_test() -> Line | None:
+    """Where a test's own code is, on this thread."""
+    frame = inspect.currentframe()
+    while frame and not is_test_file(frame.f_code.co_filename):
+        frame = frame.f_back
+    return (frame.f_code.co_filename, frame.f_lineno) if frame else None
+
+
+@cache
+def _statements_in(file: str) -> dict[int, ast.stmt]:
+    """Those that may store something, by their first line."""
+    nodes = ast.walk(tree_of(file) or ast.parse(""))
+    return {node.lineno: node for node in nodes if isinstance(node, ast.Assign | ast.Expr)}
+
+
+def _until_return(made: Made, calls: list[Made], blanks: _Blanks) -> Callable[..., Any]:
+    begun, last = len(calls), range(0)
 
     def on_event(frame: FrameType, event: str, value: Any) -> Any:
-        if event == "exception":
+        nonlocal last
+        if event == "line" and frame.f_lineno not in last:  # A long statement returns to its first.
+            code, last = frame.f_code, range(0)
+            if node := _statements_in(code.co_filename).get(frame.f_lineno):
+                last = range(node.lineno, (node.end_lineno or 0) + 1)
+                named = (one.id for one in ast.walk(node) if isinstance(one, ast.Name))
+                known = ChainMap(frame.f_locals, frame.f_globals, frame.f_builtins)
+                values = _as_given({name: known[name] for name in named if name in known}, blanks)
+                line = code.co_filename, node.lineno
+                calls.append(Made(code, "", code, "statement", values, result=node, line=line))
+        elif event == "exception":
             made.has_raised = value[0] is not StopIteration  # That is how an `await` ends.
         elif event == "return":
             made.result = made.first if made.code.co_name == "__init__" else value
@@ -137,7 +177,7 @@ def _until_return(made: Made, calls: list[Made]) -> Callable[..., Any]:
     return on_event
 
 
-def _arguments(frame: FrameType, blanks: dict[int, tuple[object, object]]) -> dict[str, Any]:
+def _arguments(frame: FrameType, blanks: _Blanks) -> dict[str, Any]:
     """A collection that is given empty is a store, and must not show later what the test put in.
 
     `blanks` has each one by its id, with the empty copy that stands for it in every call.
@@ -149,6 +189,10 @@ def _arguments(frame: FrameType, blanks: dict[int, tuple[object, object]]) -> di
     for value in values.values():
         if type(value) in (list, dict, set) and not value:
             blanks.setdefault(id(value), (value, type(value)()))
+    return _as_given(values, blanks)
+
+
+def _as_given(values: Mapping[str, Any], blanks: _Blanks) -> dict[str, Any]:
     return {name: blanks.get(id(value), (None, value))[1] for name, value in values.items()}
 
 

@@ -15,7 +15,17 @@ from tenantkit.adapter import Adapter
 from tenantkit.report.text import printable
 
 Kind = Literal[
-    "import", "fixture", "world", "local", "client", "tenant", "case", "canary", "queue", "unknown"
+    "import",
+    "fixture",
+    "world",
+    "local",
+    "client",
+    "tenant",
+    "case",
+    "canary",
+    "queue",
+    "repeats",
+    "unknown",
 ]
 CONFIRM, TODO = "# CONFIRM: ", "# TODO: "
 _WIDTH = 72
@@ -55,6 +65,10 @@ class Code:
     def without(self, kind: Kind) -> Code:
         """The same, once needs of this kind are met."""
         return Code(self.text, tuple(need for need in self.needs if need.kind != kind))
+
+
+FOLDER = Code("self.folder", (Need("world", "self.folder = folder"),))
+"""A scenario's own, which takes the place of each temporary folder of the test's."""
 
 
 def fill(template: str, *parts: Code | str) -> Code:
@@ -118,12 +132,19 @@ def text_of(*parts: Code | str) -> Code:
     if all(isinstance(part, str) for part in parts):
         return literal("".join(map(str, parts)))
     pieces = (
-        fill("{{{}}}", part)
+        _in_an_f_string(part)
         if isinstance(part, Code)
         else re.sub(r"[{}]", r"\g<0>\g<0>", repr(f"'\"{part}")[4:-1].replace('"', '\\"'))
         for part in parts
     )
     return fill('f"{}"', joined(pieces, ""))
+
+
+def _in_an_f_string(part: Code) -> Code:
+    """Before Python 3.12, an expression there cannot have the string's own quotes."""
+    if re.fullmatch(r'f"[^"]*"', part.text):
+        return Code(part.text[2:-1], part.needs)
+    return Code(f"{{{part.text.replace(chr(34), chr(39))}}}", part.needs)
 
 
 def comment(text: str) -> str:

@@ -8,9 +8,10 @@ import enum
 import inspect
 import os
 import re
+import sqlite3
 import sys
 import uuid
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from decimal import Decimal
 from pathlib import PurePath
 from typing import Any
@@ -23,6 +24,7 @@ from temporalio.worker.workflow_sandbox import SandboxRestrictions
 
 from tenantkit.draft.calls import Made, changed_arguments, is_default, is_test_file
 from tenantkit.draft.code import (
+    FOLDER,
     Code,
     Need,
     attribute,
@@ -39,7 +41,7 @@ from tenantkit.draft.code import (
 from tenantkit.draft.fixtures import Fixtures
 from tenantkit.draft.mocks import mock_like, patched_names
 from tenantkit.draft.policy_fit import has_fields
-from tenantkit.draft.stand_ins import Scope, StandIns, snake_case
+from tenantkit.draft.stand_ins import Scope, StandIns, sample_of, snake_case
 from tenantkit.runtime.state.variables import is_project_module
 from tenantkit.sdk.sandbox import restrictions_as_code
 from tenantkit.sdk.source_lines import is_projects, project_modules
@@ -49,6 +51,7 @@ _BRACKETS = {list: "[]", tuple: "()", set: "{}", frozenset: "{}"}
 # These hold nothing that should outlive a crash.
 _PLUMBING = ("temporalio.", "concurrent.")
 _SETUP = (Scope.WORLD, Scope.SEED)
+LAZY = inspect.CO_GENERATOR | inspect.CO_ASYNC_GENERATOR
 
 
 class Expressions:
@@ -66,6 +69,9 @@ class Expressions:
         self._names, self._known = stand_ins.names, known
         self._kept: dict[int, Code] = {}
         self._open: set[int] = set()
+        self._lasting: set[int] = set()
+        self._sent: set[int] = set()
+        self._written: dict[Made, Code] = {}
         self._temporary = dict(_temporary(calls, fixtures.values.get("tmp_path")))
         files = project_modules()
         modules = [*sorted(files, key=lambda one: (not is_test_file(files[one]), -len(one)))]
@@ -78,6 +84,19 @@ class Expressions:
             for name, value in list(vars(sys.modules[module]).items())
             if is_name(name) and not name.startswith("__") and (name, id(value)) not in patched
         }
+
+    def outlast_workers(self, values: Iterable[object]) -> None:
+        """These are made in `world`, even if only a worker is given them."""
+        self._lasting.update(map(id, values))
+
+    def has(self, value: object) -> bool:
+        """Whether the draft has this very object already, or can import it."""
+        is_given = any(value is one for one in self._fixtures.values.values())
+        return is_given or id(value) in self._kept or id(value) in self._globals
+
+    def follows_the_case(self, made: Made) -> bool:
+        """Whether the draft's call gets the tenant or the case that the draft has."""
+        return self._written[made].uses("tenant", "case")
 
     def of(self, value: Any, name: str, scope: Scope, *, on_worker: bool = False) -> Code:
         """`name` is its field's or its parameter's. What is `on_worker` dies in a crash."""
@@ -96,11 +115,14 @@ class Expressions:
         if id(value) in self._open:
             return gap
         self._open.add(id(value))
+        self._sent.update([id(value)] if scope is Scope.CASE else [])
+        is_seeded = scope is Scope.SEED and (id(value) in self._sent or not self.has(value))
+        is_data = scope not in _SETUP or is_seeded
         try:
             return (
                 self._scalar(value, name, scope)
                 or self._definition(value)
-                or (None if scope in _SETUP else self._data(value, name, scope))
+                or (self._data(value, name, scope) if is_data else None)
                 or self._object(value, name, on_worker)
                 or self._data(value, name, scope)
                 or gap
@@ -125,11 +147,14 @@ class Expressions:
     def call(self, made: Made, scope: Scope) -> Code | None:
         """None if the function cannot be reached, or an argument cannot be made."""
         name, first = made.code.co_name, made.first
-        is_lazy = made.code.co_flags & (inspect.CO_GENERATOR | inspect.CO_ASYNC_GENERATOR)
-        if is_lazy or made.module == "unittest.mock":
+        if made.code.co_flags & LAZY or made.module == "unittest.mock":
             return None
         method = inspect.getattr_static(first, name, None)
-        if name == "__init__":
+        function: Any
+        head: Code | None
+        if isinstance(made.result, sqlite3.Connection) and made.module.startswith("tenantkit."):
+            function, head = sqlite3.connect, self._names.imported("sqlite3", "connect")
+        elif name == "__init__":
             function, head = getattr(first, name), self._names.defined(type(first))
         elif getattr(getattr(method, "__func__", method), "__code__", None) is made.code:
             function = getattr(first, name)
@@ -158,6 +183,7 @@ class Expressions:
         code = called(head, *(given(*one) for one in positional), named=keywords)
         if code.uses("unknown"):
             return None
+        self._written[made] = code = code.needing("repeats", str(id(made)))
         return fill("(await {})", code) if made.code.co_flags & inspect.CO_COROUTINE else code
 
     def _scalar(self, value: Any, name: str, scope: Scope) -> Code | None:
@@ -210,8 +236,8 @@ class Expressions:
             if text in sys.modules or text in os.environ or text.endswith(":memory:"):
                 code = literal(text)
         if is_inside and re.fullmatch(r"([\w+]+:/*)?", before):
-            code = Code("self.folder").needing("world", "self.folder = folder")
-            code = text_of(before, code, self._temporary[path] + after)
+            inside = self._stand_ins.parts_of(after) if scope is Scope.SEED else [after]
+            code = text_of(before, FOLDER, self._temporary[path], *inside)
         if isinstance(value, PurePath):
             return called(self._names.imported("pathlib", "Path"), code)
         return code
@@ -248,7 +274,8 @@ class Expressions:
         is_plumbing = type(value).__module__.startswith(_PLUMBING)
         if is_plumbing or code.uses("tenant") or re.fullmatch(r"[\w.]+", code.text):
             return code
-        is_local = code.uses("client", "local") or (on_worker and "await " not in code.text)
+        on_worker = on_worker and id(value) not in self._lasting and "await " not in code.text
+        is_local = code.uses("client", "local") or on_worker
         own = ("" if is_local else "self.") + self._names.new(name)
         line = f"{own} = {code.text}"
         self._kept[id(value)] = Code(own, code.needs).needing(
@@ -284,9 +311,25 @@ class Expressions:
         if fields is None or kind is None:
             return None
         inner = Scope.WORLD if type(value).__name__ == "RetryPolicy" else scope
-        return called(
-            kind, named=[(key, self.of(item, key, inner)) for key, item in fields.items()]
-        )
+        return called(kind, named=[(key, self._field(value, fields, key, inner)) for key in fields])
+
+    def _field(self, record: Any, fields: Mapping[str, Any], name: str, scope: Scope) -> Code:
+        """A model may refuse a made-up text, by a pattern, a length or a validator."""
+        item, validate = fields[name], getattr(type(record), "model_validate", None)
+        code = self.of(item, name, scope)
+        if validate is None or type(item) is not str or item == self._stand_ins.tenant_id:
+            return code
+
+        def fits(text: str) -> bool:
+            try:
+                validate({**fields, name: text})
+            except Exception:
+                return False
+            return True
+
+        if not fits(item) or fits(sample_of(code) or item):
+            return code
+        return self._stand_ins.shaped(item, name, scope, fits) or unknown(f"a valid `{name}`")
 
 
 def for_each_tenant(item: Code, template: str, scope: Scope = Scope.WORLD) -> Code:

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Iterator, Mapping
-from types import CodeType
 from typing import Any
 
 from temporalio.client import Client
 from temporalio.testing import WorkflowEnvironment
 from temporalio.worker import Worker
 
-from tenantkit.draft.code import Code, Names, called, fill, homes_of, is_name
+from tenantkit.draft.code import FOLDER, Code, Names, called, fill, homes_of, is_name
 from tenantkit.sdk.source_lines import is_projects
 
 _TEMPORALS = (Client, WorkflowEnvironment, Worker)
@@ -32,11 +31,6 @@ class Fixtures:
         """The fixture whose value this is."""
         found = (self.get(name) for name, own in self.values.items() if own is value)
         return next(filter(None, found), None)
-
-    def has_code(self, code: CodeType) -> bool:
-        """Whether this is the code of one of the test's fixtures."""
-        functions = (inspect.unwrap(self._defined[name].func) for name in self.values)
-        return any(getattr(function, "__code__", None) is code for function in functions)
 
     def with_effects(self) -> Iterator[Code]:
         """Those that are there for what they do, such as patching a module or emptying a store."""
@@ -64,7 +58,7 @@ class Fixtures:
         fixture, imported = self._defined[name], self._names.imported
         function = inspect.unwrap(fixture.func)
         if name == "tmp_path":
-            return Code("folder")
+            return FOLDER
         if name == "monkeypatch":
             patch = fill("stack.enter_context({}.MonkeyPatch.context())", imported("pytest"))
             return self._kept(name, patch)

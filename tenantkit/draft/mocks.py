@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import ast
+import inspect
 import re
 from collections.abc import Callable, Iterator, Sequence
 from unittest import mock
@@ -50,6 +52,10 @@ def patched_names(calls: Sequence[Made]) -> Iterator[tuple[str, int]]:
     for made in calls:
         if made.role == "patch":
             yield made.first.attribute, id(made.result)
+        elif made.role == "statement":
+            match made.result:
+                case ast.Assign([ast.Attribute(ast.Name(owner), name)]):
+                    yield name, id(inspect.getattr_static(made.arguments.get(owner), name, None))
         elif made.code.co_qualname == "MonkeyPatch.setattr":
             target, name, value = (made.arguments[key] for key in ("target", "name", "value"))
             if isinstance(target, str):

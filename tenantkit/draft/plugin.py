@@ -15,6 +15,7 @@ import pytest
 
 from tenantkit.draft.adapter import drafts_of
 from tenantkit.draft.calls import Made, Watched, following
+from tenantkit.draft.rows import following_sqlite
 from tenantkit.model.files import write_file
 from tenantkit.runtime.watching.watch import Watch
 from tenantkit.stash import SCENARIOS
@@ -40,7 +41,7 @@ class _Drafter:
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_protocol(self) -> Generator[None, object, object]:
         self._calls.clear()
-        with following(self._calls):
+        with following_sqlite(self._calls), following(self._calls):
             return (yield)
 
     @pytest.hookimpl(wrapper=True)
@@ -49,6 +50,8 @@ class _Drafter:
         try:
             return (yield)
         finally:
+            for made in self._calls[before:]:
+                made.fixture = made.fixture or fixturedef.argname
             if fixturedef.scope != "function":
                 self._earlier += self._calls[before:]
 

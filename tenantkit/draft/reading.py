@@ -75,6 +75,8 @@ class Reading:
         self.fixtures = Fixtures(test.fixtures, test.fixture_values, self.names)
         calls = [*test.earlier, *test.calls]
         self._code = Expressions(calls, self.fixtures, stand_ins, self._known)
+        self._set_up = SetUp(test, begun, self._code, self.fixtures, self.names)
+        self._code.outlast_workers(self._set_up.changed())
 
     def tenant_ids(self) -> list[str]:
         """The ids that the draft may quote."""
@@ -196,12 +198,11 @@ class Reading:
                     return fill(text, code, own)
         return None
 
-    def set_up(self) -> list[Code]:
-        """What the test did before the start. Call it before `stubs`, to which it may add."""
+    def set_up(self, rest: Code) -> list[Code]:
+        """What the test did before the start, and `rest` does not. It may add to `stubs`."""
         steps = [one for made in self._workers for one in made.arguments["activities"]]
-        set_up = SetUp(self._test, self._code, self.names, steps)
-        statements = list(set_up.before(self._begun, self.fixtures))
-        self.stubbed |= dict.fromkeys(set_up.stubbed)
+        statements = self._set_up.statements(rest, steps)
+        self.stubbed |= dict.fromkeys(self._set_up.stubbed)
         return statements
 
     def _messages(self) -> list[Made]:

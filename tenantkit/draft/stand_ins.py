@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import enum
 import math
 import re
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
+from types import SimpleNamespace
 
 from tenantkit.draft.code import Code, Names, Need, called, fill, literal, text_of
 
@@ -17,6 +19,7 @@ _SECRET = re.compile(
     r"secret|passw|token|credential|auth|api_?key|private|(^|_)(pin|cvv|cvc|ssn|card|pwd)(_|$)"
 )
 _ID = re.compile(r"(^|_)(id|ids|key|keys|uuid|ref|reference|number|no|slug|sku)$")
+_KEY = re.compile(r"[\w:/.|-]+")
 _PROSE = re.compile(r"name|note|text|message|body|title|descr|comment|mail|address|customer")
 _CODE = re.compile(r"[a-z]{2}([_-][A-Z]{2})?|[A-Z]{2,3}")
 _TIME = re.compile(r"\d{4}-\d\d-\d\d(?P<time>[T ]\d\d:\d\d.*?(?P<zone>Z|[+-]\d\d:\d\d)?)?")
@@ -52,10 +55,42 @@ class StandIns:
             return self.tenant
         if scope in (Scope.SEED, Scope.CASE) and value in self._given:
             return self._given[value]
+        is_key = scope is Scope.SEED and _ID.search(snake_case(name)) and _KEY.fullmatch(value)
+        if is_key and len(parts := self.parts_of(value)) > 1:
+            return text_of(*parts)
         made = self._text(value, snake_case(name), scope)
         if scope is Scope.CASE:
             self._given[value] = made
         return made
+
+    def shaped(
+        self, value: str, name: str, scope: Scope, fits: Callable[[str], bool]
+    ) -> Code | None:
+        """Other letters and digits in the same places. An id's last number differs by case."""
+        blank = re.sub(r"\d", "1", re.sub("[A-Z]", "A", re.sub(r"[^\W\d_A-Z]", "a", value)))
+        prefix = re.match(r"([A-Za-z]{1,4}(?=[-_\d]))?", value)
+        shapes = [blank, prefix[0] + blank[prefix.end() :]] if prefix else [blank]
+        if (shape := next(filter(fits, shapes), None)) is None:
+            return None
+        code, number = literal(shape), re.search(r"1{1,9}(?=[^1]*$)", shape)
+        if scope is Scope.CASE and _ID.search(snake_case(name)):
+            if number is None:
+                return None
+            crc, width = self.names.imported("zlib", "crc32"), len(number[0])
+            digits = fill("{}({}.encode()) % 10**{}", crc, text_of(TENANT, "/", KEY), str(width))
+            own = fill("str({}).zfill({})", digits, str(width))
+            code = text_of(shape[: number.start()], own, shape[number.end() :])
+        if scope is Scope.CASE:
+            self._given[value] = code
+        return code
+
+    def parts_of(self, text: str) -> list[Code | str]:
+        """A key or a path, with stand-ins for the tenant's id and for what the case sends."""
+        known = {str(value): code for value, code in self._given.items() if code.uses("case")}
+        known |= {self.tenant_id: self.tenant} if self.tenant_id else {}
+        either = "|".join(map(re.escape, sorted(known, key=len, reverse=True))) or "(?!)"
+        pieces = re.split(rf"(?<![^\W_])({either})(?![^\W_])", text)
+        return [known.get(piece, piece) for piece in pieces]
 
     def number(self, value: float, name: str, scope: Scope) -> Code:
         """Rounded to one digit, so that it mostly stays on its side of a threshold."""
@@ -125,6 +160,14 @@ _CANARIES = {
     Scope.CASE: Code("case.canary", (Need("case"), Need("canary"))),
     Scope.STUB: Code("kit.canary(tenant)", (Need("tenant"), Need("canary"))),
 }
+
+
+def sample_of(code: Code) -> str | None:
+    """A text that a stand-in may give, unless it needs an import."""
+    case = SimpleNamespace(key="case-1", canary="canary0123456789")
+    with contextlib.suppress(NameError):
+        return str(eval(code.text, {"case": case, "tenant": SimpleNamespace(name="acme")}))
+    return None
 
 
 def snake_case(name: str) -> str:

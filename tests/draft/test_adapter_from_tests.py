@@ -79,28 +79,6 @@ def test_a_patch_that_cannot_be_made_again_gives_a_stub_or_a_gap_and_never_the_r
     assert "setattr" not in text
 
 
-SEEDING = """
-    from sqlalchemy import orm
-
-    class Base(orm.DeclarativeBase): pass
-    class Doc(Base):
-        __tablename__ = "docs"
-        id: orm.Mapped[int] = orm.mapped_column(primary_key=True)
-
-    orm.Session().add(Doc(id=1))
-    shelf, gateway ="""
-
-
-def test_a_row_that_the_test_gave_an_orm_leaves_a_gap(tmp_path):
-    test = PRESS["test_press"].replace("\n    shelf, gateway =", SEEDING)
-    write(tmp_path, PRESS | {"test_press": test})
-
-    run(tmp_path, "tenantkit", "init", "--adapter-from-tests")
-
-    text = (tmp_path / "test_tenancy.py").read_text()
-    assert text.count(TODO) == text.count("what the test stores with add() before the start") == 1
-
-
 def test_a_temporary_folder_a_querys_answer_and_a_distant_fixture_are_kept(tmp_path):
     for folder in ("tests/flows", "tests/unit"):
         (tmp_path / folder).mkdir(parents=True)

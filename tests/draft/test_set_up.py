@@ -1,0 +1,151 @@
+"""What a test stores before the start is stored by its draft too, or leaves a gap at its line."""
+
+import textwrap
+
+import pytest
+
+from tenantkit.draft.code import TODO
+from tests.draft.test_adapter_from_tests import drafted, run, write
+
+BANK = """
+import os, sqlite3
+from datetime import timedelta
+from pathlib import Path
+import pydantic
+from temporalio import activity, exceptions, workflow
+
+LIMITS, RATE = {}, None
+
+class Payment(pydantic.BaseModel):
+    tenant_id: str
+    invoice_id: str = pydantic.Field(pattern=r"^INV-\\d{4}$")
+    branch: str = pydantic.Field(max_length=5)
+    memo: str
+
+class Steps:
+    def __init__(self, source=None):
+        self.source, self.known, self.log = source, {}, []
+
+    def expect(self, payment):
+        self.known[payment.tenant_id, payment.invoice_id] = 1
+
+    @activity.defn
+    async def check(self, p: Payment) -> int:
+        try:
+            return LOOK_UP
+        except Exception as error:
+            raise exceptions.ApplicationError(repr(error), non_retryable=True) from None
+
+def cents(db, p):
+    tables = "invoices JOIN accounts ON accounts.id = account_id JOIN plans ON plans.id = plan"
+    found = f"SELECT cents FROM {tables} WHERE tenant_id = ? AND number = ?"
+    return db.execute(found, (p.tenant_id, p.invoice_id)).fetchone()[0]
+
+@workflow.defn(sandboxed=False)
+class Pay:
+    @workflow.run
+    async def run(self, p: Payment) -> int:
+        limit = timedelta(minutes=1)
+        return await workflow.execute_activity("check", p, start_to_close_timeout=limit)
+"""
+TEST = """
+import json, os, sqlite3, pytest
+from temporalio.contrib.pydantic import pydantic_data_converter as converter
+from temporalio.testing import WorkflowEnvironment
+from temporalio.worker import Worker
+import bank
+
+@pytest.fixture
+def given(tmp_path):
+{fixture}
+
+async def test_it(tmp_path, given):
+    p = bank.Payment(tenant_id="initech", invoice_id="INV-0007", branch="Leeds", memo="x y")
+{body}
+    async with await WorkflowEnvironment.start_time_skipping(data_converter=converter) as env:
+        parts = dict(task_queue="q", workflows=[bank.Pay], activities=[steps.check])
+        async with Worker(env.client, **parts):
+            await env.client.execute_workflow(bank.Pay.run, p, id="x", task_queue="q")
+"""
+ROWS = """
+db.executescript('''
+    CREATE TABLE plans (id TEXT PRIMARY KEY, cents INT);
+    CREATE TABLE accounts (id INTEGER PRIMARY KEY, tenant_id, plan);
+    CREATE TABLE invoices (account_id, number, PRIMARY KEY (account_id, number));
+    INSERT INTO plans VALUES ('Baker Street', -4111111111111111);
+    INSERT INTO accounts VALUES (1, 'initech', 'Baker Street');
+''')
+db.executemany("INSERT INTO invoices VALUES (?, ?)", [(1, "INV-0007"), (2, "INV-0008")])
+db.commit()
+"""
+IN_A_FILE = "cents(sqlite3.connect(self.source), p)"
+SEEDS = {
+    "rows": (
+        IN_A_FILE,
+        "pass",
+        f'db = sqlite3.connect(tmp_path / "b.db"){ROWS}steps = bank.Steps(tmp_path / "b.db")',
+    ),
+    "rows in memory": (
+        "cents(self.source, p)",
+        "pass",
+        f'db = sqlite3.connect(":memory:"){ROWS}steps = bank.Steps(db)',
+    ),
+    "a fixture's rows": (
+        IN_A_FILE,
+        f'db = sqlite3.connect(tmp_path / "b.db"){ROWS}return tmp_path / "b.db"',
+        "steps = bank.Steps(given)",
+    ),
+    "a worker's object": (
+        "self.known[p.tenant_id, p.invoice_id] + self.known[f'to:{p.tenant_id}'] + self.log[0]",
+        "pass",
+        'steps = bank.Steps()\nsteps.expect(p)\nsteps.known["to:initech"] = 2\nsteps.log.append(3)',
+    ),
+    "a module": (
+        "LIMITS[p.tenant_id] * RATE + len(os.environ['BANK_KEY'])",
+        "pass",
+        'bank.LIMITS["initech"] = 4\nbank.RATE = 2\nos.environ["BANK_KEY"] = "sk-live-9f8e7d"\n'
+        "steps = bank.Steps()",
+    ),
+    "files": (
+        "len(Path(self.source, p.tenant_id, p.invoice_id + '.txt').read_text())",
+        "pass",
+        '(tmp_path / "initech").mkdir()\n'
+        '(tmp_path / "initech/INV-0007.txt").write_text("Baker Street", encoding="utf-8")\n'
+        "steps = bank.Steps(tmp_path)",
+    ),
+}
+
+
+def project(look_up, fixture, body):
+    test = TEST.format(fixture=textwrap.indent(fixture, "    "), body=textwrap.indent(body, "    "))
+    return {"bank": BANK.replace("LOOK_UP", look_up), "test_bank": test}
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_it_is_stored_for_each_tenant_and_case_without_the_tests_values(tmp_path, seed):
+    drafted(tmp_path, project(*SEEDS[seed]))
+
+    done = run(tmp_path, "pytest", "test_tenancy.py", "-k", "after_another or twice")
+
+    assert (done.returncode, "2 passed" in done.stdout) == (0, True), done.stdout
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        'db = sqlite3.connect("kept.db")\ndb.execute("CREATE TABLE t (a)")',
+        'with open(tmp_path / "a.json", "w") as file:\n    json.dump([], file)',
+        "from sqlalchemy import orm\norm.Session().add_all([])",
+    ],
+)
+def test_what_cannot_be_stored_again_leaves_a_gap(tmp_path, body):
+    write(tmp_path, project("1", "pass", f"{body}\nsteps = bank.Steps()"))
+
+    run(tmp_path, "tenantkit", "init", "--adapter-from-tests")
+
+    gaps = [
+        line for line in (tmp_path / "test_tenancy.py").read_text().splitlines() if TODO in line
+    ]
+    assert [gap.split(TODO)[1] for gap in gaps] == [
+        "fill in what the test stores before the start (test_bank.py:15)."
+    ]
