@@ -138,6 +138,7 @@ def check_unchanged(
             likely=likely,
             detail=detail,
             tenant=tenant,
+            gist=when,
         )
         for case, message, detail in _differences(usual, trace, cases, effects)
     ]

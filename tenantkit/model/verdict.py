@@ -51,7 +51,7 @@ class Finding:
     gist: str = field(default="", kw_only=True, compare=False)
     """If the message quotes one run's own ids, what it says without them, to group it by."""
     cause: str = field(default="", kw_only=True, compare=False)
-    """What findings of this code share if one fix clears them, whatever their steps."""
+    """What findings of one topic share if one fix clears them, whatever their codes and steps."""
     lines: tuple[str, ...] = field(default=(), kw_only=True, compare=False)
     """If `location` was worked out from the places and the step: it, and those that led there."""
     variables: tuple[str, ...] = field(default=(), kw_only=True, compare=False)

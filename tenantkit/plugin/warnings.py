@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import re
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
@@ -11,7 +10,7 @@ import pytest
 
 from tenantkit.model.store import from_plain, to_plain
 from tenantkit.model.verdict import Finding
-from tenantkit.report.text import cause_of, format_finding, printable
+from tenantkit.report.text import cause_of, format_finding, gist_of, printable
 
 _VARIANTS_SHOWN = 5
 
@@ -32,7 +31,7 @@ def format_warnings(warnings: Iterable[tuple[str, str]]) -> Iterator[str]:
     causes: dict[object, tuple[dict[str, Finding], dict[str, None]]] = {}
     for test, text in sorted(warnings):
         finding: Finding = from_plain(Finding, json.loads(text))
-        gist = _gist(finding)
+        gist = gist_of(finding)
         variants, tests = causes.setdefault(cause_of(replace(finding, message=gist)), ({}, {}))
         variants.setdefault(gist, finding)
         tests[test] = None
@@ -44,9 +43,3 @@ def format_warnings(warnings: Iterable[tuple[str, str]]) -> Iterator[str]:
         rows.append(("in", f"{test} and {len(more)} more" if more else test))
         lines = (printable(f"  {label:<8} {text}") for label, text in rows)
         yield "\n".join([format_finding(replace(first, step=None, tenant=None)), *lines])
-
-
-def _gist(finding: Finding) -> str:
-    """The message without its tenant and its figures, which vary for one cause."""
-    tenant = rf"\b{re.escape(finding.tenant)}\b|" if finding.tenant else ""
-    return finding.gist or re.sub(rf"{tenant}(?<= )\d[\d,.]*(?= )", "", finding.message)

@@ -5,8 +5,15 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import NotRequired, TypedDict
 
-from tenantkit.model.verdict import Verdict
-from tenantkit.report.text import cause_of, failures_by_cause, format_cause, printable
+from tenantkit.model.verdict import Finding, Verdict
+from tenantkit.report.text import (
+    cause_of,
+    failures_by_cause,
+    format_cause,
+    gist_of,
+    is_vague,
+    printable,
+)
 
 
 class Cause(TypedDict):
@@ -17,6 +24,8 @@ class Cause(TypedDict):
     title: str
     text: str
     """As the test's failure shows it."""
+    covers: NotRequired[Sequence[str]]
+    """The keys of other causes that need no report after this one's."""
     variables: NotRequired[Sequence[str]]
     """Leaks at one line differ if each is known to sit in other variables."""
 
@@ -25,13 +34,28 @@ def causes_in_verdicts(verdicts: Iterable[Verdict]) -> list[Cause]:
     """In the order in which `format_failures` shows them."""
     return [
         Cause(
-            key=ascii((*cause_of(first), None if first.cause else first.location)),
-            title=printable(" at ".join(filter(None, [first.code, first.location]))),
+            key=_key(first),
+            title=_title(first, others),
+            covers=[key for one in (first, *others) for key in (_key(one), _vague_key(one))],
             text=format_cause(first, others),
             variables=first.variables,
         )
         for first, *others in failures_by_cause(verdicts)
     ]
+
+
+def _key(finding: Finding) -> str:
+    location = None if finding.cause else finding.location
+    return _vague_key(finding) if is_vague(finding) else ascii((*cause_of(finding), location))
+
+
+def _vague_key(finding: Finding) -> str:
+    return ascii((finding.code, gist_of(finding)))
+
+
+def _title(first: Finding, others: Sequence[Finding]) -> str:
+    codes = " and ".join(dict.fromkeys(one.code for one in (first, *others)))
+    return printable(" at ".join(filter(None, [codes, first.location])))
 
 
 class FirstReports:
@@ -46,7 +70,8 @@ class FirstReports:
         for first, variables in known:
             if own & variables or not (own and variables):
                 return None if first == test else first
-        known.append((test, own))
+        for key in {cause["key"], *cause.get("covers", ())}:
+            self._tests.setdefault(key, []).append((test, own))
         return None
 
     def text(self, test: str, causes: Sequence[Cause]) -> str:

@@ -11,6 +11,14 @@ from tenantkit.model.verdict import Finding, Verdict, worst_status
 # Control codes, and the marks that reverse the direction of text.
 _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 _REPEATS_SHOWN = 5
+_FOLLOWS_FROM = {
+    "isolation/interference": "isolation/foreign-data",
+    "isolation/foreign-credential": "isolation/foreign-destination",
+    "budget/overspent": "budget/undercounted",
+    "concurrency/permit-leak": "concurrency/cap-exceeded",
+    "fault/never-fired": "",
+}
+"""The first is to be expected beside a violation whose code begins with the second."""
 
 
 def printable(text: str) -> str:
@@ -50,22 +58,47 @@ def _scope(finding: Finding) -> str:
     return ", ".join(f"{name}={value!r}" for name, value in parts.items() if value)
 
 
+def gist_of(finding: Finding) -> str:
+    """The message without its tenant and its figures, which vary for one cause."""
+    tenant = rf"\b{re.escape(finding.tenant)}\b|" if finding.tenant else ""
+    return finding.gist or re.sub(rf"{tenant}(?<= )\d[\d,.]*(?=[ ,]|$)", "", finding.message)
+
+
 def cause_of(finding: Finding) -> tuple[str | None, ...]:
     """Equal for findings that one fix would most likely clear."""
     if finding.cause:
-        return finding.code, finding.cause
+        return finding.code.partition("/")[0], finding.cause
     # A line that was worked out may be no more than the workflow's first.
     location = None if finding.lines else finding.location
     is_placed = finding.step or location
     return finding.code, finding.step, location, None if is_placed else finding.message
 
 
+def is_vague(finding: Finding) -> bool:
+    """Whether only its message tells its cause, so that any finding which reads alike covers it."""
+    return not (finding.cause or finding.step or (finding.location and not finding.lines))
+
+
 def failures_by_cause(verdicts: Iterable[Verdict]) -> Iterator[list[Finding]]:
-    """The failing findings of each cause, whichever checks found them."""
+    """The failing findings of each cause, whichever checks found them. The telling one is first."""
+    failing = [finding for verdict in verdicts for finding in verdict.findings if finding.fails]
+    violations = {(f.code, f.tenant, f.step): f for f in failing[::-1] if f.severity == "violation"}
+    alike = {(one.code, gist_of(one)): one for one in sorted(failing, key=is_vague)[::-1]}
     by_cause: dict[object, list[Finding]] = {}
-    for finding in (f for verdict in verdicts for f in verdict.findings if f.fails):
-        by_cause.setdefault(cause_of(finding), []).append(finding)
+    for finding in failing:
+        roots = reversed(violations.values()) if finding.code in _FOLLOWS_FROM else ()
+        root = next((one for one in roots if _follows_from(finding, one)), finding)
+        root = alike[root.code, gist_of(root)] if is_vague(root) else root
+        found = by_cause.setdefault(cause_of(root), [root])
+        found += [] if finding is found[0] else [finding]
     yield from by_cause.values()
+
+
+def _follows_from(finding: Finding, other: Finding) -> bool:
+    """Not if they are known to be of different tenants or steps."""
+    pairs = (finding.tenant, other.tenant), (finding.step, other.step)
+    agree = all(own == theirs or None in (own, theirs) for own, theirs in pairs)
+    return agree and other.code.startswith(_FOLLOWS_FROM[finding.code])
 
 
 def format_cause(first: Finding, others: Sequence[Finding]) -> str:
@@ -91,7 +124,8 @@ def _how_it_differs(finding: Finding, first: Finding) -> str:
     def facts(one: Finding) -> tuple[str, ...]:
         where = f"in {one.places[-1].workflow_id}" if one.places else ""
         at = f"at {' via '.join([one.location, *one.lines[1:2]])}" if one.location else ""
-        return one.message, where, at, one.detail.partition("\n")[0]
+        message = one.message if one.code == first.code else f"{one.code}  {one.message}"
+        return message, where, at, one.detail.partition("\n")[0]
 
     new = [fact for fact, old in zip(facts(finding), facts(first), strict=True) if fact != old]
     return "; ".join(filter(None, new)) or "once more"

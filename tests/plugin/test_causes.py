@@ -156,6 +156,41 @@ def test_leaks_at_one_line_through_other_variables_are_other_causes():
     assert [shown_in("three", "Desk.last", "NEW"), shown_in("four")] == ["two", "one"]
 
 
+def test_what_follows_from_a_finding_is_shown_under_it_and_in_no_later_test():
+    reports = FirstReports()
+
+    def causes(*findings):
+        return causes_in_verdicts([Verdict("budget", findings)])
+
+    def counter(says, tenant="acme"):
+        return Finding(
+            "budget/undercounted", f"{tenant}'s counter says {says}, not 9", tenant=tenant
+        )
+
+    def spent(tenant):
+        return Finding("budget/overspent", "it spent too much", step="pay", tenant=tenant)
+
+    [first] = causes(spent("acme"), counter(0), counter(3))
+    assert first["title"] == "budget/undercounted and budget/overspent"
+    assert "also     budget/overspent  it spent too much" in first["text"]
+    assert reports.shown_in("one", first) is None
+    later = [*causes(counter(5, "globex")), *causes(spent("globex"))]
+    assert [reports.shown_in("two", cause) for cause in later] == ["one", "one"]
+    assert len(causes(counter(0), spent("globex"))) == 2
+
+
+def test_a_finding_with_no_step_points_to_one_that_reads_alike_but_two_steps_are_two_causes():
+    reports = FirstReports()
+
+    def shown_in(test, step):
+        [cause] = causes_in_verdicts(
+            [Verdict("house", (Finding("house/lost", "lost", step=step),))]
+        )
+        return reports.shown_in(test, cause)
+
+    assert [shown_in("a", "pack"), shown_in("b", None), shown_in("c", "label")] == [None, "a", None]
+
+
 BROKEN_STEP = """
 import tenantkit
 from tests.suites.test_user_lines import Notes

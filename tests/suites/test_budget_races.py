@@ -58,7 +58,9 @@ class Prepaid(Shop):
                 if row := db.execute(query, [org, key]).fetchone():
                     return bool(row[0]) or self.design == "any row counts"
                 used = earlier if self.design == "checks first" else self.used(db, org)
-                paid = used + 1 <= next(t.budget for t in self.tenants if t.name == org)
+                paid = used + 1 + (self.design == "one short") <= next(
+                    t.budget for t in self.tenants if t.name == org
+                )
                 db.execute("INSERT INTO payments VALUES (?, ?, ?)", [org, key, paid])
                 return paid
 
@@ -76,3 +78,9 @@ class Prepaid(Shop):
 def test_an_overdraft_is_found_and_the_sound_design_passes(design, rule):
     assert "budget/overspent" in codes(BudgetSuite, Prepaid(PaysFirst, design=design), rule)
     assert codes(BudgetSuite, Prepaid(PaysFirst, design="sound"), rule) == set()
+
+
+def test_a_tenant_that_is_refused_alone_too_is_not_said_to_share_a_counter():
+    found = codes(BudgetSuite, Prepaid(PaysFirst, design="one short"), "other_tenants")
+
+    assert found == {"budget/refused-within-limit"}

@@ -18,7 +18,7 @@ from tenantkit import Finding, Verdict
 from tenantkit.checks import check_isolation
 from tenantkit.checks.locating import located
 from tenantkit.model.verdict import Place
-from tenantkit.report.text import format_failures
+from tenantkit.report.text import failures_by_cause, format_failures
 
 LOG = logging.getLogger(__name__)
 CACHE = {}
@@ -256,12 +256,17 @@ def test_data_that_an_entry_point_hands_to_another_tenant_gets_no_advice_about_c
             return await client.start_workflow(Open.run, args=args, id=name, task_queue="q")
 
         def act_as(self, client, actor, case):
-            return {"read": lambda: client.get_workflow_handle(case.workflow_id).query("read")}
+            return {"open": lambda: client.get_workflow_handle(case.workflow_id).query("read")}
 
     found = failures_of(Adapter("module"), "test_requests_across_tenants_reveal_and_change_nothing")
 
     advice = {one.step: one.likely for one in found if one.code == "isolation/foreign-data"}
-    assert advice["read"] == "check the caller against the run's owner"
+    assert advice.get("open", advice.get("read")) == "check the caller against the run's owner"
+    causes = [{one.code for one in same} for same in failures_by_cause([Verdict("", tuple(found))])]
+    assert sorted(causes, key=len) == [
+        {"isolation/foreign-data"},
+        {"isolation/foreign-data", "isolation/foreign-access"},
+    ]
     assert "cache" in advice["file_note"]
 
 

@@ -227,6 +227,7 @@ def _overspending(tenant: Tenant, paid: Sequence[Charge], policy: Policy) -> Ite
                 likely=likely,
                 step=call.name,
                 tenant=tenant.name,
+                cause="the limit",
             )
             return
 

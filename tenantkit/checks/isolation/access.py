@@ -110,5 +110,6 @@ def _foreign(attempt: Message, did: str, where: Place) -> Finding:
         f"{attempt.tenant} {did} through {attempt.name}",
         places=(where,),
         step=attempt.name,
+        cause=attempt.name,
         tenant=attempt.tenant,
     )

@@ -29,8 +29,8 @@ class Holding(NamedTuple):
     event_id: int | None = None
     namespace: str = ""
     lines: tuple[str, ...] = ()
-    is_probe: bool = False
-    """Whether they answered a request that the test sent to another tenant's run."""
+    entry_point: str = ""
+    """If they answered a request that the test sent to another tenant's run: by which way in."""
 
     @property
     def workflow(self) -> WorkflowRef:
@@ -56,6 +56,15 @@ class Holding(NamedTuple):
         for value in self.values:
             if why := value.unreadable or next(_unread_objects(value.data), None):
                 yield value, why
+
+
+def _entry_points(trace: Trace) -> Iterator[tuple[int, str]]:
+    """For each probe, by its id, the action that was under way, or else its own name."""
+    latest: dict[tuple[str | None, WorkflowRef], str] = {}
+    for message in sorted((one for one in trace.messages if one.probe), key=lambda m: m.order):
+        if message.kind == "action":
+            latest[message.tenant, message.workflow] = message.name
+        yield id(message), latest.get((message.tenant, message.workflow), message.name)
 
 
 def holdings_of(
@@ -85,6 +94,7 @@ def holdings_of(
         sent, tenant = flow.call, None if flow.is_shared else flow.call.tenant
         subject = subject_of(sent)
         yield Holding(tenant, sent.values, "outside", sent.step, subject, *_place(sent), sent.lines)
+    entry_points = dict(_entry_points(trace))
     for message in trace.messages:
         # The test chose a probe's input, so only the platform's response can be a leak.
         values = [v for v in message.values if not message.probe or v.role in ("result", "failure")]
@@ -97,7 +107,7 @@ def holdings_of(
             subject,
             *_place(message),
             message.lines,
-            message.probe,
+            entry_points.get(id(message), ""),
         )
     for case in trace.cases:
         values = [Value("result", "outcome", case.outcome)]

@@ -43,7 +43,8 @@ def find_leaks(trace: Trace, holdings: Sequence[Holding]) -> tuple[list[Finding]
             places=(*filter(None, [sources.get(tenant)]), holding.at("found", where)),
             step=holding.step or None,
             tenant=receiver,
-            likely="check the caller against the run's owner" if holding.is_probe else "",
+            likely="check the caller against the run's owner" if holding.entry_point else "",
+            cause=holding.entry_point,
         )
         for (tenant, receiver), sightings in foreign.items()
         for holding, where, _ in _entries(trace, sightings)

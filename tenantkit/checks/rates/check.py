@@ -69,6 +69,7 @@ def check_rate_limits(trace: Trace, policy: Policy) -> Verdict:
                     likely="a retry or a parallel branch that bypasses the limiter, or a window "
                     f"that continue-as-new resets{hint}",
                     step=_commonest_step(peak),
+                    cause="the limit",
                     tenant=tenant.name,
                 )
             )

@@ -177,12 +177,9 @@ class BudgetSuite(Suite):
             for tenant in (bill.tenant, bill.tenant, other.tenant):
                 await kit.checkpoint()
                 await lab.run_case(kit, tenant)
-        # An effect may record what is left of the budget, which the clean runs have plenty of.
-        as_limited = []
-        if any(effect.data is not None for effect in kit.trace.effects):
-            async with budget_scenario(lab, limits) as alone:
-                await lab.run_case(alone, other.tenant)
-            as_limited.append(alone.trace)
+        # The clean runs have plenty of budget, which may itself make a difference.
+        async with budget_scenario(lab, limits) as alone:
+            await lab.run_case(alone, other.tenant)
         unchanged = await compare_with_alone(
             lab,
             kit.trace,
@@ -190,7 +187,7 @@ class BudgetSuite(Suite):
             code="budget/shared-counter",
             when=f"after {bill.tenant.name} ran out",
             likely="the counter's key, or its workflow's id, lacks the tenant",
-            among_others=as_limited,
+            as_set_up=alone.trace,
         )
         lab.add(unchanged, other.affordable(kit.trace, other.limit_for(1)))
 

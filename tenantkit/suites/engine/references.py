@@ -86,15 +86,17 @@ async def compare_with_alone(
     code: str,
     when: str,
     likely: str,
-    among_others: Sequence[Trace] = (),
+    as_set_up: Trace | None = None,
 ) -> Verdict:
-    """Check that the case has the same outcome and effects among other tenants as alone."""
+    """Check that the case has the same outcome and effects among other tenants as alone.
 
-    others = list(among_others)
+    `as_set_up` is the case alone under the scenario's own limits, if those are not the usual ones.
+    """
+    others: list[Trace] = []
 
     def judge(references: Sequence[Trace]) -> Verdict:
         return check_unchanged(
-            references,
+            [*references, as_set_up] if as_set_up else references,
             trace,
             lab.policy,
             tenant=tenant.name,

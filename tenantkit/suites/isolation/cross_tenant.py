@@ -78,7 +78,8 @@ async def _by_entry_point(
         with lab.apart(Keep.RECORDS) as own, contextlib.suppress(RuleEnded):
             trace = await _run_cases(own, actions=[action]) if len(actions) > 1 else intruded
             findings += (
-                replace(f, step=action) for f in violations_of(judge(trace, action)).findings
+                replace(f, step=action, cause=action)
+                for f in violations_of(judge(trace, action)).findings
             )
     return tuple(findings)
 
