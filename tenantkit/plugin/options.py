@@ -134,8 +134,9 @@ def settings_for(config: pytest.Config, test: pytest.Item | None = None) -> Sett
     for flag in filter(config.getoption, ("--tenantkit-watch", "--tenantkit-disturb")):
         rerun += f" {flag}"
     rerun += f" --tenantkit-seed {seed}"
-    if server == "dev":
-        rerun += " --tenantkit-server dev"
+    rerun += f" --tenantkit-server {server}" * (server != "time-skipping")
+    namespaces = tuple(config.getoption("--tenantkit-namespace"))
+    rerun += "".join(f" --tenantkit-namespace {shlex.quote(name)}" for name in namespaces)
     dev_server_args = tuple(config.getoption("--tenantkit-dev-server-arg"))
     rerun += "".join(f" --tenantkit-dev-server-arg={shlex.quote(arg)}" for arg in dev_server_args)
     return Settings(
@@ -143,7 +144,7 @@ def settings_for(config: pytest.Config, test: pytest.Item | None = None) -> Sett
         server=server,
         test_server=config.getoption("--tenantkit-test-server")
         or os.getenv("TENANTKIT_TEST_SERVER"),
-        namespaces=tuple(config.getoption("--tenantkit-namespace")),
+        namespaces=namespaces,
         timeout=config.getoption("--tenantkit-timeout"),
         rerun=rerun,
         dev_server_args=dev_server_args,

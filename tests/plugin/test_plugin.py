@@ -177,3 +177,10 @@ def test_it(tenantkit_settings):
     flag = "--tenantkit-dev-server-arg"
 
     project(tests, f"{flag}=--ui-port", f"{flag}=1").assert_outcomes(passed=1)
+
+
+def test_the_rerun_line_keeps_the_server_and_its_namespaces(project):
+    options = "--tenantkit-server cluster --tenantkit-namespace one --tenantkit-namespace two"
+    test = f"def test_it(tenantkit_settings): assert tenantkit_settings.rerun.endswith({options!r})"
+
+    project(test, *options.split()).assert_outcomes(passed=1)

@@ -1,5 +1,7 @@
 """Code that blocks its thread for good fails its test, and holds up nothing else."""
 
+import sys
+
 import pytest
 
 TESTS = """
@@ -44,6 +46,43 @@ async def test_workflow(tenant_harness):
 def test_next():
     pass
 """
+
+
+EXAMINING = """
+import os, tenantkit
+from concurrent.futures import ThreadPoolExecutor
+from temporalio.worker import Worker
+from test_orders import Order, fetch
+
+class Platform(tenantkit.Adapter):
+    tenants = [tenantkit.Tenant("north"), tenantkit.Tenant("south")]
+
+    def world(self, folder):
+        with ThreadPoolExecutor(100) as self.pool:
+            yield
+
+    def workers(self, client):
+        parts = {"workflows": [Order], "activities": [fetch], "activity_executor": self.pool}
+        return Worker(client, task_queue="q", **parts)
+
+    async def start(self, client, case):
+        return await client.start_workflow(Order.run, False, id=case.key, task_queue="q")
+
+suite = tenantkit.IsolationSuite()
+suite.adapter = Platform()
+verdicts, _ = suite.examine("test_no_leak_at_once", tenantkit.Settings(timeout=4))
+print([finding.code for verdict in verdicts for finding in verdict.findings], flush=True)
+os._exit(0)
+"""
+
+
+@pytest.mark.slow
+def test_a_rule_that_is_run_outside_pytest_ends_too(pytester):
+    pytester.makepyfile(test_orders=TESTS)
+
+    result = pytester.run(sys.executable, "-c", EXAMINING, timeout=60)
+
+    assert (result.ret, "'hang/" in result.stdout.str()) == (0, True)
 
 
 @pytest.mark.slow
