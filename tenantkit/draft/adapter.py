@@ -20,6 +20,7 @@ from tenantkit.draft.code import (
     literal,
 )
 from tenantkit.draft.reading import Reading
+from tenantkit.draft.stand_ins import CASE_ID
 from tenantkit.draft.tenancy import destinations_of
 from tenantkit.model.history import Run
 
@@ -63,7 +64,7 @@ def _draft(test: Watched, begun: Made, run: Run, source: str, keeps_values: bool
     workers = fill("return {}", listing("[", reading.workers(), "]"))
     seeds = list(map(bare, reading.set_up(joined([start, workers]))))
     stubs, options = list(reading.stubs()), reading.client_options()
-    start = joined([*(one for one in seeds if one.uses("case")), start])
+    start = joined([*_once([one for one in seeds if one.uses("case")]), start])
     world = [
         *(Code("", one.needs) for one in reading.fixtures.with_effects()),
         *(_for_tenants(one) for one in seeds if not one.uses("case")),
@@ -105,7 +106,7 @@ def _draft(test: Watched, begun: Made, run: Run, source: str, keeps_values: bool
     body = joined([joined(settings), *methods], "\n\n")
     for fixture in joined(world).lines("fixture"):  # It may be there only for what it does.
         body = body.needing("fixture", fixture)
-    text = _file(reading, fill("{}", body), source)
+    text = _file(reading, fill("{}", body), source, test.has_time_limit)
     steps = len({call.name for call in test.trace.calls})
     has_tenant = reading.tenancy.tenant_id is not None
     merit = (bool(steps), -text.count(TODO), has_tenant, writes, steps, start.uses("canary"))
@@ -169,12 +170,16 @@ def _world(reading: Reading, statements: Sequence[Code], methods: Code) -> list[
     return [_method(f"{'async ' * is_async}def world(self, folder)", body)]
 
 
-def _file(reading: Reading, body: Code, source: str) -> str:
+def _file(reading: Reading, body: Code, source: str, has_time_limit: bool) -> str:
     skip = [Code('"act_as": "add the entry points by which a tenant reaches a case"')]
     if not reading.tenancy.locators:
         skip.append(Code('"tenant_of": "no field holds the tenant"'))
     skipped = fill("skip = {}", listing("{", skip, "}"))
     blocks = [fill("class Platform(tenantkit.Adapter):\n{}", indented(body))]
+    if has_time_limit:
+        note = comment("A rule runs many scenarios, and each of its waits has a limit of its own.")
+        mark = fill("pytestmark = {}.mark.timeout(0)", reading.names.imported("pytest"))
+        blocks.insert(0, fill("{}\n{}", note, mark))
     if given := body.lines("fixture"):
         pairs = listing("{", (fill("{}: {}", literal(name), name) for name in given), "}")
         fixture = fill(
@@ -222,6 +227,15 @@ def _with(kind: str, line: str, body: Code) -> Code:
     if not any(need.kind == kind for need in body.needs):
         return body
     return Code(body.text, (*Code("").needing("local", line).needs, *body.needs))
+
+
+def _once(seeds: Sequence[Code]) -> Iterator[Code]:
+    """Some rules start a case twice."""
+    if seeds:
+        body = indented(joined([fill("self.stored.add({})", CASE_ID), *seeds]))
+        yield fill("if {} not in self.stored:\n{}", CASE_ID, body).needing(
+            "world", "self.stored = set()"
+        )
 
 
 def _for_tenants(seed: Code) -> Code:

@@ -85,6 +85,8 @@ class Watched:
     """Those of the fixtures that it shares with earlier tests."""
     fixtures: Mapping[str, Any]
     fixture_values: Mapping[str, Any]
+    has_time_limit: bool
+    """Whether pytest-timeout ends each of the project's tests."""
 
     def with_role(self, *roles: str) -> list[Made]:
         """The SDK's calls of these kinds that did not fail."""
@@ -115,7 +117,7 @@ def following(calls: list[Made]) -> Iterator[None]:
         module = frame.f_globals.get("__name__", "")
         arguments = _arguments(frame, blanks) if is_followed else {}
         made = Made(frame.f_code, module, caller.f_code, role, arguments)
-        made.line = caller.f_code.co_filename, caller.f_lineno
+        made.line = line_in_a_test(caller)
         calls.extend([made] if is_followed else [])
         frame.f_trace_lines = is_tests
         return _until_return(made, calls, blanks)
@@ -137,9 +139,9 @@ def _patcher(frame: FrameType | None) -> FrameType | None:
     return frame if frame and is_test_file(frame.f_code.co_filename) else None
 
 
-def line_in_a_test() -> Line | None:
-    """Where a test's own code is, on this thread."""
-    frame = inspect.currentframe()
+def line_in_a_test(frame: FrameType | None = None) -> Line | None:
+    """Where a test's own code is, at this frame or below it."""
+    frame = frame or inspect.currentframe()
     while frame and not is_test_file(frame.f_code.co_filename):
         frame = frame.f_back
     return (frame.f_code.co_filename, frame.f_lineno) if frame else None

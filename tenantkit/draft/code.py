@@ -25,6 +25,7 @@ Kind = Literal[
     "canary",
     "queue",
     "repeats",
+    "sent",
     "unknown",
 ]
 CONFIRM, TODO = "# CONFIRM: ", "# TODO: "
@@ -32,7 +33,7 @@ _WIDTH = 72
 # The draft's own names.
 _TAKEN = (
     "self client case tenant run kit folder stack adapter platform given handle settings token "
-    "call calls done key sent tenantkit Platform TestIsolation TestRecovery"
+    "call calls done key sent stored pytestmark tenantkit Platform TestIsolation TestRecovery"
 )
 
 
@@ -142,8 +143,8 @@ def text_of(*parts: Code | str) -> Code:
 
 def _in_an_f_string(part: Code) -> Code:
     """Before Python 3.12, an expression there cannot have the string's own quotes."""
-    if re.fullmatch(r'f"[^"]*"', part.text):
-        return Code(part.text[2:-1], part.needs)
+    if text := re.fullmatch(r'f"([^"]*)"|"([^"{}]*)"', part.text):
+        return Code(text[1] or text[2] or "", part.needs)
     return Code(f"{{{part.text.replace(chr(34), chr(39))}}}", part.needs)
 
 

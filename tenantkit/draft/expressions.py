@@ -11,7 +11,7 @@ import re
 import sqlite3
 import sys
 import uuid
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from decimal import Decimal
 from pathlib import PurePath
 from typing import Any
@@ -40,8 +40,14 @@ from tenantkit.draft.code import (
 )
 from tenantkit.draft.fixtures import Fixtures
 from tenantkit.draft.mocks import mock_like, patched_names
+from tenantkit.draft.new_ids import NewIds
 from tenantkit.draft.policy_fit import has_fields
-from tenantkit.draft.stand_ins import Scope, StandIns, sample_of, snake_case
+from tenantkit.draft.stand_ins import (
+    Scope,
+    StandIns,
+    sample_of,
+    snake_case,
+)
 from tenantkit.runtime.state.variables import is_project_module
 from tenantkit.sdk.sandbox import restrictions_as_code
 from tenantkit.sdk.source_lines import is_projects, project_modules
@@ -72,6 +78,9 @@ class Expressions:
         self._lasting: set[int] = set()
         self._sent: set[int] = set()
         self._written: dict[Made, Code] = {}
+        self.new_ids = NewIds(stand_ins, self.call)
+        self.tenant_checks: list[Callable[[str], bool]] = []
+        """Whether each model that holds a tenant's id would take a text for it."""
         self._temporary = dict(_temporary(calls, fixtures.values.get("tmp_path")))
         files = project_modules()
         modules = [*sorted(files, key=lambda one: (not is_test_file(files[one]), -len(one)))]
@@ -96,7 +105,7 @@ class Expressions:
 
     def follows_the_case(self, made: Made) -> bool:
         """Whether the draft's call gets the tenant or the case that the draft has."""
-        return self._written[made].uses("tenant", "case")
+        return self._written[made].uses("tenant", "case") or made in self.new_ids.results
 
     def of(self, value: Any, name: str, scope: Scope, *, on_worker: bool = False) -> Code:
         """`name` is its field's or its parameter's. What is `on_worker` dies in a crash."""
@@ -120,7 +129,8 @@ class Expressions:
         is_data = scope not in _SETUP or is_seeded
         try:
             return (
-                self._scalar(value, name, scope)
+                (self.new_ids.giving(value, name) if scope in (Scope.CASE, Scope.SEED) else None)
+                or self._scalar(value, name, scope)
                 or self._definition(value)
                 or (self._data(value, name, scope) if is_data else None)
                 or self._object(value, name, on_worker)
@@ -317,7 +327,7 @@ class Expressions:
         """A model may refuse a made-up text, by a pattern, a length or a validator."""
         item, validate = fields[name], getattr(type(record), "model_validate", None)
         code = self.of(item, name, scope)
-        if validate is None or type(item) is not str or item == self._stand_ins.tenant_id:
+        if validate is None or type(item) is not str:
             return code
 
         def fits(text: str) -> bool:
@@ -327,6 +337,9 @@ class Expressions:
                 return False
             return True
 
+        if item == self._stand_ins.tenant_id:
+            self.tenant_checks += [fits] * fits(item)
+            return code
         if not fits(item) or fits(sample_of(code) or item):
             return code
         return self._stand_ins.shaped(item, name, scope, fits) or unknown(f"a valid `{name}`")

@@ -15,7 +15,7 @@ import pytest
 
 from tenantkit.draft.adapter import drafts_of
 from tenantkit.draft.calls import Made, Watched, following
-from tenantkit.draft.rows import following_sqlite
+from tenantkit.draft.sqlite_writes import following_sqlite
 from tenantkit.model.files import write_file
 from tenantkit.runtime.watching.watch import Watch
 from tenantkit.stash import SCENARIOS
@@ -80,12 +80,20 @@ class _Drafter:
                     self._earlier,
                     self._fixtures,
                     getattr(item, "funcargs", {}),
+                    _has_time_limit(item.config),
                 )
                 try:
                     for draft in drafts_of(test, source, keeps_values=keeps_values):
                         yield about | asdict(draft)
                 except Exception:  # Reading a user's objects runs the user's code.
                     yield about | {"error": traceback.format_exc()}
+
+
+def _has_time_limit(config: pytest.Config) -> bool:
+    try:
+        return bool(config.getoption("timeout", None) or config.getini("timeout"))
+    except ValueError:  # pytest-timeout is not installed.
+        return False
 
 
 def _code_of(item: pytest.Item) -> Any:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextvars
 import inspect
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any
@@ -75,13 +76,21 @@ class Reading:
         self.fixtures = Fixtures(test.fixtures, test.fixture_values, self.names)
         calls = [*test.earlier, *test.calls]
         self._code = Expressions(calls, self.fixtures, stand_ins, self._known)
-        self._set_up = SetUp(test, begun, self._code, self.fixtures, self.names)
-        self._code.outlast_workers(self._set_up.changed())
+        self._set_up = SetUp(test, begun, self._code, self.fixtures, stand_ins)
+        self._set_up.prepare()
 
     def tenant_ids(self) -> list[str]:
-        """The ids that the draft may quote."""
+        """The ids that the draft may quote, or made-up ones that the platform's models take."""
         own = str(self.tenancy.tenant_id)
-        return [own, *listed_with(own)] if self._keeps_tenant or own in self.words else []
+        if self._keeps_tenant or own in self.words:
+            return [own, *listed_with(own)]
+        prefix = re.sub(r"^([A-Za-z]{1,6}[-_])?.*", r"\1", own, flags=re.DOTALL)
+        words = [(f"{start}acme", f"{start}globex") for start in ("", prefix)]
+        numbered = tuple(prefix + re.sub(r"\w", digit, own.removeprefix(prefix)) for digit in "12")
+        for ids in (*words, ("ACME", "GLOBEX"), numbered) if self.tenancy.is_a_name else ():
+            if all(fits(one) for fits in self._code.tenant_checks for one in ids):
+                return list(ids)
+        return []
 
     def start(self) -> Code:
         """A statement that returns the case's handle."""

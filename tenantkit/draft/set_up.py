@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import os
 import re
 from collections.abc import Iterator, Sequence
@@ -10,13 +11,13 @@ from typing import Any
 from temporalio.client import Client
 
 from tenantkit.draft.calls import Made, Watched, is_test_file
-from tenantkit.draft.code import Code, Names, called, fill, listing, literal, unknown
+from tenantkit.draft.code import Code, called, fill, joined, listing, literal, unknown
 from tenantkit.draft.expressions import LAZY, Expressions
 from tenantkit.draft.fixtures import Fixtures
 from tenantkit.draft.rows import Rows
-from tenantkit.draft.stand_ins import Scope
+from tenantkit.draft.stand_ins import Scope, StandIns
 from tenantkit.draft.statements import Statement
-from tenantkit.runtime.state.variables import names_used_by
+from tenantkit.runtime.state.variables import is_project_module, names_used_by, variables_of
 from tenantkit.sdk.definitions import step_name
 from tenantkit.sdk.source_lines import format_line, is_projects
 
@@ -30,16 +31,37 @@ class SetUp:
     """What cannot be repeated leaves a stub or a gap, lest a real service be reached."""
 
     def __init__(
-        self, test: Watched, begun: Made, code: Expressions, fixtures: Fixtures, names: Names
+        self, test: Watched, begun: Made, code: Expressions, fixtures: Fixtures, stand_ins: StandIns
     ) -> None:
         self.stubbed: list[str] = []
-        self._test, self._begun, self._code, self._names = test, begun, code, names
-        self._fixtures, self._rows = fixtures, Rows(code, names)
+        self._test, self._begun, self._code, self._names = test, begun, code, stand_ins.names
+        self._fixtures, self._stand_ins = fixtures, stand_ins
         self._before = test.calls[: test.calls.index(begun)]
         self._steps: Sequence[Any] = ()
-        self._has_sqlite = any(made.role == "sql" for made in self._before)
+        own = set(self._before)
+        self._all = [*(made for made in test.earlier if made not in own), *self._before]
+        uses_sqlite = any(one.destination.startswith("sqlite") for one in test.trace.outside_calls)
+        self._all = [made for made in self._all if uses_sqlite or made.role != "sql"]
+        self._rows = Rows([made for made in self._all if made.role == "sql"], code, stand_ins)
+        self._has_sqlite = any(made.role == "sql" for made in self._all)
 
-    def changed(self) -> Iterator[object]:
+    def prepare(self) -> None:
+        """Call it before any other part of the draft is written."""
+        makers = [
+            m for m in self._before if _is_own(m) and m.result is not None and self._stores(m)
+        ]
+        changed = [*self._changed(), *(made.first for made in makers)]
+        self._code.new_ids.makers = makers
+        self._code.outlast_workers(changed)
+        self._stand_ins.unique.update(self._rows.unique_values())
+        for holder in changed:
+            self._stand_ins.unique.update(_keys_in(holder, self._stand_ins.tenant_id))
+
+    def _stores(self, made: Made) -> bool:
+        has_rows = any(one.role == "sql" for one in made.inner)
+        return self._acts(made) or (has_rows and self._begun not in made.inner)
+
+    def _changed(self) -> Iterator[object]:
         """What the test put something into, which must therefore outlast a worker."""
         for made in self._before:
             if made.role == "statement":
@@ -51,22 +73,28 @@ class SetUp:
         """`rest` is the draft's start and workers, which repeat some calls already."""
         self._steps, repeated, written = steps, set(rest.lines("repeats")), list[Code]()
         constant: set[Code] = set()
-        earlier = (made for made in self._test.earlier if made not in self._before)
-        for made in (*earlier, *self._before):
-            around = [one for one in self._before if f"{id(one)}" in repeated and made in one.inner]
+        outer: dict[Made, list[Made]] = {}
+        for made in self._all:
+            for one in made.inner:
+                outer.setdefault(one, []).append(made)
+            around = [one for one in outer.get(made, ()) if str(id(one)) in repeated]
             if str(id(made)) in repeated or any(self._code.follows_the_case(one) for one in around):
                 continue
             is_repeated = bool(around or (made.fixture and self._fixtures.get(made.fixture)))
             for code in self._again(made) if is_repeated else self._anew(made):
                 repeated.update(code.lines("repeats"))
                 written.append(code)
-                constant.update([code] if is_repeated and not code.uses("tenant", "case") else [])
+                constant.update(
+                    [code] if is_repeated and code.text and not code.uses("tenant", "case") else []
+                )
         # The draft's own rows may refer to such a one, by a text that is made up.
         own = set(_MADE_UP.findall("".join(code.text for code in written if code not in constant)))
         needless = {code for code in constant if own.isdisjoint(_MADE_UP.findall(code.text))}
         written = [code for code in dict.fromkeys(written) if code not in needless]
         more = [_gap(f"the rest of what the test stores ({len(written) - _MOST} statements)")]
-        return written[:_MOST] + more * (len(written) > _MOST)
+        stale = [_gap("each case's own record, in what `world` or `workers` has the test's")]
+        has_stale = joined([rest, *written]).uses("sent")
+        return written[:_MOST] + more * (len(written) > _MOST) + stale * has_stale
 
     def _again(self, made: Made) -> Iterator[Code]:
         """The draft runs this code as it is, but that serves only the test's tenant and case."""
@@ -91,11 +119,18 @@ class SetUp:
         else:
             yield from (self._whole(code, made) for code in self._written(made))
 
-    def _written(self, made: Made) -> Iterator[Code]:
+    def _written(self, made: Made) -> list[Code]:
         if made.role == "sql":
-            code = self._rows.written(made)
-            yield from [code] if made.line or not code.uses("unknown") else []
-        elif made.role == "statement":
+            rows = self._rows.written(made)  # With no line, a library's own set-up wrote it.
+            return [code for code in rows if made.line or not code.uses("unknown")]
+        written = list(self._python(made))
+        if not joined(written).uses("case"):
+            return written
+        with self._stand_ins.with_canaries():
+            return list(self._python(made))
+
+    def _python(self, made: Made) -> Iterator[Code]:
+        if made.role == "statement":
             statement = Statement(made, self._code, self._names)
             libraries = set(statement.libraries()) - (_ORMS if self._has_sqlite else set())
             if own := statement.written():
@@ -161,6 +196,16 @@ def _is_own(made: Made) -> bool:
     """Whether it is a call of the project's own code, and no constructor's."""
     is_public = made.code.co_name[0] not in "_<" and is_projects(made.code.co_filename)
     return is_public and not (made.role or made.has_raised)
+
+
+def _keys_in(holder: object, tenant_id: str | None, depth: int = 3) -> Iterator[object]:
+    """The keys of a store's dicts, other than those that are kept under their tenant."""
+    is_own = inspect.ismodule(holder) or is_project_module(type(holder).__module__)
+    for key, item in list(variables_of(holder).items()) if depth else ():
+        if isinstance(holder, dict) and str(key) != tenant_id:
+            yield key
+        if (is_own or isinstance(holder, dict)) and str(key) != tenant_id:
+            yield from _keys_in(item, tenant_id, depth - 1)
 
 
 def _gap(what: str, made: Made | None = None) -> Code:

@@ -6,22 +6,25 @@ import contextlib
 import enum
 import math
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
 from types import SimpleNamespace
 
 from tenantkit.draft.code import Code, Names, Need, called, fill, literal, text_of
+from tenantkit.draft.policy_fit import looks_like_an_id
 
 UUID = re.compile(r"[\da-f]{8}(-?[\da-f]{4}){3}-?[\da-f]{12}", re.IGNORECASE)
 TENANT = Code("tenant.name", (Need("tenant"),))
 KEY = Code("case.key", (Need("case"),))
+CASE_ID = fill("({}, {})", TENANT, KEY)
 _SECRET = re.compile(
     r"secret|passw|token|credential|auth|api_?key|private|(^|_)(pin|cvv|cvc|ssn|card|pwd)(_|$)"
 )
 _ID = re.compile(r"(^|_)(id|ids|key|keys|uuid|ref|reference|number|no|slug|sku)$")
 _KEY = re.compile(r"[\w:/.|-]+")
+_FEW = 100
 _PROSE = re.compile(r"name|note|text|message|body|title|descr|comment|mail|address|customer")
-_CODE = re.compile(r"[a-z]{2}([_-][A-Z]{2})?|[A-Z]{2,3}")
+_CODE = re.compile(r"[a-z]{2}([_-][A-Z]{2})?|[A-Z]{2,3}|(?i:true|false|yes|off)|[01]")
 _TIME = re.compile(r"\d{4}-\d\d-\d\d(?P<time>[T ]\d\d:\d\d.*?(?P<zone>Z|[+-]\d\d:\d\d)?)?")
 
 
@@ -45,6 +48,10 @@ class StandIns:
     """That of the test's case."""
     tenant: Code
     """The same for any tenant, as text."""
+    unique: set[object] = field(default_factory=set)
+    """The ids that a store has only once, so that no two tenants may send the same."""
+    _subjects: dict[object, set[str]] = field(default_factory=dict)
+    _has_canaries: bool = False
     _given: dict[object, Code] = field(default_factory=dict)
     _labelled: dict[str, list[object]] = field(default_factory=dict)
     _first_key: str = ""
@@ -55,13 +62,55 @@ class StandIns:
             return self.tenant
         if scope in (Scope.SEED, Scope.CASE) and value in self._given:
             return self._given[value]
+        if scope is Scope.SEED and value == str(self.tenant_id).replace("-", ""):
+            return fill('{}.replace("-", "")', self.tenant)
         is_key = scope is Scope.SEED and _ID.search(snake_case(name)) and _KEY.fullmatch(value)
         if is_key and len(parts := self.parts_of(value)) > 1:
             return text_of(*parts)
         made = self._text(value, snake_case(name), scope)
         if scope is Scope.CASE:
             self._given[value] = made
+            if UUID.fullmatch(value):  # A database may keep it without its dashes.
+                self._given.setdefault(value.replace("-", ""), fill('{}.replace("-", "")', made))
+        elif (
+            scope is Scope.WORLD and _ID.search(name) and self._given.get(value, made).uses("case")
+        ):
+            return made.needing("sent")
         return made
+
+    @contextlib.contextmanager
+    def with_canaries(self) -> Iterator[None]:
+        """For what is stored for one case: its free text carries the canary too."""
+        before, self._has_canaries = self._has_canaries, True
+        try:
+            yield
+        finally:
+            self._has_canaries = before
+
+    def stands_for(self, value: object, code: Code) -> None:
+        """From now on, the case has this in place of the value."""
+        self._given[value] = code
+
+    def subjects_sent(self, value: object) -> set[str]:
+        """What the case sends this number as the id of."""
+        return self._subjects.get(value, set())
+
+    def own(self, value: object, usual: Code, record: Code, label: str) -> Code:
+        """In place of a unique value, one for each tenant, or each case, that gets the record."""
+        owner: list[Code | str] = [TENANT, "-", KEY] if record.uses("case") else [TENANT]
+        if isinstance(value, str) and UUID.fullmatch(value):
+            return self._uuid(value, text_of(*owner, f"-{label}"))
+        if isinstance(value, str):
+            return text_of(*owner, "-", usual)
+        return self._checksum(text_of(*owner, f"-{label}"))
+
+    def _uuid(self, like: str, seed: Code) -> Code:
+        uuid = self.names.imported("uuid")
+        made = called(fill("{}.uuid5", uuid), fill("{}.NAMESPACE_OID", uuid), seed)
+        return fill("str({})" if "-" in like else "{}.hex", made)
+
+    def _checksum(self, text: Code) -> Code:
+        return fill("{}({}.encode()) % 10**6", self.names.imported("zlib", "crc32"), text)
 
     def shaped(
         self, value: str, name: str, scope: Scope, fits: Callable[[str], bool]
@@ -96,13 +145,14 @@ class StandIns:
         """Rounded to one digit, so that it mostly stays on its side of a threshold."""
         name = snake_case(name)
         is_id = isinstance(value, int) and _ID.search(name)
-        if str(value) == self.tenant_id and (is_id or name in ("", *_OWNERS)):
+        # Many things have the id 1.
+        may_be_tenants = name == "id" or value > _FEW or looks_like_an_id(f"{subject_of(name)}_id")
+        if str(value) == self.tenant_id and ((is_id and may_be_tenants) or name in ("", *_OWNERS)):
             return Code("tenant.ids[0]", TENANT.needs)
         if scope is Scope.CASE and is_id:
-            crc = self.names.imported("zlib", "crc32")
-            self._given[value] = fill(
-                "{}({}.encode()) % 10**6", crc, self._key(self._label(value, name))
-            )
+            key = self._key(self._label(value, name), value)
+            self._given.setdefault(value, self._checksum(key))
+            self._subjects.setdefault(value, set()).add(subject_of(name))
         if scope in (Scope.SEED, Scope.CASE) and is_id and value in self._given:
             return self._given[value]
         if _SECRET.search(name) and not self.keeps_values:
@@ -118,12 +168,10 @@ class StandIns:
             return literal(value)
         if scope is Scope.CASE and not is_secret:
             if UUID.fullmatch(value):  # No two tenants would have the same one.
-                seed = text_of(TENANT, "/", KEY, f"/{label}")
-                uuid = self.names.imported("uuid")
-                made = called(fill("{}.uuid5", uuid), fill("{}.NAMESPACE_OID", uuid), seed)
-                return fill("str({})" if "-" in value else "{}.hex", made)
+                return self._uuid(value, text_of(TENANT, "/", KEY, f"/{label}"))
             if _ID.search(name):
-                return self._key(label)
+                return self._key(label, value)
+        scope = Scope.CASE if scope is Scope.SEED and self._has_canaries else scope
         canary = None if is_secret or _ID.search(name) else _CANARIES.get(scope)
         if self.keeps_values:
             if canary and _PROSE.search(name) and "@" not in value:
@@ -147,9 +195,11 @@ class StandIns:
         number = alike.index(value) + 1
         return (name.replace("_", "-") or "text") + (f"-{number}" if number > 1 else "")
 
-    def _key(self, label: str) -> Code:
+    def _key(self, label: str, value: object) -> Code:
         """A platform that knows no tenants has only its keys to tell their cases apart."""
-        owner: list[Code | str] = [] if self.tenant_id else [TENANT, "-"]
+        owner: list[Code | str] = (
+            [] if self.tenant_id and value not in self.unique else [TENANT, "-"]
+        )
         self._first_key = self._first_key or label
         rest = [] if label == self._first_key else [f"-{label}"]
         return text_of(*owner, KEY, *rest) if owner or rest else KEY
@@ -168,6 +218,17 @@ def sample_of(code: Code) -> str | None:
     with contextlib.suppress(NameError):
         return str(eval(code.text, {"case": case, "tenant": SimpleNamespace(name="acme")}))
     return None
+
+
+def is_named_like_an_id(name: str) -> bool:
+    """Such as `order_id` or `invoiceNumber`."""
+    return bool(_ID.search(snake_case(name)))
+
+
+def subject_of(name: str) -> str:
+    """Such as `order`, for `orderId` and for `shop_orders`."""
+    last = snake_case(name).removesuffix("_id").rpartition("_")[2]
+    return re.sub(r"ies$", "y", last).removesuffix("s")
 
 
 def snake_case(name: str) -> str:

@@ -11,6 +11,7 @@ from tenantkit.draft.calls import is_test_file
 from tenantkit.sdk.source_lines import project_modules, tree_of
 
 _WORD = re.compile(r"[A-Za-z][A-Za-z_.-]{0,23}\d?")
+_SQL = re.compile(r"\s*(SELECT|UPDATE|DELETE|WITH)\s", re.IGNORECASE)
 _SMALL = 100_000
 
 
@@ -61,7 +62,10 @@ def _telling(node: ast.AST, *, has_tests: bool) -> Iterator[ast.AST]:
         yield from (node.left, *node.comparators)
     elif isinstance(node, ast.MatchValue):
         yield node.value
-    elif isinstance(node, ast.Subscript):  # `Literal["a"]`, and `RATES[key]`.
+    elif isinstance(node, ast.Constant) and not has_tests and _SQL.match(str(node.value)):
+        yield from map(ast.Constant, re.findall(r"'([^']*)'", str(node.value)))
+    elif isinstance(node, ast.Subscript) and not (has_tests and isinstance(node.ctx, ast.Store)):
+        # `Literal["a"]`, and `RATES[key]`.
         yield from (node.slice, node.value)
     elif isinstance(node, ast.Attribute) and node.attr == "get":
         yield node.value

@@ -15,12 +15,15 @@ import pydantic
 from temporalio import activity, exceptions, workflow
 
 LIMITS, RATE = {}, None
+OPEN = "SELECT 1 FROM accounts WHERE tenant_id = ? AND id = ? AND state = 'open'"
 
 class Payment(pydantic.BaseModel):
-    tenant_id: str
+    tenant_id: str = pydantic.Field(pattern="^org_")
     invoice_id: str = pydantic.Field(pattern=r"^INV-\\d{4}$")
     branch: str = pydantic.Field(max_length=5)
     memo: str
+    account_id: int = 0
+    memo_id: str = ""
 
 class Steps:
     def __init__(self, source=None):
@@ -29,8 +32,12 @@ class Steps:
     def expect(self, payment):
         self.known[payment.tenant_id, payment.invoice_id] = 1
 
+    def open_account(self, tenant_id, holder):
+        self.log.append((tenant_id, holder))
+        return len(self.log)
+
     @activity.defn
-    async def check(self, p: Payment) -> int:
+    async def check(self, p: Payment):
         try:
             return LOOK_UP
         except Exception as error:
@@ -44,7 +51,7 @@ def cents(db, p):
 @workflow.defn(sandboxed=False)
 class Pay:
     @workflow.run
-    async def run(self, p: Payment) -> int:
+    async def run(self, p: Payment):
         limit = timedelta(minutes=1)
         return await workflow.execute_activity("check", p, start_to_close_timeout=limit)
 """
@@ -100,6 +107,28 @@ SEEDS = {
         "pass",
         'steps = bank.Steps()\nsteps.expect(p)\nsteps.known["to:initech"] = 2\nsteps.log.append(3)',
     ),
+    "rows with keys of their own": (
+        "sqlite3.connect(self.source).execute(OPEN, (p.tenant_id, p.account_id)).fetchone()[0]",
+        "pass",
+        'db = sqlite3.connect(tmp_path / "b.db")\n'
+        'columns = "id INTEGER PRIMARY KEY, tenant_id, mail UNIQUE, state"\n'
+        'db.execute(f"CREATE TABLE accounts ({columns})")\n'
+        'row = "initech", "ada@corp.example"\n'
+        'new = db.execute("INSERT INTO accounts (tenant_id, mail) VALUES (?, ?)", row)\n'
+        "p.account_id = new.lastrowid\n"
+        "db.execute(\"UPDATE accounts SET state = 'open'\")\n"
+        'db.commit()\nsteps = bank.Steps(tmp_path / "b.db")',
+    ),
+    "an id that a store gives": (
+        "[self.log[p.account_id - 1][0]].index(p.tenant_id)",
+        "pass",
+        'steps = bank.Steps()\np.account_id = steps.open_account("initech", "Baker Street")',
+    ),
+    "one dict for all tenants": (
+        "[self.known[p.memo_id]].index(p.tenant_id)",
+        "pass",
+        'steps = bank.Steps()\np.memo_id = "m-1"\nsteps.known["m-1"] = "initech"',
+    ),
     "a module": (
         "LIMITS[p.tenant_id] * RATE + len(os.environ['BANK_KEY'])",
         "pass",
@@ -118,6 +147,7 @@ SEEDS = {
 
 def project(look_up, fixture, body):
     test = TEST.format(fixture=textwrap.indent(fixture, "    "), body=textwrap.indent(body, "    "))
+    test = test.replace("initech", "org_initech")
     return {"bank": BANK.replace("LOOK_UP", look_up), "test_bank": test}
 
 
@@ -125,9 +155,19 @@ def project(look_up, fixture, body):
 def test_it_is_stored_for_each_tenant_and_case_without_the_tests_values(tmp_path, seed):
     drafted(tmp_path, project(*SEEDS[seed]))
 
-    done = run(tmp_path, "pytest", "test_tenancy.py", "-k", "after_another or twice")
+    done = run(tmp_path, "pytest", "test_tenancy.py", "-k", "leak_at_once or twice")
 
     assert (done.returncode, "2 passed" in done.stdout) == (0, True), done.stdout
+
+
+def test_what_is_stored_carries_the_canary_so_that_a_leak_of_it_is_found(tmp_path):
+    cached = "LIMITS.setdefault(p.memo_id, self.known[p.tenant_id, p.memo_id])"
+    body = 'p.memo_id = "m-1"\nsteps = bank.Steps()\nsteps.known["initech", "m-1"] = "Baker Street"'
+    drafted(tmp_path, project(cached, "pass", body))
+
+    done = run(tmp_path, "pytest", "test_tenancy.py", "-k", "after_another")
+
+    assert "isolation/foreign-data" in done.stdout
 
 
 @pytest.mark.parametrize(
@@ -139,7 +179,14 @@ def test_it_is_stored_for_each_tenant_and_case_without_the_tests_values(tmp_path
     ],
 )
 def test_what_cannot_be_stored_again_leaves_a_gap(tmp_path, body):
-    write(tmp_path, project("1", "pass", f"{body}\nsteps = bank.Steps()"))
+    write(
+        tmp_path,
+        project(
+            "str(sqlite3.connect('kept.db').execute('SELECT 1').fetchall())",
+            "pass",
+            f"{body}\nsteps = bank.Steps()",
+        ),
+    )
 
     run(tmp_path, "tenantkit", "init", "--adapter-from-tests")
 
@@ -149,3 +196,15 @@ def test_what_cannot_be_stored_again_leaves_a_gap(tmp_path, body):
     assert [gap.split(TODO)[1] for gap in gaps] == [
         "fill in what the test stores before the start (test_bank.py:15)."
     ]
+
+
+def test_the_projects_limit_for_a_test_does_not_cut_a_rule_short(tmp_path):
+    write(tmp_path, project("1", "pass", "steps = bank.Steps()"))
+    (tmp_path / "pytest.ini").write_text("[pytest]\nasyncio_mode = auto\ntimeout = 120\n")
+    (tmp_path / "conftest.py").write_text(
+        "def pytest_addoption(parser): parser.addini('timeout', '')"
+    )
+
+    run(tmp_path, "tenantkit", "init", "--adapter-from-tests")
+
+    assert "pytestmark = pytest.mark.timeout(0)" in (tmp_path / "test_tenancy.py").read_text()
