@@ -16,7 +16,7 @@ import click
 from tenantkit.config.pyproject import load_config
 from tenantkit.draft.code import CONFIRM, TODO
 from tenantkit.draft.policy import draft_policy
-from tenantkit.draft.project import draft_adapter
+from tenantkit.draft.project import draft_adapter, failure_of, marked_as_failing
 from tenantkit.histories.decoding import decode_in_time, decoder_named
 from tenantkit.histories.payloads import Decoder
 from tenantkit.histories.problem import Unreadable
@@ -122,9 +122,14 @@ def _write_adapter(folder: Path, workflow: str | None, keep_values: bool) -> Non
     draft = draft_adapter(folder, workflow, keeps_values=keep_values)
     file = os.path.relpath(draft.file)
     _write_draft(Path(file), draft.text)
+    text = draft.text
+    # With a gap, it might reach something that the test had replaced.
+    if failure := None if TODO in text else failure_of(folder, draft.file):
+        write_file(draft.file, text := marked_as_failing(text))
     lines = [
-        f"Drafted for {draft.workflow}. Lines marked CONFIRM: {draft.text.count(CONFIRM)}, "
-        f"and TODO: {draft.text.count(TODO)}. Go through them, then run: pytest {file}",
+        *([f"A case of the draft's does not complete: {failure}"] if failure else []),
+        f"Drafted for {draft.workflow}. Lines marked CONFIRM: {text.count(CONFIRM)}, "
+        f"and TODO: {text.count(TODO)}. Go through them, then run: pytest {file}",
         *(f"--workflow {other} drafts another." for other in draft.others),
     ]
     for line in lines:

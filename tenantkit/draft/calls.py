@@ -95,8 +95,9 @@ class Watched:
 
 @cache
 def is_test_file(file: str) -> bool:
-    """Whether it holds tests or fixtures, going by its name."""
-    return is_projects(file) and is_test_module(Path(file).stem)
+    """Whether it holds tests, or their fixtures and helpers, going by its name and its folder."""
+    path = Path(file)
+    return is_projects(file) and (is_test_module(path.stem) or path.parent.name == "tests")
 
 
 @contextlib.contextmanager

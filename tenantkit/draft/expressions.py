@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import datetime
 import enum
 import inspect
+import json
 import os
 import re
 import sqlite3
@@ -205,7 +207,7 @@ class Expressions:
             return self._text(value, name, scope)
         if isinstance(value, bytes):
             given = self._object(value, name, None) if scope in _SETUP and value else None
-            return given or literal(value if stand_ins.keeps_values else b"1" * min(len(value), 64))
+            return given or self._bytes(value, name, scope)
         if isinstance(value, int | float):
             return stand_ins.number(value, name, scope)
         if isinstance(value, uuid.UUID):
@@ -231,13 +233,27 @@ class Expressions:
             return self.of(value.get_secret_value(), "secret", scope)
         return None
 
+    def _bytes(self, value: bytes, name: str, scope: Scope) -> Code:
+        if self._stand_ins.keeps_values:
+            return literal(value)
+        code = self._json(value, name, scope)
+        return fill("{}.encode()", code) if code else literal(b"1" * min(len(value), 64))
+
+    def _json(self, text: str | bytes, name: str, scope: Scope) -> Code | None:
+        with contextlib.suppress(ValueError):
+            if isinstance(data := json.loads(text), dict | list):
+                return called(self._names.imported("json", "dumps"), self.of(data, name, scope))
+        return None
+
     def _text(self, value: str | PurePath, name: str, scope: Scope) -> Code:
         text = str(value)
         path = next((path for path in self._temporary if path in text), "\0")
         before, is_inside, after = text.partition(path)
         if text in self._known and (scope in _SETUP or self._known[text].uses("queue")):
             return self._known[text]
-        is_setting = scope in _SETUP and text != self._stand_ins.tenant_id
+        if not self._stand_ins.keeps_values and (data := self._json(text, name, scope)):
+            return data
+        is_setting = scope in _SETUP and not is_inside and text != self._stand_ins.tenant_id
         code = self._stand_ins.text(text, name, scope)
         if is_setting and not code.uses("case"):
             # A short text may be the same object as an unrelated constant.
@@ -264,7 +280,11 @@ class Expressions:
     def _object(self, value: Any, name: str, on_worker: bool | None) -> Code | None:
         """With None for `on_worker` it is a text, which needs no variable."""
         is_collection = type(value) in (dict, *_BRACKETS)
-        if is_collection and not value:
+        if (
+            is_collection
+            and not value
+            and (type(value) in (tuple, frozenset) or not self.has(value))
+        ):
             return None
         if code := self._fixtures.giving(value):
             return code
@@ -302,17 +322,7 @@ class Expressions:
 
     def _data(self, value: Any, name: str, scope: Scope) -> Code | None:
         if isinstance(value, dict):
-            is_record = has_fields(value)
-            pairs = (
-                fill(
-                    "{}: {}",
-                    literal(key) if is_record and key != self._stand_ins.tenant_id else
-                    self.of(key, f"key_{number}_id", scope),
-                    self.of(item, key if is_record else name, scope),
-                )
-                for number, (key, item) in enumerate(value.items(), 1)
-            )  # fmt: skip
-            return listing("{", (for_each_tenant(p, "**{{{}}}", scope) for p in pairs), "}")
+            return listing("{", self._entries(value, name, scope), "}")
         if type(value) in _BRACKETS:
             items = [for_each_tenant(self.of(one, name, scope), "*({})", scope) for one in value]
             listed = listing("[", items, "]")
@@ -322,6 +332,19 @@ class Expressions:
             return None
         inner = Scope.WORLD if type(value).__name__ == "RetryPolicy" else scope
         return called(kind, named=[(key, self._field(value, fields, key, inner)) for key in fields])
+
+    def _entries(self, data: dict[Any, Any], name: str, scope: Scope) -> Iterator[Code]:
+        is_record = has_fields(data)
+        for number, (key, item) in enumerate(data.items(), 1):
+            is_id = (
+                self._stand_ins.is_an_id(key)
+                if scope in _SETUP
+                else key == self._stand_ins.tenant_id
+            )
+            is_field = is_record and not is_id
+            own = literal(key) if is_field else self.of(key, f"key_{number}_id", scope)
+            entry = fill("{}: {}", own, self.of(item, key if is_field else name, scope))
+            yield for_each_tenant(entry, "**{{{}}}", scope) if own.uses("tenant") else entry
 
     def _field(self, record: Any, fields: Mapping[str, Any], name: str, scope: Scope) -> Code:
         """A model may refuse a made-up text, by a pattern, a length or a validator."""

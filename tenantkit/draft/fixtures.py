@@ -44,7 +44,13 @@ class Fixtures:
         """None if it needs the test's own server, or cannot be reached from another file."""
         if name not in self._made:
             self._made[name] = None
-            if name in self.values and is_name(name) and not self._has_temporal(name, set()):
+            is_set_up = name.startswith(("_unittest_", "_xunit_"))  # pytest's, for one test class.
+            if (
+                name in self.values
+                and is_name(name)
+                and not is_set_up
+                and not self._has_temporal(name, set())
+            ):
                 self._made[name] = self._make(name)
         return self._made[name]
 

@@ -1,4 +1,4 @@
-"""Running a project's tests, and choosing the best of their drafts."""
+"""Running a project's tests, choosing the best of their drafts, and trying it."""
 
 from __future__ import annotations
 
@@ -7,10 +7,14 @@ import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from xml.etree import ElementTree
 
+from tenantkit.draft.code import TODO, comment
 from tenantkit.model.errors import UsageError, did_you_mean
 from tenantkit.upgrade.pytest_process import Tests
 from tenantkit.upgrade.scratch import scratch_folder
+
+_FIRST_RULE = "TestIsolation::test_outcome_beside_others_equals_outcome_alone"
 
 
 @dataclass(frozen=True)
@@ -47,6 +51,28 @@ def draft_adapter(folder: Path, workflow: str | None, *, keeps_values: bool) -> 
     others = [kind for kind in kinds if kind != best["workflow"]]
     file = _free_name(Path(best["file"]).parent, best["patterns"])
     return Chosen(file, best["text"], best["workflow"], others)
+
+
+def failure_of(folder: Path, file: Path) -> str | None:
+    """Run one rule of a draft that has been written. Says why if a case cannot complete."""
+    with scratch_folder() as saved:
+        options = f"--junitxml={saved}/results.xml", f"--tenantkit-traces={saved}"
+        _, output = Tests(folder, [f"{file.absolute()}::{_FIRST_RULE}"]).run("session", *options)
+        if not (saved / "results.xml").exists():
+            return output
+        results = ElementTree.parse(saved / "results.xml")
+    problems = (*results.iter("failure"), *results.iter("error"))
+    messages = (problem.get("message", "").partition("\n")[0] for problem in problems)
+    return next((one for one in messages if "CheckFailed: isolation/" not in one), None)
+
+
+def marked_as_failing(text: str) -> str:
+    """The error itself may quote the platform's data, so it stays out of the file."""
+    gap = comment(
+        f"{TODO.removeprefix('# ')}a case did not complete when this draft was tried. Give each "
+        "tenant, and each case's ids, what the test had set up for its own."
+    )
+    return text.replace("\nclass Platform(", f"\n{gap}\nclass Platform(", 1)
 
 
 def _free_name(folder: Path, patterns: Sequence[str]) -> Path:

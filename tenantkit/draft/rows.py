@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
-import json
 import sqlite3
 from collections.abc import Iterator, Sequence
 from functools import cached_property
@@ -116,10 +114,6 @@ class Rows:
             isinstance(value, str) and f"'{value}'" in self._schema
         ):  # A default, or a checked value.
             return literal(value)
-        if isinstance(value, str) and value[:1] in ("{", "["):
-            with contextlib.suppress(ValueError):
-                data = self._code.of(json.loads(value), name, scope)
-                return called(self._names.imported("json", "dumps"), data)
         return self._code.of(value, name, scope)
 
     def _is_alone(self, row: Row, column: str) -> bool:

@@ -100,7 +100,8 @@ class SetUp:
         """The draft runs this code as it is, but that serves only the test's tenant and case."""
         if made.role == "statement" and Statement(made, self._code, self._names).replaces:
             return
-        for code in self._written(made):
+        is_patch = made.module == "_pytest.monkeypatch" and made.code.co_name == "setitem"
+        for code in self._monkeypatch(made) if is_patch else self._written(made):
             if code.uses("tenant", "case"):
                 yield self._whole(code, made)
             elif made.role == "sql" and not code.uses("unknown"):

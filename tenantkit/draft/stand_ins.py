@@ -91,6 +91,11 @@ class StandIns:
         """From now on, the case has this in place of the value."""
         self._given[value] = code
 
+    def is_an_id(self, value: object) -> bool:
+        """Whether it is the tenant's, or a case's in what has been written so far."""
+        is_cases = value in self._given and self._given[value].uses("case")
+        return value == self.tenant_id or is_cases
+
     def subjects_sent(self, value: object) -> set[str]:
         """What the case sends this number as the id of."""
         return self._subjects.get(value, set())
@@ -169,6 +174,10 @@ class StandIns:
         if scope is Scope.CASE and not is_secret:
             if UUID.fullmatch(value):  # No two tenants would have the same one.
                 return self._uuid(value, text_of(TENANT, "/", KEY, f"/{label}"))
+            # The platform may tell whose a key is by how it begins.
+            owned = rf"{re.escape(self.tenant_id or '')}([/:_-])\S+?(\.[a-z]{{2,4}})?"
+            if self.tenant_id and "@" not in value and (key := re.fullmatch(owned, value)):
+                return text_of(self.tenant, key[1], self._key(label, ""), key[2] or "")
             if _ID.search(name):
                 return self._key(label, value)
         scope = Scope.CASE if scope is Scope.SEED and self._has_canaries else scope

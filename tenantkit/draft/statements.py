@@ -55,6 +55,12 @@ class Statement:
                 yield from self._chain(owner)
             case ast.Expr(ast.Call(ast.Attribute(owner, method))) if method in _FILLS:
                 yield from self._chain(owner)
+            case ast.Expr(
+                ast.Await(ast.Call(ast.Attribute(owner, method)))
+                | ast.Call(ast.Attribute(owner, method))
+            ):
+                chain = list(self._chain(owner))
+                yield from chain if chain and _own_method(chain[-1], method) else ()
 
     @property
     def replaces(self) -> bool:
@@ -92,7 +98,12 @@ class Statement:
                     )
                     return self._patch("dict", literal("os.environ"), given)
                 place = fill("{}[{}]", self._place(owner), self._of(key, "id"))
-                return fill("{} = {}", place, self._of(value, "value"))
+                given = self._of(value, "value")
+                if given.uses("case") and not place.uses("case") and given.text.startswith("{"):
+                    # Each case adds its own, beside those of earlier ones.
+                    own = fill("{}.setdefault({}, {{}})", self._place(owner), self._of(key, "id"))
+                    return called(fill("{}.update", own), given)
+                return fill("{} = {}", place, given)
             case ast.Assign([ast.Attribute(owner, name)], value) if is_platforms:
                 given = self._of(value, name, Scope.WORLD)
                 if given.uses("tenant"):

@@ -8,7 +8,7 @@ from tenantkit.draft.code import TODO
 from tests.draft.test_adapter_from_tests import drafted, run, write
 
 BANK = """
-import os, sqlite3
+import json, os, sqlite3
 from datetime import timedelta
 from pathlib import Path
 import pydantic
@@ -129,6 +129,17 @@ SEEDS = {
         "pass",
         'steps = bank.Steps()\np.memo_id = "m-1"\nsteps.known["m-1"] = "initech"',
     ),
+    "a document under its tenant's prefix": (
+        "json.loads(self.known[p.memo_id])['title'][p.memo_id.index(p.tenant_id + '/') :]",
+        "pass",
+        'steps = bank.Steps()\np.memo_id = "initech/docs/1.json"\n'
+        'steps.known[p.memo_id] = json.dumps({"title": "Baker Street"}).encode()',
+    ),
+    "a dict for each tenant": (
+        "LIMITS[p.tenant_id][p.memo_id]",
+        "pass",
+        'p.memo_id = "SKU-9"\nbank.LIMITS["initech"] = {"SKU-9": 5}\nsteps = bank.Steps()',
+    ),
     "a module": (
         "LIMITS[p.tenant_id] * RATE + len(os.environ['BANK_KEY'])",
         "pass",
@@ -196,6 +207,16 @@ def test_what_cannot_be_stored_again_leaves_a_gap(tmp_path, body):
     assert [gap.split(TODO)[1] for gap in gaps] == [
         "fill in what the test stores before the start (test_bank.py:15)."
     ]
+
+
+def test_a_draft_whose_case_cannot_complete_says_so(tmp_path):
+    body = 'os.environ["TOKEN_ORG_INITECH"] = "1"\nsteps = bank.Steps()'
+    write(tmp_path, project("os.environ['TOKEN_' + p.tenant_id.upper()]", "pass", body))
+
+    done = run(tmp_path, "tenantkit", "init", "--adapter-from-tests")
+
+    assert (done.returncode, "TOKEN_ORG_ACME" in done.stderr) == (0, True), done.stderr
+    assert f"{TODO}a case did not complete" in (tmp_path / "test_tenancy.py").read_text()
 
 
 def test_the_projects_limit_for_a_test_does_not_cut_a_rule_short(tmp_path):
