@@ -100,8 +100,7 @@ class SetUp:
         """The draft runs this code as it is, but that serves only the test's tenant and case."""
         if made.role == "statement" and Statement(made, self._code, self._names).replaces:
             return
-        is_patch = made.module == "_pytest.monkeypatch" and made.code.co_name == "setitem"
-        for code in self._monkeypatch(made) if is_patch else self._written(made):
+        for code in self._written(made):
             if code.uses("tenant", "case"):
                 yield self._whole(code, made)
             elif made.role == "sql" and not code.uses("unknown"):
@@ -116,7 +115,8 @@ class SetUp:
             if made.arguments["workflow"] != self._begun.arguments["workflow"]:
                 yield _gap("the workflow that the test starts first", made)
         elif made.module == "_pytest.monkeypatch" and not made.has_raised:
-            yield from self._monkeypatch(made)
+            # Only the statement tells which dict an item goes into.
+            yield from () if made.code.co_name == "setitem" else self._monkeypatch(made)
         else:
             yield from (self._whole(code, made) for code in self._written(made))
 

@@ -20,6 +20,7 @@ from tenantkit.draft.code import (
     attribute,
     called,
     fill,
+    joined,
     listing,
     literal,
     unknown,
@@ -46,6 +47,10 @@ class Statement:
 
     def __init__(self, made: Made, code: Expressions, names: Names) -> None:
         self._node: ast.stmt = made.result
+        self._is_undone = False
+        match self._node:
+            case ast.Expr(ast.Call(ast.Attribute(_, "setitem"), [owner, key, value])):
+                self._node, self._is_undone = ast.Assign([ast.Subscript(owner, key)], value), True
         self._variables, self._code, self._names = made.arguments, code, names
 
     def holders(self) -> Iterator[object]:
@@ -99,6 +104,9 @@ class Statement:
                     return self._patch("dict", literal("os.environ"), given)
                 place = fill("{}[{}]", self._place(owner), self._of(key, "id"))
                 given = self._of(value, "value")
+                if self._is_undone and not joined([place, given]).uses("case"):
+                    entry = fill("{{{}: {}}}", self._of(key, "id"), given)
+                    return self._patch("dict", self._place(owner), entry)
                 if given.uses("case") and not place.uses("case") and given.text.startswith("{"):
                     # Each case adds its own, beside those of earlier ones.
                     own = fill("{}.setdefault({}, {{}})", self._place(owner), self._of(key, "id"))
@@ -161,6 +169,8 @@ class Statement:
         match node:
             case ast.Call(function):
                 return self._call(self._of(function, name, Scope.WORLD), node, scope)
+            case ast.Attribute(owner, part):
+                return attribute(self._of(owner, name, Scope.SEED), part)
             case ast.List(items):
                 return listing("[", (self._of(one, name, scope) for one in items), "]")
             case ast.Dict(keys, values) if all(keys):

@@ -14,6 +14,7 @@ _REPEATS_SHOWN = 5
 _FOLLOWS_FROM = {
     "isolation/interference": "isolation/foreign-data",
     "isolation/foreign-credential": "isolation/foreign-destination",
+    "residency/activity": "residency/workflow",
     "budget/overspent": "budget/undercounted",
     "concurrency/permit-leak": "concurrency/cap-exceeded",
     "fault/never-fired": "",
@@ -91,7 +92,8 @@ def failures_by_cause(verdicts: Iterable[Verdict]) -> Iterator[list[Finding]]:
         root = alike[root.code, gist_of(root)] if is_vague(root) else root
         found = by_cause.setdefault(cause_of(root), [root])
         found += [] if finding is found[0] else [finding]
-    yield from by_cause.values()
+    for found in by_cause.values():
+        yield sorted(found, key=lambda finding: finding.code in _FOLLOWS_FROM)
 
 
 def _follows_from(finding: Finding, other: Finding) -> bool:
@@ -104,7 +106,10 @@ def _follows_from(finding: Finding, other: Finding) -> bool:
 def format_cause(first: Finding, others: Sequence[Finding]) -> str:
     """One finding in full, with a line for each further one."""
     lines = [format_finding(first)]
-    repeats = list(dict.fromkeys(_how_it_differs(other, first) for other in others))
+    # One of each other code comes first, so that none is among those that are only counted.
+    unlike = {other.code: other for other in reversed(others) if other.code != first.code}
+    listed = (*unlike.values(), *others)
+    repeats = list(dict.fromkeys(_how_it_differs(other, first) for other in listed))
     lines += [printable(f"  {'also':<8} {line}") for line in repeats[:_REPEATS_SHOWN]]
     if len(repeats) > _REPEATS_SHOWN:
         lines.append(f"  … and {len(repeats) - _REPEATS_SHOWN} more of this cause")

@@ -140,6 +140,11 @@ SEEDS = {
         "pass",
         'p.memo_id = "SKU-9"\nbank.LIMITS["initech"] = {"SKU-9": 5}\nsteps = bank.Steps()',
     ),
+    "a fixture's patch of a dict": (
+        "LIMITS[p.tenant_id]",
+        'pytest.MonkeyPatch().setitem(bank.LIMITS, "initech", 4)',
+        "steps = bank.Steps()",
+    ),
     "a module": (
         "LIMITS[p.tenant_id] * RATE + len(os.environ['BANK_KEY'])",
         "pass",

@@ -82,7 +82,7 @@ class ServerProcess:
                 raise error
             if time.monotonic() > deadline:
                 raise self.error(f"did not listen within {timeout:g} s: is it the right program?")
-            await asyncio.sleep(0.005)
+            await asyncio.to_thread(time.sleep, 0.005)  # A test may have frozen the loop's clock.
         if self._confinement:
             self._confinement.warn_if_exposed()
         self._reservation.close()
