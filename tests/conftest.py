@@ -4,6 +4,8 @@ from functools import partial
 
 import pytest
 
+# pytester unloads what a run in this process was the first to import, and leaves stale classes.
+import tenantkit.suites.engine.suite  # noqa: F401
 from tests.runtime.environment import SharedServer, forget_real_clusters
 from tests.stores import redis_url, s3, valkey_server  # noqa: F401
 from tests.tools import require_tool
