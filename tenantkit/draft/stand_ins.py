@@ -12,6 +12,7 @@ from types import SimpleNamespace
 
 from tenantkit.draft.code import Code, Names, Need, called, fill, literal, text_of
 from tenantkit.draft.policy_fit import looks_like_an_id
+from tenantkit.draft.vocabulary import without_data
 
 UUID = re.compile(r"[\da-f]{8}(-?[\da-f]{4}){3}-?[\da-f]{12}", re.IGNORECASE)
 TENANT = Code("tenant.name", (Need("tenant"),))
@@ -66,7 +67,8 @@ class StandIns:
             return fill('{}.replace("-", "")', self.tenant)
         is_key = scope is Scope.SEED and _ID.search(snake_case(name)) and _KEY.fullmatch(value)
         if is_key and len(parts := self.parts_of(value)) > 1:
-            return text_of(*parts)
+            hide = str if self.keeps_values else without_data
+            return text_of(*(hide(one) if isinstance(one, str) else one for one in parts))
         made = self._text(value, snake_case(name), scope)
         if scope is Scope.CASE:
             self._given[value] = made

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import linecache
 import re
 from collections.abc import Iterator
 from functools import cache
@@ -29,6 +30,14 @@ def is_spelt_out(text: str) -> bool:
     """Whether the project has it as a constant, and so did not compute it."""
     nodes = (node for file in project_modules().values() for node in ast.walk(_tree(file)))
     return any(isinstance(node, ast.Constant) and node.value == text for node in nodes)
+
+
+def without_data(text: str) -> str:
+    """A part of a key, with only those words that the platform's own code has."""
+    files = (file for file in project_modules().values() if not is_test_file(file))
+    source = "".join(line for file in files for line in linecache.getlines(file))
+    words = set(re.findall(r"[^\W_]+", source))
+    return re.sub(r"[^\W_]+", lambda word: word[0] if word[0] in words else "x", text)
 
 
 def _groups() -> Iterator[tuple[object, ...]]:

@@ -105,7 +105,8 @@ SEEDS = {
     "a worker's object": (
         "self.known[p.tenant_id, p.invoice_id] + self.known[f'to:{p.tenant_id}'] + self.log[0]",
         "pass",
-        'steps = bank.Steps()\nsteps.expect(p)\nsteps.known["to:initech"] = 2\nsteps.log.append(3)',
+        'steps = bank.Steps()\nsteps.expect(p)\nsteps.known["to:initech"] = 2\n'
+        'steps.known["initech:sk-live-9f8e7d"] = 1\nsteps.log.append(3)',
     ),
     "rows with keys of their own": (
         "sqlite3.connect(self.source).execute(OPEN, (p.tenant_id, p.account_id)).fetchone()[0]",

@@ -163,4 +163,5 @@ async def test_a_test_may_start_and_stop_a_worker_of_its_own(tenant_harness):
             await kit.settle()
         await run.signal(flows.Approval.approve)
 
-    assert kit.trace.runs[0].events[-1].kind == "WorkflowTaskScheduled"
+    # The server may yet hand the task to the stopped worker's last poll, but nothing completes it.
+    assert kit.trace.runs[0].events[-1].kind in ("WorkflowTaskScheduled", "WorkflowTaskStarted")
