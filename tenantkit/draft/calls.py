@@ -116,10 +116,10 @@ def following(calls: list[Made]) -> Iterator[None]:
         if not (is_followed or is_tests) or activity.in_activity():
             return None
         module = frame.f_globals.get("__name__", "")
-        arguments = _arguments(frame, blanks) if is_followed else {}
-        made = Made(frame.f_code, module, caller.f_code, role, arguments)
-        made.line = line_in_a_test(caller)
-        calls.extend([made] if is_followed else [])
+        made = Made(frame.f_code, module, caller.f_code, role, {})
+        if is_followed:
+            made.arguments, made.line = _arguments(frame, blanks), line_in_a_test(caller)
+            calls.append(made)
         frame.f_trace_lines = is_tests
         return _until_return(made, calls, blanks)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sqlite3
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 
@@ -30,6 +31,7 @@ class Rows:
         self._code, self._stand_ins, self._names = code, stand_ins, stand_ins.names
         self._rows, self._unclear = rows_left_by(statements)
         self._schema = "".join(made.arguments["sql"] for made in filter(changes_schema, statements))
+        self._counts = Counter(value for row in self._rows for value in row.values.values())
         self._texts: dict[str, Code] = {}
         self._own_keys: dict[tuple[str, object], Code] = {}
         self._files: dict[str, Code] = {}
@@ -84,8 +86,9 @@ class Rows:
         codes = {column: self._stand_in(row, column) for column in row.values}
         if joined(codes.values()).uses("case"):
             with self._stand_ins.with_canaries():
-                for column in filter(lambda one: self._is_alone(row, one), row.values):
-                    codes[column] = self._written(row, column, Scope.SEED)
+                for column, value in row.values.items():
+                    if isinstance(value, str) and self._counts[value] == 1:  # Nothing refers to it.
+                        codes[column] = self._written(row, column, Scope.SEED)
         whole = joined(codes.values())
         for first, *others in row.keys:
             key = joined(codes[column] for column in (first, *others))
@@ -104,19 +107,12 @@ class Rows:
         if isinstance(value, str):
             return self._texts.setdefault(value, self._written(row, column, Scope.SEED))
         sent = self._stand_ins.subjects_sent(value)
-        found = {r.subject_of(c) for r in self._rows for c in r.values if r.values[c] == value}
-        is_another = bool(sent & found) and subject not in sent
+        found = (r.subject_of(c) for r in self._rows for c in r.values if r.values[c] == value)
+        is_another = bool(sent) and subject not in sent and not sent.isdisjoint(found)
         return self._written(row, column, Scope.WORLD if is_another else Scope.SEED)
 
     def _written(self, row: Row, column: str, scope: Scope) -> Code:
         value, name = row.values[column], f"{row.table}_id" if column == "id" else column
-        if (
-            isinstance(value, str) and f"'{value}'" in self._schema
-        ):  # A default, or a checked value.
-            return literal(value)
+        if isinstance(value, str) and f"'{value}'" in self._schema:
+            return literal(value)  # A default, or a checked value.
         return self._code.of(value, name, scope)
-
-    def _is_alone(self, row: Row, column: str) -> bool:
-        """Whether it is a text that nothing else refers to."""
-        everything = [value for one in self._rows for value in one.values.values()]
-        return isinstance(row.values[column], str) and everything.count(row.values[column]) == 1

@@ -201,11 +201,13 @@ def _is_own(made: Made) -> bool:
 
 def _keys_in(holder: object, tenant_id: str | None, depth: int = 3) -> Iterator[object]:
     """The keys of a store's dicts, other than those that are kept under their tenant."""
+    is_dict = isinstance(holder, dict)
     is_own = inspect.ismodule(holder) or is_project_module(type(holder).__module__)
-    for key, item in list(variables_of(holder).items()) if depth else ():
-        if isinstance(holder, dict) and str(key) != tenant_id:
-            yield key
-        if (is_own or isinstance(holder, dict)) and str(key) != tenant_id:
+    if not (depth and (is_dict or is_own)):
+        return
+    for key, item in list(variables_of(holder).items()):
+        if str(key) != tenant_id:
+            yield from [key] if is_dict else []
             yield from _keys_in(item, tenant_id, depth - 1)
 
 
