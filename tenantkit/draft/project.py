@@ -57,10 +57,19 @@ def failure_of(folder: Path, file: Path) -> str | None:
     """Run one rule of a draft that has been written. Says why if a case cannot complete."""
     with scratch_folder() as saved:
         options = f"--junitxml={saved}/results.xml", f"--tenantkit-traces={saved}"
-        _, output = Tests(folder, [f"{file.absolute()}::{_FIRST_RULE}"]).run("session", *options)
+        rule = [
+            f"{file.absolute()}::{_FIRST_RULE}",
+            "-k",
+            "",
+            "-m",
+            "",
+        ]  # Not the project's choice.
+        _, output = Tests(folder, rule).run("session", *options)
         if not (saved / "results.xml").exists():
             return output
         results = ElementTree.parse(saved / "results.xml")
+    if all(case.find("skipped") is not None for case in results.iter("testcase")):
+        return f"its rule was not run: {output}"
     problems = (*results.iter("failure"), *results.iter("error"))
     messages = (problem.get("message", "").partition("\n")[0] for problem in problems)
     return next((one for one in messages if "CheckFailed: isolation/" not in one), None)

@@ -215,7 +215,17 @@ def test_what_cannot_be_stored_again_leaves_a_gap(tmp_path, body):
     ]
 
 
-def test_a_draft_whose_case_cannot_complete_says_so(tmp_path):
+def test_a_draft_whose_rule_is_skipped_does_not_count_as_tried(tmp_path):
+    skips = "def pytest_runtest_setup(item):\n    if item.cls: __import__('pytest').skip()"
+    write(tmp_path, project("1", "pass", "steps = bank.Steps()") | {"conftest": skips})
+
+    done = run(tmp_path, "tenantkit", "init", "--adapter-from-tests")
+
+    assert ("was not run" in done.stderr, "TODO: 1" in done.stderr) == (True, True), done.stderr
+
+
+def test_a_draft_whose_case_cannot_complete_says_so(tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTEST_ADDOPTS", "-k test_it")
     body = 'os.environ["TOKEN_ORG_INITECH"] = "1"\nsteps = bank.Steps()'
     write(tmp_path, project("os.environ['TOKEN_' + p.tenant_id.upper()]", "pass", body))
 
