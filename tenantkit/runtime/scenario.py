@@ -32,7 +32,7 @@ from tenantkit.runtime.hangs.updates import Updates
 from tenantkit.runtime.hangs.watchdog import Watchdog
 from tenantkit.runtime.observers.logs import loguru_logs, standard_logs, structlog_logs
 from tenantkit.runtime.observers.protocol import Observer, observing
-from tenantkit.runtime.servers.base import Server
+from tenantkit.runtime.servers.base import Server, Timekeeper
 from tenantkit.runtime.servers.kinds import SERVERS
 from tenantkit.runtime.state.attempts import Actor, acting
 from tenantkit.runtime.state.clock import real_loop_time
@@ -156,7 +156,7 @@ class Scenario:
             self.network.destinations = adapter.outside_destinations
             for namespace in namespaces:
                 server.clients[namespace] = await self._connect(namespace)
-            self.start_timing()
+            stack.callback(self.start_timing().close)
             self.watchdog.start_surveys(self.surveyor, self.updates.watch)
             if self.context.workflow_cache == 0:
                 pool.blackhole = await server.blackhole_client()
@@ -285,7 +285,7 @@ class Scenario:
         """Enter it after the platform's set-up, which tends to replace every log handler."""
         return observing(self.state, _LOG_OBSERVERS)
 
-    def start_timing(self) -> None:
+    def start_timing(self) -> Timekeeper:
         """Create the history poller and the time driver, which need a client."""
         timekeeper = self.server.timekeeper(self.state)
         self.poller = HistoryPoller(self.context, timekeeper)
@@ -296,6 +296,7 @@ class Scenario:
         untimely.settle, untimely.run_until = self.driver.settle, self.driver.run_until
         self.driver.when_idle += [untimely.repeat_next, self.context.held.release_next]
         self.driver.when_idle.append(lambda: land_late_attempts(self.context, self.poller.refresh))
+        return timekeeper
 
     async def _connect(self, namespace: str, options: Mapping[str, Any] | None = None) -> Client:
         options = dict(self.adapter.client_options if options is None else options)

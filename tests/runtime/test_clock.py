@@ -3,6 +3,7 @@ from datetime import datetime, timedelta
 
 import pytest
 from temporalio import activity
+from temporalio.api.testservice.v1 import LockTimeSkippingRequest, UnlockTimeSkippingRequest
 from temporalio.client import WorkflowFailureError
 from temporalio.common import RetryPolicy
 from temporalio.exceptions import TimeoutError as TemporalTimeout
@@ -180,6 +181,40 @@ async def test_a_terminated_workflows_activity_does_not_stop_the_clock(tenant_ha
         await doomed.terminate()
 
         assert await result_of(kit, Sleeper, flows.HOUR, 2) == 2
+
+
+@pytest.mark.parametrize("wait", ["advance", "result"])
+async def test_a_lock_that_arrives_just_before_a_jump_does_not_stop_the_clock(tenant_harness, wait):
+    async with tenant_harness(**EVERYTHING) as kit:
+        sleeper = await kit.start_workflow(Sleeper, flows.HOUR, 1)
+        await kit.settle()
+        began, locks = kit.now, []
+
+        async def lock_once():
+            if not locks:
+                service = kit.client().test_service
+                locks.append(await service.lock_time_skipping(LockTimeSkippingRequest()))
+
+        kit._scenario.driver.when_idle.append(lock_once)
+        await (kit.advance(HOUR) if wait == "advance" else sleeper.result())
+
+        assert locks
+        assert whole(HOUR / 4, kit.now - began) == 4
+        later = await kit.start_workflow(Sleeper, flows.HOUR, 10)
+        await kit.advance(2.5 * HOUR)
+        assert await later.query(Sleeper.naps) == 2
+
+
+async def test_a_jump_that_was_withdrawn_moves_no_time_later(tenant_harness):
+    async with tenant_harness(**EVERYTHING) as kit:
+        scenario, service, began = kit._scenario, kit.client().test_service, kit.now
+        await service.lock_time_skipping(LockTimeSkippingRequest())
+        await scenario.driver._timekeeper.move_towards(began + DAY, 0)
+
+        await service.unlock_time_skipping(UnlockTimeSkippingRequest())
+
+        assert await result_of(kit, Sleeper, flows.HOUR, 2) == 2
+        assert whole(HOUR, kit.now - began) == 2
 
 
 async def test_result_follows_continue_as_new(tenant_harness):

@@ -385,7 +385,8 @@ async def test_a_looping_runs_next_timer_is_known_without_its_history(harness, w
         [run] = scenario.state.runs.open()
         fetched, timekeeper = len(run.events), scenario.server.timekeeper(scenario.state)
 
-        await timekeeper.move_towards(first.next_due + timedelta(seconds=150), 0)
+        while kit.now < (moment := first.next_due + timedelta(seconds=150)):
+            await timekeeper.move_towards(moment, 0)
         later, _ = await scenario.surveyor.survey()
 
         assert len(run.events) == fetched

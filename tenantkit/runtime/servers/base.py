@@ -75,6 +75,9 @@ class Timekeeper:
     def note_orphan(self) -> None:
         """Hear that a run has closed while one of its activity attempts was open."""
 
+    def close(self) -> None:
+        """End any call to the server that is still open."""
+
 
 @dataclass(frozen=True, kw_only=True)
 class DroppedTask:

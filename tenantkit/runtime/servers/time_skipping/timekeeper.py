@@ -6,17 +6,24 @@ for the server, one for each task that is blocked on purpose, and one for each l
 
 The count cannot be read, so it is inferred from short probes. A slow machine can keep a probe from
 proving anything, and then it is repeated. It cannot make a probe prove what is not so.
+A lock can still arrive between a probe and a jump, so a jump that stands still is withdrawn.
 """
 
 from __future__ import annotations
 
+import contextlib
 import enum
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime, timedelta
+from typing import Any
 
 from google.protobuf.duration_pb2 import Duration
 from google.protobuf.empty_pb2 import Empty
-from temporalio.api.testservice.v1 import SleepRequest
+from temporalio.api.testservice.v1 import (
+    LockTimeSkippingRequest,
+    SleepRequest,
+    UnlockTimeSkippingRequest,
+)
 from temporalio.service import RPCError, RPCStatusCode, TestService
 
 from tenantkit.runtime.servers.base import Timekeeper
@@ -49,6 +56,7 @@ class SkippingTimekeeper(Timekeeper):
         self._leaked = 0
         self._probe = _SHORTEST_PROBE
         self._proofs = 0
+        self._withdrawn: list[asyncio.Task[None]] = []
 
     async def confirm_idle(self, blocked: Sequence[datetime | None], *, certain: bool) -> bool:
         progress = self._state.progress.events
@@ -76,13 +84,46 @@ class SkippingTimekeeper(Timekeeper):
 
     async def move_towards(self, moment: datetime, blocked: int) -> None:
         length = moment - self._state.clock.now()
-        if length > timedelta(0):
-            await self._unlock(length + timedelta(milliseconds=1), blocked)
-            await self._read_time()
+        if length <= timedelta(0):
+            return
+        unlocks = self._start_unlocks(length + timedelta(milliseconds=1), blocked)
+        try:
+            await self._await_while_moving(unlocks)
+            while stalled := next((one for one in unlocks if not one.done()), None):
+                await self._withdraw(stalled)
+                unlocks.remove(stalled)
+            await asyncio.gather(*unlocks)
+        finally:
+            for unlock in unlocks:
+                _drop(unlock)
+        await self._read_time()
 
     def note_orphan(self) -> None:
         """The server never gives back the lock of an activity whose run has closed."""
         self._change_leaks(+1)
+
+    def close(self) -> None:
+        for task in self._withdrawn:
+            _drop(task)
+
+    async def _await_while_moving(self, unlocks: Sequence[asyncio.Task[float]]) -> None:
+        state, steps = self._state, None
+        while steps != state.progress.steps and not all(one.done() for one in unlocks):
+            steps = state.progress.steps
+            await asyncio.wait(unlocks, timeout=state.limits.grace)
+
+    async def _withdraw(self, unlock: asyncio.Task[float]) -> None:
+        """The server cannot cancel a timed unlock, so offset it with a lock while it lasts."""
+        service, timeout = self._service, self._state.limits.rpc
+
+        async def give_back() -> None:
+            await unlock
+            with _unless_one_too_many():
+                await service.unlock_time_skipping(UnlockTimeSkippingRequest(), timeout=timeout)
+
+        log("stalled jump")
+        await service.lock_time_skipping(LockTimeSkippingRequest(), timeout=timeout)
+        self._withdrawn.append(asyncio.create_task(give_back()))
 
     def _change_leaks(self, by: int) -> None:
         self._leaked += by
@@ -93,14 +134,14 @@ class SkippingTimekeeper(Timekeeper):
         length, start = self._probe, self._state.clock.now()
         # On Windows `time.monotonic` moves in steps that are a third of the shortest probe.
         sent = time.perf_counter()
-        unlocking = asyncio.create_task(self._unlock(length, blocked))
+        unlocks = self._start_unlocks(length, blocked)
         try:
-            await asyncio.wait([unlocking], timeout=length.total_seconds() / 2)
-            halfway = None if unlocking.done() else await self._read_time()
-            first_back = await unlocking
+            _, unfinished = await asyncio.wait(unlocks, timeout=length.total_seconds() / 2)
+            halfway = await self._read_time() if unfinished else None
+            first_back = min(await asyncio.gather(*unlocks))
         finally:
-            if not unlocking.cancel() and not unlocking.cancelled():
-                unlocking.exception()  # A server that dies fails both calls, and one error will do.
+            for unlock in unlocks:
+                _drop(unlock)
         end = await self._read_time()
         took = timedelta(seconds=first_back - sent)
         if self._leaked and took < length * 0.4 and end - start > length * 1.9:
@@ -112,22 +153,19 @@ class SkippingTimekeeper(Timekeeper):
             return _Proof.LOCKED
         return _Proof.NOTHING
 
-    async def _unlock(self, length: timedelta, blocked: int) -> float:
-        """Gives the real time at which the first of the unlocks was over."""
+    def _start_unlocks(self, length: timedelta, blocked: int) -> list[asyncio.Task[float]]:
+        """Each gives the real time at which it was over."""
         duration = Duration()
         duration.FromTimedelta(length)
         count = 1 + blocked + self._leaked
-        return min(await asyncio.gather(*(self._unlock_for(duration) for _ in range(count))))
+        return [asyncio.create_task(self._unlock_for(duration)) for _ in range(count)]
 
     async def _unlock_for(self, duration: Duration) -> float:
-        try:
+        # The re-lock of one too many still happens, and so adds a lock.
+        with _unless_one_too_many():
             await self._service.unlock_time_skipping_with_sleep(
                 SleepRequest(duration=duration), retry=False, timeout=timedelta(hours=1)
             )
-        except RPCError as error:
-            # One unlock too many. Its re-lock still happens, which makes our count the true one.
-            if error.status != RPCStatusCode.UNKNOWN:
-                raise
         return time.perf_counter()
 
     async def _read_time(self) -> datetime:
@@ -137,3 +175,18 @@ class SkippingTimekeeper(Timekeeper):
         self._state.clock.observe(moment)
         self._state.clock.notify()
         return moment
+
+
+@contextlib.contextmanager
+def _unless_one_too_many() -> Iterator[None]:
+    """The server refuses an unlock while its count is zero."""
+    try:
+        yield
+    except RPCError as error:
+        if error.status != RPCStatusCode.UNKNOWN:
+            raise
+
+
+def _drop(call: asyncio.Task[Any]) -> None:
+    if not call.cancel() and not call.cancelled():
+        call.exception()  # A server that dies fails every call, and one error will do.
