@@ -22,7 +22,7 @@ from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner
 from tenantkit.histories.history import History
 from tenantkit.histories.runs import reset_in
 from tenantkit.replay.guesses import Guess, watched
-from tenantkit.sdk.activating import Activating
+from tenantkit.sdk.activating import Activating, sparing_the_starved
 from tenantkit.sdk.handlers import Handlers
 from tenantkit.sdk.private import (
     UNDECODED_ARGUMENTS,
@@ -170,6 +170,7 @@ class _Observer:
     def __init__(self, seen: Observation) -> None:
         self._seen = seen
         self._lines: list[Line | None] = []
+        self._running: Activating | None = None
 
     def attach(self, next_interceptor: Any) -> Any:
         """Poses as an interceptor class, which is the one hook that runs inside the instance."""
@@ -179,6 +180,7 @@ class _Observer:
     def wrap(self, instance: Any) -> None:
         activate = instance.activate
         instance.activate = lambda activation: self._activate(activate, activation)
+        instance.get_thread_id = sparing_the_starved(instance.get_thread_id, lambda: self._running)
 
     def _activate(
         self, activate: Callable[[Activation], Completion], activation: Activation
@@ -189,6 +191,7 @@ class _Observer:
             return failed_completion()
         if not evicting:
             seen.task, seen.latest = activation.history_length, Activating(time.monotonic())
+            self._running = seen.latest
         is_next = not evicting and seen.task == seen.next_task
         if is_next:
             activation.is_replaying = False  # So that a fix behind workflow.patched() runs.
@@ -203,6 +206,7 @@ class _Observer:
             return failed_completion()
         finally:
             seen.activations += 1
+            self._running = None
         if evicting:
             return completion
         if completion.HasField("failed"):

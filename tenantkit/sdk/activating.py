@@ -2,19 +2,24 @@
 
 The SDK takes both for a deadlock. But a spin uses its thread's CPU time, and blocked code uses none
 while the rest of the process runs. Starved code creeps on, or stands still with all the rest.
+Heavy code that is starved looks like a spin, so it may run on until it ends or its CPU time tells.
 """
 
 from __future__ import annotations
 
+import sys
 import threading
+from collections.abc import Callable
 
-from tenantkit.sdk.private import DEADLOCK_SECONDS
+from tenantkit.sdk.private import DEADLOCK_SECONDS, interruption_in
 from tenantkit.sdk.source_lines import Line, line_in_stack
 from tenantkit.sdk.threads import thread_stacks
-from tenantkit.unpatched import time
+from tenantkit.unpatched import asyncio, time
 
 # Between looks that are further apart, the whole process may have stood still.
 _LONGEST_GAP_SECONDS = 0.2
+# With less of a core than this, code is more likely to sleep in a loop than to be starved.
+_LEAST_SHARE = 1 / 25
 _HAS_THREAD_CLOCKS = hasattr(time, "pthread_getcpuclockid")
 
 
@@ -28,7 +33,7 @@ class Activating:
         self.blocked = 0.0
         """The most seconds on end that it was seen to stand still in the user's code."""
         self._clock = time.pthread_getcpuclockid(self.thread) if _HAS_THREAD_CLOCKS else None
-        self._own_cpu_at_first = time.thread_time()
+        self._real_start, self._own_cpu_at_first = time.monotonic(), time.thread_time()
         self._cpu = self._cpu_at_first = self._read_cpu()
         self._looked, self._still = began, 0.0
 
@@ -43,7 +48,12 @@ class Activating:
 
     def is_at_fault(self, cpu: float) -> bool:
         """Whether the code caused a stall in which it used this much CPU time."""
-        return cpu > DEADLOCK_SECONDS / 10 or self.blocked > DEADLOCK_SECONDS / 2
+        return cpu > DEADLOCK_SECONDS * 0.75 or self.blocked > DEADLOCK_SECONDS / 2
+
+    def may_be_starved(self) -> bool:
+        """Whether it is at work, and would still be within the SDK's limit on a free machine."""
+        cpu, took = self._read_cpu() - self._cpu_at_first, time.monotonic() - self._real_start
+        return took * _LEAST_SHARE < cpu < DEADLOCK_SECONDS and not self.is_at_fault(0)
 
     def look(self, now: float) -> None:
         """Call it several times a second, from another thread."""
@@ -62,3 +72,18 @@ class Activating:
             return time.process_time() if self._clock is None else time.clock_gettime(self._clock)
         except OSError:  # Its thread has just ended.
             return self._cpu
+
+
+def sparing_the_starved(
+    get_thread_id: Callable[[], int | None], running: Callable[[], Activating | None]
+) -> Callable[[], int | None]:
+    """An instance's `get_thread_id` that delays the SDK's interruption. The task still fails."""
+
+    def thread_id() -> int | None:
+        interrupt, current = interruption_in(sys._getframe(1)), running()
+        if not (interrupt and current and current.may_be_starved()):
+            return get_thread_id()
+        asyncio.get_running_loop().call_later(0.05, lambda: running() is current and interrupt())
+        return None
+
+    return thread_id

@@ -409,3 +409,9 @@ def awaited_frames(task: asyncio.Task[Any]) -> list[FrameType]:
             frames.append(frame)
         awaited = getattr(awaited, "cr_await", None)
     return frames
+
+
+def interruption_in(frame: FrameType) -> Callable[[], None] | None:
+    """If this frame is the SDK's interruption of a deadlock, a way to make it again."""
+    name = "attempt_deadlock_interruption"
+    return getattr(frame.f_locals.get("self"), name, None) if frame.f_code.co_name == name else None

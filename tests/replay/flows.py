@@ -84,6 +84,8 @@ class Order:
             knobs.block()
         if knobs.CHANGE == "creep":
             knobs.creep()
+        if knobs.CHANGE == "heavy":
+            knobs.compute_while_starved(0.6)
         if knobs.CHANGE == "added" or (knobs.CHANGE == "patched" and workflow.patched("early")):
             await workflow.sleep(1)  # added
         await workflow.execute_activity(  # score

@@ -3,6 +3,7 @@
 import itertools
 import os
 import threading
+import time
 
 CHANGE = os.environ.get("REPLAY_TEST_CHANGE", "")
 IMPORTS = []
@@ -28,6 +29,15 @@ def creep():
     """As code does on a starved machine."""
     for _ in range(150):
         threading.Event().wait(0.02)
+
+
+def compute_while_starved(seconds):
+    """Uses this much CPU time, with a quarter of a core."""
+    for _ in range(round(seconds / 0.01)):
+        until = time.thread_time() + 0.01
+        while time.thread_time() < until:
+            pass
+        threading.Event().wait(0.03)
 
 
 def block():

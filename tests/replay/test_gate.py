@@ -181,8 +181,9 @@ async def test_code_that_exits_loops_or_blocks_does_not_stop_the_next_history(hi
 
 
 @pytest.mark.slow
-async def test_a_replay_that_only_creeps_accuses_nobody(histories, edit):
-    edit("creep")
+@pytest.mark.parametrize("change", ["creep", "heavy"])
+async def test_a_replay_that_only_creeps_accuses_nobody(histories, edit, change):
+    edit(change)
 
     result = await replay(histories["order"])
 

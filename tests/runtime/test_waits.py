@@ -21,6 +21,7 @@ from tenantkit import Harness, ServerError, Stuck, UsageError
 from tenantkit.adapter import policy_of
 from tenantkit.checks.comparison import check_unchanged
 from tenantkit.runtime.state.limits import Limits
+from tests.replay.knobs import compute_while_starved
 from tests.runtime import flows
 from tests.runtime.flows import Approval, Step
 from tests.runtime.support import HOUR, SANDBOX, Greetings, line_of, only_finding, whole
@@ -103,6 +104,15 @@ class Slow:
     async def run(self, pause: float) -> None:
         for _ in range(round(5 / pause)):
             time.sleep(pause)  # noqa: ASYNC251
+
+
+@workflow.defn(sandboxed=False)
+class Heavy:
+    """Computes for this much CPU time, with a quarter of a core."""
+
+    @workflow.run
+    async def run(self, seconds: float) -> None:
+        compute_while_starved(seconds)
 
 
 @pytest.fixture
@@ -453,6 +463,19 @@ async def test_stalls_in_a_row_accuse_only_code_that_is_seen_to_cause_them(
         finding = await stuck_finding(code, kit.execute_workflow(Slow, pause))
 
     assert finding.severity == severity
+    assert "test_waits.py" in finding.location
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("seconds", "code"), [(0.6, "hang/deadline"), (1e6, "hang/workflow-task-failed")]
+)
+async def test_starved_code_is_accused_only_once_its_cpu_time_shows_a_spin(
+    tenant_harness, seconds, code
+):
+    async with tenant_harness(workflows=[Heavy]) as kit:
+        finding = await stuck_finding(code, kit.execute_workflow(Heavy, seconds))
+
     assert "test_waits.py" in finding.location
 
 

@@ -4,7 +4,9 @@ import asyncio
 import importlib
 import inspect
 import re
+import sys
 from pathlib import Path
+from unittest import mock
 
 import pytest
 from temporalio import activity, converter, workflow
@@ -26,6 +28,20 @@ def test_the_instance_still_adds_commands_and_runs_code_where_we_look():
     assert hasattr(instance, "_add_command"), "watch_commands has nothing to wrap"
     assert inspect.getsource(instance).count(".commands.add(") == 1, "some commands bypass the hook"
     assert hasattr(instance, private.LOOP_FUNCTION), "the search for a user's line has no end"
+
+
+def test_the_interruption_of_a_deadlock_is_still_recognised():
+    found = []
+    instance = mock.Mock(
+        get_thread_id=lambda: found.append(private.interruption_in(sys._getframe(1)))
+    )
+    running = importlib.import_module("temporalio.worker._workflow")._RunningWorkflow
+    running = running(*[instance, "id"][: len(inspect.signature(running).parameters)])
+    instance.activate = lambda _: running.attempt_deadlock_interruption()
+
+    running.activate(None)
+
+    assert found == [running.attempt_deadlock_interruption], "starved code would be interrupted"
 
 
 def test_workflow_classes_are_still_told_from_others():

@@ -17,7 +17,7 @@ from tenantkit.runtime.observers.runners import Create
 from tenantkit.runtime.observers.source_lines import Locating
 from tenantkit.runtime.state.attempts import AttemptState
 from tenantkit.runtime.state.scenario_state import ScenarioState
-from tenantkit.sdk.activating import Activating
+from tenantkit.sdk.activating import Activating, sparing_the_starved
 from tenantkit.sdk.handlers import Handlers
 from tenantkit.sdk.private import (
     DEADLOCK_SECONDS,
@@ -58,6 +58,11 @@ class ObservedInstance:
         counting: Any = self._handlers.interceptor
         interceptors = [counting, *details.interceptor_classes, locating]
         self._inner: Any = create(dataclasses.replace(details, interceptor_classes=interceptors))
+        self._running: Activating | None = None
+        self.get_thread_id = sparing_the_starved(
+            lambda: self._inner.get_thread_id(),  # A kept instance may be replaced.
+            lambda: self._running,
+        )
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._inner, name)
@@ -69,7 +74,8 @@ class ObservedInstance:
                 run.touch()
                 state.alarm.suspect()
             return self._evict(activation)
-        state.runs.activating[run.run_id] = current = Activating(state.stopwatch.read())
+        current = Activating(state.stopwatch.read())
+        state.runs.activating[run.run_id] = self._running = current
         try:
             if start := start_in(activation):
                 self._find_tenant(start)
@@ -82,20 +88,23 @@ class ObservedInstance:
             self._handlers.note(activation, completion)
             return completion
         finally:
-            activating.run = None
+            activating.run = self._running = None
             self._count_stall(current, activation)
             state.progress.tick()
             state.runs.activating.pop(run.run_id, None)
 
     def _count_stall(self, ended: Activating, activation: Activation) -> None:
         runs, run, cpu = self._state.runs, self._run, ended.own_cpu()
+        took, is_at_fault = self._state.stopwatch.since(ended.began), ended.is_at_fault(cpu)
         # The stopwatch misses the time in which native code keeps every other thread waiting.
-        if max(self._state.stopwatch.since(ended.began), cpu) > DEADLOCK_SECONDS * 0.75:
-            run.proven_stalls += ended.is_at_fault(cpu)
+        if max(took, cpu) > DEADLOCK_SECONDS * 0.75:
+            run.proven_stalls += is_at_fault
         elif is_live(activation):
             run.proven_stalls = 0
             runs.unyielding.discard(run.run_id)
-        if run.proven_stalls >= STALLS_IN_A_ROW:
+        # A starved spin takes so long to prove that the test has no time for three.
+        is_late = cpu > DEADLOCK_SECONDS and took > self._state.limits.patience
+        if run.proven_stalls >= STALLS_IN_A_ROW or is_late:
             runs.unyielding.add(run.run_id)
 
     def _evict(self, activation: Activation) -> Any:
