@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 import sqlite3
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 
@@ -32,6 +33,8 @@ class Rows:
         self._rows, self._unclear = rows_left_by(statements)
         self._schema = "".join(made.arguments["sql"] for made in filter(changes_schema, statements))
         self._counts = Counter(value for row in self._rows for value in row.values.values())
+        alike = defaultdict[object, Iterator[int]](lambda: itertools.count(1))
+        self._copies = {row: next(alike[row.content]) for row in self._rows}
         self._texts: dict[str, Code] = {}
         self._own_keys: dict[tuple[str, object], Code] = {}
         self._files: dict[str, Code] = {}
@@ -53,7 +56,10 @@ class Rows:
                 marks = ", ".join("?" * len(row.values))
                 how = "REPLACE" if row.was_changed else "IGNORE"
                 insert = literal(f"INSERT OR {how} INTO [{row.table}] VALUES ({marks})")
-                yield self._executed(database, insert, listing("[", self._values[row], "]"))
+                code = self._executed(database, insert, listing("[", self._values[row], "]"))
+                # A draft drops a statement that it has already.
+                nth = self._copies[row]
+                yield fill("{}  # copy {}", code, literal(nth)) if nth > 1 else code
 
     def _executed(self, database: Code, *given: Code) -> Code:
         execute = called(fill("{}.execute", database), *given)

@@ -15,6 +15,7 @@ from tenantkit.draft.code import Code, called, fill, joined, listing, literal, u
 from tenantkit.draft.expressions import LAZY, Expressions
 from tenantkit.draft.fixtures import Fixtures
 from tenantkit.draft.rows import Rows
+from tenantkit.draft.sqlite_writes import not_rolled_back
 from tenantkit.draft.stand_ins import Scope, StandIns
 from tenantkit.draft.statements import Statement
 from tenantkit.runtime.state.variables import is_project_module, names_used_by, variables_of
@@ -41,7 +42,9 @@ class SetUp:
         own = set(self._before)
         self._all = [*(made for made in test.earlier if made not in own), *self._before]
         uses_sqlite = any(one.destination.startswith("sqlite") for one in test.trace.outside_calls)
-        self._all = [made for made in self._all if uses_sqlite or made.role != "sql"]
+        self._all = [
+            made for made in not_rolled_back(self._all) if uses_sqlite or made.role != "sql"
+        ]
         self._rows = Rows([made for made in self._all if made.role == "sql"], code, stand_ins)
         self._has_sqlite = any(made.role == "sql" for made in self._all)
 

@@ -16,6 +16,7 @@ from temporalio import activity, exceptions, workflow
 
 LIMITS, RATE = {}, None
 OPEN = "SELECT 1 FROM accounts WHERE tenant_id = ? AND id = ? AND state = 'open'"
+LINES = "SELECT sum(cents) FROM lines WHERE invoice_id = ?"
 
 class Payment(pydantic.BaseModel):
     tenant_id: str = pydantic.Field(pattern="^org_")
@@ -101,6 +102,18 @@ SEEDS = {
         IN_A_FILE,
         f'db = sqlite3.connect(tmp_path / "b.db"){ROWS}return tmp_path / "b.db"',
         "steps = bank.Steps(given)",
+    ),
+    "rows that are alike, and rows that were rolled back": (
+        "[2].index(sqlite3.connect(self.source).execute(LINES, (p.invoice_id,)).fetchone()[0])",
+        "pass",
+        'db = sqlite3.connect(tmp_path / "b.db")\n'
+        'db.execute("CREATE TABLE lines (invoice_id, cents)")\n'
+        'add = "INSERT INTO lines VALUES (?, ?)"\n'
+        "db.execute(add, (p.invoice_id, 50))\ndb.rollback()\n"
+        "db.executemany(add, [(p.invoice_id, 1)] * 2)\n"
+        'db.execute("SAVEPOINT draft")\ndb.execute(add, (p.invoice_id, 70))\n'
+        'db.execute("ROLLBACK TO SAVEPOINT draft")\n'
+        'db.commit()\nsteps = bank.Steps(tmp_path / "b.db")',
     ),
     "a worker's object": (
         "self.known[p.tenant_id, p.invoice_id] + self.known[f'to:{p.tenant_id}'] + self.log[0]",
