@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import dataclasses
 import functools
+from collections.abc import Callable
 from datetime import UTC
 from typing import Any
 
@@ -59,13 +60,13 @@ class ObservedInstance:
         interceptors = [counting, *details.interceptor_classes, locating]
         self._inner: Any = create(dataclasses.replace(details, interceptor_classes=interceptors))
         self._running: Activating | None = None
-        self.get_thread_id = sparing_the_starved(
-            lambda: self._inner.get_thread_id(),  # A kept instance may be replaced.
-            lambda: self._running,
-        )
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._inner, name)
+
+    @property
+    def get_thread_id(self) -> Callable[[], int | None]:
+        return sparing_the_starved(self._inner.get_thread_id, lambda: self._running)
 
     def activate(self, activation: Activation) -> Any:
         state, run = self._state, self._run
