@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from functools import partial
 
-from tenantkit.checks.declared import Declaration, unmatched
+from tenantkit.checks.declared import Declaration
 from tenantkit.checks.registry import TOPICS
 from tenantkit.model.policy import Policy
 from tenantkit.model.trace import Trace
@@ -65,11 +65,10 @@ def check_declarations(
     for declared in relied_on:
         if any(map(declared.matches, traces)):
             continue
-        why = next(filter(None, map(declared.mistake, traces)), None)
-        if why is None and declared.predicate and on_every_path:
-            why = "It is false for every step on every path."
-        if why is not None:
-            findings.append(unmatched(f"{declared.text} matches nothing. {why}"))
+        is_proven = declared.predicate and on_every_path
+        otherwise = "It is false for every step on every path." if is_proven else ""
+        if finding := declared.mistake_in(traces, otherwise):
+            findings.append(finding)
         elif any(map(declared.had_its_chance, traces)):
             notes.append(f"{declared.text} matched nothing")
     if not relied_on:

@@ -32,6 +32,11 @@ class Declaration:
     had_its_chance: Callable[[Trace], bool] = lambda trace: False
     """Whether no match in this trace is worth a note. A right one may be for a path not taken."""
 
+    def mistake_in(self, traces: Sequence[Trace], otherwise: str = "") -> Finding | None:
+        """Given that it matches nothing: the finding, if a trace or `otherwise` shows why."""
+        why = next(filter(None, map(self.mistake, traces)), otherwise)
+        return unmatched(f"{self.text} matches nothing. {why}") if why else None
+
 
 def declared_step(
     part: str,

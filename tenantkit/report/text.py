@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Reversible, Sequence
 
 from tenantkit.model.errors import CheckFailed, Inconclusive
 from tenantkit.model.verdict import Finding, Verdict, worst_status
@@ -17,9 +17,11 @@ _FOLLOWS_FROM = {
     "residency/activity": "residency/workflow",
     "budget/overspent": "budget/undercounted",
     "concurrency/permit-leak": "concurrency/cap-exceeded",
+    "isolation/unknown-tenant": "adapter/unmatched",
+    "residency/unknown-tenant": "isolation/unknown-tenant",
     "fault/never-fired": "",
 }
-"""The first is to be expected beside a violation whose code begins with the second."""
+"""The first is to be expected beside the second. An empty one stands for any violation."""
 
 
 def printable(text: str) -> str:
@@ -83,12 +85,11 @@ def is_vague(finding: Finding) -> bool:
 def failures_by_cause(verdicts: Iterable[Verdict]) -> Iterator[list[Finding]]:
     """The failing findings of each cause, whichever checks found them. The telling one is first."""
     failing = [finding for verdict in verdicts for finding in verdict.findings if finding.fails]
-    violations = {(f.code, f.tenant, f.step): f for f in failing[::-1] if f.severity == "violation"}
+    distinct = {(f.code, f.severity, f.tenant, f.step): f for f in failing[::-1]}.values()
     alike = {(one.code, gist_of(one)): one for one in sorted(failing, key=is_vague)[::-1]}
     by_cause: dict[object, list[Finding]] = {}
     for finding in failing:
-        roots = reversed(violations.values()) if finding.code in _FOLLOWS_FROM else ()
-        root = next((one for one in roots if _follows_from(finding, one)), finding)
+        root = _root_of(finding, distinct)
         root = alike[root.code, gist_of(root)] if is_vague(root) else root
         found = by_cause.setdefault(cause_of(root), [root])
         found += [] if finding is found[0] else [finding]
@@ -96,11 +97,18 @@ def failures_by_cause(verdicts: Iterable[Verdict]) -> Iterator[list[Finding]]:
         yield sorted(found, key=lambda finding: finding.code in _FOLLOWS_FROM)
 
 
+def _root_of(finding: Finding, latest_first: Reversible[Finding]) -> Finding:
+    others = reversed(latest_first) if finding.code in _FOLLOWS_FROM else ()
+    cause = next((o for o in others if o.code != finding.code and _follows_from(finding, o)), None)
+    return _root_of(cause, latest_first) if cause else finding
+
+
 def _follows_from(finding: Finding, other: Finding) -> bool:
     """Not if they are known to be of different tenants or steps."""
     pairs = (finding.tenant, other.tenant), (finding.step, other.step)
     agree = all(own == theirs or None in (own, theirs) for own, theirs in pairs)
-    return agree and other.code.startswith(_FOLLOWS_FROM[finding.code])
+    code = _FOLLOWS_FROM[finding.code]
+    return agree and (other.code == code if code else other.severity == "violation")
 
 
 def format_cause(first: Finding, others: Sequence[Finding]) -> str:

@@ -242,3 +242,40 @@ def test_a_suite_with_other_fixtures_gets_its_own_clean_run(pytester):
     pytester.makepyfile(SET_UP_APART)
 
     pytester.runpytest_inprocess("-p", "no:asyncio").assert_outcomes(failed=1, passed=1)
+
+
+MISSPELT = """
+import pytest, tenantkit
+from tests.suites.shop import Shop
+
+class TestIsolation(tenantkit.IsolationSuite):
+    adapter = Shop(tenant_of=["input:0.{}"])
+"""
+
+
+@pytest.mark.parametrize(
+    ("field", "said", "unsaid"),
+    [
+        ("orgg", "Did you mean 'input:0.org'", ["identity-lost", "A failure means", "also  "]),
+        ("customer", "isolation/identity-lost  ", ["adapter/unmatched"]),
+    ],
+)
+def test_a_misspelt_locator_accuses_no_platform(pytester, field, said, unsaid):
+    pytester.makepyfile(test_it=MISSPELT.format(field))
+
+    result = pytester.runpytest_subprocess("-p", "no:asyncio", "-rN", "-k", "after_another")
+
+    result.assert_outcomes(failed=1)
+    output = result.stdout.str()
+    assert (output.count(said), [text for text in unsaid if text in output]) == (1, [])
+
+
+def test_a_run_of_no_known_tenant_is_one_cause_in_all_checks():
+    def titles(*codes):
+        doubts = [Finding(code, "no id", severity="inconclusive") for code in codes]
+        return [one["title"] for one in causes_in_verdicts([Verdict("any", tuple(doubts))])]
+
+    unknown = ["isolation/unknown-tenant", "residency/unknown-tenant"]
+    assert titles(*unknown) == [" and ".join(unknown)]
+    assert titles(*unknown, "adapter/unmatched") == [" and ".join(["adapter/unmatched", *unknown])]
+    assert len(titles("fault/never-fired", "adapter/unmatched")) == 2

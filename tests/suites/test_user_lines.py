@@ -310,9 +310,8 @@ def test_a_locator_that_always_raises_is_quoted():
     adapter = Notes()
     adapter.tenant_of = [lambda sent: sent.args[0].tennant]
 
-    [doubt] = [one for one in failures_of(adapter) if one.code == "adapter/unmatched"]
-
-    assert "AttributeError: 'str' object has no attribute 'tennant'" in doubt.message
+    with pytest.raises(tenantkit.UsageError, match="'str' object has no attribute 'tennant'"):
+        failures_of(adapter)
 
 
 async def test_arguments_that_do_not_decode_name_the_line_that_sent_them(tenant_harness):

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Sequence
+from functools import cached_property
 
+from tenantkit.checks.isolation.locators import declared_locators
 from tenantkit.checks.owners import (
     INCOMING,
     STEPS,
@@ -193,6 +195,12 @@ class _LostIdentities:
         yield from self._in_activities()
         yield from self._in_updates()
 
+    @cached_property
+    def _wrong_locator(self) -> Finding | None:
+        """An id that such a locator misses may well be there."""
+        unused = (one for one in declared_locators(self._policy) if not one.matches(self._trace))
+        return next(filter(None, (one.mistake_in([self._trace]) for one in unused)), None)
+
     def _may_have_id(self, envelope: Envelope) -> bool:
         # What is unreadable is reported separately, and is no proof of a lost id.
         return _is_unreadable(envelope) or any(self._policy.identify(envelope))
@@ -214,7 +222,9 @@ class _LostIdentities:
                 continue
             if origin is None:
                 if run.run_id in cases and run.workflow not in sent_named:
-                    yield self._lost("at the start", run, run.events[0], run.workflow_type)
+                    yield self._wrong_locator or self._lost(
+                        "at the start", run, run.events[0], run.workflow_type
+                    )
             elif run.previous_run_id and self._may_have_id(start_envelope(origin)):
                 yield self._lost("at continue-as-new", run, run.events[0], run.workflow_type)
             elif self._by_header(start_envelope(origin)):

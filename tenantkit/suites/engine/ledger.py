@@ -96,8 +96,8 @@ class Ledger:
     def add(self, *verdicts: Verdict, when: str = "") -> None:
         """Gather verdicts, with the situation in which they were reached."""
         for verdict in verdicts:
-            findings = [replace(f, detail=f"{when}\n{f.detail}".strip()) for f in verdict.findings]
-            self._parts.append(replace(verdict, findings=tuple(findings)))
+            findings = tuple(_in_situation(finding, when) for finding in verdict.findings)
+            self._parts.append(replace(verdict, findings=findings))
 
     def absorb(
         self,
@@ -149,3 +149,10 @@ class Ledger:
             if not fault.behaviour.on_task and fault.kind not in HARMLESS | REORDERINGS
             if fault.nth not in (1, None) or not any(is_for(fault, *spot) for spot in hit)
         ]
+
+
+def _in_situation(finding: Finding, when: str) -> Finding:
+    """A mistake in the adapter is the same in all of them."""
+    if finding.code.startswith("adapter/"):
+        return finding
+    return replace(finding, detail=f"{when}\n{finding.detail}".strip())

@@ -10,7 +10,7 @@ import pytest
 
 from tenantkit import NOT_CHECKED
 from tenantkit.config.settings import Settings
-from tenantkit.model.errors import CheckFailed
+from tenantkit.model.errors import CheckFailed, Inconclusive
 from tenantkit.report.text import format_verdict, raise_unless_held
 from tenantkit.stash import IS_PARTIAL, RECORDS, VERDICTS
 from tenantkit.suites.engine.cache import Cache, Shared
@@ -80,6 +80,8 @@ def present(result: RuleResult, item: pytest.Function, settings: Settings, about
     try:
         raise_unless_held(result.verdicts, settings.rerun)
     except CheckFailed as error:
+        if isinstance(error, Inconclusive):  # The rest says what a violation would mean.
+            about = about.partition("\n\n")[0]
         raise type(error)(f"{error}\n\n{about}".rstrip(), error.verdicts) from None
     if why := result.known or result.not_checked:
         item.user_properties.append((NOT_CHECKED, why))
