@@ -38,11 +38,13 @@ class Unused:
         return [f"{text} matched nothing. {hint}".strip() for text, hint in hints]
 
 
-def always_raising(traces: Sequence[Trace], policy: Policy, topic: str) -> Iterator[str]:
-    """A message for each function that raised on every call."""
+def always_raising(
+    traces: Sequence[Trace], policy: Policy, topic: str, *, on_every_path: bool = True
+) -> Iterator[str]:
+    """A message for each function that raised on every call, unless another path may need it."""
     for declared in declarations(policy, topic):
         errors = [error for trace in traces for error in declared.errors(trace)]
-        if errors and None not in errors:
+        if errors and None not in errors and (on_every_path or any(map(declared.mistake, traces))):
             yield (
                 f"{declared.text} raised on every call, for example {errors[0]}. Fix it, or make "
                 "it return None for values that it does not apply to."

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 from tenantkit.checks.steps import is_step
 from tenantkit.model.answers import ask
 from tenantkit.model.errors import did_you_mean
-from tenantkit.model.policy import Step
+from tenantkit.model.policy import Policy, Step
 from tenantkit.model.trace import Call, Trace
 from tenantkit.model.verdict import Finding
 
@@ -84,3 +84,13 @@ def unmatched(message: str) -> Finding:
     """The finding for a declaration that is shown to be wrong."""
     likely = "a mistake in the adapter or policy: correct it, or the check will miss problems"
     return Finding("adapter/unmatched", message, severity="inconclusive", likely=likely)
+
+
+def strangers_in_effects(traces: Sequence[Trace], policy: Policy) -> Iterator[Finding]:
+    """A finding for each id in `effects()` that is no tenant's."""
+    listed = dict.fromkeys(str(effect.tenant) for trace in traces for effect in trace.effects)
+    known = [i for tenant in policy.tenants for i in tenant.all_ids]
+    for unknown in (i for i in listed if policy.tenant(i) is None):
+        advice = f"Add it to that tenant's `ids`.{did_you_mean(unknown, known)}"
+        found = unmatched(f"effects() names {unknown!r}, which is not a known tenant id. {advice}")
+        yield replace(found, gist="effects() names an unknown tenant id")

@@ -11,6 +11,9 @@ from tenantkit.model.codes import advice_for
 Severity = Literal["violation", "inconclusive", "warning"]
 Status = Literal["held", "violated", "inconclusive"]
 
+WRONG_START = "a start under the wrong id"
+"""A finding's `cause`. Whatever else isolation finds in such a run is only to be expected."""
+
 
 @dataclass(frozen=True)
 class Place:

@@ -18,7 +18,7 @@ from tenantkit.report.annotations import format_annotation
 from tenantkit.report.causes import Cause, FirstReports, causes_in_verdicts, pointer
 from tenantkit.report.text import failures_by_cause, printable
 
-# More than this would bury the report, and pytest's short summary names them all.
+# Beyond this, pytest's short summary names them.
 _REPEATS_NAMED = 10
 _ADDRESS = re.compile(r"0x[0-9a-f]{6,}|[0-9a-f]{8}-[0-9a-f-]{27}")
 
@@ -65,7 +65,8 @@ class Folding:
             name: stats[name] for name in ("error", "failed") if name in stats
         }
         self._first = FirstReports()
-        self._repeats: dict[str, list[str]] = {}
+        self._repeats: dict[frozenset[str], tuple[dict[str, str], list[str]]] = {}
+        """By the tests that they point to: a line for each cause, and the tests that point."""
         for name, reports in self._whole.items():
             stats[name] = [report for report in reports if self._keeps(report)]
 
@@ -73,23 +74,32 @@ class Folding:
         """The totals and the short summary have every test."""
         self._stats.update(self._whole)
 
+    @property
+    def has_many(self) -> bool:
+        """Whether so many tests repeat a cause that a list of names would bury its report."""
+        return sum(len(tests) for _, tests in self._repeats.values()) > _REPEATS_NAMED
+
     def lines(self) -> Iterator[str]:
         """The tests that were taken out, under what they point to."""
-        for pointers, tests in self._repeats.items():
-            yield from pointers.splitlines()
-            named = tests if len(tests) <= _REPEATS_NAMED else [f"{len(tests)} more tests"]
+        has_many = self.has_many
+        for pointers, tests in self._repeats.values():
+            yield from dict.fromkeys(pointers.values())
+            named = [f"{len(tests)} more tests"] if has_many and len(tests) > 1 else tests
             yield from (f"  also in  {printable(test)}" for test in named)
 
     def _keeps(self, report: Any) -> bool:
         causes: list[Cause] = getattr(report, "tenantkit_causes", [])
-        earlier = ((cause, self._first.shown_in(report.nodeid, cause)) for cause in causes)
+        earlier = [(cause, self._first.shown_in(report.nodeid, cause)) for cause in causes]
         repeated = [(cause, pointer(cause, first)) for cause, first in earlier if first]
         crash = getattr(report.longrepr, "reprcrash", None)
         if causes and len(repeated) == len(causes):
-            pointers = list(dict.fromkeys(line for _, line in repeated))
-            self._repeats.setdefault("\n".join(pointers), []).append(report.nodeid)
+            shown_in = frozenset(first for _, first in earlier if first)
+            pointers, tests = self._repeats.setdefault(shown_in, ({}, []))
+            for cause, line in repeated:
+                pointers.setdefault(cause["key"], line)
+            tests.append(report.nodeid)
             if crash:
-                crash.message = "; ".join(pointers)
+                crash.message = "; ".join(dict.fromkeys(line for _, line in repeated))
             return False
         for cause, line in repeated:
             _replace(report.longrepr, cause["text"], line)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Generator
+from collections.abc import Generator, Sequence
 from typing import TYPE_CHECKING, Any
 
 import pytest
@@ -119,12 +119,8 @@ def pytest_terminal_summary(terminalreporter: Any) -> None:
         terminalreporter.line(annotation)
     everything = [report for reports in terminalreporter.stats.values() for report in reports]
     reports = [report for report in everything if getattr(report, "when", None) == "call"]
-    lines = [
-        f"{report.nodeid}: {value}"
-        for report in reports
-        for name, value in getattr(report, "user_properties", ())
-        if name == NOT_CHECKED
-    ]
+    folding = terminalreporter.config.stash.get(_FOLDING, None)
+    lines = _not_checked(reports, counts_skips=bool(folding and folding.has_many))
     lines += {line for report in reports for line in getattr(report, "tenantkit_unlisted", ())}
     warnings = [(r.nodeid, w) for r in everything for w in getattr(r, "tenantkit_warnings", ())]
     if warnings:
@@ -142,3 +138,15 @@ def pytest_terminal_summary(terminalreporter: Any) -> None:
         terminalreporter.section("tenantkit: not checked, or known to fail")
         for line in sorted(lines):
             terminalreporter.line(line)
+
+
+def _not_checked(reports: Sequence[Any], *, counts_skips: bool) -> list[str]:
+    gaps = [
+        (counts_skips and report.skipped and not hasattr(report, "wasxfail"), report.nodeid, value)
+        for report in reports
+        for name, value in getattr(report, "user_properties", ())
+        if name == NOT_CHECKED
+    ]
+    lines = [f"{test}: {why}" for is_counted, test, why in gaps if not is_counted]
+    skipped = {test for is_counted, test, _ in gaps if is_counted}
+    return [*lines, f"skipped rules: {len(skipped)}; -rs gives the reasons"] if skipped else lines

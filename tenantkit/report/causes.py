@@ -66,13 +66,14 @@ class FirstReports:
 
     def shown_in(self, test: str, cause: Cause) -> str | None:
         """The other test that has shown it. If there is none, this one must."""
-        known, own = self._tests.setdefault(cause["key"], []), {*cause.get("variables", ())}
-        for first, variables in known:
-            if own & variables or not (own and variables):
-                return None if first == test else first
+        own = {*cause.get("variables", ())}
+        known = self._tests.get(cause["key"], ())
+        alike = (one for one, theirs in known if own & theirs or not (own and theirs))
+        first = next(alike, test)
         for key in {cause["key"], *cause.get("covers", ())}:
-            self._tests.setdefault(key, []).append((test, own))
-        return None
+            if (first, own) not in self._tests.setdefault(key, []):
+                self._tests[key].append((first, own))
+        return None if first == test else first
 
     def text(self, test: str, causes: Sequence[Cause]) -> str:
         """Each new cause in full, and a line for each of the others."""

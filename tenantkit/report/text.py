@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Iterator, Mapping, Reversible, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from tenantkit.model.errors import CheckFailed, Inconclusive
-from tenantkit.model.verdict import Finding, Verdict, worst_status
+from tenantkit.model.verdict import WRONG_START, Finding, Verdict, worst_status
 
 # Control codes, and the marks that reverse the direction of text.
 _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -17,7 +17,9 @@ _FOLLOWS_FROM = {
     "residency/activity": "residency/workflow",
     "budget/overspent": "budget/undercounted",
     "concurrency/permit-leak": "concurrency/cap-exceeded",
+    "isolation/identity-lost": "hang/workflow-task-failed",
     "isolation/unknown-tenant": "adapter/unmatched",
+    "recovery/no-effects": "adapter/unmatched",
     "residency/unknown-tenant": "isolation/unknown-tenant",
     "fault/never-fired": "",
 }
@@ -84,23 +86,25 @@ def is_vague(finding: Finding) -> bool:
 
 def failures_by_cause(verdicts: Iterable[Verdict]) -> Iterator[list[Finding]]:
     """The failing findings of each cause, whichever checks found them. The telling one is first."""
-    failing = [finding for verdict in verdicts for finding in verdict.findings if finding.fails]
-    distinct = {(f.code, f.severity, f.tenant, f.step): f for f in failing[::-1]}.values()
+    failing = [*dict.fromkeys(f for verdict in verdicts for f in verdict.findings if f.fails)]
+    distinct = [*{(f.code, f.severity, f.tenant, f.step): f for f in failing[::-1]}.values()][::-1]
+    start = next((finding for finding in failing if finding.cause == WRONG_START), None)
     alike = {(one.code, gist_of(one)): one for one in sorted(failing, key=is_vague)[::-1]}
     by_cause: dict[object, list[Finding]] = {}
     for finding in failing:
         root = _root_of(finding, distinct)
+        root = start if start and root.code.startswith(("isolation/", "adapter/")) else root
         root = alike[root.code, gist_of(root)] if is_vague(root) else root
         found = by_cause.setdefault(cause_of(root), [root])
         found += [] if finding is found[0] else [finding]
     for found in by_cause.values():
-        yield sorted(found, key=lambda finding: finding.code in _FOLLOWS_FROM)
+        yield sorted(found, key=lambda one: one is not start and one.code in _FOLLOWS_FROM)
 
 
-def _root_of(finding: Finding, latest_first: Reversible[Finding]) -> Finding:
-    others = reversed(latest_first) if finding.code in _FOLLOWS_FROM else ()
+def _root_of(finding: Finding, failing: Sequence[Finding]) -> Finding:
+    others = failing if finding.code in _FOLLOWS_FROM else ()
     cause = next((o for o in others if o.code != finding.code and _follows_from(finding, o)), None)
-    return _root_of(cause, latest_first) if cause else finding
+    return _root_of(cause, failing) if cause else finding
 
 
 def _follows_from(finding: Finding, other: Finding) -> bool:

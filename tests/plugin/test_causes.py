@@ -6,6 +6,7 @@ from xml.etree import ElementTree
 import pytest
 
 from tenantkit import Finding, Verdict
+from tenantkit.model.verdict import WRONG_START
 from tenantkit.report.causes import FirstReports, causes_in_verdicts
 from tests.replay.command import invoke
 
@@ -68,9 +69,34 @@ def test_a_mistake_in_start_is_said_once_and_ends_the_suites(pytester, right, wr
     outcomes = result.parseoutcomes()
     assert (outcomes.keys(), outcomes["failed"] > 20) == ({"failed", "skipped"}, True)
     assert len(result.outlines) <= 80
+    assert "skipped rules: 3; -rs gives the reasons" in result.outlines
     assert result.stdout.str().partition("short test summary")[0].count(said) == 1
     # The first rule, the clean run, and the test that is no rule.
     assert (pytester.path / "starts").read_text() == "..."
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("right", "wrong", "code"),
+    [
+        ("Order(case.tenant.name,", 'Order("acme",', "isolation/foreign-identity"),
+        ("Order(case.tenant.name,", 'Order("demo",', "isolation/unknown-tenant"),
+        ("Order(case.tenant.name,", "Order(case.tenant,", "hang/workflow-task-failed"),
+        ("case.tenant.region, order", '"eu", order', "residency/workflow"),
+        ('["orders-eu"]', '["order-eu"]', "residency/unknown-queue"),
+    ],
+)
+def test_a_start_for_the_wrong_tenant_or_region_is_one_report(pytester, right, wrong, code):
+    invoke("init", pytester.path)
+    adapter = pytester.path / "tenant_tests/adapter.py"
+    adapter.write_text(adapter.read_text().replace(right, wrong))
+    some = "not Recovery or second_case or same_request or cache_changes or human_wait"
+
+    result = pytester.runpytest_subprocess("-W", "ignore", "-k", some, timeout=240)
+
+    output = result.stdout.str()
+    assert re.findall(r"^E   \S+: (\S+)", output, re.MULTILINE) == [code]
+    assert (output.count("  likely  "), result.parseoutcomes()["failed"] > 5) == (1, True)
 
 
 UNUSABLE = """
@@ -279,3 +305,21 @@ def test_a_run_of_no_known_tenant_is_one_cause_in_all_checks():
     assert titles(*unknown) == [" and ".join(unknown)]
     assert titles(*unknown, "adapter/unmatched") == [" and ".join(["adapter/unmatched", *unknown])]
     assert len(titles("fault/never-fired", "adapter/unmatched")) == 2
+
+
+def test_a_wrong_start_covers_what_isolation_finds_but_no_other_topic():
+    def of(*findings):
+        return causes_in_verdicts([Verdict("any", findings)])
+
+    start = Finding("isolation/foreign-identity", "start", step="Order", cause=WRONG_START)
+    leak = Finding("isolation/foreign-data", "leak", step="pack")
+    twice = Finding("recovery/double-effect", "twice", step="pay")
+    reports = FirstReports()
+
+    assert [one["title"] for one in of(leak, start, twice)] == [
+        "isolation/foreign-identity and isolation/foreign-data",
+        "recovery/double-effect",
+    ]
+    tests = {"one": of(start), "two": of(leak, start), "three": of(leak)}
+    shown_in = [reports.shown_in(test, cause) for test, [cause] in tests.items()]
+    assert shown_in == [None, "one", "one"]

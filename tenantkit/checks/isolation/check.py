@@ -119,6 +119,7 @@ def _id_collisions(trace: Trace, owners: Owners) -> Iterator[Finding]:
                 "used by", message.workflow_id, message.run_id, None, f"{message.tenant}'s start"
             )
             claim(message.workflow, message.tenant, where)
+    types = {run.workflow: run.workflow_type for run in trace.runs}
     for workflow, by_tenant in claims.items():
         if len(by_tenant) > 1:
             yield Finding(
@@ -126,6 +127,7 @@ def _id_collisions(trace: Trace, owners: Owners) -> Iterator[Finding]:
                 f"{' and '.join(sorted(by_tenant))} both use the workflow id {workflow.id!r}",
                 places=tuple(by_tenant.values()),
                 likely="put the tenant in the workflow id, or declare the workflow as shared",
+                gist=f"two tenants use the id of one {types.get(workflow, 'workflow')}",
             )
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property
 
 from tenantkit.checks.isolation.locators import declared_locators
@@ -23,7 +24,7 @@ from tenantkit.model.policy import Policy
 from tenantkit.model.refs import WorkflowRef
 from tenantkit.model.tenant import Tenant
 from tenantkit.model.trace import Message, Trace
-from tenantkit.model.verdict import Finding, Place
+from tenantkit.model.verdict import WRONG_START, Finding, Place
 
 
 def probed(trace: Trace) -> set[tuple[str, int]]:
@@ -64,7 +65,9 @@ def identity_findings(trace: Trace, policy: Policy, owners: Owners) -> Iterator[
     for run in trace.runs:
         if owner := owners.of(run):
             yield from _foreign_namespaces(run, owner, policy)
-            yield from _foreign_steps(run, owner, policy, probes)
+            for found in _foreign_steps(run, owner, policy, probes):
+                is_start = found.event_id == run.events[0].id and owners.origin(run) is None
+                yield replace(found, cause=WRONG_START) if is_start else found
         elif owners.is_shared(run):
             yield from _shared_steps(run, policy)
     for call in trace.calls:

@@ -8,7 +8,7 @@ from fnmatch import fnmatchcase
 from functools import partial
 from typing import Any
 
-from tenantkit.checks.declared import Declaration, declared_step
+from tenantkit.checks.declared import Declaration, declared_step, strangers_in_effects
 from tenantkit.checks.recovery.part import Recovery
 from tenantkit.checks.shapes import is_list
 from tenantkit.checks.topic import Ending, Part, Topic
@@ -69,4 +69,5 @@ RECOVERY = Topic(
     ),
     endings={"failed": Ending("recovery", "failed"), "unknown": Ending("recovery", "unknown")},
     declarations=_declarations,
+    undeclared=strangers_in_effects,
 )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
 from typing import NamedTuple
@@ -68,7 +68,9 @@ def check_residency(trace: Trace, policy: Policy) -> Verdict:
         (w.kind, w.name, w.namespace, w.queue, w.where.run_id or w.where.workflow_id): w
         for w in work[::-1]
     }
-    findings = [f for item in reversed(distinct.values()) if (f := _judge(item, policy))]
+    roots = (run for run in trace.runs if owners.origin(run) is None)
+    starts = {(owner.name, run.task_queue) for run in roots if (owner := owners.of(run))}
+    findings = [f for item in reversed(distinct.values()) if (f := _judge(item, policy, starts))]
     findings += _data_out_of_region(trace, policy, owners)
     for run in trace.runs:
         if not owners.is_shared(run) and owners.of(run) is None:
@@ -107,8 +109,11 @@ def _work(trace: Trace, policy: Policy, owners: Owners) -> Iterator[_Work]:
                 yield _Work(kind, name, tenant, event.namespace or run.namespace, queue, where)
 
 
-def _judge(work: _Work, policy: Policy) -> Finding | None:
+def _judge(work: _Work, policy: Policy, starts: Container[tuple[str, str]]) -> Finding | None:
+    """`starts` has each tenant with the queues on which its workflows began."""
     tenant = work.tenant
+    has_begun_here = (tenant.name, work.queue) in starts
+    cause = f"a start on {work.queue}" if has_begun_here else work.queue
     if policy.is_anywhere(work.queue):
         return None
     region = policy.region(work.namespace, work.queue)
@@ -127,6 +132,7 @@ def _judge(work: _Work, policy: Policy) -> Finding | None:
             likely="add the queue to a region's globs, or to `anywhere` if it carries only ids",
             step=work.name,
             tenant=tenant.name,
+            cause=work.queue,
         )
     if region == tenant.region:
         return None
@@ -140,12 +146,14 @@ def _judge(work: _Work, policy: Policy) -> Finding | None:
             likely="if it carries only ids, list the queue in `anywhere` by its full name",
             step=work.name,
             tenant=tenant.name,
+            cause=work.queue,
         )
     if tenant.region == UNSERVED_REGION:
         return Finding(
             "residency/unknown-region-accepted",
             f"a tenant of a region that the platform does not serve was run in {region}",
             places=(work.where,),
+            cause=cause,
         )
     message = f"{tenant.name} belongs in {tenant.region}, but its {work.name} ran in {region}"
     return Finding(
@@ -154,7 +162,7 @@ def _judge(work: _Work, policy: Policy) -> Finding | None:
         places=(work.where,),
         step=work.name,
         tenant=tenant.name,
-        cause=work.queue,
+        cause=cause,
     )
 
 

@@ -64,8 +64,9 @@ async def _on_declarations(lab: Lab, topic: str, survey: Survey | None) -> list[
             traces, is_surveyed = traces + own.traces, bool(ended)
         except NeedsTimeSkipping:
             pass
-    for message in always_raising(traces, lab.policy, topic) if is_surveyed else ():
-        raise UsageError(message)
+    if not lab.is_violated:
+        for message in always_raising(traces, lab.policy, topic, on_every_path=is_surveyed):
+            raise UsageError(message)
     verdict = check_declarations(traces, lab.policy, topic, on_every_path=is_surveyed)
     return [verdict] if verdict.findings or verdict.examined else []
 
