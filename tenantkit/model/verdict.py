@@ -13,6 +13,8 @@ Status = Literal["held", "violated", "inconclusive"]
 
 WRONG_START = "a start under the wrong id"
 """A finding's `cause`. Whatever else isolation finds in such a run is only to be expected."""
+NO_STEP = "a step that is not known"
+"""A finding's `cause`, if any other finding that reads alike is the better report."""
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,7 @@ from tenantkit.report.annotations import format_annotation
 from tenantkit.report.causes import Cause, FirstReports, causes_in_verdicts, pointer
 from tenantkit.report.text import failures_by_cause, printable
 
-# Beyond this, pytest's short summary names them.
+# More than this would bury the report, and pytest's short summary names them all.
 _REPEATS_NAMED = 10
 _ADDRESS = re.compile(r"0x[0-9a-f]{6,}|[0-9a-f]{8}-[0-9a-f-]{27}")
 
@@ -74,14 +74,9 @@ class Folding:
         """The totals and the short summary have every test."""
         self._stats.update(self._whole)
 
-    @property
-    def has_many(self) -> bool:
-        """Whether so many tests repeat a cause that a list of names would bury its report."""
-        return sum(len(tests) for _, tests in self._repeats.values()) > _REPEATS_NAMED
-
     def lines(self) -> Iterator[str]:
         """The tests that were taken out, under what they point to."""
-        has_many = self.has_many
+        has_many = sum(len(tests) for _, tests in self._repeats.values()) > _REPEATS_NAMED
         for pointers, tests in self._repeats.values():
             yield from dict.fromkeys(pointers.values())
             named = [f"{len(tests)} more tests"] if has_many and len(tests) > 1 else tests

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 WARNINGS = pytest.StashKey[Warnings]()
 _FOLDING: pytest.StashKey[Folding] = pytest.StashKey()
+_SKIPS_NAMED = 5
 
 
 @pytest.hookimpl(wrapper=True)
@@ -119,8 +120,7 @@ def pytest_terminal_summary(terminalreporter: Any) -> None:
         terminalreporter.line(annotation)
     everything = [report for reports in terminalreporter.stats.values() for report in reports]
     reports = [report for report in everything if getattr(report, "when", None) == "call"]
-    folding = terminalreporter.config.stash.get(_FOLDING, None)
-    lines = _not_checked(reports, counts_skips=bool(folding and folding.has_many))
+    lines = _not_checked(reports, has_failed=bool(failed))
     lines += {line for report in reports for line in getattr(report, "tenantkit_unlisted", ())}
     warnings = [(r.nodeid, w) for r in everything for w in getattr(r, "tenantkit_warnings", ())]
     if warnings:
@@ -140,13 +140,15 @@ def pytest_terminal_summary(terminalreporter: Any) -> None:
             terminalreporter.line(line)
 
 
-def _not_checked(reports: Sequence[Any], *, counts_skips: bool) -> list[str]:
+def _not_checked(reports: Sequence[Any], *, has_failed: bool) -> list[str]:
+    """A failed run cannot pass for a whole one, and a long list would bury its report."""
     gaps = [
-        (counts_skips and report.skipped and not hasattr(report, "wasxfail"), report.nodeid, value)
+        (report, value)
         for report in reports
         for name, value in getattr(report, "user_properties", ())
         if name == NOT_CHECKED
     ]
-    lines = [f"{test}: {why}" for is_counted, test, why in gaps if not is_counted]
-    skipped = {test for is_counted, test, _ in gaps if is_counted}
-    return [*lines, f"skipped rules: {len(skipped)}; -rs gives the reasons"] if skipped else lines
+    skipped = {r.nodeid for r, _ in gaps if r.skipped and not hasattr(r, "wasxfail")}
+    counted = skipped if has_failed and len(skipped) > _SKIPS_NAMED else ()
+    lines = [f"{report.nodeid}: {why}" for report, why in gaps if report.nodeid not in counted]
+    return [*lines, f"{len(counted)} rules were skipped; -rs says why"] if counted else lines

@@ -6,13 +6,15 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from tenantkit.model.errors import CheckFailed, Inconclusive
-from tenantkit.model.verdict import WRONG_START, Finding, Verdict, worst_status
+from tenantkit.model.verdict import NO_STEP, WRONG_START, Finding, Verdict, worst_status
 
 # Control codes, and the marks that reverse the direction of text.
 _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 _REPEATS_SHOWN = 5
 _FOLLOWS_FROM = {
     "isolation/interference": "isolation/foreign-data",
+    "recovery/outcome-changed": "isolation/foreign-data",
+    "isolation/foreign-data": "isolation/foreign-identity",
     "isolation/foreign-credential": "isolation/foreign-destination",
     "residency/activity": "residency/workflow",
     "budget/overspent": "budget/undercounted",
@@ -24,6 +26,7 @@ _FOLLOWS_FROM = {
     "fault/never-fired": "",
 }
 """The first is to be expected beside the second. An empty one stands for any violation."""
+_FOLLOW_A_WRONG_START = ("isolation/", "adapter/", "recovery/no-effects")
 
 
 def printable(text: str) -> str:
@@ -75,13 +78,14 @@ def cause_of(finding: Finding) -> tuple[str | None, ...]:
         return finding.code.partition("/")[0], finding.cause
     # A line that was worked out may be no more than the workflow's first.
     location = None if finding.lines else finding.location
-    is_placed = finding.step or location
-    return finding.code, finding.step, location, None if is_placed else finding.message
+    step = next((place.step for place in finding.places[-1:] if place.step), finding.step)
+    return finding.code, step, location, None if step or location else finding.message
 
 
 def is_vague(finding: Finding) -> bool:
     """Whether only its message tells its cause, so that any finding which reads alike covers it."""
-    return not (finding.cause or finding.step or (finding.location and not finding.lines))
+    is_placed = finding.cause or finding.step or (finding.location and not finding.lines)
+    return finding.cause == NO_STEP or not is_placed
 
 
 def failures_by_cause(verdicts: Iterable[Verdict]) -> Iterator[list[Finding]]:
@@ -90,29 +94,35 @@ def failures_by_cause(verdicts: Iterable[Verdict]) -> Iterator[list[Finding]]:
     distinct = [*{(f.code, f.severity, f.tenant, f.step): f for f in failing[::-1]}.values()][::-1]
     start = next((finding for finding in failing if finding.cause == WRONG_START), None)
     alike = {(one.code, gist_of(one)): one for one in sorted(failing, key=is_vague)[::-1]}
+    told = {f: alike[f.code, gist_of(f)] if is_vague(f) else f for f in failing}
+    leads_from: dict[object, Finding] = {}
+    for finding in failing:
+        after_start = start and finding.code.startswith(_FOLLOW_A_WRONG_START)
+        if other := start if after_start else _leading_to(finding, distinct):
+            leads_from.setdefault(cause_of(told[finding]), told[other])
     by_cause: dict[object, list[Finding]] = {}
     for finding in failing:
-        root = _root_of(finding, distinct)
-        root = start if start and root.code.startswith(("isolation/", "adapter/")) else root
-        root = alike[root.code, gist_of(root)] if is_vague(root) else root
+        root, seen = told[finding], set()
+        while (cause := cause_of(root)) in leads_from and cause not in seen:
+            seen.add(cause)
+            root = leads_from[cause]
         found = by_cause.setdefault(cause_of(root), [root])
         found += [] if finding is found[0] else [finding]
     for found in by_cause.values():
-        yield sorted(found, key=lambda one: one is not start and one.code in _FOLLOWS_FROM)
+        codes = {finding.code for finding in found}
+        yield sorted(found, key=lambda f: f is not start and _FOLLOWS_FROM.get(f.code) in codes)
 
 
-def _root_of(finding: Finding, failing: Sequence[Finding]) -> Finding:
-    others = failing if finding.code in _FOLLOWS_FROM else ()
-    cause = next((o for o in others if o.code != finding.code and _follows_from(finding, o)), None)
-    return _root_of(cause, failing) if cause else finding
-
-
-def _follows_from(finding: Finding, other: Finding) -> bool:
-    """Not if they are known to be of different tenants or steps."""
-    pairs = (finding.tenant, other.tenant), (finding.step, other.step)
-    agree = all(own == theirs or None in (own, theirs) for own, theirs in pairs)
-    code = _FOLLOWS_FROM[finding.code]
-    return agree and (other.code == code if code else other.severity == "violation")
+def _leading_to(finding: Finding, failing: Sequence[Finding]) -> Finding | None:
+    """None that is known to be of another tenant or step. A fault's step tells nothing."""
+    code = _FOLLOWS_FROM.get(finding.code)
+    step = None if finding.code.startswith("recovery/") else finding.step
+    for other in () if code is None else failing:
+        pairs = (finding.tenant, other.tenant), (step, other.step)
+        agree = all(own == theirs or None in (own, theirs) for own, theirs in pairs)
+        if agree and (other.code == code if code else other.severity == "violation"):
+            return other
+    return None
 
 
 def format_cause(first: Finding, others: Sequence[Finding]) -> str:
@@ -139,7 +149,8 @@ def format_failures(verdicts: Sequence[Verdict], *, rerun: str = "", counts: boo
 
 def _how_it_differs(finding: Finding, first: Finding) -> str:
     def facts(one: Finding) -> tuple[str, ...]:
-        where = f"in {one.places[-1].workflow_id}" if one.places else ""
+        last = one.places[-1] if one.places else None
+        where = f"in {('' if last.run_id else last.subject) or last.workflow_id}" if last else ""
         at = f"at {' via '.join([one.location, *one.lines[1:2]])}" if one.location else ""
         message = one.message if one.code == first.code else f"{one.code}  {one.message}"
         return message, where, at, one.detail.partition("\n")[0]

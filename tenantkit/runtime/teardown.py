@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import replace
 
 from tenantkit.checks.locating import located
 from tenantkit.checks.registry import causes_in, needs_checkpoint
 from tenantkit.checks.topic import Check
 from tenantkit.model.errors import Stuck
 from tenantkit.model.trace import Trace
-from tenantkit.model.verdict import Verdict
+from tenantkit.model.verdict import Verdict, violations_of
 from tenantkit.report.text import format_failures, raise_unless_held
 from tenantkit.runtime import exit_checks
 from tenantkit.runtime.cases import Cases
 from tenantkit.runtime.collect import collect_trace
+from tenantkit.runtime.exit_replay import replay
 from tenantkit.runtime.scenario import Scenario
 from tenantkit.unpatched import asyncio
 
@@ -43,12 +45,12 @@ class Teardown:
         try:
             await self._close(stack, error)
         except Stuck as stuck:
-            self._explain(stuck)
+            await self._explain(stuck)
             raise
         if isinstance(error, Stuck):
-            self._explain(error)
+            await self._explain(error)
 
-    def _explain(self, stuck: Stuck) -> None:
+    async def _explain(self, stuck: Stuck) -> None:
         """Add what may have led to the hang, such as a lost identity."""
         trace, policy = self.trace, self._scenario.policy
         if trace is None:
@@ -56,9 +58,22 @@ class Teardown:
         if (placed := tuple(located(stuck.verdicts, [trace]))) != stuck.verdicts:
             stuck.verdicts = placed
             stuck.args = (format_failures(placed, rerun=self._scenario.settings.rerun),)
-        if causes := causes_in(trace, policy, self._checks):
+        causes = causes_in(trace, policy, self._checks)
+        if causes := causes or await self._failed_replays(stuck, trace):
             stuck.args = (f"{stuck}\n\nThis may explain it:\n\n{format_failures(causes)}",)
             stuck.verdicts += tuple(causes)
+
+    async def _failed_replays(self, stuck: Stuck, trace: Trace) -> list[Verdict]:
+        """The SDK reports no failure of a task's later attempts, which then just time out."""
+        runs = tuple(
+            run
+            for run in trace.runs
+            if run.status == "running" and any(e.kind == "WorkflowTaskTimedOut" for e in run.events)
+        )
+        if not runs or all(finding.code != "hang/deadline" for finding in stuck.findings):
+            return []
+        verdict = await replay(self._scenario, replace(trace, runs=runs))
+        return located([violations_of(verdict)], [trace]) if verdict.status == "violated" else []
 
     async def _close(self, stack: contextlib.AsyncExitStack, error: BaseException | None) -> None:
         scenario = self._scenario

@@ -6,6 +6,7 @@ import asyncio
 import contextlib
 import copy
 import functools
+import re
 import sys
 import threading
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
@@ -267,6 +268,12 @@ def is_query(activation: Activation) -> bool:
 def is_live(activation: Activation) -> bool:
     """Whether it is part of a new workflow task: neither a replay nor just a query."""
     return not activation.is_replaying and not is_query(activation)
+
+
+def why_evicted(eviction: RemoveFromCache) -> str:
+    """The core may give a failure's whole record, of which only the message is for people."""
+    quoted = re.search(r'message: "((?:[^"\\]|\\.)+)"', eviction.message)
+    return quoted[1] if quoted else eviction.message
 
 
 def is_for_lack_of_room(eviction: RemoveFromCache) -> bool:

@@ -69,34 +69,70 @@ def test_a_mistake_in_start_is_said_once_and_ends_the_suites(pytester, right, wr
     outcomes = result.parseoutcomes()
     assert (outcomes.keys(), outcomes["failed"] > 20) == ({"failed", "skipped"}, True)
     assert len(result.outlines) <= 80
-    assert "skipped rules: 3; -rs gives the reasons" in result.outlines
     assert result.stdout.str().partition("short test summary")[0].count(said) == 1
     # The first rule, the clean run, and the test that is no rule.
     assert (pytester.path / "starts").read_text() == "..."
 
 
+AWAITS = """
+        return await workflow.execute_activity_method(
+            Receipts.write_receipt, order, start_to_close_timeout=timedelta(seconds=10)
+        )
+"""
+SWALLOWS = """
+        from temporalio.common import RetryPolicy
+
+        once = {"retry_policy": RetryPolicy(maximum_attempts=1)}
+        once["start_to_close_timeout"] = timedelta(seconds=10)
+        try:
+            return await workflow.execute_activity_method(Receipts.write_receipt, order, **once)
+        except Exception:
+            return "Thank you"
+"""
+TENANT = "Order(case.tenant.name,"
+ONE_MISTAKE = {
+    "another's id": (TENANT, 'Order("globex",', "isolation/foreign-identity"),
+    "an unknown id": (TENANT, 'Order("demo",', "isolation/unknown-tenant"),
+    "no id": (TENANT, "Order(case.tenant,", "hang/workflow-task-failed"),
+    "one region": ("case.tenant.region, order", '"eu", order', "residency/workflow"),
+    "a wrong glob": ('["orders-eu"]', '["order-eu"]', "residency/unknown-queue"),
+    "a cache": ("(order.tenant_id, order.order_id)", "order.order_id", "isolation/foreign-data"),
+    "a step's id": (
+        "write_receipt, order,",
+        'write_receipt, Order("acme", order.order_id, order.customer),',
+        "isolation/foreign-identity",
+    ),
+    "a swallowed error": (AWAITS, SWALLOWS, "recovery/outcome-changed"),
+}
+
+
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    ("right", "wrong", "code"),
-    [
-        ("Order(case.tenant.name,", 'Order("acme",', "isolation/foreign-identity"),
-        ("Order(case.tenant.name,", 'Order("demo",', "isolation/unknown-tenant"),
-        ("Order(case.tenant.name,", "Order(case.tenant,", "hang/workflow-task-failed"),
-        ("case.tenant.region, order", '"eu", order', "residency/workflow"),
-        ('["orders-eu"]', '["order-eu"]', "residency/unknown-queue"),
-    ],
-)
-def test_a_start_for_the_wrong_tenant_or_region_is_one_report(pytester, right, wrong, code):
+@pytest.mark.parametrize(("right", "wrong", "code"), ONE_MISTAKE.values(), ids=ONE_MISTAKE)
+def test_one_mistake_that_many_checks_see_is_one_short_report(pytester, right, wrong, code):
     invoke("init", pytester.path)
-    adapter = pytester.path / "tenant_tests/adapter.py"
-    adapter.write_text(adapter.read_text().replace(right, wrong))
-    some = "not Recovery or second_case or same_request or cache_changes or human_wait"
+    for path in (pytester.path / "tenant_tests").glob("*.py"):
+        path.write_text(path.read_text().replace(right, wrong))
 
-    result = pytester.runpytest_subprocess("-W", "ignore", "-k", some, timeout=240)
+    result = pytester.runpytest_subprocess("-W", "ignore", "-k", "not failed_receipt", timeout=240)
 
-    output = result.stdout.str()
-    assert re.findall(r"^E   \S+: (\S+)", output, re.MULTILINE) == [code]
-    assert (output.count("  likely  "), result.parseoutcomes()["failed"] > 5) == (1, True)
+    report = result.stdout.str().partition("tenantkit: warnings")[0]
+    assert re.findall(r"^E   \S+: (\S+)", report, re.MULTILINE) == [code]
+    assert (report.count("  likely  "), result.parseoutcomes()["failed"] > 3) == (1, True)
+    assert len(result.outlines) <= 80
+
+
+def test_skipped_rules_are_listed_unless_they_would_bury_a_failure(pytester):
+    invoke("init", pytester.path)
+    pytester.makepyfile(test_other="def test_fails(): assert False")
+    skipped = "human_wait or partway or message or every_size or escalations"
+
+    passed, failed = (
+        pytester.runpytest_subprocess("-k", skipped + more).stdout.str()
+        for more in ("", " or test_fails")
+    )
+
+    assert "test_every_size_stays_in_region: needs" in passed
+    assert ("6 rules were skipped; -rs says why" in failed, ": needs" in failed) == (True, False)
 
 
 UNUSABLE = """

@@ -238,3 +238,14 @@ WORKFLOWS = [
     Buggy,
     BuggyLater,
 ]
+
+
+@workflow.defn
+class OtherInReplay:
+    @workflow.run
+    async def run(self, raises: bool) -> None:
+        if not workflow.unsafe.is_replaying():
+            await workflow.sleep(1)
+        elif raises:
+            raise KeyError("only in a replay")
+        await workflow.execute_activity(greet, "x", start_to_close_timeout=timedelta(minutes=1))

@@ -11,7 +11,16 @@ from temporalio.client import WorkflowFailureError
 
 from tenantkit import Fault, Stuck
 from tests.runtime import flows
-from tests.runtime.flows import Approval, Buggy, BuggyLater, Parent, RunStep, Step, greet
+from tests.runtime.flows import (
+    Approval,
+    Buggy,
+    BuggyLater,
+    OtherInReplay,
+    Parent,
+    RunStep,
+    Step,
+    greet,
+)
 from tests.runtime.support import DAY, EVERYTHING, line_of, only_finding, result_of
 
 THIS_FILE = sys.modules[__name__]
@@ -54,6 +63,28 @@ async def test_an_exception_in_a_task_that_directly_follows_another(stuck, cache
 
     assert "KeyError" in finding.message
     assert finding.location.endswith(line_of("the later bug is here"))
+
+
+async def _crash_before_a_replay(tenant_harness, raises, **options):
+    async with tenant_harness(workflows=[OtherInReplay], activities=[greet], **options) as kit:
+        kit.inject(Fault("crash-before-task", "OtherInReplay", nth=2))
+        await kit.execute_workflow(OtherInReplay, raises)
+
+
+async def test_an_exception_in_the_replay_for_a_tasks_second_attempt(tenant_harness):
+    with pytest.raises(Stuck) as caught:
+        await _crash_before_a_replay(tenant_harness, True, restartable=True)
+
+    assert "KeyError" in only_finding(caught, "hang/workflow-task-failed").message
+
+
+@pytest.mark.slow
+async def test_nondeterminism_that_the_sdk_does_not_report_explains_the_hang(tenant_harness):
+    with pytest.raises(Stuck) as caught:
+        await _crash_before_a_replay(tenant_harness, False, restartable=True, timeout=8)
+
+    codes = [finding.code for finding in caught.value.findings]
+    assert codes == ["hang/deadline", "replay/nondeterminism"]
 
 
 async def test_an_unregistered_workflow(stuck):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -10,7 +9,7 @@ from tenantkit.checks.isolation.canaries import Canaries
 from tenantkit.checks.isolation.holdings import Holding
 from tenantkit.model.refs import WorkflowRef
 from tenantkit.model.trace import Trace
-from tenantkit.model.verdict import Finding, Place
+from tenantkit.model.verdict import NO_STEP, Finding, Place
 
 _GIVEN = ("input", "header")
 
@@ -45,20 +44,13 @@ def find_leaks(trace: Trace, holdings: Sequence[Holding]) -> tuple[list[Finding]
             step=holding.step or None,
             tenant=receiver,
             likely="check the caller against the run's owner" if holding.entry_point else "",
-            cause=holding.entry_point or _kind_of_effect(holding, trace),
+            gist="one tenant's data reached another",
+            cause=NO_STEP if holding.kind == "effect" else holding.entry_point,
         )
         for (tenant, receiver), sightings in foreign.items()
         for holding, where, _ in _entries(trace, sightings)
     ]
     return findings, sources.keys() | {tenant for tenant, _ in foreign}
-
-
-def _kind_of_effect(holding: Holding, trace: Trace) -> str:
-    """An effect's key has its case's in it, and the cases differ from rule to rule."""
-    if holding.kind != "effect":
-        return ""
-    keys = sorted({case.key for case in trace.cases}, key=len, reverse=True)
-    return re.sub("|".join(map(re.escape, keys)), "", holding.subject)
 
 
 def _entries(trace: Trace, sightings: Sequence[_Sighting]) -> Iterator[_Sighting]:

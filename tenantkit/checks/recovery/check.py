@@ -116,13 +116,20 @@ class _Case:
                 yield from failures_by_routine(self._trace, case)
             yield from self._compensation()
         elif not step_was_lost:
-            yield self._finding(
+            changed = self._finding(
                 "recovery/outcome-changed",
                 "the result changed after a transient fault",
                 "an error treated as a valid result; if this result means failed or unknown, say "
                 "so in the adapter's `recovery`",
                 f"clean  {ending(self._reference)}\nnow    {ending(case)}",
             )
+            yield replace(changed, places=(replace(at_case(case), step=self._step_given_up()),))
+
+    def _step_given_up(self) -> str:
+        """The one whose error the workflow got, if there is just one. Any crash may cause that."""
+        last = {call.use: call for call in self._calls}
+        names = {call.name for call in last.values() if call.status in ("failed", "timed-out")}
+        return names.pop() if len(names) == 1 else ""
 
     def _finding(self, code: str, message: str, likely: str = "", detail: str = "") -> Finding:
         places, tenant = (at_case(self._case),), self._case.tenant
@@ -168,10 +175,8 @@ class _Case:
         for effect in self.effects:
             is_new = effect.key in extra and not self.usual.always[effect.key]
             if is_new and not effect.undoes and not self._repeats_allowed(effect.key):
-                yield self._finding(
-                    "recovery/unexpected-effect",
-                    f"{effect.key} happened, which a clean run does not do",
-                )
+                message = f"{effect.key} happened, which a clean run does not do"
+                yield replace(self._finding("recovery/unexpected-effect", message), gist="new")
         for key, paths in self.usual.data.changes(self._trace, self.effects).items():
             yield self._finding(
                 "recovery/unexpected-effect",

@@ -39,6 +39,7 @@ from tenantkit.sdk.private import (
     on_asking_to_continue,
     start_in,
     variants,
+    why_evicted,
     withhold_patches,
     workflow_definition,
 )
@@ -108,7 +109,7 @@ class ControlledInstance:
                 self._choose_code(start.arguments)
             if is_live(activation):
                 return self._activate_live(activation)
-            return self._activate(activation)
+            return self._replay(activation)
         finally:
             self._is_active = False
             self._stalled = time.perf_counter() - began > _LONGEST_PAUSE_SECONDS
@@ -194,6 +195,13 @@ class ControlledInstance:
         for _, body in variants(completion.successful.commands):
             if getattr(body, "task_queue", ""):
                 body.task_queue = self._context.pool.actual_queue(body.task_queue)
+        return completion
+
+    def _replay(self, activation: Activation) -> Completion:
+        completion = self._activate(activation)
+        # With the cache off, the eviction does not say that anything failed.
+        if completion.HasField("failed") and self._pause_left():
+            self._failure = Failure.FromString(completion.failed.failure.SerializeToString())
         return completion
 
     def _activate_live(self, activation: Activation) -> Completion:
@@ -288,7 +296,7 @@ class ControlledInstance:
         if failure is None and eviction.reason in FAILED_TASK_EVICTIONS:
             # It was the SDK that failed the task, and not its code.
             mark = f"[{DEADLOCK}] " if self._stalled else ""
-            failure = Failure(message=mark + eviction.message)
+            failure = Failure(message=mark + why_evicted(eviction))
             run.stalls += self._stalled
             if finding := repeated_stalls(run):
                 self._state.alarm.fail(finding)

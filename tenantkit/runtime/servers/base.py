@@ -84,6 +84,7 @@ class DroppedTask:
     """A workflow task that its worker is done with, and that did not complete."""
 
     event_id: int
+    """Of its start; 0 if it failed in the replay that comes before it."""
     failure: Failure | None
     """Why it failed; None if the server refused its completion."""
     commands: Sequence[str]

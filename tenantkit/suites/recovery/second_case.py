@@ -10,6 +10,7 @@ from tenantkit.checks.evidence import require
 from tenantkit.checks.recovery.contents import Contents, effects_as_contents, stored_at
 from tenantkit.checks.recovery.second_case import Left, check_second_case
 from tenantkit.checks.recovery.survival import has_succeeded
+from tenantkit.checks.registry import causes_in
 from tenantkit.checks.steps import ending
 from tenantkit.model.trace import Trace
 from tenantkit.runtime.controls.hooks import effects_now
@@ -35,7 +36,9 @@ async def try_a_second_case(lab: Lab) -> None:
         verdict = check_second_case(alone, Left(both, after), between)
         if not verdict.findings:
             break
-    lab.add(require(verdict, EFFECTS), when="a tenant's second case")
+    judged = require(verdict, EFFECTS)
+    causes = causes_in(both, lab.policy) if judged.findings != verdict.findings else ()
+    lab.add(*causes, judged, when="a tenant's second case")
 
 
 def _is_one_request(trace: Trace) -> bool:

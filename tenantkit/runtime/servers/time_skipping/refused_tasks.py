@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from temporalio.api.enums.v1 import WorkflowTaskFailedCause
 from temporalio.api.failure.v1 import Failure
+from temporalio.api.history.v1 import HistoryEvent
 from temporalio.api.workflowservice.v1 import RespondWorkflowTaskFailedRequest
 
 from tenantkit.model.errors import ServerError
@@ -21,7 +24,11 @@ async def report_dropped(
     The SDK reports only a first attempt's failure, and this server numbers a task as a second
     attempt whenever it directly follows another.
     """
-    attempt = 0 if state.alarm.problem else await _open_attempt(server, run, task.event_id)
+    if state.alarm.problem:
+        return
+    events = (await server.handle(run).fetch_history()).events
+    event_id = task.event_id or (len(events) if task.failure else 0)
+    attempt = _open_attempt(events, event_id)
     if task.failure is None and attempt:
         raise ServerError(
             f"the time-skipping server refused a workflow task of {run.workflow_type} "
@@ -32,7 +39,7 @@ async def report_dropped(
             "--tenantkit-server dev."
         )
     if task.failure is not None and attempt > 1:
-        await _report_failure(server, state, run, task.event_id, task.failure)
+        await _report_failure(server, state, run, event_id, task.failure)
 
 
 async def _report_failure(
@@ -52,10 +59,9 @@ async def _report_failure(
     state.alarm.suspect()
 
 
-async def _open_attempt(server: Server, run: LiveRun, event_id: int) -> int:
+def _open_attempt(events: Sequence[HistoryEvent], event_id: int) -> int:
     """The task's attempt number, or 0 if the history has gone on past its start."""
-    events = (await server.handle(run).fetch_history()).events
-    if len(events) != event_id:
+    if len(events) != event_id or not events[-1].HasField("workflow_task_started_event_attributes"):
         return 0
     started = events[-1].workflow_task_started_event_attributes
     return events[started.scheduled_event_id - 1].workflow_task_scheduled_event_attributes.attempt
