@@ -13,8 +13,8 @@ Status = Literal["held", "violated", "inconclusive"]
 
 WRONG_START = "a start under the wrong id"
 """A finding's `cause`. Whatever else isolation finds in such a run is only to be expected."""
-NO_STEP = "a step that is not known"
-"""A finding's `cause`, if any other finding that reads alike is the better report."""
+SAME_GIST = "that of any finding which reads alike"
+"""A finding's `cause`, if its step says little: it is not the platform's, or only a fault's."""
 
 
 @dataclass(frozen=True)

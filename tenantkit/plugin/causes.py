@@ -16,7 +16,8 @@ from tenantkit.model.errors import CheckFailed, TenantkitError, problems_in
 from tenantkit.plugin.tracebacks import line_raised_at
 from tenantkit.report.annotations import format_annotation
 from tenantkit.report.causes import Cause, FirstReports, causes_in_verdicts, pointer
-from tenantkit.report.text import failures_by_cause, printable
+from tenantkit.report.grouping import failures_by_cause
+from tenantkit.report.text import printable
 
 # More than this would bury the report, and pytest's short summary names them all.
 _REPEATS_NAMED = 10

@@ -10,7 +10,8 @@ import pytest
 
 from tenantkit.model.store import from_plain, to_plain
 from tenantkit.model.verdict import Finding
-from tenantkit.report.text import cause_of, format_finding, gist_of, printable
+from tenantkit.report.grouping import cause_of, gist_of
+from tenantkit.report.text import format_finding, printable
 
 _VARIANTS_SHOWN = 5
 

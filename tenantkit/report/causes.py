@@ -5,15 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import NotRequired, TypedDict
 
-from tenantkit.model.verdict import Finding, Verdict
-from tenantkit.report.text import (
-    cause_of,
-    failures_by_cause,
-    format_cause,
-    gist_of,
-    is_vague,
-    printable,
-)
+from tenantkit.model.verdict import SAME_GIST, Finding, Verdict
+from tenantkit.report.grouping import cause_of, failures_by_cause, gist_of, is_vague
+from tenantkit.report.text import format_cause, printable
 
 
 class Cause(TypedDict):
@@ -24,6 +18,8 @@ class Cause(TypedDict):
     title: str
     text: str
     """As the test's failure shows it."""
+    alias: NotRequired[str]
+    """Another key under which it may have been shown."""
     covers: NotRequired[Sequence[str]]
     """The keys of other causes that need no report after this one's."""
     variables: NotRequired[Sequence[str]]
@@ -35,6 +31,7 @@ def causes_in_verdicts(verdicts: Iterable[Verdict]) -> list[Cause]:
     return [
         Cause(
             key=_key(first),
+            alias=_vague_key(first) if is_vague(first) else _key(first),
             title=_title(first, others),
             covers=[key for one in (first, *others) for key in (_key(one), _vague_key(one))],
             text=format_cause(first, others),
@@ -45,8 +42,9 @@ def causes_in_verdicts(verdicts: Iterable[Verdict]) -> list[Cause]:
 
 
 def _key(finding: Finding) -> str:
-    location = None if finding.cause else finding.location
-    return _vague_key(finding) if is_vague(finding) else ascii((*cause_of(finding), location))
+    location = finding.location if finding.cause in ("", SAME_GIST) else None
+    is_unplaced = is_vague(finding) and not finding.step
+    return _vague_key(finding) if is_unplaced else ascii((*cause_of(finding), location))
 
 
 def _vague_key(finding: Finding) -> str:
@@ -67,7 +65,7 @@ class FirstReports:
     def shown_in(self, test: str, cause: Cause) -> str | None:
         """The other test that has shown it. If there is none, this one must."""
         own = {*cause.get("variables", ())}
-        known = self._tests.get(cause["key"], ())
+        known = (*self._tests.get(cause["key"], ()), *self._tests.get(cause.get("alias", ""), ()))
         alike = (one for one, theirs in known if own & theirs or not (own and theirs))
         first = next(alike, test)
         for key in {cause["key"], *cause.get("covers", ())}:

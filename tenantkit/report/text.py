@@ -3,30 +3,15 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from tenantkit.model.errors import CheckFailed, Inconclusive
-from tenantkit.model.verdict import NO_STEP, WRONG_START, Finding, Verdict, worst_status
+from tenantkit.model.verdict import Finding, Verdict, worst_status
+from tenantkit.report.grouping import failures_by_cause
 
 # Control codes, and the marks that reverse the direction of text.
 _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 _REPEATS_SHOWN = 5
-_FOLLOWS_FROM = {
-    "isolation/interference": "isolation/foreign-data",
-    "recovery/outcome-changed": "isolation/foreign-data",
-    "isolation/foreign-data": "isolation/foreign-identity",
-    "isolation/foreign-credential": "isolation/foreign-destination",
-    "residency/activity": "residency/workflow",
-    "budget/overspent": "budget/undercounted",
-    "concurrency/permit-leak": "concurrency/cap-exceeded",
-    "isolation/identity-lost": "hang/workflow-task-failed",
-    "isolation/unknown-tenant": "adapter/unmatched",
-    "recovery/no-effects": "adapter/unmatched",
-    "residency/unknown-tenant": "isolation/unknown-tenant",
-    "fault/never-fired": "",
-}
-"""The first is to be expected beside the second. An empty one stands for any violation."""
-_FOLLOW_A_WRONG_START = ("isolation/", "adapter/", "recovery/no-effects")
 
 
 def printable(text: str) -> str:
@@ -64,65 +49,6 @@ def _scope(finding: Finding) -> str:
     """As a `KnownDefect` takes them."""
     parts = {"step": finding.step, "tenant": finding.tenant}
     return ", ".join(f"{name}={value!r}" for name, value in parts.items() if value)
-
-
-def gist_of(finding: Finding) -> str:
-    """The message without its tenant and its figures, which vary for one cause."""
-    tenant = rf"\b{re.escape(finding.tenant)}\b|" if finding.tenant else ""
-    return finding.gist or re.sub(rf"{tenant}(?<= )\d[\d,.]*(?=[ ,]|$)", "", finding.message)
-
-
-def cause_of(finding: Finding) -> tuple[str | None, ...]:
-    """Equal for findings that one fix would most likely clear."""
-    if finding.cause:
-        return finding.code.partition("/")[0], finding.cause
-    # A line that was worked out may be no more than the workflow's first.
-    location = None if finding.lines else finding.location
-    step = next((place.step for place in finding.places[-1:] if place.step), finding.step)
-    return finding.code, step, location, None if step or location else finding.message
-
-
-def is_vague(finding: Finding) -> bool:
-    """Whether only its message tells its cause, so that any finding which reads alike covers it."""
-    is_placed = finding.cause or finding.step or (finding.location and not finding.lines)
-    return finding.cause == NO_STEP or not is_placed
-
-
-def failures_by_cause(verdicts: Iterable[Verdict]) -> Iterator[list[Finding]]:
-    """The failing findings of each cause, whichever checks found them. The telling one is first."""
-    failing = [*dict.fromkeys(f for verdict in verdicts for f in verdict.findings if f.fails)]
-    distinct = [*{(f.code, f.severity, f.tenant, f.step): f for f in failing[::-1]}.values()][::-1]
-    start = next((finding for finding in failing if finding.cause == WRONG_START), None)
-    alike = {(one.code, gist_of(one)): one for one in sorted(failing, key=is_vague)[::-1]}
-    told = {f: alike[f.code, gist_of(f)] if is_vague(f) else f for f in failing}
-    leads_from: dict[object, Finding] = {}
-    for finding in failing:
-        after_start = start and finding.code.startswith(_FOLLOW_A_WRONG_START)
-        if other := start if after_start else _leading_to(finding, distinct):
-            leads_from.setdefault(cause_of(told[finding]), told[other])
-    by_cause: dict[object, list[Finding]] = {}
-    for finding in failing:
-        root, seen = told[finding], set()
-        while (cause := cause_of(root)) in leads_from and cause not in seen:
-            seen.add(cause)
-            root = leads_from[cause]
-        found = by_cause.setdefault(cause_of(root), [root])
-        found += [] if finding is found[0] else [finding]
-    for found in by_cause.values():
-        codes = {finding.code for finding in found}
-        yield sorted(found, key=lambda f: f is not start and _FOLLOWS_FROM.get(f.code) in codes)
-
-
-def _leading_to(finding: Finding, failing: Sequence[Finding]) -> Finding | None:
-    """None that is known to be of another tenant or step. A fault's step tells nothing."""
-    code = _FOLLOWS_FROM.get(finding.code)
-    step = None if finding.code.startswith("recovery/") else finding.step
-    for other in () if code is None else failing:
-        pairs = (finding.tenant, other.tenant), (step, other.step)
-        agree = all(own == theirs or None in (own, theirs) for own, theirs in pairs)
-        if agree and (other.code == code if code else other.severity == "violation"):
-            return other
-    return None
 
 
 def format_cause(first: Finding, others: Sequence[Finding]) -> str:

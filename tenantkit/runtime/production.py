@@ -10,7 +10,7 @@ from tenantkit.config.settings import ServerLimits
 from tenantkit.histories.runs import kind_of, step_name
 from tenantkit.model.trace import Trace
 from tenantkit.model.verdict import Finding, Place, Verdict
-from tenantkit.report.text import cause_of
+from tenantkit.report.grouping import cause_of
 from tenantkit.runtime.oversights import lost_messages, oversights
 from tenantkit.runtime.state.runs import LiveRun, line_of_step
 from tenantkit.runtime.state.scenario_state import ScenarioState

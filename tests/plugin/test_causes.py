@@ -347,15 +347,75 @@ def test_a_wrong_start_covers_what_isolation_finds_but_no_other_topic():
     def of(*findings):
         return causes_in_verdicts([Verdict("any", findings)])
 
-    start = Finding("isolation/foreign-identity", "start", step="Order", cause=WRONG_START)
+    start = Finding("isolation/unknown-tenant", "start", step="Order", cause=WRONG_START)
     leak = Finding("isolation/foreign-data", "leak", step="pack")
-    twice = Finding("recovery/double-effect", "twice", step="pay")
+    twice = Finding("recovery/doubled-effect", "twice", step="pay")
     reports = FirstReports()
 
     assert [one["title"] for one in of(leak, start, twice)] == [
-        "isolation/foreign-identity and isolation/foreign-data",
-        "recovery/double-effect",
+        "isolation/unknown-tenant and isolation/foreign-data",
+        "recovery/doubled-effect",
     ]
     tests = {"one": of(start), "two": of(leak, start), "three": of(leak)}
     shown_in = [reports.shown_in(test, cause) for test, [cause] in tests.items()]
     assert shown_in == [None, "one", "one"]
+
+
+def titles_of(*findings):
+    return [one["title"] for one in causes_in_verdicts([Verdict("any", findings)])]
+
+
+def test_a_mix_up_of_tenants_covers_what_is_counted_by_tenant_and_a_mere_leak_does_not():
+    twice = Finding("recovery/doubled-effect", "twice", step="pay")
+    away = Finding("residency/activity", "away", step="pay")
+
+    assert titles_of(twice, away, Finding("isolation/id-collision", "one id")) == [
+        "isolation/id-collision and recovery/doubled-effect",
+        "residency/activity",
+    ]
+    assert len(titles_of(twice, Finding("isolation/foreign-data", "a log", step="pay"))) == 2
+
+
+def test_a_lack_of_evidence_is_shown_under_a_violation_but_a_wrong_declaration_is_not():
+    stop = Finding("budget/ungraceful-stop", "it failed", step="pay")
+    lack, wrong = (
+        Finding(code, "none", severity="inconclusive")
+        for code in ("budget/no-evidence", "adapter/unmatched")
+    )
+
+    assert titles_of(lack, wrong, stop) == [
+        "budget/ungraceful-stop and budget/no-evidence",
+        "adapter/unmatched",
+    ]
+
+
+PLANTED = """
+import pytest, tenantkit
+from tests.platforms.bugs import BUGS
+from tests.platforms.planting import variant
+
+@pytest.fixture
+def adapter(tmp_path, monkeypatch):
+    return variant(BUGS[{0!r}].platform, BUGS[{0!r}].edits, tmp_path, monkeypatch)
+
+class TestIt(tenantkit.{1}):
+    pass
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("bug", "suite", "rules", "code"),
+    [
+        ("workflow-id-lacks-the-tenant", "ReviewSuite", "its_pool or burst", "isolation/id-coll"),
+        ("compensation-runs-twice", "RecoverySuite", "is_compensated", "recovery/compensation-rep"),
+    ],
+)
+def test_a_planted_bug_that_fails_two_rules_is_shown_once(pytester, bug, suite, rules, code):
+    pytester.makepyfile(PLANTED.format(bug, suite))
+
+    result = pytester.runpytest_subprocess("-p", "no:asyncio", "-k", rules, timeout=240)
+
+    result.assert_outcomes(failed=2)
+    [shown] = re.findall(r"^E   \S+: (\S+)", result.stdout.str(), re.MULTILINE)
+    assert shown.startswith(code)

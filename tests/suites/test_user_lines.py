@@ -18,7 +18,8 @@ from tenantkit import Finding, Verdict
 from tenantkit.checks import check_isolation
 from tenantkit.checks.locating import located
 from tenantkit.model.verdict import Place
-from tenantkit.report.text import failures_by_cause, format_failures
+from tenantkit.report.grouping import failures_by_cause
+from tenantkit.report.text import format_failures
 
 LOG = logging.getLogger(__name__)
 CACHE = {}

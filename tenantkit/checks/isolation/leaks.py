@@ -9,7 +9,7 @@ from tenantkit.checks.isolation.canaries import Canaries
 from tenantkit.checks.isolation.holdings import Holding
 from tenantkit.model.refs import WorkflowRef
 from tenantkit.model.trace import Trace
-from tenantkit.model.verdict import NO_STEP, Finding, Place
+from tenantkit.model.verdict import SAME_GIST, Finding, Place
 
 _GIVEN = ("input", "header")
 
@@ -45,7 +45,7 @@ def find_leaks(trace: Trace, holdings: Sequence[Holding]) -> tuple[list[Finding]
             tenant=receiver,
             likely="check the caller against the run's owner" if holding.entry_point else "",
             gist="one tenant's data reached another",
-            cause=NO_STEP if holding.kind == "effect" else holding.entry_point,
+            cause=SAME_GIST if holding.kind == "effect" else holding.entry_point,
         )
         for (tenant, receiver), sightings in foreign.items()
         for holding, where, _ in _entries(trace, sightings)

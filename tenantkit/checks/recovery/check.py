@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
@@ -22,7 +23,7 @@ from tenantkit.checks.recovery.writes import (
 from tenantkit.checks.steps import at_case, ending, is_step, severity_of_ending
 from tenantkit.model.policy import Policy
 from tenantkit.model.trace import Call, CaseRecord, Trace
-from tenantkit.model.verdict import Finding, Verdict
+from tenantkit.model.verdict import SAME_GIST, Finding, Verdict
 
 _FAILURES = ("Failed", "TimedOut")
 
@@ -135,6 +136,14 @@ class _Case:
         places, tenant = (at_case(self._case),), self._case.tenant
         return Finding(code, message, places=places, likely=likely, detail=detail, tenant=tenant)
 
+    def _of_effect(self, code: str, message: str, likely: str = "", detail: str = "") -> Finding:
+        """Many faults bring out one effect's flaw, in cases with other keys."""
+        finding = self._finding(code, message, likely, detail)
+        gist = re.sub(
+            r"\d+", "", message.replace(self._case.key, "").replace(self._case.tenant, "")
+        )
+        return replace(finding, gist=gist, cause=SAME_GIST)
+
     def _repeats_allowed(self, key: str) -> int:
         """An at-least-once step may have its effects once more each time that it is retried."""
         steps = {s for s, glob in self._policy.at_least_once.items() if fnmatchcase(key, glob)}
@@ -145,7 +154,7 @@ class _Case:
         done = Counter(effect.key for effect in self.effects if effect.undoes is None)
         for key, count in done.items():
             if count > self.usual.most(key) + self._repeats_allowed(key):
-                yield self._finding(
+                yield self._of_effect(
                     "recovery/doubled-effect",
                     f"{key} happened {count} times",
                     "an idempotency key that is missing, or holds the attempt number or a fresh "
@@ -155,12 +164,12 @@ class _Case:
         for undone, count in Counter(str(effect.undoes) for effect in undoing).items():
             allowed = max(self._repeats_allowed(e.key) for e in undoing if e.undoes == undone)
             if not done[undone]:
-                yield self._finding(
+                yield self._of_effect(
                     "recovery/compensation-spurious",
                     f"{undone} was undone, though it never happened",
                 )
             elif count > done[undone] + allowed:
-                yield self._finding(
+                yield self._of_effect(
                     "recovery/compensation-repeated", f"{undone} was undone {count} times"
                 )
 
@@ -169,7 +178,7 @@ class _Case:
         undone = [e.undoes for e in self.effects if e.undoes in self._undone and e.key in extra]
         for key in dict.fromkeys([*self.usual.missing(self.effects), *undone]):
             fate = "was undone" if key in undone else "never happened"
-            yield self._finding(
+            yield self._of_effect(
                 "recovery/missing-effect", f"the case reports its usual outcome, but {key} {fate}"
             )
         for effect in self.effects:
@@ -178,7 +187,7 @@ class _Case:
                 message = f"{effect.key} happened, which a clean run does not do"
                 yield replace(self._finding("recovery/unexpected-effect", message), gist="new")
         for key, paths in self.usual.data.changes(self._trace, self.effects).items():
-            yield self._finding(
+            yield self._of_effect(
                 "recovery/unexpected-effect",
                 f"{key} differs from a clean run's in {some_of(paths)}",
                 "a retry that repeats an increment, or works from state that the first attempt "
@@ -209,7 +218,7 @@ class _Case:
             undone = {effect.undoes for effect in self.effects}
             left = (e.key for e in self.effects if e.reversible and e.key not in undone)
             for key in dict.fromkeys(left):
-                yield self._finding(
+                yield self._of_effect(
                     "recovery/compensation-missed",
                     f"the case did not succeed, and {key} was never undone",
                     "register the compensation before its step, and run it on cancellation too; "

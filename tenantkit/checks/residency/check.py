@@ -200,6 +200,7 @@ def _data_out_of_region(trace: Trace, policy: Policy, owners: Owners) -> Iterato
             places=(replace(where, what=f"{where.what}, {path}"),),
             step=step,
             tenant=tenant.name,
+            cause=f"data on {queue}",
         )
         # A queue that has two regions' data is in the wrong one for somebody.
         if anywhere or region or len(regions_on[namespace, queue]) > 1:

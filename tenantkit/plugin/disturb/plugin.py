@@ -26,7 +26,8 @@ from tenantkit.plugin.disturb.summary import Entry, Summary
 from tenantkit.plugin.disturb.sweep import Found, Sweep, Swept
 from tenantkit.plugin.options import settings_for
 from tenantkit.plugin.warnings import allowed_in
-from tenantkit.report.text import cause_of, format_finding, raise_unless_held
+from tenantkit.report.grouping import cause_of
+from tenantkit.report.text import format_finding, raise_unless_held
 from tenantkit.runtime.state.runs import line_of_step
 from tenantkit.runtime.watching.watch import Watch
 from tenantkit.sdk.definitions import step_name

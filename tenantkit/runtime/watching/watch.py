@@ -15,7 +15,7 @@ from tenantkit.config.settings import Settings
 from tenantkit.model.errors import CheckFailed
 from tenantkit.model.policy import Policy
 from tenantkit.model.verdict import Finding, Verdict
-from tenantkit.report.text import cause_of
+from tenantkit.report.grouping import cause_of
 from tenantkit.runtime import exit_checks
 from tenantkit.runtime.cases import Cases
 from tenantkit.runtime.collect import collect_trace

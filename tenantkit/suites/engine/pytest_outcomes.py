@@ -78,7 +78,7 @@ def present(result: RuleResult, item: pytest.Function, settings: Settings, about
     shown = (replace(v, examined={}) if v.check in failed else v for v in result.found)
     item.add_report_section("call", "tenantkit verdicts", "\n".join(map(format_verdict, shown)))
     try:
-        raise_unless_held(result.verdicts, settings.rerun)
+        raise_unless_held([*result.verdicts, result.mix_ups], settings.rerun)
     except CheckFailed as error:
         if isinstance(error, Inconclusive):  # The rest says what a violation would mean.
             about = about.partition("\n\n")[0]

@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from tenantkit.checks.registry import causes_in
 from tenantkit.model.trace import Trace
 from tenantkit.model.verdict import Finding, Verdict
+from tenantkit.report.grouping import is_mix_up
 from tenantkit.runtime.controls.records import ScenarioRecord
 from tenantkit.suites.engine.defects import KnownDefect, covers, describe
 
@@ -42,6 +44,21 @@ class RuleResult:
             replace(verdict, findings=tuple(f for f in verdict.findings if not self._defects_of(f)))
             for verdict in self.found
         ]
+
+    @property
+    def mix_ups(self) -> Verdict:
+        """Those in the scenarios that failed. They explain the failure, whatever its topic."""
+        failing = [f for verdict in self.verdicts for f in verdict.findings if f.fails]
+        runs = {place.run_id for finding in failing for place in finding.places}
+        met = (one for one in self.records if any(run.run_id in runs for run in one.trace.runs))
+        causes = (
+            finding
+            for one in (() if any(map(is_mix_up, failing)) else met)
+            for verdict in causes_in(one.trace, one.policy, ["isolation"])
+            for finding in verdict.findings
+        )
+        found = (one for one in causes if is_mix_up(one) and not self._defects_of(one))
+        return Verdict("isolation", tuple(found))
 
     @property
     def known(self) -> str:

@@ -34,9 +34,9 @@ async def report_dropped(
             f"the time-skipping server refused a workflow task of {run.workflow_type} "
             f"({run.workflow_id}), and will give the run no other. The task had decided on: "
             f"{', '.join(task.commands) or 'nothing'}. This server refuses a second "
-            "cancellation of one workflow, an activity id that is in use, and the cancellation "
-            "of what has just ended. To see what a real server does, use "
-            "--tenantkit-server dev."
+            "cancellation of one workflow, an activity id that is in use, the cancellation "
+            "of what has just ended, and a continue-as-new of a run that was asked to cancel. "
+            "To see what a real server does, use --tenantkit-server dev."
         )
     if task.failure is not None and attempt > 1:
         await _report_failure(server, state, run, event_id, task.failure)
