@@ -33,12 +33,18 @@ def causes_in_verdicts(verdicts: Iterable[Verdict]) -> list[Cause]:
             key=_key(first),
             alias=_vague_key(first) if is_vague(first) else _key(first),
             title=_title(first, others),
-            covers=[key for one in (first, *others) for key in (_key(one), _vague_key(one))],
+            covers=[key for one in _covered(first, others) for key in (_key(one), _vague_key(one))],
             text=format_cause(first, others),
             variables=first.variables,
         )
         for first, *others in failures_by_cause(verdicts)
     ]
+
+
+def _covered(first: Finding, others: Sequence[Finding]) -> list[Finding]:
+    """A finding of another topic that shows without this one has a cause of its own."""
+    topics = (f"{first.code.partition('/')[0]}/", "adapter/")
+    return [first, *(one for one in others if one.code.startswith(topics))]
 
 
 def _key(finding: Finding) -> str:
@@ -66,12 +72,12 @@ class FirstReports:
         """The other test that has shown it. If there is none, this one must."""
         own = {*cause.get("variables", ())}
         known = (*self._tests.get(cause["key"], ()), *self._tests.get(cause.get("alias", ""), ()))
-        alike = (one for one, theirs in known if own & theirs or not (own and theirs))
-        first = next(alike, test)
+        for first, variables in known:
+            if own & variables or not (own and variables):
+                return None if first == test else first
         for key in {cause["key"], *cause.get("covers", ())}:
-            if (first, own) not in self._tests.setdefault(key, []):
-                self._tests[key].append((first, own))
-        return None if first == test else first
+            self._tests.setdefault(key, []).append((test, own))
+        return None
 
     def text(self, test: str, causes: Sequence[Cause]) -> str:
         """Each new cause in full, and a line for each of the others."""

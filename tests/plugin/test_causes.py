@@ -356,7 +356,7 @@ def test_a_wrong_start_covers_what_isolation_finds_but_no_other_topic():
         "isolation/unknown-tenant and isolation/foreign-data",
         "recovery/doubled-effect",
     ]
-    tests = {"one": of(start), "two": of(leak, start), "three": of(leak)}
+    tests = {"one": of(leak, start), "two": of(start), "three": of(leak)}
     shown_in = [reports.shown_in(test, cause) for test, [cause] in tests.items()]
     assert shown_in == [None, "one", "one"]
 
@@ -374,6 +374,16 @@ def test_a_mix_up_of_tenants_covers_what_is_counted_by_tenant_and_a_mere_leak_do
         "residency/activity",
     ]
     assert len(titles_of(twice, Finding("isolation/foreign-data", "a log", step="pay"))) == 2
+
+
+def test_what_a_mix_up_covered_is_shown_once_it_turns_up_alone():
+    twice = Finding("recovery/doubled-effect", "twice", step="pay")
+    tests = {"one": (twice, Finding("isolation/id-collision", "one id")), "two": (twice,)}
+    reports = FirstReports()
+
+    for test, findings in tests.items():
+        [cause] = causes_in_verdicts([Verdict("any", findings)])
+        assert reports.shown_in(test, cause) is None
 
 
 def test_a_lack_of_evidence_is_shown_under_a_violation_but_a_wrong_declaration_is_not():

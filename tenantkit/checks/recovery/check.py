@@ -139,10 +139,8 @@ class _Case:
     def _of_effect(self, code: str, message: str, likely: str = "", detail: str = "") -> Finding:
         """Many faults bring out one effect's flaw, in cases with other keys."""
         finding = self._finding(code, message, likely, detail)
-        gist = re.sub(
-            r"\d+", "", message.replace(self._case.key, "").replace(self._case.tenant, "")
-        )
-        return replace(finding, gist=gist, cause=SAME_GIST)
+        gist = message.replace(self._case.key, "").replace(self._case.tenant, "")
+        return replace(finding, gist=re.sub(r"\d+", "", gist), cause=SAME_GIST)
 
     def _repeats_allowed(self, key: str) -> int:
         """An at-least-once step may have its effects once more each time that it is retried."""
@@ -185,7 +183,8 @@ class _Case:
             is_new = effect.key in extra and not self.usual.always[effect.key]
             if is_new and not effect.undoes and not self._repeats_allowed(effect.key):
                 message = f"{effect.key} happened, which a clean run does not do"
-                yield replace(self._finding("recovery/unexpected-effect", message), gist="new")
+                finding = self._finding("recovery/unexpected-effect", message)
+                yield replace(finding, gist="an effect that is new")  # Its key may be random.
         for key, paths in self.usual.data.changes(self._trace, self.effects).items():
             yield self._of_effect(
                 "recovery/unexpected-effect",
