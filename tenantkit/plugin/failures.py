@@ -89,4 +89,4 @@ def _explain(item: pytest.Item, record: ScenarioRecord, error: object) -> str:
     rows = [f"seed   {trace.seed}", f"trace  {saved}"]
     if not isinstance(error, CheckFailed):  # That has its own.
         rows.append(f"rerun  {record.rerun}")
-    return "\n".join([format_recap(trace), "", *rows])
+    return "\n".join([format_recap(trace), *rows])

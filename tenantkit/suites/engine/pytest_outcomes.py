@@ -73,9 +73,9 @@ def present(result: RuleResult, item: pytest.Function, settings: Settings, about
     item.user_properties += [(NOT_CHECKED, gap) for gap in result.gaps]
     if result.error:
         raise result.error
-    # The failure itself says what its checks examined.
+    # The failure itself says what its checks examined, and the others would only lengthen it.
     failed = {verdict.check for verdict in result.verdicts if verdict.status != "held"}
-    shown = (replace(v, examined={}) if v.check in failed else v for v in result.found)
+    shown = [replace(v, examined={}) for v in result.found if v.check in failed] or result.found
     item.add_report_section("call", "tenantkit verdicts", "\n".join(map(format_verdict, shown)))
     try:
         raise_unless_held([*result.verdicts, result.mix_ups], settings.rerun)
