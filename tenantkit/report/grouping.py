@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -62,7 +61,7 @@ def failures_by_cause(verdicts: Iterable[Verdict]) -> Iterator[list[Finding]]:
     leads_from: dict[object, Finding] = {}
     for finding in failing:
         after_start = start and finding.code.startswith(_FOLLOW_A_WRONG_START)
-        if other := start if after_start else _leading_to(finding, distinct):
+        if other := start if after_start else next(_leading_to(finding, distinct), None):
             leads_from.setdefault(cause_of(told[finding]), told[other])
     by_cause: dict[object, list[Finding]] = {}
     for finding in failing:
@@ -82,21 +81,24 @@ def is_mix_up(finding: Finding) -> bool:
     return finding.code in _MIX_UPS and finding.severity == "violation"
 
 
-def _leading_to(finding: Finding, failing: Sequence[Finding]) -> Finding | None:
-    """The finding that makes this one likely, if there is one."""
+def _leading_to(finding: Finding, failing: Sequence[Finding]) -> Iterator[Finding]:
+    """The findings that make this one likely, the best explanation first."""
+    if finding.code.startswith(_COUNT_BY_TENANT):
+        yield from filter(is_mix_up, failing)
+    if code := _FOLLOWS_FROM.get(finding.code):
+        yield from (other for other in failing if other.code == code and _agree(finding, other))
+    if _lacks_evidence(finding):
+        yield from (other for other in failing if other.severity == "violation")
+
+
+def _agree(finding: Finding, other: Finding) -> bool:
+    """Not if they are known to be of different tenants or steps."""
     # In other topics the step is that of a fault, or one of several that a decision releases.
     step = finding.step if finding.code.startswith(("isolation/", "residency/")) else None
-    code = _FOLLOWS_FROM.get(finding.code)
+    pairs = (finding.tenant, other.tenant), (step, other.step)
+    return all(own == theirs or None in (own, theirs) for own, theirs in pairs)
 
-    def agrees(other: Finding) -> bool:
-        pairs = (finding.tenant, other.tenant), (step, other.step)
-        return all(own == theirs or None in (own, theirs) for own, theirs in pairs)
 
-    lacks_evidence = finding.severity == "inconclusive" and not (finding.places or finding.step)
-    is_doubt = lacks_evidence and not finding.code.startswith(("adapter/", "hang/"))
-    found = itertools.chain(
-        filter(is_mix_up, failing if finding.code.startswith(_COUNT_BY_TENANT) else ()),
-        (other for other in (failing if code else ()) if other.code == code and agrees(other)),
-        (other for other in (failing if is_doubt else ()) if other.severity == "violation"),
-    )
-    return next(found, None)
+def _lacks_evidence(finding: Finding) -> bool:
+    is_doubt = finding.severity == "inconclusive" and not (finding.places or finding.step)
+    return is_doubt and not finding.code.startswith(("adapter/", "hang/"))

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 
 from tenantkit.model.errors import CheckFailed, Inconclusive
-from tenantkit.model.verdict import Finding, Verdict, worst_status
+from tenantkit.model.verdict import Finding, Place, Verdict, worst_status
 from tenantkit.report.grouping import failures_by_cause
 
 # Control codes, and the marks that reverse the direction of text.
@@ -75,14 +75,18 @@ def format_failures(verdicts: Sequence[Verdict], *, rerun: str = "", counts: boo
 
 def _how_it_differs(finding: Finding, first: Finding) -> str:
     def facts(one: Finding) -> tuple[str, ...]:
-        last = one.places[-1] if one.places else None
-        where = f"in {('' if last.run_id else last.subject) or last.workflow_id}" if last else ""
+        where = f"in {_whereabouts(one.places[-1])}" if one.places else ""
         at = f"at {' via '.join([one.location, *one.lines[1:2]])}" if one.location else ""
         message = one.message if one.code == first.code else f"{one.code}  {one.message}"
         return message, where, at, one.detail.partition("\n")[0]
 
     new = [fact for fact, old in zip(facts(finding), facts(first), strict=True) if fact != old]
     return "; ".join(filter(None, new)) or "once more"
+
+
+def _whereabouts(place: Place) -> str:
+    """What is in no run, such as an effect, goes by its own name."""
+    return place.subject if place.subject and not place.run_id else place.workflow_id
 
 
 def format_verdict(verdict: Verdict) -> str:

@@ -107,9 +107,12 @@ class ControlledInstance:
             if start := start_in(activation):
                 self._context.workarounds.complete_start(self._run, start)
                 self._choose_code(start.arguments)
-            if is_live(activation):
-                return self._activate_live(activation)
-            return self._replay(activation)
+            live = is_live(activation)
+            completion = self._activate_live(activation) if live else self._activate(activation)
+            # With the cache off, the eviction does not say that a replay failed.
+            if completion.HasField("failed") and (live or self._pause_left()):
+                self._failure = Failure.FromString(completion.failed.failure.SerializeToString())
+            return completion
         finally:
             self._is_active = False
             self._stalled = time.perf_counter() - began > _LONGEST_PAUSE_SECONDS
@@ -197,13 +200,6 @@ class ControlledInstance:
                 body.task_queue = self._context.pool.actual_queue(body.task_queue)
         return completion
 
-    def _replay(self, activation: Activation) -> Completion:
-        completion = self._activate(activation)
-        # With the cache off, the eviction does not say that anything failed.
-        if completion.HasField("failed") and self._pause_left():
-            self._failure = Failure.FromString(completion.failed.failure.SerializeToString())
-        return completion
-
     def _activate_live(self, activation: Activation) -> Completion:
         run, fault, doomed = self._run, None, self._worker.dead
         if activation.history_length != self._task:
@@ -228,8 +224,6 @@ class ControlledInstance:
             _fail(completion, "crash")
         elif not completion.HasField("failed") and not self._passes_checks(completion):
             _fail(completion, "the server would not take this task yet, so it is retried")
-        if completion.HasField("failed"):
-            self._failure = Failure.FromString(completion.failed.failure.SerializeToString())
         self._context.held.note_scheduled(run, completion)
         return completion
 

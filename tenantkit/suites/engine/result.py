@@ -49,14 +49,12 @@ class RuleResult:
     def mix_ups(self) -> Verdict:
         """Those in the scenarios that failed. They explain the failure, whatever its topic."""
         failing = [f for verdict in self.verdicts for f in verdict.findings if f.fails]
+        if not failing or any(map(is_mix_up, failing)):
+            return Verdict("isolation")
         runs = {place.run_id for finding in failing for place in finding.places}
         met = (one for one in self.records if any(run.run_id in runs for run in one.trace.runs))
-        causes = (
-            finding
-            for one in (() if any(map(is_mix_up, failing)) else met)
-            for verdict in causes_in(one.trace, one.policy, ["isolation"])
-            for finding in verdict.findings
-        )
+        verdicts = (v for one in met for v in causes_in(one.trace, one.policy, ["isolation"]))
+        causes = (finding for verdict in verdicts for finding in verdict.findings)
         found = (one for one in causes if is_mix_up(one) and not self._defects_of(one))
         return Verdict("isolation", tuple(found))
 
