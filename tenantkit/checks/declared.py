@@ -93,4 +93,5 @@ def strangers_in_effects(traces: Sequence[Trace], policy: Policy) -> Iterator[Fi
     for unknown in (i for i in listed if policy.tenant(i) is None):
         advice = f"Add it to that tenant's `ids`.{did_you_mean(unknown, known)}"
         found = unmatched(f"effects() names {unknown!r}, which is not a known tenant id. {advice}")
-        yield replace(found, gist="effects() names an unknown tenant id")
+        likely = "a wrong or unlisted id; or an earlier scenario's data: reset stores in world()"
+        yield replace(found, gist="effects() names an unknown tenant id", likely=likely)

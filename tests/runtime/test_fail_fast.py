@@ -10,6 +10,7 @@ from temporalio import activity
 from temporalio.client import WorkflowFailureError
 
 from tenantkit import Fault, Stuck
+from tenantkit.runtime.controls.disturbances import end_crashes_with_faults
 from tests.runtime import flows
 from tests.runtime.flows import (
     Approval,
@@ -65,9 +66,11 @@ async def test_an_exception_in_a_task_that_directly_follows_another(stuck, cache
     assert finding.location.endswith(line_of("the later bug is here"))
 
 
-async def _crash_before_a_replay(tenant_harness, raises, **options):
+async def _crash_before_a_replay(tenant_harness, raises, *, cached=False, **options):
     async with tenant_harness(workflows=[OtherInReplay], activities=[greet], **options) as kit:
         kit.inject(Fault("crash-before-task", "OtherInReplay", nth=2))
+        if cached:
+            end_crashes_with_faults(kit)
         await kit.execute_workflow(OtherInReplay, raises)
 
 
@@ -76,6 +79,14 @@ async def test_an_exception_in_the_replay_for_a_tasks_second_attempt(tenant_harn
         await _crash_before_a_replay(tenant_harness, True, restartable=True)
 
     assert "KeyError" in only_finding(caught, "hang/workflow-task-failed").message
+
+
+async def test_nondeterminism_in_a_second_attempt_on_a_worker_with_a_cache(tenant_harness):
+    with pytest.raises(Stuck) as caught:
+        await _crash_before_a_replay(tenant_harness, False, cached=True, restartable=True)
+
+    message = only_finding(caught, "hang/workflow-task-failed").message
+    assert ("Nondeterminism" in message, "Failure {" in message) == (True, False)
 
 
 @pytest.mark.slow

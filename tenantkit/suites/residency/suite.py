@@ -158,7 +158,8 @@ class ResidencySuite(Suite):
             used = dict.fromkeys(call.task_queue for call in baseline.uses)
             queues = [q for q in used if not lab.policy.is_anywhere(q)]
             outages = [{"task_queue": queue} for queue in queues]
-            if tenant.region in _regions_served(lab, baseline.trace):  # Or else the check fails.
+            # If the region has no worker, these queues are in another, and the check fails.
+            if not queues or tenant.region in _regions_served(lab, baseline.trace):
                 outages.append({"region": str(tenant.region)})
             async with lab.scenario("residency", restartable=True) as kit:
                 for outage in outages:
